@@ -1,0 +1,1 @@
+"""The `tgrpo` command: a thin module for each subcommand."""

@@ -1,0 +1,75 @@
+"""Training questions, in the recipe's schema or the authors'."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from app.errors import InputError
+from app.files import lower_keys, read_rows
+from app.records import Question, Rubric
+from app.text import suggestion
+
+MAX_RUBRICS = 200
+
+
+def read_questions(path: Path) -> list[Question]:
+    return [question_from(row, where, number) for number, (where, row) in enumerate(read_rows(path))]
+
+
+def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
+    """Only `query` is required. Without an id, the row's number is used."""
+    fields = as_object(as_object(row.get("reward_model")).get("ground_truth")) | {
+        key: value for key, value in row.items() if value is not None
+    }
+    query = fields.get("query")
+    if not isinstance(query, str) or not query.strip():
+        raise InputError(f'{where}: "query" must hold the question as text. The row has: {", ".join(row) or "nothing"}.')
+    if "rubrics" not in fields and (close := [key for key in fields if suggestion(key, ["rubrics"], cutoff=0.8)]):
+        raise InputError(f'{where}: unknown field "{close[0]}". Did you mean "rubrics"?')
+    identity = fields.get("id", as_object(fields.get("extra_info")).get("index"))
+    return Question(
+        id=str(number if identity is None else identity),
+        query=query.strip(),
+        rubrics=rubrics_from(fields.get("rubrics"), where),
+    )
+
+
+def as_object(value: object) -> dict[str, Any]:
+    """A nested object, which exports often store as a JSON string."""
+    value = _unquoted(value)
+    return lower_keys(value) if isinstance(value, dict) else {}
+
+
+def _unquoted(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return orjson.loads(value)
+    return value
+
+
+def rubrics_from(value: object, where: str) -> list[Rubric]:
+    value = _unquoted(value)
+    items = [] if value is None else value if isinstance(value, list) else [value]
+    if len(items) > MAX_RUBRICS:
+        raise InputError(f"{where}: {len(items)} rubrics are over the limit of {MAX_RUBRICS}.")
+    present = [item for item in items if not isinstance(item, str) or item.strip()]
+    return [_rubric(item, f"{where}, rubric {number}") for number, item in enumerate(present, 1)]
+
+
+def _rubric(item: object, where: str) -> Rubric:
+    if isinstance(item, str):
+        return Rubric(description=item.strip())
+    fields = {key: value.strip() for key, value in as_object(item).items() if isinstance(value, str)}
+    description = fields.get("description") or fields.get("title")
+    if not description:
+        raise InputError(f'{where}: write a rubric as text, or as an object with a "description".')
+    return Rubric(
+        description=description,
+        title=fields.get("title", "") if fields.get("description") else "",
+        dimension=fields.get("dimension", ""),
+        importance=re.sub(r"[ -]", "_", fields.get("importance", "").lower()),
+    )

@@ -1,0 +1,61 @@
+"""Every error that the program raises on purpose.
+
+TgrpoError
+    InputError          bad input or settings, found before anything is paid for (exit status 2)
+    Stopped             the run cannot go on for now, and all its work is kept (exit status 3)
+        Unanswerable    one job can never succeed
+        StateLost       saved weights are gone
+    ServiceError        a job failed; its `fault` says what to do next
+    Abandoned           a worker lets go of a job between two calls
+"""
+
+from enum import StrEnum
+
+
+class TgrpoError(Exception):
+    exit_status = 1
+
+
+class InputError(TgrpoError):
+    exit_status = 2
+
+
+class Stopped(TgrpoError):
+    exit_status = 3
+
+
+class Unanswerable(Stopped):
+    pass
+
+
+class StateLost(Stopped):
+    pass
+
+
+class Fault(StrEnum):
+    PASSING = "passing"  # an outage or a timeout: try again
+    THROTTLED = "throttled"  # HTTP 429: everyone waits, and no retry is spent
+    MALFORMED = "malformed"  # the service answered and billed, but the reply is unusable: try again
+    REJECTED = "rejected"  # the service will never accept this request
+    FATAL = "fatal"  # a bad key or an empty balance: no request will succeed
+    LOST = "lost"  # saved weights are gone
+
+
+class ServiceError(TgrpoError):
+    exit_status = 3
+
+    def __init__(self, fault: Fault, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after = retry_after
+
+
+class Abandoned(TgrpoError):
+    pass
+
+
+def first_leaf(error: BaseException) -> BaseException:
+    """The first real error inside however many task groups."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

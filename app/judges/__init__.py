@@ -1,0 +1,1 @@
+"""Judges: each compares two answers to one question."""

@@ -1,0 +1,58 @@
+"""Any OpenAI-compatible chat model as the judge."""
+
+import math
+from typing import Any
+
+from app.judges.prompts import COMPARE, compare_fitted, numbered, sections
+from app.records import Question, Verdict
+from app.services.chat import Chat, ChatReply, json_object
+from app.services.http import dig, text_at
+from app.settings.config import JudgeSettings
+
+_INSTRUCTIONS = f'{COMPARE} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
+
+
+class ChatJudge:
+    def __init__(self, chat: Chat, settings: JudgeSettings, max_input_tokens: int) -> None:
+        self._chat, self._settings, self._max_input_tokens = chat, settings, max_input_tokens
+
+    async def compare(self, question: Question, first: str, second: str) -> Verdict:
+        async def ask(one: str, two: str) -> Verdict:
+            parts = {"question": question.query, "rubrics": numbered(question.rubrics), "answer 1": one, "answer 2": two}
+            return await self._chat.ask(
+                _INSTRUCTIONS,
+                sections(parts),
+                read_verdict,
+                max_tokens=self._settings.max_output_tokens,
+                logprobs=self._settings.logprobs,
+            )
+
+        return await compare_fitted(question, (first, second), self._max_input_tokens, ask)
+
+
+def read_verdict(reply: ChatReply) -> Verdict:
+    match json_object(reply.text, "winners")["winners"]:
+        case [label] if str(label) in ("1", "2"):
+            p_first = _p_first(reply.logprobs, str(label))
+            return Verdict(winner=int(label) - 1, p_first=p_first, output=reply.text, usage=reply.usage)
+    raise ValueError("a verdict that is neither [1] nor [2]")
+
+
+def _p_first(tokens: list[Any], label: str) -> float | None:
+    """From the alternatives to the token that holds the label."""
+    written, deciding = "", None
+    for token in tokens:
+        text = text_at(token, "token")
+        if label in text and (written + text.partition(label)[0]).rstrip(' \t\n:["').endswith("winners"):
+            deciding = token
+        written += text
+    listed = dig(deciding, "top_logprobs")
+    chances = {
+        text_at(option, "token"): math.exp(min(logprob, 0))
+        for option in [*(listed if isinstance(listed, list) else []), deciding]
+        if isinstance(logprob := dig(option, "logprob"), int | float)
+    }
+    # A label outside the list is at most as likely as the last one in it, and as all that is left over.
+    unlisted = max(0.0, min([1 - sum(chances.values()), *chances.values()]))
+    one, two = (sum(p for text, p in chances.items() if text.strip(' \n["]}') == digit) or unlisted for digit in "12")
+    return one / (one + two) if chances and one + two > 0 else None

@@ -1,0 +1,29 @@
+"""The judge that a run asks for, at the address that this process knows."""
+
+from app.judges.base import Judge
+from app.judges.chat import ChatJudge
+from app.judges.jev import DEFAULT_URL, LONG_CONTEXT_HEADER, JevJudge
+from app.services.chat import Chat
+from app.services.http import Endpoint
+from app.settings.config import JudgeSettings
+from app.settings.environment import Environment, bearer
+
+
+def make_judge(settings: JudgeSettings, environment: Environment) -> Judge:
+    if settings.backend == "local":
+        from app.judges.local import CoverageJudge
+
+        return CoverageJudge(settings.model, settings.coverage_threshold)
+    assert settings.max_input_tokens, "set when the config is built"
+    long_context = settings.backend == "jev" and environment.tournament_judge_long_context
+    endpoint = Endpoint(
+        "The judge",
+        settings="TOURNAMENT_JUDGE_API_URL, TOURNAMENT_JUDGE_API_KEY and TOURNAMENT_JUDGE_MODEL_NAME",
+        headers=bearer(environment.tournament_judge_api_key) | (LONG_CONTEXT_HEADER if long_context else {}),
+        proxy=environment.tgrpo_judge_proxy,
+        timeout=240,
+    )
+    url = environment.tournament_judge_api_url
+    if settings.backend == "jev":
+        return JevJudge(endpoint, url or DEFAULT_URL, settings.model, settings.max_input_tokens)
+    return ChatJudge(Chat("judge", endpoint, url, settings.model), settings, settings.max_input_tokens)

@@ -1,0 +1,1 @@
+"""The coordinator, and the job machinery between it and the workers."""

@@ -1,0 +1,115 @@
+"""Tournament-GRPO, step by step.
+
+Every call on `jobs` is remembered, so a run is continued by running this again.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from app.errors import StateLost, Unanswerable
+from app.pipeline.groups import play_group
+from app.pipeline.jobs import Jobs
+from app.pipeline.kinds import ROLLOUT, RolloutRequest
+from app.pipeline.states import States
+from app.records import Commit, Entry, Group, Question, Rollout, Usage, Weights
+from app.runs.metrics import reward_metrics, rollout_metrics
+from app.runs.run import Run
+from app.runs.spend import spend_metrics
+from app.text import seed_from
+
+
+@dataclass(frozen=True)
+class Played:
+    group: Group
+    rollouts: list[Rollout]
+    rollout_seconds: float
+    seconds: float
+
+
+class Coordinator:
+    def __init__(self, run: Run, jobs: Jobs, states: States, questions: Sequence[Question]) -> None:
+        self.run, self.jobs, self.states, self.config = run, jobs, states, run.config
+        self.batch_size = run.config.data.questions_per_batch
+        self.questions = questions[: len(questions) - len(questions) % self.batch_size]
+
+    async def train(self) -> None:
+        await self.states.begin()
+        while self.run.last.step < self.config.run.max_steps:
+            try:
+                await self._take_steps()
+            except* StateLost as lost:
+                await self.states.rebuild(lost)
+        await self.states.finish()
+
+    async def _take_steps(self) -> None:
+        staleness, last_step = self.config.pipeline.max_staleness, self.config.run.max_steps
+        admitted: dict[int, list[asyncio.Task[Played]]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            for step in range(self.run.last.step + 1, last_step + 1):
+                started = time.monotonic()
+                for later in range(step, min(step + staleness, last_step) + 1):
+                    if later not in admitted:
+                        weights = self.run.commits[max(later - 1 - staleness, self.run.first.step)].weights
+                        batch = enumerate(self._batch(later))
+                        admitted[later] = [tasks.create_task(self._play(later, *asked, weights)) for asked in batch]
+                await self._commit(step, [await group for group in admitted.pop(step)], started)
+                tasks.create_task(self.states.discard_superseded())
+
+    def _batch(self, step: int) -> list[Question]:
+        """In file order, wrapping around."""
+        cursor = self.run.first.cursor + (step - 1 - self.run.first.step) * self.batch_size
+        return [self.questions[(cursor + offset) % len(self.questions)] for offset in range(self.batch_size)]
+
+    async def _play(self, step: int, number: int, question: Question, weights: Weights) -> Played:
+        place, started, ended = f"step-{step}/question-{number}", time.monotonic(), [0.0]
+        names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
+
+        async def roll_out(name: str) -> Rollout:
+            request = RolloutRequest(question=question, weights=weights, seed=seed_from(self.config.policy.seed, name))
+            rollout = await self.jobs.call(ROLLOUT, name, request)
+            ended.append(time.monotonic() - started)
+            return rollout
+
+        async def entry(slot: int) -> Entry:
+            return (await asyncio.shield(rollouts[slot])).entry
+
+        async with asyncio.TaskGroup() as tasks:
+            rollouts = [tasks.create_task(roll_out(name)) for name in names]
+            try:
+                matches, score = await play_group(self.jobs, place, question, len(names), entry)
+                group = Group(question=question, rollouts=names, matches=matches, score=score)
+            except* Unanswerable as errors:
+                group = Group(question=question, rollouts=names, skipped=self._excuse(question, errors.exceptions[0]))
+        return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
+
+    def _excuse(self, question: Question, error: Exception) -> str:
+        if not self.config.pipeline.skip_unjudgeable:
+            advice = "To leave such groups out, add --set pipeline.skip_unjudgeable=true."
+            raise Unanswerable(f"Question {question.id}: {error} {advice}")
+        return str(error)
+
+    async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
+        parent, updating = self.run.last, time.monotonic()
+        groups, rollouts = [played.group for played in batch], [played.rollouts for played in batch]
+        update = await self.states.update(parent.weights, groups, rollouts)
+        rolling = max(played.rollout_seconds for played in batch)
+        metrics = {
+            **reward_metrics(groups, self.run.journal.spend(f"step-{step}").get("judge", Usage())),
+            **rollout_metrics([rollout for group in rollouts for rollout in group]),
+            **update.metrics,
+            **spend_metrics(self.jobs.spend, self.config.prices),
+            "time/rollout_seconds": rolling,
+            "time/reward_seconds": max(played.seconds for played in batch) - rolling,
+            "time/update_seconds": time.monotonic() - updating,
+            "time/step_seconds": time.monotonic() - started,
+        }
+        commit = Commit(
+            weights=update.weights,
+            parent=update.parent,
+            cursor=parent.cursor + self.batch_size,
+            checkpoint=step % self.config.run.save_every == 0 or step == self.config.run.max_steps,
+            metrics=metrics,
+        )
+        self.run.commit(commit, groups, rollouts)

@@ -1,0 +1,32 @@
+"""One question's tournament. Each match starts as soon as its two answers exist."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from app.pipeline.jobs import Jobs
+from app.pipeline.kinds import MATCH, SCORE, MatchRequest, ScoreRequest
+from app.records import Entry, Match, Question, Score
+from app.rewards.schedules import round_robin
+from app.rewards.tournament import walkover
+from app.text import digest
+
+
+async def play_match(jobs: Jobs, place: str, question: Question, slots: tuple[int, int], answers: tuple[str, str]) -> Match:
+    if match := walkover(*slots, answers):
+        return match
+    request = MatchRequest(question=question, first=answers[0], second=answers[1])
+    judge = jobs.config.judge
+    identity = digest(judge.backend, judge.model, question.model_dump(exclude_defaults=True), answers)
+    verdict = await jobs.call(MATCH, f"{place}/match-{identity}", request)
+    return Match(first=slots[0], second=slots[1], verdict=verdict)
+
+
+async def play_group(
+    jobs: Jobs, place: str, question: Question, size: int, entry: Callable[[int], Awaitable[Entry]]
+) -> tuple[Sequence[Match], Score]:
+    async def play(first: int, second: int) -> Match:
+        answers = (await entry(first)).answer, (await entry(second)).answer
+        return await play_match(jobs, place, question, (first, second), answers)
+
+    matches = await round_robin(size, play)
+    request = ScoreRequest(entries=[await entry(slot) for slot in range(size)], matches=matches)
+    return matches, await jobs.call(SCORE, f"{place}/score", request)

@@ -1,0 +1,78 @@
+"""The kinds of job: what each is asked, what it answers, and which workers serve it."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar, get_args
+
+from app.data.transcripts import Demonstration
+from app.policy.examples import Batch
+from app.records import Entry, Match, Question, Record, Rollout, Score, Verdict, Weights
+from app.settings.config import Config
+from app.settings.requirements import Part
+
+Role = Literal["rollout", "judge", "score", "trainer"]
+ROLES: tuple[Role, ...] = get_args(Role)
+Request = TypeVar("Request", bound=Record)
+Result = TypeVar("Result", bound=Record)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[Request, Result]):
+    name: str
+    role: Role
+    request: type[Request]
+    result: type[Result]
+    needs: tuple[Part, ...] = ()
+
+
+class RunSpec(Record):
+    """What workers know of a run. It holds no key and no address."""
+
+    config: Config
+    system_prompt: str = ""
+    folder: str = ""
+
+
+class RolloutRequest(Record):
+    question: Question
+    weights: Weights
+    seed: int = 0
+    greedy: bool = False
+
+
+class MatchRequest(Record):
+    question: Question
+    first: str
+    second: str
+
+
+class ScoreRequest(Record):
+    entries: tuple[Entry, ...]
+    matches: tuple[Match, ...]
+
+
+class UpdateRequest(Record):
+    step: int
+    parent: Weights
+    batch: Batch
+
+
+class WarmStartRequest(Record):
+    demonstrations: tuple[Demonstration, ...]
+
+
+class Update(Record):
+    weights: Weights
+    parent: str | None
+    metrics: dict[str, float] = {}
+
+
+class Discarded(Record):
+    deleted: bool
+
+
+ROLLOUT = Kind("rollout", "rollout", RolloutRequest, Rollout, needs=("policy", "tools"))
+MATCH = Kind("match", "judge", MatchRequest, Verdict, needs=("judge",))
+SCORE = Kind("score", "score", ScoreRequest, Score)
+UPDATE = Kind("update", "trainer", UpdateRequest, Update, needs=("policy",))
+WARM_START = Kind("warm_start", "trainer", WarmStartRequest, Update, needs=("policy",))
+DISCARD = Kind("discard", "trainer", Weights, Discarded, needs=("policy",))

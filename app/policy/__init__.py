@@ -1,0 +1,1 @@
+"""The model being trained: samplers, trainers and training examples."""

@@ -1,0 +1,29 @@
+"""What a policy backend provides."""
+
+from typing import Protocol
+
+from app.policy.examples import Batch
+from app.records import Completion, Weights
+from app.settings.config import OptimizerSettings
+from app.tasks.agent import SampleRequest
+
+
+class Sampler(Protocol):
+    async def context_window(self, weights: Weights) -> int | None:
+        """The longest sequence that the model takes, if the backend knows."""
+
+    async def sample(self, weights: Weights, request: SampleRequest) -> Completion: ...
+
+
+class Trainer(Protocol):
+    """Holds one state at a time. After any error, nothing may be assumed of it until `restore`."""
+
+    async def restore(self, weights: Weights) -> None: ...
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
+        """One optimizer step. Returns each example's logprobs at its trained positions, from before the step."""
+
+    async def save(self, name: str) -> Weights:
+        """Saves weights and optimizer state under a name that has never been used."""
+
+    async def delete(self, weights: Weights) -> None: ...

@@ -1,0 +1,92 @@
+"""Training examples. The one-token shift between inputs and targets happens here and nowhere else."""
+
+import math
+import random
+import statistics
+from collections.abc import Sequence
+
+from app.records import Record, Rollout, Segment
+from app.tasks.agent import Codec
+
+DUAL_CLIP = 3.0
+
+
+class Example(Record):
+    tokens: tuple[int, ...]
+    spans: tuple[tuple[int, int], ...]  # the [start, end) ranges of `tokens` that the policy wrote
+    logprobs: tuple[float, ...] = ()  # the sampler's, one for each token in the spans
+    advantage: float = 1.0
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.tokens[:-1]
+
+    @property
+    def targets(self) -> tuple[int, ...]:
+        return self.tokens[1:]
+
+    @property
+    def positions(self) -> list[int]:
+        """The indices of `inputs` and `targets` that are trained."""
+        return [index - 1 for start, end in self.spans for index in range(start, end)]
+
+
+class Batch(Record):
+    """One optimizer step. The loss is the sum of the examples' token losses over `divisor`.
+
+    With no `ratio_clip` a token's loss is -advantage x logprob. With one, it is PPO's clipped loss against
+    the sampler's logprobs.
+    """
+
+    examples: tuple[Example, ...]
+    divisor: int
+    ratio_clip: float | None = None
+
+
+def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: float = 1.0) -> Example:
+    tokens, spans = list(prompt), []
+    for segment in segments:
+        if segment.author == "policy" and segment.tokens:
+            spans.append((len(tokens), len(tokens) + len(segment.tokens)))
+        tokens += segment.tokens
+    logprobs = [logprob for segment in segments for logprob in segment.logprobs]
+    return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
+
+
+def batch_of(scored: Sequence[tuple[Rollout, float]], ratio_clip: float | None) -> Batch:
+    """Rollouts with no advantage are left out, but their tokens stay in the divisor."""
+    examples = [
+        example_of(rollout.prompt, rollout.segments, advantage)
+        for rollout, advantage in scored
+        if advantage and rollout.sampled_tokens
+    ]
+    return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), ratio_clip=ratio_clip)
+
+
+def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[Segment], end_token: int) -> Example:
+    """A written transcript, tokenised turn by turn as a rollout would be, and closed with the end token."""
+    encoded = []
+    for segment in segments:
+        text = segment.text if segment.author == "policy" else codec.defuse(segment.text)
+        encoded.append(segment.model_copy(update={"tokens": tuple(codec.encode(text))}))
+    return example_of(prompt, [*encoded, Segment(author="policy", text="", tokens=(end_token,))])
+
+
+def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed: int) -> list[Batch]:
+    draws = random.Random(seed)
+    orders = [draws.sample(examples, len(examples)) for _ in range(epochs)]
+    chunks = [order[start : start + size] for order in orders for start in range(0, len(order), size)]
+    return [Batch(examples=chunk, divisor=sum(len(example.positions) for example in chunk)) for chunk in chunks]
+
+
+def ratio_metrics(batch: Batch, logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
+    """How far the trainer's token probabilities had moved from the sampler's."""
+    ratios = [
+        math.exp(min(new - old, 20))
+        for example, fresh in zip(batch.examples, logprobs, strict=True)
+        for new, old in zip(fresh, example.logprobs, strict=True)
+    ]
+    metrics = {"train/ratio_mean": statistics.fmean(ratios), "train/ratio_max": max(ratios)}
+    if batch.ratio_clip is not None:
+        metrics["train/clip_fraction"] = sum(abs(ratio - 1) > batch.ratio_clip for ratio in ratios) / len(ratios)
+    return metrics

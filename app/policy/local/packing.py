@@ -1,0 +1,49 @@
+"""Micro-batches as prefix trees, so that what a group's rollouts have in common is computed once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+
+@dataclass
+class Pack:
+    """Each distinct prefix is a node. `paths` gives, for each member sequence, the node of each of its tokens."""
+
+    tokens: list[int] = field(default_factory=list)
+    depths: list[int] = field(default_factory=list)
+    paths: dict[int, list[int]] = field(default_factory=dict)
+
+    @property
+    def is_chain(self) -> bool:
+        return self.depths[-1] == len(self.depths) - 1
+
+    def visibility(self) -> torch.Tensor:
+        """[i, j] is true where node j is node i or one of its ancestors."""
+        visible = torch.zeros(len(self.tokens), len(self.tokens), dtype=torch.bool)
+        for path in self.paths.values():
+            nodes = torch.tensor(path)
+            visible[nodes[:, None], nodes] = True
+        return visible.tril()
+
+
+def pack(sequences: Sequence[tuple[int, ...]], max_nodes: int) -> Iterator[Pack]:
+    """Packs of at most `max_nodes` nodes. A longer sequence gets a pack to itself."""
+    current = Pack()
+    previous: tuple[int, ...] = ()
+    path: list[int] = []
+    for member in sorted(range(len(sequences)), key=sequences.__getitem__):  # neighbours share the most
+        sequence = sequences[member]
+        differences = (i for i, (a, b) in enumerate(zip(previous, sequence, strict=False)) if a != b)
+        shared = next(differences, min(len(previous), len(sequence)))
+        added = len(sequence) - shared
+        if current.tokens and added and len(current.tokens) + added > max_nodes:
+            yield current
+            current, shared = Pack(), 0
+        path = path[:shared] + list(range(len(current.tokens), len(current.tokens) + len(sequence) - shared))
+        current.tokens += sequence[shared:]
+        current.depths += range(shared, len(sequence))
+        current.paths[member] = path
+        previous = sequence
+    if current.tokens:
+        yield current

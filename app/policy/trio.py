@@ -1,0 +1,174 @@
+"""Trio, through the pytrio SDK."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy
+import pytrio
+from pytrio.errors.base import PyTrioError
+
+from app.errors import Fault, ServiceError
+from app.policy.examples import Batch, Example
+from app.records import Completion, Usage, Weights
+from app.services.calls import paid_call, record
+from app.services.shelf import Shelf
+from app.services.threads import in_thread
+from app.settings.config import OptimizerSettings, PolicySettings
+from app.settings.environment import scrub
+from app.tasks.agent import SampleRequest
+from app.text import excerpt
+
+_FATAL_CODES = re.compile(
+    r"billing_insufficient_balance|unauthorized|forbidden|api_key_|model_not_found|validation|sdk\.compat|configuration"
+)
+
+
+def connect(concurrency: int) -> Any:
+    """Blocks on the network."""
+    pytrio.configure_observability(enabled=False)
+    pytrio.configure(
+        log_level="CRITICAL",  # errors are raised as well, and reported without keys
+        sampling_request_max_in_flight=concurrency,
+        sampling_request_queue_capacity=max(64, concurrency),
+        # The SDK would retry for 15 minutes, out of sight of the run's patience and its shared rate limits.
+        # Training events keep a short window, because only the SDK can resend one under the same id.
+        sampling_retry_timeout_seconds=0,
+        control_retry_timeout_seconds=5,
+        training_retry_timeout_seconds=30,
+    )
+    from pytrio.config.config import configuration  # configure() has no arguments for these two
+
+    configuration.actor_http_max_connections = concurrency + 16
+    with _faults():
+        return pytrio.ServiceClient()
+
+
+@contextmanager
+def _faults(opening: str | None = None) -> Iterator[None]:
+    """Sorts the SDK's errors by code and status: its own `retryable` is wrong in both directions."""
+    try:
+        yield
+    except PyTrioError as error:
+        status, code = error.status_code, error.code
+        message = scrub(f"Trio: {excerpt(error.message)} ({code}{f', HTTP {status}' if status else ''}).")
+        if code == "billing_insufficient_balance" or status == 402:
+            raise ServiceError(Fault.FATAL, f"{message} Its balance is empty: top it up.") from None
+        if status in (401, 403) or (code.startswith("auth") and not error.retryable):
+            raise ServiceError(Fault.FATAL, f"{message} Check PYTRIO_API_KEY, or run `trio login`.") from None
+        if opening and code != "model_not_found" and (status in (404, 410) or re.search("not_found|expired", code)):
+            raise ServiceError(Fault.LOST, f"The save {opening} is gone. {message}") from None
+        if _FATAL_CODES.match(code) or status in (400, 413, 422):
+            raise ServiceError(Fault.FATAL, message) from None
+        raise ServiceError(Fault.THROTTLED if status == 429 else Fault.PASSING, message) from None
+
+
+class TrioSampler:
+    def __init__(self, service: Any, base_model: str) -> None:
+        self._service, self._base_model = service, base_model
+        self._clients = Shelf(size=12)
+
+    async def _client(self, weights: Weights) -> Any:
+        async def open_client() -> Any:
+            with _faults(opening=weights.sampler_path):
+                return await self._service.create_sampling_client_async(self._base_model, weights.sampler_path)
+
+        return await self._clients.get(weights.sampler_path, open_client)
+
+    async def context_window(self, weights: Weights) -> int | None:
+        window: int | None = (await self._client(weights))._limits.max_seq_len  # not public anywhere else
+        return window
+
+    async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
+        parameters = pytrio.SamplingParams(
+            max_tokens=request.max_tokens,
+            seed=request.seed,
+            stop=[request.stop],
+            temperature=request.temperature,
+            top_p=request.top_p,
+        )
+        prompt = pytrio.ModelInput.from_ints(list(request.prompt))
+
+        async def attempt() -> Completion:
+            client = await self._client(weights)
+            try:
+                with _faults():
+                    reply = await client.sample_async(prompt, 1, parameters, return_text=False)
+            except ServiceError as error:
+                if re.search("HTTP 40[49]|HTTP 410", str(error)):  # the sampling run has ended: open another
+                    self._clients.drop(weights.sampler_path)
+                raise
+            record("sampler", Usage(calls=1, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens))
+            try:
+                return Completion(tokens=reply.sequences[0].tokens, logprobs=reply.sequences[0].logprobs)
+            except (IndexError, ValueError):
+                raise ServiceError(Fault.MALFORMED, "Trio returned a sample without a logprob a token.") from None
+
+        return await paid_call("sampler", attempt)
+
+
+class TrioTrainer:
+    """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
+
+    def __init__(self, service: Any, policy: PolicySettings) -> None:
+        self._service, self._policy = service, policy
+        self._client: Any = None
+
+    async def restore(self, weights: Weights) -> None:
+        self._client, service, policy = None, self._service, self._policy
+        with _faults(opening=weights.state_path):
+            if weights.state_path is None:
+                opened = service.create_lora_training_client_async(policy.base_model, policy.lora_rank, policy.seed)
+            elif weights.has_optimizer:
+                opened = service.create_training_client_from_state_with_optimizer_async(weights.state_path)
+            else:
+                opened = service.create_training_client_from_state_async(weights.state_path)
+            self._client = await opened
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
+        data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
+        clip = batch.ratio_clip
+        loss = ("ppo", {"clip_low_threshold": 1 - clip, "clip_high_threshold": 1 + clip}) if clip else ("cross_entropy",)
+        adam = pytrio.AdamParams(
+            learning_rate=optimizer.learning_rate,
+            beta1=optimizer.beta1,
+            beta2=optimizer.beta2,
+            eps=optimizer.eps,
+            weight_decay=optimizer.weight_decay,
+            grad_clip_norm=optimizer.grad_clip,
+        )
+        with _faults():
+            backward = await (await self._client.forward_backward_async(data, *loss))
+            record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
+            await (await self._client.optim_step_async(adam))
+        outputs = zip(batch.examples, backward.loss_fn_outputs, strict=True)
+        return [numpy.asarray(output["logprobs"].data)[example.positions].tolist() for example, output in outputs]
+
+    async def save(self, name: str) -> Weights:
+        with _faults():
+            state = await self._client.save_state_async(f"{name}-state")
+            sampler = await self._client.save_weights_for_sampler_async(f"{name}-weights")
+            paths = (await state).path, (await sampler).path
+        return Weights(state_path=paths[0], sampler_path=paths[1], owner=self._client.training_run_cuid)
+
+    async def delete(self, weights: Weights) -> None:
+        rest = self._service.create_rest_client()
+        with _faults():
+            for checkpoint in (await rest.list_checkpoints_async(weights.owner)).checkpoints:
+                if checkpoint.path in (weights.state_path, weights.sampler_path):
+                    await rest.delete_checkpoint_async(weights.owner, checkpoint.checkpoint_id)
+
+
+def _datum(example: Example, batch: Batch) -> Any:
+    def spread(values: Any) -> Any:
+        row = numpy.zeros(len(example.targets), dtype=numpy.float32)
+        row[example.positions] = values
+        return row
+
+    weights = spread(example.advantage / batch.divisor)
+    inputs = {"advantages": weights, "logprobs": spread(example.logprobs)} if batch.ratio_clip else {"weights": weights}
+    return pytrio.Datum(
+        model_input=pytrio.ModelInput.from_ints(list(example.inputs)),
+        loss_fn_inputs={"target_tokens": numpy.array(example.targets, dtype=numpy.int64), **inputs},
+    )

@@ -1,0 +1,167 @@
+"""The frozen records that travel through Redis and rest in the journal.
+
+Their JSON is a stored format: a new field needs a default, and no field may be renamed.
+"""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Rubric(Record):
+    description: str
+    title: str = ""
+    dimension: str = ""
+    importance: str = ""
+
+
+class Question(Record):
+    id: str
+    query: str
+    rubrics: tuple[Rubric, ...] = ()
+
+
+class Weights(Record):
+    """The policy after `step` committed steps. With no paths, it is the base model under a fresh LoRA."""
+
+    step: int = 0
+    state_path: str | None = None
+    sampler_path: str | None = None
+    has_optimizer: bool = True
+    owner: str = ""  # what the backend needs, beside the paths, to delete this save
+
+
+class Segment(Record):
+    """One sampled turn, or the tool result that follows it."""
+
+    author: Literal["policy", "tool"]
+    text: str
+    tokens: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    tool: str = ""
+    failed: bool = False
+
+
+class Finish(StrEnum):
+    NO_TOOL_CALL = "no_tool_call"
+    MAX_TURNS = "max_turns"
+    MAX_TOOL_CALLS = "max_tool_calls"
+    MAX_RESPONSE_TOKENS = "max_response_tokens"
+
+
+class Entry(Record):
+    """What a rollout brings to its tournament. `format` is "ok", or the first rule that it broke."""
+
+    answer: str = ""
+    format: str = "ok"
+
+
+class Rollout(Record):
+    weights: Weights
+    prompt: tuple[int, ...]
+    opening: str = ""  # a tag that the chat template left open at the end of the prompt
+    segments: tuple[Segment, ...] = ()
+    finish: Finish | None = None  # None while under way
+    entry: Entry = Entry()
+
+    @property
+    def turns(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.author == "policy"]
+
+    @property
+    def results(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.author == "tool"]
+
+    @property
+    def response_tokens(self) -> int:
+        return sum(len(segment.tokens) for segment in self.segments)
+
+    @property
+    def sampled_tokens(self) -> int:
+        return sum(len(turn.tokens) for turn in self.turns)
+
+    @property
+    def transcript(self) -> str:
+        return self.opening + "".join(segment.text for segment in self.segments)
+
+
+class Completion(Record):
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _one_logprob_a_token(self) -> Self:
+        if len(self.tokens) != len(self.logprobs):
+            raise ValueError(f"{len(self.tokens)} tokens came with {len(self.logprobs)} logprobs")
+        return self
+
+
+class Usage(Record):
+    calls: int = 0  # answered, and so billed, whether or not the reply was usable
+    input_tokens: int = 0
+    output_tokens: int = 0
+    errors: int = 0  # refused or unanswered
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            calls=self.calls + other.calls,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            errors=self.errors + other.errors,
+        )
+
+
+class Verdict(Record):
+    winner: Literal[0, 1] | None  # position shown; None is a tie
+    p_first: float | None = None  # the judge's probability that the first answer is better
+    output: str = ""
+    usage: Usage = Usage()
+    truncated: bool = False
+
+
+class Match(Record):
+    first: int
+    second: int
+    verdict: Verdict
+    decided_by: Literal["judge", "forfeit", "identical"] = "judge"
+
+    @property
+    def winner(self) -> int | None:
+        return None if self.verdict.winner is None else (self.first, self.second)[self.verdict.winner]
+
+
+class Score(Record):
+    wins: tuple[float, ...]
+    tournament: tuple[float, ...]
+    format: tuple[float, ...]
+    rewards: tuple[float, ...]
+    advantages: tuple[float, ...]
+
+
+class Group(Record):
+    """One question's tournament. `rollouts` are journal ids; `score` is None if the group was skipped."""
+
+    question: Question
+    rollouts: tuple[str, ...]
+    matches: tuple[Match, ...] = ()
+    score: Score | None = None
+    skipped: str = ""
+
+
+class Commit(Record):
+    """A finished step. The commit that a run starts from has no metrics."""
+
+    weights: Weights
+    parent: str | None = None
+    cursor: int = 0  # questions consumed
+    checkpoint: bool = False
+    metrics: dict[str, float] = {}
+
+    @property
+    def step(self) -> int:
+        return self.weights.step

@@ -1,0 +1,1 @@
+"""From verdicts to advantages. No I/O."""

@@ -1,0 +1,22 @@
+"""Group-relative advantages."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+_ROUNDING = 1e-9  # rewards closer than this differ by arithmetic, not by merit
+
+
+def advantages(rewards: Sequence[float | None]) -> list[float]:
+    """(reward - mean) / (sample std + 1e-6).
+
+    A missing or non-finite reward is left out of the mean and the std, and gets 0, so it is not trained on.
+    """
+    known = {index: reward for index, reward in enumerate(rewards) if reward is not None and math.isfinite(reward)}
+    result = [0.0] * len(rewards)
+    if known and max(known.values()) - min(known.values()) > _ROUNDING:
+        mean, spread = statistics.fmean(known.values()), statistics.stdev(known.values())
+        for index, reward in known.items():
+            if abs(reward - mean) > _ROUNDING:
+                result[index] = (reward - mean) / (spread + 1e-6)
+    return result

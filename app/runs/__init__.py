@@ -1,0 +1,1 @@
+"""The run folder: journal, output files, checkpoints and trackers."""

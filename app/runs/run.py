@@ -1,0 +1,105 @@
+"""A training run: its experiment, its commits and the files that show them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from app.errors import InputError
+from app.files import json_document, write_atomically
+from app.records import Commit, Group, Record, Rollout
+from app.runs import outputs
+from app.runs.checkpoints import checkpoint_content, checkpoint_name
+from app.runs.folder import Folder
+from app.runs.journal import Journal
+from app.settings.config import Config, experiment_of
+
+
+class Experiment(Record):
+    config: Config
+    system_prompt: str
+    prompt_source: str
+    contents: dict[str, str]  # a digest of each input, by the key that names it
+    overlong: tuple[int, ...] = ()  # indices of the questions that are left out
+    resumed: Commit | None = None
+
+
+def recorded_experiment(journal: Journal) -> Experiment | None:
+    stored = journal.fact("experiment")
+    return Experiment.model_validate(stored) if stored else None
+
+
+def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
+    old: dict[str, Any] = experiment_of(before.config)
+    lines = [f"  {key}: was {old[key]!r}, now {new!r}" for key, new in experiment_of(config).items() if new != old[key]]
+    changed = (key for key in sorted({*contents, *before.contents}) if contents.get(key) != before.contents.get(key))
+    lines += [f"  {key}: its content differs" for key in changed]
+    if lines:
+        advice = "Restore these settings to continue it, or choose another --run-name."
+        raise InputError("\n".join([f"The run {name} is a different experiment:", *lines, advice]))
+
+
+class Run:
+    def __init__(self, folder: Folder, experiment: Experiment) -> None:
+        self.folder, self.journal, self.experiment, self.config = folder, folder.journal, experiment, experiment.config
+        self.commits = {commit.step: commit for commit in self.journal.commits()}
+        self.listeners: list[Callable[[Commit], None]] = []
+        self.journal.set_facts(experiment=experiment.model_dump())
+        if self.commits:
+            self._mend_files()
+
+    @property
+    def first(self) -> Commit:
+        return next(iter(self.commits.values()))
+
+    @property
+    def last(self) -> Commit:
+        return next(reversed(self.commits.values()))
+
+    def begin(self, commit: Commit) -> None:
+        self.journal.commit(commit)
+        self.commits[commit.step] = commit
+        self._mend_files()
+
+    def commit(self, commit: Commit, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
+        if (commit.step, commit.parent) != (self.last.step + 1, self.last.weights.state_path):
+            raise AssertionError(f"step {commit.step} does not follow from the last commit")
+        self.journal.commit(commit, groups)
+        self.commits[commit.step] = commit
+        self._log_groups(commit.step, groups, rollouts)
+        outputs.append(self.folder.path / outputs.TRAIN, [outputs.train_line(commit)])
+        self._write_snapshots(commit)
+        for listener in self.listeners:
+            listener(commit)
+
+    def amend(self, commit: Commit) -> None:
+        self.journal.amend(commit)
+        self.commits[commit.step] = commit
+        self._write_snapshots(commit)
+
+    def played(self, step: int) -> tuple[list[Group], list[list[Rollout]]]:
+        groups = self.journal.groups(step)
+        return groups, [self.journal.results(group.rollouts, Rollout) for group in groups]
+
+    def _log_groups(self, step: int, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
+        lines = [outputs.judge_line(step, *played) for played in zip(groups, rollouts, strict=True)]
+        outputs.append(self.folder.path / outputs.JUDGE, lines)
+
+    def _write_snapshots(self, commit: Commit) -> None:
+        folder, step = self.folder.path, commit.step
+        file = folder / outputs.rollouts_name(step)
+        if commit.metrics and (commit.checkpoint or step == 1) and not file.exists():
+            played = zip(*self.played(step), strict=True)
+            write_atomically(file, b"".join(line for pair in played for line in outputs.rollout_lines(step, *pair)))
+        if commit.checkpoint:
+            content = checkpoint_content(commit, self.config, self.experiment.system_prompt, folder)
+            outputs.write_if_changed(folder / checkpoint_name(step), json_document(content))
+
+    def _mend_files(self) -> None:
+        folder, start, last = self.folder.path, self.first.step, self.last.step
+        steps = range(start + 1, last + 1)
+        whole = outputs.trim(folder / outputs.TRAIN, start, dict.fromkeys(steps, 1))
+        outputs.append(folder / outputs.TRAIN, [outputs.train_line(self.commits[step]) for step in steps if step > whole])
+        whole = outputs.trim(folder / outputs.JUDGE, start, dict.fromkeys(steps, self.config.data.questions_per_batch))
+        for step in range(whole + 1, last + 1):
+            self._log_groups(step, *self.played(step))
+        for commit in self.commits.values():
+            self._write_snapshots(commit)

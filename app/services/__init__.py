@@ -1,0 +1,1 @@
+"""What all calls to outside services share: retries, limits and accounting."""

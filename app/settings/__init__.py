@@ -1,0 +1,1 @@
+"""Settings: the config says what the experiment is, the environment says where services are."""

@@ -1,0 +1,139 @@
+"""From a TOML file, flags and `--set` to a checked config."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from app.errors import InputError
+from app.files import MEGABYTE, read_text
+from app.settings.config import FLAGS, Config, Section, flatten
+from app.settings.environment import Environment
+from app.text import excerpt, suggestion
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
+_DEFAULT_JUDGES = {"jev": "jev-1.14.0", "chat": "", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings by dotted key, and where they came from."""
+
+    source: str
+    values: Mapping[str, Any]
+
+
+def known_keys(section: type[Section] = Config, prefix: str = "") -> dict[str, Any]:
+    """Every dotted key, with its type."""
+    keys: dict[str, Any] = {}
+    for name, field in section.model_fields.items():
+        options = (field.annotation, *get_args(field.annotation))
+        inner = next((kind for kind in options if isinstance(kind, type) and issubclass(kind, Section)), None)
+        keys |= known_keys(inner, f"{prefix}{name}.") if inner else {prefix + name: field.annotation}
+    return keys
+
+
+def find_config(name: str) -> Path | None:
+    """A file by its path, or by its name in ./configs or among the shipped ones."""
+    places = (Path(name).expanduser(), Path("configs", f"{name}.toml"), SHIPPED / f"{name}.toml")
+    return next((path for path in places if path.is_file()), None)
+
+
+def file_layer(name: str) -> Layer:
+    path = find_config(name)
+    if path is None:
+        shipped = sorted(file.stem for file in SHIPPED.glob("*.toml"))
+        raise InputError(f"--config {name}: no such file or config.{suggestion(name, shipped)} Shipped: {shipped}.")
+    try:
+        values = flatten(tomllib.loads(read_text(path, MEGABYTE)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}.") from None
+    return Layer(str(path), {"run.name": path.stem} | values)
+
+
+def flag_layers(flags: Mapping[str, Any]) -> list[Layer]:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    return [Layer("--" + flag.replace("_", "-"), {FLAGS[flag]: value}) for flag, value in given.items()]
+
+
+def set_layer(assignments: Iterable[str]) -> Layer:
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write key=value, such as --set pipeline.max_staleness=1.")
+        value = value.strip()
+        quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        values |= flatten({key: value[1:-1] if quoted else value})
+    return Layer("--set", values)
+
+
+def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
+    """Later layers override earlier ones."""
+    known = known_keys()
+    tree: dict[str, Any] = {}
+    sources = {}
+    for layer in layers:
+        for key, value in layer.values.items():
+            if key not in known:
+                raise InputError(f"{layer.source}: unknown setting {key}.{_hint(key, known)}")
+            *sections, name = key.split(".")
+            branch = tree
+            for section in sections:
+                branch = branch.setdefault(section, {})
+            unset = type(None) in get_args(known[key]) and str(value).lower() in ("", "none")
+            branch[name] = None if unset else value
+            sources[key] = layer.source
+    try:
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        problems = ((".".join(map(str, problem["loc"])), problem) for problem in error.errors())
+        lines = (f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg']}." for key, p in problems)
+        raise InputError("\n".join(lines)) from None
+    config = _with_judge(config, environment)
+    if conflicts := _conflicts(config):
+        raise InputError("\n".join(conflicts))
+    return config
+
+
+def _hint(key: str, known: Iterable[str]) -> str:
+    elsewhere = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    hint = suggestion(key, elsewhere, cutoff=0) or suggestion(key, known)
+    return hint or " `tgrpo train --dry-run` lists the settings."
+
+
+def _with_judge(config: Config, environment: Environment) -> Config:
+    """The judge is part of the experiment, but the recipe's users name it in the environment."""
+    hosted = environment.tournament_judge_backend
+    backend = config.judge.backend or hosted or "jev"
+    from_environment = environment.tournament_judge_model_name if backend == (hosted or "jev") else ""
+    limit = 250_000 if environment.tournament_judge_long_context and backend == "jev" else 30_000
+    resolved = {
+        "backend": backend,
+        "model": config.judge.model or from_environment or _DEFAULT_JUDGES[backend],
+        "max_input_tokens": config.judge.max_input_tokens or limit,
+    }
+    return config.model_copy(update={"judge": config.judge.model_copy(update=resolved)})
+
+
+def _conflicts(config: Config) -> list[str]:
+    trio, name = config.policy.backend == "trio", config.run.name
+    priced = any(isinstance(price, Section) for _, price in config.prices)
+    checks = {
+        f"--run-name {name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
+        "To choose the parent folder, use --output-dir.": not _RUN_NAME.fullmatch(name),
+        "policy.lora_rank: Trio takes a rank from 4 to 64.": trio and not 4 <= config.policy.lora_rank <= 64,
+        "policy.lora_layers: Trio trains all layers. Remove the setting.": trio and config.policy.lora_layers,
+        "tools.index: corpus search needs the folder that `tgrpo data index` wrote.": (
+            config.tools.search == "corpus" and not config.tools.index
+        ),
+        "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME.": not config.judge.model,
+        "budget.max_cost needs prices, such as prices.judge.input = 0.042.": config.budget.max_cost and not priced,
+    }
+    return [message for message, broken in checks.items() if broken]

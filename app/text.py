@@ -1,0 +1,55 @@
+"""Small pure functions on text."""
+
+import difflib
+import hashlib
+import re
+from collections.abc import Iterable
+
+import orjson
+
+CUT_MARK = "\n[... cut ...]\n"
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def cut_middle(text: str, limit: int) -> str:
+    """At most `limit` characters: the start and the end of `text`, around a mark."""
+    if len(text) <= limit:
+        return text
+    kept = limit - len(CUT_MARK)
+    if kept < 2:
+        return text[:limit]
+    return text[: kept - kept // 2] + CUT_MARK + text[-(kept // 2) :]
+
+
+def printable(text: str) -> str:
+    """`text` with terminal control codes spelled out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def excerpt(text: str, limit: int = 200) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def digest(*parts: object) -> str:
+    """A stable 64-bit name for JSON-like values."""
+    return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+def seed_from(*parts: object) -> int:
+    return int(digest(*parts), 16) % 2**31
+
+
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """' Did you mean x?', or nothing when no known word is close."""
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"

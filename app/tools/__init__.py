@@ -1,0 +1,1 @@
+"""The policy's tools: search and page reading."""

@@ -1,0 +1,1 @@
+"""Job handlers, one module for each worker role."""

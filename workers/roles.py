@@ -1,0 +1,32 @@
+"""Which handler serves which kind of job, and running workers for some roles in this process."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from app.pipeline import kinds, queue
+from app.pipeline.kinds import Kind, Role
+from app.pipeline.serving import Job, Worker
+from app.records import Record
+from app.settings.environment import Environment
+from workers import judge, rollout, score, trainer
+from workers.resources import Resources
+
+HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]]] = {
+    kinds.ROLLOUT: rollout.rollout,
+    kinds.MATCH: judge.match,
+    kinds.SCORE: score.score,
+    kinds.UPDATE: trainer.update,
+    kinds.WARM_START: trainer.warm_start,
+    kinds.DISCARD: trainer.discard,
+}
+
+
+async def serve(url: str, environment: Environment, slots: Mapping[Role, int], drain: asyncio.Event) -> None:
+    redis = queue.connect(url)
+    resources = Resources(redis, environment, sampling_slots=slots.get("rollout", 16))
+    async with asyncio.TaskGroup() as tasks:
+        for role, count in slots.items():
+            handlers = {kind: partial(handler, resources) for kind, handler in HANDLERS.items() if kind.role == role}
+            tasks.create_task(Worker(redis, environment, role, count, handlers).serve(drain))

@@ -1,0 +1,41 @@
+"""Rollout jobs: one run of the search agent each."""
+
+from pathlib import Path
+
+from app.pipeline.kinds import RolloutRequest
+from app.pipeline.serving import Job
+from app.records import Rollout
+from app.runs.checkpoints import locate
+from app.tasks.agent import Agent, begin
+from app.tasks.observations import Observation
+from app.tasks.protocol import Call
+from app.text import digest
+from workers.resources import Resources
+
+
+async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Rollout:
+    config, tools = job.config, job.config.tools
+    tokenizer, toolbox = await resources.tokenizer(config), await resources.toolbox(job)
+    sampler, weights = await resources.sampler(config), locate(request.weights, Path(job.spec.folder))
+
+    async def use_tool(call: Call) -> Observation:
+        if tools.search == "corpus":
+            return await toolbox.use(call)
+        name = digest(tools.search, tools.results, tools.max_result_chars, call.tool, call.argument)
+        return await resources.cache.get(name, tools, lambda: toolbox.use(call))
+
+    limits = config.rollout
+    overrides = {
+        "max_total_tokens": min(limits.max_total_tokens, await sampler.context_window(weights) or 2**31),
+        "temperature": 0 if request.greedy else limits.temperature,
+    }
+    agent = Agent(
+        codec=tokenizer,
+        limits=limits.model_copy(update=overrides),
+        sample=lambda asked: sampler.sample(weights, asked),
+        use_tool=use_tool,
+        keep=job.keep,
+    )
+    if job.delivery.progress:
+        return await agent.run(Rollout.model_validate(job.delivery.progress), request.seed)
+    return await agent.run(begin(tokenizer, job.spec.system_prompt, request.question.query, request.weights), request.seed)

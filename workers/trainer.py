@@ -1,0 +1,68 @@
+"""Trainer jobs. Each starts from a named state and ends in a new save, so running one twice does no harm."""
+
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+
+from app.errors import ServiceError
+from app.pipeline.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
+from app.pipeline.serving import Job
+from app.policy.examples import ratio_metrics, supervised_batches, supervised_example
+from app.records import Weights
+from app.tasks.agent import begin
+from app.tasks.protocol import split_transcript
+from workers.resources import HeldTrainer, Resources
+
+log = structlog.get_logger()
+
+
+async def update(resources: Resources, request: UpdateRequest, job: Job) -> Update:
+    async with _trainer_at(request.parent, resources, job) as held:
+        logprobs = await held.trainer.step(request.batch, job.config.optimizer)
+        held.holds = saved = await _save(held, request.step, job)
+    return Update(weights=saved, parent=request.parent.state_path, metrics=ratio_metrics(request.batch, logprobs))
+
+
+async def warm_start(resources: Resources, request: WarmStartRequest, job: Job) -> Update:
+    config, settings, tokenizer = job.config, job.config.warm_start, await resources.tokenizer(job.config)
+    examples = []
+    for shown in request.demonstrations:
+        start = begin(tokenizer, job.spec.system_prompt, shown.question.query, Weights())
+        transcript = shown.transcript.removeprefix("<think>").lstrip() if start.opening else shown.transcript
+        examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
+    batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
+    async with _trainer_at(Weights(), resources, job) as held:
+        for number, batch in enumerate(batches):
+            rate = settings.learning_rate * (1 - number / len(batches))
+            await job.admit("trainer")
+            await held.trainer.step(batch, config.optimizer.model_copy(update={"learning_rate": rate}))
+        saved = await _save(held, 0, job)
+    # RL starts with a fresh optimizer: the moments of a supervised loss say nothing about its gradients.
+    return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None)
+
+
+async def discard(resources: Resources, weights: Weights, job: Job) -> Discarded:
+    try:
+        await (await resources.trainer(job)).trainer.delete(weights)
+    except ServiceError as error:
+        log.debug("a superseded save stays", path=weights.state_path, cause=str(error))
+        return Discarded(deleted=False)
+    return Discarded(deleted=True)
+
+
+@asynccontextmanager
+async def _trainer_at(state: Weights, resources: Resources, job: Job) -> AsyncIterator[HeldTrainer]:
+    held = await resources.trainer(job)
+    async with held.lock:
+        await job.admit("trainer")
+        holds, held.holds = held.holds, None  # until the next save, so that any error leads to a restore
+        if holds is None or holds.state_path != state.state_path:
+            await held.trainer.restore(state)
+        yield held
+
+
+async def _save(held: HeldTrainer, step: int, job: Job) -> Weights:
+    saved = await held.trainer.save(f"tgrpo-{job.delivery.run}-step-{step}-{uuid.uuid4().hex[:6]}")
+    return saved.model_copy(update={"step": step})
