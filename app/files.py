@@ -133,3 +133,10 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, content: bytes) -> bool:
+    changed = not path.is_file() or path.read_bytes() != content
+    if changed:
+        write_atomically(path, content)
+    return changed

@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-from redis.asyncio import Redis
+from typing import TypeVar
 
 from app.judges.base import Judge
 from app.judges.factory import make_judge
-from app.pipeline.cache import ToolCache
 from app.pipeline.serving import Job
 from app.policy.base import Sampler, Trainer
+from app.policy.factory import make_sampler, make_trainer
 from app.policy.tokenizer import Tokenizer, load_tokenizer
 from app.records import Weights
 from app.services.shelf import Shelf
@@ -32,8 +30,7 @@ class HeldTrainer:
 
 
 class Resources:
-    def __init__(self, redis: Redis, environment: Environment, sampling_slots: int) -> None:
-        self.cache = ToolCache(redis)
+    def __init__(self, environment: Environment, sampling_slots: int) -> None:
         self._environment, self._sampling_slots = environment, sampling_slots
         self._clients, self._samplers, self._trainers = Shelf(size=32), Shelf(size=2), Shelf(size=2)
 
@@ -44,53 +41,23 @@ class Resources:
         name = config.tokenizer
         return await self._client(("tokenizer", name), lambda: load_tokenizer(name, self._environment.tgrpo_model_hub))
 
-    async def toolbox(self, job: Job) -> Toolbox:
-        tools = job.config.tools  # kept for each run, since an index may be rebuilt in place between runs
-        return await self._client((tools, job.delivery.run), lambda: make_toolbox(tools, self._environment))
+    async def toolbox(self, config: Config, run: str = "") -> Toolbox:
+        """Kept for each run, since an index may be rebuilt in place between runs."""
+        return await self._client((config.tools, run), lambda: make_toolbox(config.tools, self._environment))
 
     async def judge(self, config: Config) -> Judge:
         return await self._client(config.judge, lambda: make_judge(config.judge, self._environment))
 
-    async def _trio(self) -> Any:
-        def connect() -> Any:
-            from app.policy import trio
-
-            return trio.connect(self._sampling_slots)
-
-        return await self._client("trio", connect)
-
     async def sampler(self, config: Config) -> Sampler:
-        policy = config.policy
-
-        async def make() -> Sampler:
-            if policy.backend == "local":
-                tokenizer = await self.tokenizer(config)
-                return await in_thread(lambda: _local().LocalSampler(policy.base_model, config.local, tokenizer))
-            service = await self._trio()
-            from app.policy.trio import TrioSampler
-
-            return TrioSampler(service, policy.base_model)
-
-        return await self._samplers.get((policy.backend, policy.base_model, config.local), make)
+        tokenizer, key = await self.tokenizer(config), (config.policy.backend, config.policy.base_model, config.local)
+        return await self._samplers.get(
+            key, lambda: in_thread(lambda: make_sampler(config, tokenizer, self._sampling_slots))
+        )
 
     async def trainer(self, job: Job) -> HeldTrainer:
-        config, folder = job.config, Path(job.spec.folder)
+        config, folder, tokenizer = job.config, Path(job.spec.folder), await self.tokenizer(job.config)
 
         async def make() -> HeldTrainer:
-            if config.policy.backend == "local":
-                return HeldTrainer(await in_thread(lambda: _local().LocalTrainer(config.policy, config.local, folder)))
-            service = await self._trio()
-            from app.policy.trio import TrioTrainer
+            return HeldTrainer(await in_thread(lambda: make_trainer(config, tokenizer, folder)))
 
-            return HeldTrainer(TrioTrainer(service, config.policy))
-
-        return await self._trainers.get((job.delivery.run, folder, config.local), make)
-
-
-def _local() -> Any:
-    from app.services.models import LOADING
-
-    with LOADING:  # transformers' lazy modules are not safe to import from two threads
-        from app.policy.local import backend
-
-    return backend
+        return await self._trainers.get((job.delivery.run, folder, config.policy, config.local), make)

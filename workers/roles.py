@@ -25,7 +25,7 @@ HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]
 
 async def serve(url: str, environment: Environment, slots: Mapping[Role, int], drain: asyncio.Event) -> None:
     redis = queue.connect(url)
-    resources = Resources(redis, environment, sampling_slots=slots.get("rollout", 16))
+    resources = Resources(environment, sampling_slots=slots.get("rollout", 16))
     async with asyncio.TaskGroup() as tasks:
         for role, count in slots.items():
             handlers = {kind: partial(handler, resources) for kind, handler in HANDLERS.items() if kind.role == role}

@@ -15,14 +15,14 @@ from workers.resources import Resources
 
 async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Rollout:
     config, tools = job.config, job.config.tools
-    tokenizer, toolbox = await resources.tokenizer(config), await resources.toolbox(job)
+    tokenizer, toolbox = await resources.tokenizer(config), await resources.toolbox(config, job.delivery.run)
     sampler, weights = await resources.sampler(config), locate(request.weights, Path(job.spec.folder))
 
     async def use_tool(call: Call) -> Observation:
         if tools.search == "corpus":
             return await toolbox.use(call)
         name = digest(tools.search, tools.results, tools.max_result_chars, call.tool, call.argument)
-        return await resources.cache.get(name, tools, lambda: toolbox.use(call))
+        return await job.cache.get(name, tools, lambda: toolbox.use(call))
 
     limits = config.rollout
     overrides = {
@@ -38,4 +38,6 @@ async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Ro
     )
     if job.delivery.progress:
         return await agent.run(Rollout.model_validate(job.delivery.progress), request.seed)
-    return await agent.run(begin(tokenizer, job.spec.system_prompt, request.question.query, request.weights), request.seed)
+    return await agent.run(
+        begin(tokenizer, job.spec.system_prompt, request.question.query, request.weights), request.seed
+    )

@@ -27,7 +27,9 @@ def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
     }
     query = fields.get("query")
     if not isinstance(query, str) or not query.strip():
-        raise InputError(f'{where}: "query" must hold the question as text. The row has: {", ".join(row) or "nothing"}.')
+        raise InputError(
+            f'{where}: "query" must hold the question as text. The row has: {", ".join(row) or "nothing"}.'
+        )
     if "rubrics" not in fields and (close := [key for key in fields if suggestion(key, ["rubrics"], cutoff=0.8)]):
         raise InputError(f'{where}: unknown field "{close[0]}". Did you mean "rubrics"?')
     identity = fields.get("id", as_object(fields.get("extra_info")).get("index"))

@@ -18,7 +18,12 @@ class ChatJudge:
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         async def ask(one: str, two: str) -> Verdict:
-            parts = {"question": question.query, "rubrics": numbered(question.rubrics), "answer 1": one, "answer 2": two}
+            parts = {
+                "question": question.query,
+                "rubrics": numbered(question.rubrics),
+                "answer 1": one,
+                "answer 2": two,
+            }
             return await self._chat.ask(
                 _INSTRUCTIONS,
                 sections(parts),

@@ -20,7 +20,12 @@ class JevJudge:
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         async def ask(one: str, two: str) -> Verdict:
-            state = {"question": question.query, "rubrics": numbered(question.rubrics), "answer_1": one, "answer_2": two}
+            state = {
+                "question": question.query,
+                "rubrics": numbered(question.rubrics),
+                "answer_1": one,
+                "answer_2": two,
+            }
             return await paid_call("judge", lambda: self._choose(state))
 
         return await compare_fitted(question, (first, second), self._max_input_tokens, ask)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.errors import StateLost, Unanswerable
-from app.pipeline.groups import play_group
+from app.pipeline.groups import play_group, unless_skipping
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLLOUT, RolloutRequest
 from app.pipeline.states import States
@@ -81,14 +81,8 @@ class Coordinator:
                 matches, score = await play_group(self.jobs, place, question, len(names), entry)
                 group = Group(question=question, rollouts=names, matches=matches, score=score)
             except* Unanswerable as errors:
-                group = Group(question=question, rollouts=names, skipped=self._excuse(question, errors.exceptions[0]))
+                group = Group(question=question, rollouts=names, skipped=unless_skipping(self.jobs, question, errors))
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
-
-    def _excuse(self, question: Question, error: Exception) -> str:
-        if not self.config.pipeline.skip_unjudgeable:
-            advice = "To leave such groups out, add --set pipeline.skip_unjudgeable=true."
-            raise Unanswerable(f"Question {question.id}: {error} {advice}")
-        return str(error)
 
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
         parent, updating = self.run.last, time.monotonic()

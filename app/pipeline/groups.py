@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from app.errors import Stopped, first_leaf
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import MATCH, SCORE, MatchRequest, ScoreRequest
 from app.records import Entry, Match, Question, Score
@@ -10,7 +11,9 @@ from app.rewards.tournament import walkover
 from app.text import digest
 
 
-async def play_match(jobs: Jobs, place: str, question: Question, slots: tuple[int, int], answers: tuple[str, str]) -> Match:
+async def play_match(
+    jobs: Jobs, place: str, question: Question, slots: tuple[int, int], answers: tuple[str, str]
+) -> Match:
     if match := walkover(*slots, answers):
         return match
     request = MatchRequest(question=question, first=answers[0], second=answers[1])
@@ -29,4 +32,14 @@ async def play_group(
 
     matches = await round_robin(size, play)
     request = ScoreRequest(entries=[await entry(slot) for slot in range(size)], matches=matches)
-    return matches, await jobs.call(SCORE, f"{place}/score", request)
+    identity = digest(request.model_dump(exclude_defaults=True), jobs.config.reward.model_dump())
+    return matches, await jobs.call(SCORE, f"{place}/score-{identity}", request)
+
+
+def unless_skipping(jobs: Jobs, question: Question, errors: BaseException) -> str:
+    """Why a group is left out. Stops the command instead, unless the user has asked for such groups to be skipped."""
+    cause = str(first_leaf(errors))
+    if not jobs.config.pipeline.skip_unjudgeable:
+        advice = "To leave out groups that cannot be judged, add --set pipeline.skip_unjudgeable=true."
+        raise Stopped(f"Question {question.id}: {cause} {advice}")
+    return cause

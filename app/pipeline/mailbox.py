@@ -61,8 +61,10 @@ class Mailbox:
 
     async def stay_alive(self) -> None:
         """Workers start the run's jobs, and make its paid calls, only for a short while after this."""
-        pipeline = self.redis.pipeline().set(self._keys.alive, self._session, px=self._lifetime, get=True)
-        before, _ = await pipeline.set(self._keys.spec, self._spec, ex=KEEP_SECONDS).execute()
+        pipeline = self.redis.pipeline()
+        pipeline.set(self._keys.alive, self._session, px=self._lifetime, get=True)
+        pipeline.set(self._keys.spec, self._spec, ex=KEEP_SECONDS)
+        before, _ = await pipeline.execute()
         if self._opened and before not in (None, self._session.encode()):
             raise Stopped("A copy of this run folder is being coordinated on the same Redis. Stop one of the two.")
         self._opened = True

@@ -24,7 +24,10 @@ return cards
 
 async def announce(redis: Redis, card: WorkerCard) -> None:
     key = f"{_ROSTER}:{card.id}"
-    await redis.pipeline().set(key, card.model_dump_json(), ex=5 * BEAT_SECONDS).sadd(_ROSTER, key).execute()
+    pipeline = redis.pipeline()
+    pipeline.set(key, card.model_dump_json(), ex=5 * BEAT_SECONDS)
+    pipeline.sadd(_ROSTER, key)
+    await pipeline.execute()
 
 
 async def withdraw(redis: Redis, worker_id: str) -> None:

@@ -16,6 +16,7 @@ from redis.asyncio import Redis
 
 from app.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
 from app.pipeline import roster
+from app.pipeline.cache import ToolCache
 from app.pipeline.kinds import Kind, Role, RunSpec
 from app.pipeline.leases import Leases, patiently
 from app.pipeline.limits import Limits
@@ -35,7 +36,7 @@ class Job:
 
     def __init__(self, worker: "Worker", delivery: Delivery, spec: RunSpec) -> None:
         self.delivery, self.spec, self.config, self.settings = delivery, spec, spec.config, spec.config.pipeline
-        self._worker = worker
+        self.cache, self._worker = worker.cache, worker
         self._usage: dict[str, Usage] = {}
         self.lease = asyncio.create_task(worker.leases.keep(delivery))
 
@@ -76,6 +77,7 @@ class Worker:
         self, redis: Redis, environment: Environment, role: Role, slots: int, handlers: Mapping[Kind[Any, Any], Handler]
     ) -> None:
         self.leases, self.limits = Leases(redis, role), Limits(redis, environment.rate_limits())
+        self.cache = ToolCache(redis)
         self.draining = False
         self._redis, self._role, self._slots = redis, role, slots
         self._id = f"{socket.gethostname()}:{os.getpid()}:{role}:{uuid.uuid4().hex[:4]}"

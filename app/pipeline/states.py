@@ -71,7 +71,9 @@ class States:
         """Best effort: a save that cannot be deleted only takes up room."""
         run = self._run
         in_use = run.last.step - run.config.pipeline.max_staleness
-        kept = {c.weights.state_path for c in run.commits.values() if c.checkpoint or c.step >= in_use or c is run.first}
+        kept = {
+            c.weights.state_path for c in run.commits.values() if c.checkpoint or c.step >= in_use or c is run.first
+        }
         for weights in [commit.weights for commit in run.commits.values()]:
             if weights.state_path and weights.state_path not in kept and weights.state_path not in self._discarded:
                 self._discarded.add(weights.state_path)

@@ -81,10 +81,13 @@ def bottleneck(queues: Mapping[str, Queue], throttled: Counter[str], cause: str,
         if queue.parked:
             return f"{role}: {queue.parked} jobs are parked and will be tried again. {cause}"
     for service, waiting in throttled.most_common(1):
-        return f"{service}: {waiting} jobs wait for its rate limit; more workers will not help. {_LIMIT_ADVICE.get(service, '')}"
+        advice = _LIMIT_ADVICE.get(service, "")
+        return f"{service}: {waiting} jobs wait for its rate limit; more workers will not help. {advice}"
     for role, queue in active.items():
         if queue.queued and queue.queued + queue.running > queue.slots:
-            return f"{role}: all {queue.slots} slots are busy and {queue.queued} jobs wait. Add {role} workers, or slots."
+            return (
+                f"{role}: all {queue.slots} slots are busy and {queue.queued} jobs wait. Add {role} workers, or slots."
+            )
     overlap = "" if overlapping else " In a new run, pipeline.max_staleness = 1 would overlap steps."
     if "trainer" in active:
         return f"trainer: the update is running; more workers will not help.{overlap}"

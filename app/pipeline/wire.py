@@ -1,10 +1,10 @@
 """What coordinators and workers keep in Redis. All of it is JSON, and all of it may be lost at any time.
 
-    alive     string   the coordinator's session id, while it lives
-    spec      string   the run's settings
-    wanted    hash     job -> the one delivery that may start
-    lease     string   for each job: the delivery that is running it, or REPORTED until its report is journalled
-    inbox     stream   reports that are not journalled yet
+alive     string   the coordinator's session id, while it lives
+spec      string   the run's settings
+wanted    hash     job -> the one delivery that may start
+lease     string   for each job: the delivery that is running it, or REPORTED until its report is journalled
+inbox     stream   reports that are not journalled yet
 """
 
 from dataclasses import dataclass

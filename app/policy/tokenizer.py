@@ -52,6 +52,9 @@ class Tokenizer:
         starts = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in sorted(markup) if len(text) > 1)
         self._markup = re.compile("|".join(starts) or "(?!)")
 
+    def __len__(self) -> int:
+        return int(self._backend.get_vocab_size())
+
     def render(self, system: str, user: str) -> str:
         user = self.defuse(user)
         try:
@@ -134,4 +137,6 @@ def _compile(source: str) -> jinja2.Template:
         trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols]
     )
     sandbox.globals.update(raise_exception=refuse, strftime_now=lambda form: datetime.now().astimezone().strftime(form))
-    return sandbox.from_string(_GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], source))
+    return sandbox.from_string(
+        _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], source)
+    )

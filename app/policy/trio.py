@@ -11,6 +11,7 @@ from pytrio.errors.base import PyTrioError
 
 from app.errors import Fault, ServiceError
 from app.policy.examples import Batch, Example
+from app.policy.tokenizer import Tokenizer
 from app.records import Completion, Usage, Weights
 from app.services.calls import paid_call, record
 from app.services.shelf import Shelf
@@ -38,7 +39,7 @@ def connect(concurrency: int) -> Any:
         control_retry_timeout_seconds=5,
         training_retry_timeout_seconds=30,
     )
-    from pytrio.config.config import configuration  # configure() has no arguments for these two
+    from pytrio.config.config import configuration  # configure() has no argument for this
 
     configuration.actor_http_max_connections = concurrency + 16
     with _faults():
@@ -111,8 +112,8 @@ class TrioSampler:
 class TrioTrainer:
     """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
 
-    def __init__(self, service: Any, policy: PolicySettings) -> None:
-        self._service, self._policy = service, policy
+    def __init__(self, service: Any, policy: PolicySettings, tokenizer: Tokenizer) -> None:
+        self._service, self._policy, self._tokenizer = service, policy, tokenizer
         self._client: Any = None
 
     async def restore(self, weights: Weights) -> None:
@@ -125,11 +126,15 @@ class TrioTrainer:
             else:
                 opened = service.create_training_client_from_state_async(weights.state_path)
             self._client = await opened
+        # The SDK asks a tokenizer for its length. Loading its own would download a copy and block its event loop.
+        self._client.get_tokenizer = lambda: self._tokenizer
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
         data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
         clip = batch.ratio_clip
-        loss = ("ppo", {"clip_low_threshold": 1 - clip, "clip_high_threshold": 1 + clip}) if clip else ("cross_entropy",)
+        loss = (
+            ("ppo", {"clip_low_threshold": 1 - clip, "clip_high_threshold": 1 + clip}) if clip else ("cross_entropy",)
+        )
         adam = pytrio.AdamParams(
             learning_rate=optimizer.learning_rate,
             beta1=optimizer.beta1,

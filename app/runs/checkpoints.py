@@ -73,11 +73,15 @@ def read_checkpoint(path: Path) -> Checkpoint:
         path = files[max(files)]
     try:
         file = _File.model_validate(read_rows(path, MEGABYTE)[0][1])
-        flags = {FLAGS[flag]: value for flag, value in flatten(file.config).items() if flag in FLAGS and value is not None}
+        flags = {
+            FLAGS[flag]: value for flag, value in flatten(file.config).items() if flag in FLAGS and value is not None
+        }
         cursor = file.step * int(flags.get("data.questions_per_batch", 8)) if file.cursor is None else file.cursor
     except (TypeError, ValueError) as error:
         field = error.errors()[0]["loc"][0] if isinstance(error, ValidationError) else "config"
-        raise InputError(f'{path} is not a checkpoint: "{field}" is missing or wrong. Give a checkpoint-step-N.json.') from None
+        raise InputError(
+            f'{path} is not a checkpoint: "{field}" is missing or wrong. Give a checkpoint-step-N.json.'
+        ) from None
     if file.format_version > FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer tgrpo. Upgrade to open it.")
     weights = Weights(

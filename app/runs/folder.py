@@ -48,7 +48,9 @@ def writing_to(path: Path) -> Iterator[None]:
         if error.strerror is None:
             raise
         where = error.filename or path
-        raise Stopped(f"{where} cannot be written ({error.strerror}). Free some disk space, and check permissions.") from None
+        raise Stopped(
+            f"{where} cannot be written ({error.strerror}). Free some disk space, and check permissions."
+        ) from None
 
 
 def is_held(path: Path) -> bool:

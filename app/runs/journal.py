@@ -115,7 +115,9 @@ class Journal:
                     if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
                         new[service] = new.get(service, Usage()) + usage
                 if posting.result is not None:
-                    self._db.execute("INSERT OR IGNORE INTO results VALUES (?, ?)", (job, zlib.compress(posting.result, 1)))
+                    self._db.execute(
+                        "INSERT OR IGNORE INTO results VALUES (?, ?)", (job, zlib.compress(posting.result, 1))
+                    )
                     self._db.execute("DELETE FROM progress WHERE job = ?", (job,))
                 elif posting.progress is not None:
                     unfinished = "SELECT ?1, ?2 WHERE NOT EXISTS (SELECT 1 FROM results WHERE job = ?1)"
@@ -139,8 +141,17 @@ class Journal:
         with self._writing(durable=True):
             self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
 
+    def has_work(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1").fetchone())
+
+    def forget_commits(self) -> None:
+        with self._writing(durable=True):
+            self._db.execute("DELETE FROM commits")
+
     def commits(self) -> list[Commit]:
-        return [Commit.model_validate_json(row[0]) for row in self._db.execute("SELECT record FROM commits ORDER BY step")]
+        return [
+            Commit.model_validate_json(row[0]) for row in self._db.execute("SELECT record FROM commits ORDER BY step")
+        ]
 
     def groups(self, step: int) -> list[Group]:
         row = self._db.execute("SELECT groups FROM commits WHERE step = ?", (step,)).fetchone()

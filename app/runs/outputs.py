@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from app.files import json_line, write_atomically
+from app.files import json_line
 from app.records import Commit, Group, Rollout
 
 TRAIN, JUDGE = "train.jsonl", "judge.jsonl"
@@ -106,8 +106,3 @@ def back_up(folder: Path) -> None:
         backup.parent.mkdir(exist_ok=True)
         if not backup.exists():
             shutil.copy2(file, backup)
-
-
-def write_if_changed(path: Path, content: bytes) -> None:
-    if not path.is_file() or path.read_bytes() != content:
-        write_atomically(path, content)

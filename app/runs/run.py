@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from app.errors import InputError
-from app.files import json_document, write_atomically
+from app.files import json_document, write_atomically, write_if_changed
 from app.records import Commit, Group, Record, Rollout
 from app.runs import outputs
 from app.runs.checkpoints import checkpoint_content, checkpoint_name
@@ -22,9 +22,15 @@ class Experiment(Record):
     resumed: Commit | None = None
 
 
+def stored_experiment(journal: Journal) -> Experiment:
+    if (stored := journal.fact("experiment")) is None:
+        raise InputError(f"{journal.path.parent} is not a training run, or it never started.")
+    return Experiment.model_validate(stored)
+
+
 def recorded_experiment(journal: Journal) -> Experiment | None:
-    stored = journal.fact("experiment")
-    return Experiment.model_validate(stored) if stored else None
+    """The experiment that the folder is bound to. A run that failed before it bought anything may start over."""
+    return stored_experiment(journal) if journal.has_work() else None
 
 
 def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
@@ -40,6 +46,8 @@ def check_same(name: str, before: Experiment, config: Config, contents: Mapping[
 class Run:
     def __init__(self, folder: Folder, experiment: Experiment) -> None:
         self.folder, self.journal, self.experiment, self.config = folder, folder.journal, experiment, experiment.config
+        if not self.journal.has_work():
+            self.journal.forget_commits()
         self.commits = {commit.step: commit for commit in self.journal.commits()}
         self.listeners: list[Callable[[Commit], None]] = []
         self.journal.set_facts(experiment=experiment.model_dump())
@@ -91,13 +99,15 @@ class Run:
             write_atomically(file, b"".join(line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
             content = checkpoint_content(commit, self.config, self.experiment.system_prompt, folder)
-            outputs.write_if_changed(folder / checkpoint_name(step), json_document(content))
+            write_if_changed(folder / checkpoint_name(step), json_document(content))
 
     def _mend_files(self) -> None:
         folder, start, last = self.folder.path, self.first.step, self.last.step
         steps = range(start + 1, last + 1)
         whole = outputs.trim(folder / outputs.TRAIN, start, dict.fromkeys(steps, 1))
-        outputs.append(folder / outputs.TRAIN, [outputs.train_line(self.commits[step]) for step in steps if step > whole])
+        outputs.append(
+            folder / outputs.TRAIN, [outputs.train_line(self.commits[step]) for step in steps if step > whole]
+        )
         whole = outputs.trim(folder / outputs.JUDGE, start, dict.fromkeys(steps, self.config.data.questions_per_batch))
         for step in range(whole + 1, last + 1):
             self._log_groups(step, *self.played(step))

@@ -69,7 +69,7 @@ async def paid_call(service: str, attempt: Callable[[], Awaitable[T]]) -> T:
     raise AssertionError("the last attempt returns or raises")
 
 
-def _backoff(error: Exception) -> bool | float:
+def _backoff(error: BaseException) -> bool | float:
     if not isinstance(error, ServiceError) or error.fault not in (Fault.PASSING, Fault.MALFORMED):
         return False
     return min(error.retry_after, _LONGEST_WAIT) if error.retry_after else True

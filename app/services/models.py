@@ -3,7 +3,7 @@
 import threading
 
 LOADING = threading.RLock()
-"""Held while a model is built: transformers and peft change process-wide state, and draw from torch's generator."""
+"""Held while a backend is imported or a model is built: both change process-wide state, and are not thread-safe."""
 
 
 def quiet_transformers() -> None:

@@ -41,7 +41,9 @@ def _key(value: SecretStr) -> SecretStr:
 
 
 Url = Annotated[str, AfterValidator(lambda value: _address(value.strip()))]
-Proxy = Annotated[str, AfterValidator(lambda value: _address(f"http://{value}" if value and "://" not in value else value))]
+Proxy = Annotated[
+    str, AfterValidator(lambda value: _address(f"http://{value}" if value and "://" not in value else value))
+]
 RedisUrl = Annotated[str, AfterValidator(lambda value: _address(value, ("redis", "rediss", "unix")))]
 Key = Annotated[SecretStr, AfterValidator(_key)]
 PerMinute = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -111,7 +113,9 @@ def load_environment(file: Path = Path(".env")) -> Environment:
     present = {name.upper() for name, value in os.environ.items() if value}
     for name, value in from_file.items():
         if value and name.upper() not in present:
-            os.environ[name.upper() if name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES) else name] = value
+            os.environ[name.upper() if name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES) else name] = (
+                value
+            )
     for name in os.environ:
         _secrets.update(_secrets_in(name, os.environ[name]))
 

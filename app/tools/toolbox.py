@@ -1,5 +1,6 @@
 """From the policy's call to what it sees."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from app.tools.base import Reader, Search, Unusable
 from app.tools.jina import JinaReader
 from app.tools.web import DeepSeekSearch, SearxngSearch, SerperSearch
 
-_WEB_SEARCHES = {"deepseek": DeepSeekSearch, "serper": SerperSearch, "searxng": SearxngSearch}
+_WEB_SEARCHES: dict[str, Callable[[Environment], Search]] = {
+    "deepseek": DeepSeekSearch,
+    "serper": SerperSearch,
+    "searxng": SearxngSearch,
+}
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,9 @@ class LocalTrainer:
         for key, value in moments.items():
             name, _, moment = key.rpartition("/")
             parameter = self.parameters[name]
-            self._optimizer.state[parameter][moment] = value.to("cpu" if moment == "step" else parameter.device, copy=True)
+            self._optimizer.state[parameter][moment] = value.to(
+                "cpu" if moment == "step" else parameter.device, copy=True
+            )
 
     def backward(self, batch: Batch) -> list[list[float]]:
         """Leaves the batch's gradient on the parameters."""

@@ -1,0 +1,56 @@
+"""`tgrpo data`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.console import errors, plain
+from app.cli.lifecycle import start
+from app.data import prepare as recipe
+from app.data.documents import read_documents
+from app.policy.tokenizer import load_tokenizer
+from app.runs.folder import writing_to
+from app.settings.config import DataSettings, PolicySettings
+
+data = typer.Typer(help="Fetch or build data.", no_args_is_help=True)
+
+
+@data.command()
+def prepare(
+    output_dir: Annotated[Path, typer.Option(help="Where the files go.")] = Path("datasets"),
+    base_model: Annotated[str, typer.Option(help="Whose tokenizer measures prompts.")] = PolicySettings().base_model,
+    max_prompt_tokens: Annotated[
+        int, typer.Option(min=1, help="Longer prompts are left out.")
+    ] = DataSettings().max_prompt_tokens,
+    base_url: Annotated[
+        str | None, typer.Option(help="A mirror of the authors' repository.", show_default="TGRPO_DATA_URL")
+    ] = None,
+) -> None:
+    """Download, verify and filter the recipe's questions, prompts and benchmark."""
+    environment = start()
+    tokenizer = load_tokenizer(base_model, environment.tgrpo_model_hub)
+    with writing_to(output_dir):
+        for line in recipe.prepare(
+            output_dir, base_url or environment.tgrpo_data_url or recipe.BASE_URL, tokenizer, max_prompt_tokens
+        ):
+            errors.print(plain(line))
+
+
+@data.command()
+def index(
+    source: Annotated[Path, typer.Argument(help="A folder of .txt and .md files, or a JSONL file with a text field.")],
+    output: Annotated[Path, typer.Option(help="The index folder to write or replace.")] = Path("datasets/index"),
+) -> None:
+    """Index your own documents, for the agent to search and read."""
+    from app.tools.corpus import build_index
+
+    documents, passed_over = read_documents(source)
+    with writing_to(output):
+        passages = build_index(documents, output)
+    if passed_over:
+        errors.print(
+            plain(f"Passed over {len(passed_over)} files that are not text, such as {passed_over[0]}.", "yellow")
+        )
+    errors.print(plain(f"Indexed {len(documents):,} documents in {passages:,} passages."))
+    errors.print(plain(f"To search them, add: --set tools.search=corpus --set tools.index={output}"))

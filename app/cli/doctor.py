@@ -1,0 +1,130 @@
+"""`tgrpo doctor`"""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import anyio
+import typer
+
+from app.cli.console import output, plain
+from app.cli.lifecycle import run_async, start
+from app.cli.options import Assignments, ConfigName
+from app.cli.session import KEYLESS_HINT, own_environment, reach_workers
+from app.cli.training import TRAINING_KINDS, configure
+from app.demo.files import DEMO_CONFIG, write_demo_files
+from app.errors import InputError, TgrpoError
+from app.pipeline import queue, roster
+from app.pipeline.kinds import ROLES
+from app.pipeline.private_redis import private_redis
+from app.records import Question, Rubric, Weights
+from app.runs.inputs import read_inputs
+from app.services.threads import in_thread
+from app.settings.config import Config
+from app.settings.environment import Environment
+from app.settings.requirements import Part, equipment_of, lacks
+from app.tasks.agent import SampleRequest
+from app.text import duration
+from app.tools.base import Unusable
+from app.tools.jina import KNOWN_PAGE
+from workers.resources import Resources
+
+_SECONDS = 180
+
+
+class Checks:
+    """Each check makes one small real call, and returns a line about it or raises."""
+
+    def __init__(self, environment: Environment, config: Config) -> None:
+        self.environment, self.config = own_environment(environment, config), config
+        self.resources = Resources(self.environment, sampling_slots=1)
+
+    def _require(self, part: Part) -> None:
+        if missing := lacks(equipment_of(self.environment), self.config, [part]):
+            raise InputError(" ".join(missing))
+
+    async def redis(self) -> str:
+        if not self.environment.tgrpo_redis_url:
+            async with private_redis() as url:
+                await queue.connect(url).ping()
+            return "a private server starts"
+        workers = await reach_workers(queue.connect(self.environment.tgrpo_redis_url))
+        absent = [f"No worker serves the {role} queue." for role in ROLES if all(w.role != role for w in workers)]
+        if problems := absent + roster.unfit_roles(workers, TRAINING_KINDS, self.config):
+            raise InputError(" ".join(problems))
+        return f"{len(workers)} workers serve all queues"
+
+    async def data(self) -> str:
+        inputs = await in_thread(lambda: read_inputs(self.config))
+        return f"{len(inputs.questions):,} questions; system prompt: {inputs.prompt_source}"
+
+    async def policy(self) -> str:
+        self._require("policy")
+        tokenizer, sampler = await self.resources.tokenizer(self.config), await self.resources.sampler(self.config)
+        prompt = tuple(tokenizer.encode(tokenizer.render("Be brief.", "Say hello.")))
+        await sampler.sample(Weights(), SampleRequest(prompt, max_tokens=2, seed=0))
+        return f"{self.config.policy.base_model} samples on {self.config.policy.backend}"
+
+    async def judge(self) -> str:
+        self._require("judge")
+        question = Question(id="", query="What is the capital of France?", rubrics=[Rubric(description="Names Paris.")])
+        verdict = await (await self.resources.judge(self.config)).compare(question, "It rains.", "It is Paris.")
+        chances = "no probabilities" if verdict.p_first is None else "probabilities"
+        picked = "the right answer" if verdict.winner == 1 else "NOT the right answer"
+        return f"{self.config.judge.model} picked {picked} of an easy pair, and gives {chances}"
+
+    async def search(self) -> str:
+        self._require("tools")
+        hits = await (await self.resources.toolbox(self.config)).search.search("tides and the moon", 1)
+        return f"{self.config.tools.search} answered with {len(hits)} results"
+
+    async def reader(self) -> str:
+        if self.config.tools.search == "corpus":
+            return "pages come from the index"
+        await (await self.resources.toolbox(self.config)).reader.read(KNOWN_PAGE)
+        limit = self.environment.rate_limits()["reader"]
+        return f"Jina read a page; {f'{limit:g} pages a minute are allowed' if limit else 'no limit is set'}"
+
+    async def swanlab(self) -> str:
+        if (mode := self.config.swanlab.mode) != "online":
+            return f"the mode is {mode}"
+        root = os.environ.get("SWANLAB_ROOT") or Path.home() / ".swanlab"
+        saved = await in_thread(lambda: any(Path(folder, ".netrc").is_file() for folder in (".swanlab", root)))
+        if saved or self.environment.swanlab_api_key.get_secret_value():
+            return "a login is present (not tried: if it fails, runs log offline)"
+        return "no login, so runs will log offline; `swanlab login` changes that"
+
+
+async def _attempt(check: Callable[[], Awaitable[str]]) -> tuple[bool, str]:
+    started = time.monotonic()
+    try:
+        with anyio.fail_after(_SECONDS):
+            return True, f"{await check()} ({duration(time.monotonic() - started)})"
+    except TimeoutError:
+        return False, f"No answer within {_SECONDS} s."
+    except (TgrpoError, Unusable) as error:
+        return False, str(error)
+
+
+def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> None:
+    """Make one small real call to each service that a config uses, and say what to fix."""
+    environment = start()
+    if config_name == DEMO_CONFIG:
+        write_demo_files()
+    checks = Checks(environment, configure(environment, config_name, assignments))
+    chosen = [checks.redis, checks.data, checks.policy, checks.judge, checks.search, checks.reader, checks.swanlab]
+
+    async def check_all() -> list[tuple[bool, str]]:
+        return await asyncio.gather(*map(_attempt, chosen))
+
+    results = run_async(check_all())
+    for check, (passed, line) in zip(chosen, results, strict=True):
+        output.print(
+            plain(f"{'ok' if passed else 'FAIL':5}{check.__name__:9}{line}", "" if passed else "red"), soft_wrap=True
+        )
+    if any(" is not set" in line for _, line in results):
+        output.print(plain(KEYLESS_HINT))
+    if not all(passed for passed, _ in results):
+        raise typer.Exit(2)

@@ -1,0 +1,49 @@
+"""`tgrpo train --dry-run`"""
+
+from contextlib import closing
+
+import orjson
+
+from app.cli.console import output, plain
+from app.cli.display import cost_line, spend_table
+from app.cli.session import KEYLESS_HINT, missing_here
+from app.cli.training import TRAINING_KINDS, Plan
+from app.runs.estimate import estimate
+from app.runs.folder import JOURNAL
+from app.runs.journal import Journal
+from app.runs.run import recorded_experiment
+from app.runs.spend import total_cost
+from app.settings.config import flatten
+from app.text import duration
+
+
+def show_plan(plan: Plan) -> None:
+    def say(line: str = "", style: str = "") -> None:
+        output.print(plain(line, style), soft_wrap=True)
+
+    config, recorded, done = plan.inputs.config, None, plan.checkpoint.start.step if plan.checkpoint else 0
+    for key, value in flatten(config.model_dump()).items():
+        say(f"# {key} is not set" if value is None else f"{key} = {orjson.dumps(value).decode()}")
+    missing = missing_here(plan.environment, config, TRAINING_KINDS)
+    if (plan.folder / JOURNAL).is_file():
+        with closing(Journal(plan.folder / JOURNAL, read_only=True)) as journal:
+            recorded = recorded_experiment(journal)
+            done = max((commit.step for commit in journal.commits()), default=done) if recorded else done
+    experiment = plan.experiment(recorded)
+    steps = max(config.run.max_steps - done, 0)
+    forecast = estimate(config, steps, plan.environment.rate_limits())
+
+    say(f"\nRun folder: {plan.folder} ({done} steps done, {steps} to go)", "bold")
+    skipped = len(experiment.overlong)
+    say(f"Questions: {len(plan.inputs.questions) - skipped:,} ({skipped} more are too long and are left out)")
+    say(f"System prompt: {experiment.prompt_source}")
+    say(f"To do: {forecast.rollouts:,} rollouts and at most {forecast.matches:,} matches")
+    if forecast.seconds is not None:
+        say("\nA rough forecast, at the sizes and speeds of the recipe's published run:")
+        output.print(spend_table(forecast.spend))
+        say(cost_line(total_cost(forecast.spend, config.prices), config.prices.currency))
+        say(f"Time: about {duration(forecast.seconds)}")
+    for warning in [*forecast.warnings, *missing]:
+        say(f"Warning: {warning}", "yellow")
+    if missing:
+        say(KEYLESS_HINT)

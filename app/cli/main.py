@@ -1,0 +1,47 @@
+"""The `tgrpo` command."""
+
+import sys
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+from app import __version__
+from app.cli import data, demo, doctor, rank, status, train, worker
+from app.cli.console import errors, plain
+from app.cli.lifecycle import INTERRUPTED, leave, report
+from app.errors import TgrpoError
+
+cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo.demo, train.train, status.status, worker.worker, rank.rank, doctor.doctor):
+    cli.command()(command)
+cli.add_typer(data.data, name="data")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@cli.callback()
+def _tgrpo(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Train research agents with Tournament-GRPO. Start with `tgrpo demo`, which needs no keys."""
+
+
+def main() -> NoReturn:
+    status = 0
+    try:
+        cli(prog_name="tgrpo")
+    except SystemExit as leaving:
+        status = int(leaving.code or 0)
+    except TgrpoError as error:
+        status = report(error)
+    except Exception:
+        errors.print(plain(traceback.format_exc()))
+        status = 1
+    if status == INTERRUPTED and "worker" not in sys.argv[1:2]:
+        errors.print(plain("Interrupted. All finished work is kept, and the same command continues it."))
+    leave(status)

@@ -1,0 +1,16 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ConfigName = Annotated[
+    str | None,
+    typer.Option("--config", metavar="NAME_OR_FILE", help="A shipped config or a TOML file.", show_default="recipe"),
+]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one setting. May be repeated.")
+]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name or folder.")]
+RunsFolder = Annotated[Path, typer.Option("--output-dir", help="Where runs are looked for by name.")]

@@ -1,0 +1,41 @@
+"""Where a training run stands, and about how long it has left."""
+
+import statistics
+import time
+
+from app.pipeline.jobs import Jobs
+from app.pipeline.status import Progress
+from app.runs.run import Run
+
+
+class TrainingProgress:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._step, self._since = -1, 0.0
+
+    def __call__(self, jobs: Jobs) -> Progress:
+        run, config = self._run, self._run.config
+        if not run.commits:
+            return Progress(phase="warm start" if config.warm_start.path else "starting", total=config.run.max_steps)
+        step, total = run.last.step + 1, config.run.max_steps
+        if step > total:
+            return Progress(phase="finished", done=step - 1, total=total)
+        if step != self._step:
+            self._step, self._since = step, time.monotonic()
+
+        questions = config.data.questions_per_batch
+        rollouts = questions * config.rollout.group_size
+        rolled = min(jobs.done[f"step-{step}", "rollout"], rollouts)
+        scored = min(jobs.done[f"step-{step}", "score"], questions)
+        phase = f"rollouts {rolled}/{rollouts}, verdicts {jobs.done[f'step-{step}', 'match']}"
+        if any(job.kind == "update" for job in jobs.pending.values()):
+            phase = "update"
+        share = 0.6 * rolled / rollouts + 0.2 * scored / questions
+
+        elapsed = time.monotonic() - self._since
+        recent = [
+            run.commits[past].metrics["time/step_seconds"] for past in range(max(run.first.step + 1, step - 5), step)
+        ]
+        each = statistics.fmean(recent) if recent else elapsed / share if share else None
+        left = None if each is None else each * (total - step) + max(each - elapsed, 0)
+        return Progress(phase=f"step {step}: {phase}", done=step - 1 + share, total=total, seconds_left=left)

@@ -1,0 +1,105 @@
+"""Everything that a training run reads, checked before anything is paid for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.data.prepare import AUTHORS_PROMPT
+from app.data.questions import read_questions
+from app.data.screening import overlong
+from app.data.transcripts import Demonstration, read_demonstrations
+from app.errors import InputError
+from app.files import MEGABYTE, read_text
+from app.records import Question
+from app.runs.checkpoints import Checkpoint, is_local
+from app.runs.run import Experiment, check_same
+from app.settings.config import Config
+from app.tasks.agent import Codec
+from app.tasks.prompts import RESEARCH_PROMPT
+from app.text import digest
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: Config
+    questions: list[Question]
+    demonstrations: list[Demonstration]
+    system_prompt: str
+    prompt_source: str
+    contents: dict[str, str]
+
+
+def system_prompt_for(config: Config) -> tuple[str, str]:
+    """The prompt and where it came from: the named file, else the authors' if it was downloaded, else our own."""
+    if config.rollout.system_prompt:
+        return read_text(Path(config.rollout.system_prompt), MEGABYTE).strip(), config.rollout.system_prompt
+    for folder in (Path(config.data.path).parent, Path("datasets")):
+        if (folder / AUTHORS_PROMPT).is_file():
+            return read_text(folder / AUTHORS_PROMPT, MEGABYTE).strip(), f"the authors' ({folder / AUTHORS_PROMPT})"
+    return RESEARCH_PROMPT.strip(), "built-in"
+
+
+def index_contents(config: Config) -> dict[str, str]:
+    if config.tools.search != "corpus":
+        return {}
+    from app.tools.corpus import index_content
+
+    return {"tools.index": index_content(Path(config.tools.index))}
+
+
+def read_inputs(config: Config) -> Inputs:
+    path = Path(config.data.path)
+    if not path.exists():
+        raise InputError(
+            f"--data {path} does not exist. Fetch the recipe's data with `tgrpo data prepare`, or give your own."
+        )
+    questions = read_questions(path)
+    demonstrations = read_demonstrations(Path(config.warm_start.path)) if config.warm_start.path else []
+    prompt, source = system_prompt_for(config)
+    contents = {"data.path": digest([question.model_dump(exclude_defaults=True) for question in questions])}
+    if demonstrations:
+        contents["warm_start.path"] = digest([shown.model_dump(exclude_defaults=True) for shown in demonstrations])
+    return Inputs(config, questions, demonstrations, prompt, source, contents | index_contents(config))
+
+
+def settle_experiment(
+    inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, codec: Callable[[], Codec]
+) -> Experiment:
+    """A run keeps the prompt that it began with, even if the authors' has been downloaded since."""
+    config, prompt, source = inputs.config, inputs.system_prompt, inputs.prompt_source
+    if recorded:
+        changed = config.rollout.system_prompt and prompt != recorded.system_prompt
+        check_same(
+            config.run.name, recorded, config, inputs.contents | ({"rollout.system_prompt": ""} if changed else {})
+        )
+        return recorded.model_copy(update={"config": config})
+    if checkpoint:
+        _check_fit(checkpoint, config)
+        if checkpoint.system_prompt and not config.rollout.system_prompt:
+            prompt, source = checkpoint.system_prompt, str(checkpoint.path)
+    limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
+    skipped = overlong(inputs.questions, codec(), prompt, limit)
+    if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
+        raise InputError(
+            f"{config.data.path} has {usable} usable questions ({len(skipped)} more are over {limit} prompt tokens), "
+            f"but a step takes {config.data.questions_per_batch}. Lower --questions-per-batch."
+        )
+    return Experiment(
+        config=config,
+        system_prompt=prompt,
+        prompt_source=source,
+        contents=inputs.contents,
+        overlong=skipped,
+        resumed=checkpoint.start if checkpoint else None,
+    )
+
+
+def _check_fit(checkpoint: Checkpoint, config: Config) -> None:
+    saved, policy = checkpoint.start.weights.state_path, config.policy
+    if saved and is_local(saved) != (policy.backend == "local"):
+        raise InputError(f"--resume {checkpoint.path}: policy.backend = {policy.backend} cannot open {saved}.")
+    for key, value in (("policy.base_model", policy.base_model), ("policy.lora_rank", policy.lora_rank)):
+        if checkpoint.flags.get(key, value) != value:
+            raise InputError(
+                f"--resume {checkpoint.path} has {key} = {checkpoint.flags[key]}, not {value}. Drop the flag."
+            )
