@@ -1,0 +1,112 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+from hypothesis import settings
+
+from app.policy.tokenizer import load_tokenizer
+from app.settings.environment import Environment
+from tests.harness import RedisServer, Workspace
+from tests.standin import MODEL, StandIn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    """No test sees the developer's keys, addresses or .env, and none leaves variables behind."""
+    before = dict(os.environ)
+    for name in set(Environment.model_fields) - {"tgrpo_test_data"}:
+        os.environ.pop(name.upper(), None)
+    monkeypatch.chdir(tmp_path)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return load_tokenizer(MODEL)
+
+
+@pytest.fixture
+def standin():
+    with StandIn() as server:
+        yield server
+
+
+@pytest.fixture
+def environment(standin):
+    """The stand-in's variables, for clients in the test's own process."""
+
+    def with_changes(**changes):
+        return Environment(**{name.lower(): value for name, value in standin.environment().items()} | changes)
+
+    return with_changes
+
+
+@pytest.fixture
+def redis_server():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def keyless(tmp_path):
+    with Workspace(tmp_path) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def hosted(keyless, standin):
+    """A workspace with questions, whose services are the stand-in."""
+    keyless.environment |= standin.environment()
+    keyless.write_questions()
+    return keyless
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("TGRPO_TEST_DATA")
+    if not folder:
+        pytest.skip("TGRPO_TEST_DATA does not name a folder of public data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tokenizer_folder(tokenizer):
+    return Path(snapshot_download(MODEL, local_files_only=True, allow_patterns=["tokenizer*"]))
+
+
+@pytest.fixture(scope="session")
+def make_model(tmp_path_factory, tokenizer_folder):
+    """A tiny model of a real architecture, with random weights and a real tokenizer."""
+
+    def make(kind="llama", **changes):
+        import torch
+        import transformers
+
+        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}
+        sizes |= {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8} if kind != "gpt2" else {}
+        config = transformers.AutoConfig.for_model(kind, vocab_size=49152, eos_token_id=2, **sizes | changes)
+        torch.manual_seed(0)
+        folder = tmp_path_factory.mktemp(kind)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        for file in tokenizer_folder.glob("tokenizer*"):
+            shutil.copy(file, folder)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_model(make_model):
+    return make_model()

@@ -1,0 +1,52 @@
+"""Jev and a chat judge. Both are noisy, lean to the first answer, and always repeat themselves."""
+
+import json
+import math
+
+from tests.standin.world import MARK, rng_for
+
+
+def chat_reply(text, *, finish="stop", logprobs=None, prompt_tokens=100):
+    choice = {"finish_reason": finish, "message": {"role": "assistant", "content": text}, "logprobs": logprobs}
+    return {"choices": [choice], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 6}}
+
+
+class Judges:
+    def __init__(self, world):
+        self.world = world
+        self.sharpness, self.position_bias, self.noise = 1.5, 0.7, 0.7
+
+    def p_first(self, text):
+        marks = MARK.findall(text)
+        if len(marks) < 2:
+            return 0.75
+        (first, a), (second, b) = marks[:2]
+        taste = rng_for(*sorted((a, b))).gauss(0, self.noise) * (1 if a < b else -1)
+        noise = taste + rng_for(a, b, 1).gauss(0, self.noise)
+        logit = self.sharpness * (float(first) - float(second)) + self.position_bias + noise
+        return round(1 / (1 + math.exp(-logit)), 2)
+
+    def _choice(self, question, state):
+        first, second = question["criteria"]
+        p = self.p_first(state)
+        chances = {first: p, second: round(1 - p, 2)}
+        return {"type": "choice", "choice": first if p > 0.5 else second, "probabilities": chances}
+
+    async def jev(self, request):
+        await self.world.wait("judge")
+        body = request.json
+        state = json.dumps(body["state"])
+        answers = {name: self._choice(question, state) for name, question in body["questions"].items()}
+        usage = {"input_tokens": len(state) // 4, "output_tokens": 31}
+        return {"model": body["model"], "answers": answers, "usage": usage}
+
+    async def chat(self, request):
+        await self.world.wait("judge")
+        body = request.json
+        text = "\n".join(message["content"] for message in body["messages"])
+        p = min(max(self.p_first(text), 0.005), 0.995)
+        top = [{"token": "1", "logprob": math.log(p)}, {"token": "2", "logprob": math.log(1 - p)}]
+        tokens = [{"token": piece, "logprob": 0.0, "top_logprobs": []} for piece in ('{"', "winners", '":', " [", "]}")]
+        tokens.insert(4, top[p <= 0.5] | {"top_logprobs": top})
+        logprobs = {"content": tokens} if body.get("logprobs") else None
+        return chat_reply("".join(token["token"] for token in tokens), logprobs=logprobs, prompt_tokens=len(text) // 4)

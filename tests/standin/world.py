@@ -1,0 +1,108 @@
+"""What the stand-in's services share: latency, injected faults and counts."""
+
+import asyncio
+import hashlib
+import json
+import random
+import re
+import time
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # only its tokenizer is used
+MARK = re.compile(r"\[\[q=([+-]\d+\.\d+) #(\w+)\]\]")
+_WORDS = ("the", "study", "found", "that", "more", "data", "from", "recent", "work", "shows", "clear", "evidence")
+
+# Seconds at time scale 1. The judge's and the reader's are published means. The rest are assumed, and chosen so
+# that the recipe's schedule takes about its published 12.2 minutes a step.
+LATENCY = {
+    "judge": 1.9,
+    "reader": 7.9,
+    "search": 1.0,
+    "save": 3.0,
+    "first_token": 0.5,
+    "token": 1 / 40,
+    "forward_token": 1 / 9000,
+    "backward_token": 1 / 3000,
+}
+
+
+def rng_for(*parts):
+    return random.Random(hashlib.sha256(repr(parts).encode()).digest())
+
+
+def prose(rng, words):
+    return " ".join(rng.choices(_WORDS, k=max(3, int(words))))
+
+
+@dataclass
+class Request:
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+    time: float = field(default_factory=time.monotonic)
+
+    @property
+    def path(self):
+        return self.target.partition("?")[0]
+
+    @property
+    def json(self):
+        return json.loads(self.body or "{}")
+
+
+@dataclass
+class Answer:
+    body: object
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+def refusal(status, code="fault", message="injected fault", **headers):
+    return Answer({"code": code, "message": message}, status, headers)
+
+
+class World:
+    def __init__(self, time_scale):
+        self.latency = {name: seconds * time_scale for name, seconds in LATENCY.items()}
+        self.failure_rate = {}  # service -> share of requests that get a 503
+        self.script = defaultdict(deque)  # service -> answers to give before behaving normally again
+        self.intercept = {}  # service -> function of the request, giving an Answer or None
+        self.requests = defaultdict(lambda: deque(maxlen=2000))
+        self.calls, self.live, self.peak = Counter(), Counter(), Counter()
+        self.bought = Counter()  # (service, what) -> times it was answered
+        self.answered_at = defaultdict(lambda: deque(maxlen=20000))
+        self.random = random.Random(0)
+
+    async def wait(self, name, times=1):
+        if seconds := self.latency[name] * times:
+            await asyncio.sleep(seconds)
+
+    def fault(self, service, request):
+        if self.script[service]:
+            return self.script[service].popleft()
+        if service in self.intercept and (answer := self.intercept[service](request)):
+            return answer
+        return refusal(503) if self.random.random() < self.failure_rate.get(service, 0) else None
+
+    async def serve(self, service, request, handler):
+        self.requests[service].append(request)
+        if answer := self.fault(service, request):
+            self.calls[f"{service}_{answer.status}"] += 1
+            return answer
+        self.calls[service] += 1
+        self.bought[service, hash((request.target if request.method == "GET" else "", request.body))] += 1
+        self.live[service] += 1
+        self.peak[service] = max(self.peak[service], self.live[service])
+        try:
+            return await handler(request)
+        finally:
+            self.live[service] -= 1
+            self.answered_at[service].append(time.time())
+
+    def bought_again(self):
+        again = Counter()
+        for (service, _), times in list(self.bought.items()):
+            again[service] += times - 1
+        return +again

@@ -1,0 +1,184 @@
+"""The local sampler and trainer, against plain transformers and autograd."""
+
+import asyncio
+import random
+from pathlib import Path
+
+import peft
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.errors import Fault, ServiceError
+from app.policy.examples import Batch, Example
+from app.policy.local.decoders import Stream, decoder_for
+from app.policy.local.model import load_base
+from app.policy.local.packing import pack
+from app.policy.local.sampler import LocalSampler, draw
+from app.policy.local.trainer import LocalTrainer
+from app.records import Weights
+from app.runs.checkpoints import locate
+from app.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+from app.tasks.agent import SampleRequest
+
+pytestmark = pytest.mark.anyio
+ADAM = OptimizerSettings(learning_rate=0.01)
+ARCHITECTURES = {
+    "llama": {},
+    "gpt2": {},
+    "mistral": {"sliding_window": 6},
+    "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32},
+}
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def any_model(request, make_model):
+    return make_model(request.param, **ARCHITECTURES[request.param])
+
+
+def trainer_for(model, folder=Path(), layers=None, **local):
+    policy = PolicySettings(backend="local", base_model=model, lora_rank=4, lora_layers=layers)
+    return LocalTrainer(policy, LocalSettings(device="cpu", **local), folder)
+
+
+def random_batch(seed, ratio_clip=None):
+    """Two groups whose members share a prompt, and sometimes a first turn or everything."""
+    draws = random.Random(seed)
+    examples = []
+    for _ in range(2):
+        prompt = draws.choices(range(100), k=6)
+        for _ in range(4):
+            tokens = prompt + draws.choices((7, 8), k=2) + [9, 9, 9] + draws.choices((5, 6), k=draws.randint(1, 4))
+            spans = [(6, 8), (11, len(tokens))]
+            old = [draws.uniform(-13, -10) for _ in range(len(tokens) - 9)]
+            examples.append(Example(tokens=tokens, spans=spans, logprobs=old, advantage=draws.gauss(0, 1)))
+    return Batch(examples=examples, divisor=70, ratio_clip=ratio_clip)
+
+
+def recipe_loss(model, batch):
+    """PPO with clip 0.2 and dual clip 3, one example at a time, as the recipe writes it."""
+    total = 0
+    for example in batch.examples:
+        tokens = torch.tensor(example.tokens)
+        every = model(tokens[None, :-1]).logits[0].log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+        new = torch.cat([every[start - 1 : end - 1] for start, end in example.spans])
+        ratio = (new - (torch.tensor(example.logprobs) if batch.ratio_clip else new.detach())).exp()
+        loss = torch.maximum(-example.advantage * ratio, -example.advantage * ratio.clamp(0.8, 1.2))
+        total += (loss.clamp(max=-3 * example.advantage) if example.advantage < 0 else loss).sum()
+    return total / batch.divisor
+
+
+async def check_gradient(trainer, model, batch, folder):
+    await trainer.step(random_batch(0), ADAM)  # a fresh LoRA is zero, which would hide half of the gradient
+    saved = await trainer.save("adapter")
+    base = transformers.AutoModelForCausalLM.from_pretrained(model)
+    reference = peft.PeftModel.from_pretrained(base, folder / saved.state_path, is_trainable=True).eval()
+    recipe_loss(reference, batch).backward()
+    trainer.backward(batch)
+    expected = {name: value.grad for name, value in reference.named_parameters() if value.requires_grad}
+    assert sum(float(gradient.abs().sum()) for gradient in expected.values()) > 0.01
+    actual = {name: value.grad for name, value in trainer.parameters.items()}
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("ratio_clip", [None, 0.2])
+@pytest.mark.parametrize(("tokens", "checkpointing"), [(1, True), (20, False), (1000, True)])
+async def test_the_gradient_is_the_recipes_whatever_the_micro_batching(
+    tiny_model, tmp_path, tokens, checkpointing, ratio_clip
+):
+    trainer = trainer_for(tiny_model, tmp_path, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing)
+    await check_gradient(trainer, tiny_model, random_batch(1, ratio_clip), tmp_path)
+
+
+async def test_the_gradient_on_other_architectures_with_top_layers_only(any_model, tmp_path):
+    trainer = trainer_for(any_model, tmp_path, layers=1)
+    assert all(".1." in name for name in trainer.parameters)
+    await check_gradient(trainer, any_model, random_batch(1), tmp_path)
+
+
+async def test_a_restored_trainer_continues_exactly_and_needs_its_optimizer(tiny_model, tmp_path):
+    straight, resumed = trainer_for(tiny_model, tmp_path), trainer_for(tiny_model, tmp_path)
+    await straight.step(random_batch(0), ADAM)
+    saved = await straight.save("one")
+    await straight.step(random_batch(1), ADAM)
+
+    async def equal_after(state):
+        await resumed.restore(state)
+        await resumed.step(random_batch(1), ADAM)
+        return all(torch.equal(value, resumed.parameters[name]) for name, value in straight.parameters.items())
+
+    assert await equal_after(saved)
+    assert not await equal_after(saved.model_copy(update={"has_optimizer": False}))
+    assert await equal_after(saved)
+    await straight.delete(saved)
+    with pytest.raises(ServiceError) as error:
+        await resumed.restore(saved)
+    assert error.value.fault is Fault.LOST
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple), min_size=1), st.integers(0, 30))
+def test_each_packed_sequence_sees_exactly_its_own_past(sequences, limit):
+    packs = list(pack(sequences, limit))
+    assert sorted(member for tree in packs for member in tree.paths) == list(range(len(sequences)))
+    for tree in packs:
+        assert len(tree.tokens) <= limit or tree.is_chain
+        visible = tree.visibility()
+        for member, path in tree.paths.items():
+            for depth, node in enumerate(path):
+                seen = tuple(tree.tokens[other] for other in visible[node].nonzero().flatten())
+                assert (seen, tree.depths[node]) == (sequences[member][: depth + 1], depth)
+
+
+def test_decoding_together_equals_decoding_alone(any_model):
+    """Streams join, share prefixes and leave, while a tiny cache keeps evicting."""
+    plain = transformers.AutoModelForCausalLM.from_pretrained(any_model).eval()
+    decoder, draws, streams = decoder_for(load_base(any_model, LocalSettings(device="cpu")), 12), random.Random(0), []
+    with torch.inference_mode():
+        for _ in range(12):
+            streams = [stream for stream in streams if draws.random() < 0.8]
+            streams.append(Stream([3, 4, 5, *draws.choices((6, 7), k=draws.randint(0, 3))]))
+            expected = torch.stack([plain(torch.tensor([stream.tokens])).logits[0, -1] for stream in streams])
+            torch.testing.assert_close(decoder.next_logits(streams), expected, atol=1e-3, rtol=1e-3)
+            for stream in streams:
+                stream.tokens.append(draws.choice((6, 7)))
+
+
+async def test_a_group_shares_its_prompt_and_its_forward_passes(tiny_model, tokenizer):
+    sampler, shapes = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer), []
+    sampler._model.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    requests = [SampleRequest(tuple(range(100, 300)), max_tokens=10, seed=seed) for seed in range(8)]
+    together = await asyncio.gather(*(sampler.sample(Weights(), request) for request in requests))
+    assert sum(shape.numel() for shape in shapes) <= 200 + 8 * 10
+    assert max(rows for rows, _ in shapes) > 1
+    assert len({completion.tokens for completion in together}) == 8
+    assert (await sampler.sample(Weights(), requests[3])).tokens == together[3].tokens
+
+
+async def test_the_sampler_follows_weights_and_agrees_with_the_trainer(tiny_model, tokenizer, tmp_path):
+    trainer = trainer_for(tiny_model, tmp_path)
+    await trainer.step(random_batch(0), OptimizerSettings(learning_rate=0.1))
+    tuned = locate(await trainer.save("tuned"), tmp_path)
+    sampler = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer)
+    request = SampleRequest((5, 6, 7), max_tokens=6, seed=1)
+    base, new, again = await asyncio.gather(*(sampler.sample(w, request) for w in (Weights(), tuned, Weights())))
+    assert base.tokens == again.tokens == (await sampler.sample(Weights(), request)).tokens != new.tokens
+    example = Example(tokens=request.prompt + new.tokens, spans=[(3, 9)])
+    assert trainer.backward(Batch(examples=[example], divisor=1)) == [pytest.approx(new.logprobs, abs=1e-4)]
+
+
+async def test_sampling_stops_at_the_stop_string_and_keeps_it(tiny_model, tokenizer):
+    sampler = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer)
+    free = await sampler.sample(Weights(), SampleRequest((5, 6), max_tokens=8, seed=0))
+    stop = tokenizer.decode(free.tokens[2:4])
+    assert (await sampler.sample(Weights(), SampleRequest((5, 6), 8, seed=0, stop=stop))).tokens == free.tokens[:4]
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "shares"),
+    [(1, 1, [0.1, 0.6, 0.3]), (1, 0.8, [0, 2 / 3, 1 / 3]), (0.5, 1, [1 / 46, 36 / 46, 9 / 46]), (0, 1, [0, 1, 0])],
+)
+def test_draws_follow_the_distribution(temperature, top_p, shares):
+    drawn = [draw(torch.tensor([0.1, 0.6, 0.3]).log(), temperature, top_p, step / 500) for step in range(500)]
+    assert [drawn.count(token) / 500 for token in range(3)] == pytest.approx(shares, abs=0.005)
