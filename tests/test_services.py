@@ -15,7 +15,7 @@ from app.data.downloads import Download, blob_id
 from app.data.prepare import FILES, prepare
 from app.errors import Fault, ServiceError, Stopped
 from app.judges.chat import read_verdict
-from app.judges.factory import make_judge
+from app.judges.factory import hosted_judge
 from app.judges.prompts import fit, sections
 from app.records import Question, Rubric, Usage
 from app.services.calls import caller
@@ -64,7 +64,7 @@ def judge(standin, environment, meter):
     def make(backend, max_input_tokens=30_000, **changes):
         address = {"tournament_judge_api_url": f"{standin.url}/v1"} if backend == "chat" else {}
         settings = JudgeSettings(backend=backend, model="m", max_input_tokens=max_input_tokens)
-        return make_judge(settings, environment(**address | changes))
+        return hosted_judge(settings, environment(**address | changes))
 
     return make
 

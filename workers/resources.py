@@ -46,18 +46,16 @@ class Resources:
         return await self._client((config.tools, run), lambda: make_toolbox(config.tools, self._environment))
 
     async def judge(self, config: Config) -> Judge:
-        return await self._client(config.judge, lambda: make_judge(config.judge, self._environment))
+        return await self._clients.get(config.judge, lambda: make_judge(config.judge, self._environment))
 
     async def sampler(self, config: Config) -> Sampler:
         tokenizer, key = await self.tokenizer(config), (config.policy.backend, config.policy.base_model, config.local)
-        return await self._samplers.get(
-            key, lambda: in_thread(lambda: make_sampler(config, tokenizer, self._sampling_slots))
-        )
+        return await self._samplers.get(key, lambda: make_sampler(config, tokenizer, self._sampling_slots))
 
     async def trainer(self, job: Job) -> HeldTrainer:
         config, folder, tokenizer = job.config, Path(job.spec.folder), await self.tokenizer(job.config)
 
         async def make() -> HeldTrainer:
-            return HeldTrainer(await in_thread(lambda: make_trainer(config, tokenizer, folder)))
+            return HeldTrainer(await make_trainer(config, tokenizer, folder))
 
         return await self._trainers.get((job.delivery.run, folder, config.policy, config.local), make)

@@ -5,17 +5,21 @@ from app.judges.chat import ChatJudge
 from app.judges.jev import DEFAULT_URL, LONG_CONTEXT_HEADER, JevJudge
 from app.services.chat import Chat
 from app.services.http import Endpoint
-from app.services.models import LOADING
+from app.services.models import on_model_thread
 from app.settings.config import JudgeSettings
 from app.settings.environment import Environment, bearer
 
 
-def make_judge(settings: JudgeSettings, environment: Environment) -> Judge:
-    if settings.backend == "local":
-        with LOADING:
-            from app.judges.local import CoverageJudge
+async def make_judge(settings: JudgeSettings, environment: Environment) -> Judge:
+    def local() -> Judge:
+        from app.judges.local import CoverageJudge
 
-            return CoverageJudge(settings.model, settings.coverage_threshold)
+        return CoverageJudge(settings.model, settings.coverage_threshold)
+
+    return await on_model_thread(local) if settings.backend == "local" else hosted_judge(settings, environment)
+
+
+def hosted_judge(settings: JudgeSettings, environment: Environment) -> Judge:
     assert settings.max_input_tokens, "set when the config is built"
     long_context = settings.backend == "jev" and environment.tournament_judge_long_context
     endpoint = Endpoint(

@@ -5,7 +5,6 @@ not truth or quality, and it can be gamed: an answer that pastes the rubrics cov
 """
 
 import re
-import threading
 from functools import lru_cache
 
 import orjson
@@ -15,8 +14,7 @@ import transformers
 from app.errors import Fault, ServiceError
 from app.records import Question, Usage, Verdict
 from app.services.calls import record
-from app.services.models import LOADING, quiet_transformers
-from app.services.threads import in_thread
+from app.services.models import on_model_thread
 from app.text import excerpt
 
 _IMPORTANCE = {"critical": 3, "important": 2, "nice_to_have": 1}
@@ -26,19 +24,16 @@ _MAX_PASSAGES = 64
 
 class CoverageJudge:
     def __init__(self, model: str, threshold: float) -> None:
-        quiet_transformers()
         try:
-            with LOADING:
-                self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-                self._model = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+            self._model = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
         except (OSError, ValueError) as error:
             raise ServiceError(Fault.FATAL, f"judge.model {model} cannot be loaded: {excerpt(str(error))}") from error
         self._threshold = threshold
-        self._busy = threading.Lock()
         self._relevance = lru_cache(maxsize=4096)(self._best_relevance)  # an answer plays many matches
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
-        covered = await in_thread(lambda: [self._coverage(question, answer) for answer in (first, second)])
+        covered = await on_model_thread(lambda: [self._coverage(question, answer) for answer in (first, second)])
         record("judge", Usage(calls=1))
         winner = None if covered[0] == covered[1] else int(covered[1] > covered[0])
         return Verdict(winner=winner, output=orjson.dumps({"coverage": covered}).decode(), usage=Usage(calls=1))
@@ -46,8 +41,7 @@ class CoverageJudge:
     def _coverage(self, question: Question, answer: str) -> float:
         """The weighted share of rubrics covered. With no rubrics, the question itself is the one rubric."""
         rubrics = [(r.description, _IMPORTANCE.get(r.importance, 2)) for r in question.rubrics] or [(question.query, 1)]
-        with self._busy:
-            met = sum(weight for text, weight in rubrics if self._relevance(text, answer) > self._threshold)
+        met = sum(weight for text, weight in rubrics if self._relevance(text, answer) > self._threshold)
         return met / sum(weight for _, weight in rubrics)
 
     def _best_relevance(self, rubric: str, answer: str) -> float:

@@ -1,42 +1,35 @@
 """The sampler and the trainer that a run asks for. A backend's libraries are imported only when it is used."""
 
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from app.policy.base import Sampler, Trainer
 from app.policy.tokenizer import Tokenizer
-from app.services.models import LOADING
+from app.services.models import on_model_thread
 from app.settings.config import Config
 
 
-@cache
-def _trio_service(concurrency: int) -> Any:
-    from app.policy.trio import connect
-
-    return connect(concurrency)
-
-
-def make_sampler(config: Config, tokenizer: Tokenizer, concurrency: int) -> Sampler:
-    """Blocks."""
-    with LOADING:
+async def make_sampler(config: Config, tokenizer: Tokenizer, concurrency: int) -> Sampler:
+    def make() -> Sampler:
         if config.policy.backend == "local":
             from app.policy.local.sampler import LocalSampler
 
             return LocalSampler(config.policy.base_model, config.local, tokenizer)
-        from app.policy.trio import TrioSampler
+        from app.policy.trio import TrioSampler, connect
 
-        return TrioSampler(_trio_service(concurrency), config.policy.base_model)
+        return TrioSampler(connect(concurrency), config.policy.base_model)
+
+    return await on_model_thread(make)
 
 
-def make_trainer(config: Config, tokenizer: Tokenizer, folder: Path) -> Trainer:
-    """Blocks."""
-    with LOADING:
+async def make_trainer(config: Config, tokenizer: Tokenizer, folder: Path) -> Trainer:
+    def make() -> Trainer:
         if config.policy.backend == "local":
             from app.policy.local.trainer import LocalTrainer
 
             return LocalTrainer(config.policy, config.local, folder)
-        from app.policy.trio import TrioTrainer
+        from app.policy.trio import TrioTrainer, connect
 
-        # A service client of its own, so that a large batch never holds up sampling in the SDK's event loop.
-        return TrioTrainer(_trio_service(1), config.policy, tokenizer)
+        # A connection of its own, so that a large batch never holds up sampling in the SDK's event loop.
+        return TrioTrainer(connect(1), config.policy, tokenizer)
+
+    return await on_model_thread(make)

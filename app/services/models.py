@@ -1,14 +1,17 @@
-"""What the local policy and the local judge share when they load Hugging Face models."""
+"""The one thread on which local models load and run."""
 
-import threading
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-LOADING = threading.RLock()
-"""Held while a backend is imported or a model is built: both change process-wide state, and are not thread-safe."""
+T = TypeVar("T")
+_THREAD = ThreadPoolExecutor(max_workers=1, thread_name_prefix="models")
 
 
-def quiet_transformers() -> None:
-    with LOADING:
-        from transformers.utils import logging
+async def on_model_thread(work: Callable[[], T]) -> T:
+    """Each thread that calls torch gets its own team of OpenMP threads, and teams slow each other down.
 
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
+    Loading is not thread-safe either: transformers and peft change process-wide state.
+    """
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, work)

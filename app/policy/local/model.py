@@ -6,7 +6,6 @@ import torch
 import transformers
 
 from app.errors import Fault, ServiceError
-from app.services.models import LOADING, quiet_transformers
 from app.settings.config import LocalSettings
 from app.text import excerpt
 
@@ -31,13 +30,11 @@ def choose_device(settings: LocalSettings) -> torch.device:
 
 def load_base(name: str, settings: LocalSettings) -> Any:
     """The frozen model, with dropout off so that the sampler and the trainer see the same probabilities."""
-    quiet_transformers()
     device = choose_device(settings)
     try:
         half = settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported()
         dtype = torch.bfloat16 if half or settings.dtype == "bfloat16" else torch.float32
-        with LOADING:
-            model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         model.to(device).eval().requires_grad_(False)
     except (AssertionError, OSError, RuntimeError, ValueError) as error:
         advice = "Check --base-model and local.device."

@@ -2,11 +2,9 @@
 
 import os
 import shutil
-import threading
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import peft
 import safetensors
@@ -21,11 +19,10 @@ from app.policy.local.model import layer_kinds, load_base
 from app.policy.local.packing import Pack, pack
 from app.records import Usage, Weights
 from app.services.calls import record
-from app.services.models import LOADING
+from app.services.models import on_model_thread
 from app.services.threads import in_thread
 from app.settings.config import LocalSettings, OptimizerSettings, PolicySettings
 
-T = TypeVar("T")
 _ADAPTER, _OPTIMIZER = "adapter_model.safetensors", "optimizer.safetensors"
 _SAVE_FORMAT = {"format_version": "1"}
 
@@ -34,44 +31,35 @@ class LocalTrainer:
     def __init__(self, policy: PolicySettings, settings: LocalSettings, folder: Path) -> None:
         """Saves go under `folder`, and their paths are relative to it, so that a run folder can be moved."""
         self._folder = folder
-        self._busy = threading.Lock()  # a cancelled call's thread may still be running
         base = load_base(policy.base_model, settings)
         self._max_nodes = settings.micro_batch_tokens if _takes_tree_masks(base) else 0
         if settings.gradient_checkpointing:
             for layer in base.modules():
                 if isinstance(layer, GradientCheckpointingLayer):
                     layer.forward = partial(torch.utils.checkpoint.checkpoint, layer.forward, use_reentrant=False)
-        with LOADING:
-            torch.manual_seed(policy.seed)
-            self.model = peft.get_peft_model(base, _lora(base, policy)).eval()
+        torch.manual_seed(policy.seed)
+        self.model = peft.get_peft_model(base, _lora(base, policy)).eval()
         self._initial = {name: value.clone() for name, value in peft.get_peft_model_state_dict(self.model).items()}
         self.parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
         self._optimizer = torch.optim.AdamW(self.parameters.values())
 
     async def restore(self, weights: Weights) -> None:
-        await self._alone(lambda: self._restore(weights))
+        await on_model_thread(lambda: self._restore(weights))
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
-        logprobs = await self._alone(lambda: self._step(batch, optimizer))
+        logprobs = await on_model_thread(lambda: self._step(batch, optimizer))
         record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
         return logprobs
 
     async def save(self, name: str) -> Weights:
         path = f"weights/{name}"
-        await self._alone(lambda: self._save(self._folder / path))
+        await on_model_thread(lambda: self._save(self._folder / path))
         return Weights(state_path=path, sampler_path=path)
 
     async def delete(self, weights: Weights) -> None:
         path = self._folder / str(weights.state_path)
         if path.parent == self._folder / "weights":
             await in_thread(lambda: shutil.rmtree(path, ignore_errors=True))
-
-    async def _alone(self, work: Callable[[], T]) -> T:
-        def locked() -> T:
-            with self._busy:
-                return work()
-
-        return await in_thread(locked)
 
     def _restore(self, weights: Weights) -> None:
         adapter, moments = self._initial, {}

@@ -1,0 +1,12 @@
+import importlib
+import sys
+
+SPEED = ("step_time", "throughput", "scale")
+OTHERS = ("chaos", "demo")
+
+for name in sys.argv[1:] or SPEED:
+    if name not in SPEED + OTHERS:
+        sys.exit(f"There is no benchmark {name}. Choose from: {', '.join(SPEED + OTHERS)}.")
+    benchmark = importlib.import_module(f"benchmarks.{name}")
+    print(f"\n## {name}: {benchmark.__doc__.splitlines()[0]}\n", flush=True)
+    benchmark.main()

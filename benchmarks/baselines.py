@@ -1,0 +1,127 @@
+"""Two yardsticks for step time: `python -m benchmarks.baselines recipe|bare STEPS STALENESS`.
+
+Both use the pipeline's own agent, clients, prompt and seeds, so they send the stand-in the same work as it does.
+`recipe` keeps the recipe's order of work: turns behind a barrier, 16 requests at a time, matches one by one, and an
+extra forward pass. `bare` is one process with no queue, no journal and no saved optimizer state.
+"""
+
+import asyncio
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytrio
+
+from app.data.questions import read_questions
+from app.judges.factory import hosted_judge
+from app.policy.examples import example_of
+from app.policy.tokenizer import load_tokenizer
+from app.policy.trio import TrioSampler, connect
+from app.records import Weights
+from app.rewards.schedules import round_robin_pairs
+from app.settings.environment import load_environment
+from app.settings.loading import build_config, file_layer
+from app.tasks.agent import Agent, begin
+from app.tasks.prompts import RESEARCH_PROMPT
+from app.text import seed_from
+from app.tools.toolbox import make_toolbox
+from tests.standin import MODEL
+
+SIZE = 8
+
+
+class Barrier:
+    """Opens when every rollout that is still running has reached it."""
+
+    def __init__(self, running):
+        self.running, self.waiting, self.opened = running, 0, asyncio.Event()
+
+    async def reach(self, leaving=False):
+        opened = self.opened
+        self.running -= leaving
+        self.waiting += not leaving
+        if self.waiting == self.running:
+            self.waiting, self.opened = 0, asyncio.Event()
+            opened.set()
+        if not leaving:
+            await opened.wait()
+
+
+class Loop:
+    def __init__(self, recipe):
+        environment = load_environment()
+        self.recipe, self.config = recipe, build_config([file_layer("recipe")], environment)
+        self.service, self.tokenizer = connect(16 if recipe else 128), load_tokenizer(MODEL)
+        self.sampler, self.questions = TrioSampler(self.service, MODEL), read_questions(Path(self.config.data.path))
+        self.tools, self.judge = (
+            make_toolbox(self.config.tools, environment),
+            hosted_judge(self.config.judge, environment),
+        )
+        self.trainer = connect(1).create_lora_training_client(MODEL)
+        self.trainer.get_tokenizer = lambda: self.tokenizer
+        self.threads = asyncio.Semaphore(16) if recipe else nullcontext()
+
+    async def roll_out(self, question, name, weights, barrier):
+        async def use_tool(call):
+            async with self.threads:
+                return await self.tools.use(call)
+
+        async def between(_, leaving=False):
+            if self.recipe:
+                await barrier.reach(leaving)
+
+        agent = Agent(
+            self.tokenizer, self.config.rollout, lambda asked: self.sampler.sample(weights, asked), use_tool, between
+        )
+        start = begin(self.tokenizer, RESEARCH_PROMPT.strip(), question.query, weights)
+        rollout = await agent.run(start, seed_from(self.config.policy.seed, name))
+        await between(rollout, leaving=True)
+        return rollout
+
+    async def play(self, question, first, second):
+        answers = (await first).entry.answer, (await second).entry.answer
+        if all(answers) or self.recipe:  # the recipe sends blank answers to the judge too
+            await self.judge.compare(question, *answers)
+
+    async def collect(self, step, weights):
+        barrier, rollouts, matches = Barrier(SIZE * SIZE), [], []
+        for number, question in enumerate(self.questions[(step - 1) * SIZE : step * SIZE]):
+            names = [f"step-{step}/question-{number}/rollout-{slot}" for slot in range(SIZE)]
+            group = [asyncio.ensure_future(self.roll_out(question, name, weights, barrier)) for name in names]
+            rollouts += group
+            matches += [self.play(question, group[a], group[b]) for a, b in round_robin_pairs(SIZE)]
+        if self.recipe:
+            await asyncio.gather(*rollouts)
+            for match in matches:
+                await match
+        else:
+            await asyncio.gather(*matches)
+        return [rollout.result() for rollout in rollouts]
+
+    async def update(self, step, rollouts):
+        data = []
+        for example in (example_of(rollout.prompt, rollout.segments) for rollout in rollouts):
+            trained = set(example.positions)
+            weights = [float(index in trained) for index in range(len(example.targets))]
+            inputs = {"target_tokens": list(example.targets), "weights": weights}
+            data.append(
+                pytrio.Datum(model_input=pytrio.ModelInput.from_ints(list(example.inputs)), loss_fn_inputs=inputs)
+            )
+        if self.recipe:
+            await (await self.trainer.forward_async(data, "cross_entropy"))
+        await (await self.trainer.forward_backward_async(data, "cross_entropy"))
+        await (await self.trainer.optim_step_async(pytrio.AdamParams()))
+        saved = await (await self.trainer.save_weights_for_sampler_async(f"step-{step}"))
+        return Weights(step=step, sampler_path=saved.path)
+
+    async def run(self, steps, staleness):
+        weights, ahead = Weights(), {}
+        for step in range(1, steps + 1):
+            for later in range(step, min(step + staleness, steps) + 1):
+                if later not in ahead:
+                    ahead[later] = asyncio.ensure_future(self.collect(later, weights))
+            weights = await self.update(step, await ahead.pop(step))
+
+
+if __name__ == "__main__":
+    asyncio.run(Loop(recipe=sys.argv[1] == "recipe").run(int(sys.argv[2]), int(sys.argv[3])))

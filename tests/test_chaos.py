@@ -1,0 +1,15 @@
+import pytest
+
+from tests.chaos import FAULTS, schedule, survive
+
+SEEDS = (0, 1, 2)
+
+
+def test_these_seeds_have_every_fault():
+    assert sorted(fault for seed in SEEDS for fault in schedule(seed)) == sorted(FAULTS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_run_comes_through_a_schedule_of_faults_unchanged(seed, tmp_path):
+    steps, _ = survive(seed, tmp_path)
+    assert steps > len(schedule(seed))

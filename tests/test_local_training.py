@@ -1,0 +1,83 @@
+"""Real training through the queue, with the local model, corpus search and the local judge."""
+
+import json
+import sqlite3
+
+import pytest
+import safetensors.numpy
+
+from app.data.documents import read_documents
+from app.data.questions import read_questions
+from app.demo.measure import measure_one
+from app.demo.world import make_world, warm_start_rows
+from app.records import Entry, Rollout, Weights
+from app.tasks.protocol import read_entry, split_transcript
+from app.tools.corpus import Corpus
+from tests.harness import settings, write_jsonl
+
+
+def adapter(workspace, step, name):
+    return safetensors.numpy.load_file(f"{workspace.checkpoint(step, name)['state_path']}/adapter_model.safetensors")
+
+
+def same(one, other):
+    return all((one[name] == other[name]).all() for name in one)
+
+
+@pytest.mark.timeout(400)
+def test_stopping_and_resuming_gives_the_weights_of_not_stopping(keyless):
+    """A short warm start, two steps in one go, then the second step again from a restored state."""
+    write_jsonl("warm.jsonl", warm_start_rows(make_world())[:24])
+    small = settings(
+        warm_start__path="warm.jsonl", warm_start__epochs=1, warm_start__batch_size=1, policy__lora_layers=8
+    )
+    arguments = ["train", "--config", "demo", "--questions-per-batch", 1, "--save-every", 1, "--max-steps", 2, *small]
+    keyless.run(*arguments)
+    assert all(step["train/examples"] and step["train/ratio_max"] < 1.01 for step in keyless.metrics("demo"))
+    straight = adapter(keyless, 2, "demo")
+    assert not same(straight, adapter(keyless, 1, "demo"))
+
+    # As if stopped just after step 1's commit, with step 2's rollouts journalled. The folder moves, too.
+
+    keyless.run_folder("demo").rename(keyless.run_folder("moved"))
+    with sqlite3.connect(keyless.run_folder("moved") / "journal.sqlite") as journal:
+        journal.execute("DELETE FROM commits WHERE step = 2")
+        journal.execute("DELETE FROM results WHERE job LIKE 'step-2/update%'")
+    before = json.loads((keyless.run_folder("moved") / "checkpoint-step-2.json").read_text())["state_path"]
+    keyless.run(*arguments, "--run-name", "moved")
+    assert keyless.checkpoint(2, "moved")["state_path"][-6:] != before[-6:]
+    assert same(straight, adapter(keyless, 2, "moved"))
+
+
+def test_the_demos_towns_do_not_leak_and_its_warm_start_is_in_good_form():
+    world = make_world()
+    splits = [{ask.town.name for ask in asks} for asks in (world.warm_start, world.train, world.held_out)]
+    assert len(set.union(*splits)) == sum(map(len, splits))
+    assert len({ask.question.id for ask in world.held_out}) == 72
+    assert {read_entry(split_transcript(row["transcript"])).format for row in warm_start_rows(world)} == {"ok"}
+
+
+def test_the_demos_measure_wants_each_value_under_its_own_topic():
+    ask = make_world().held_out[0]
+    (one, two), facts = ask.topics, ask.town.facts
+
+    def measured(answer):
+        row = measure_one(ask, Rollout(weights=Weights(), prompt=[], entry=Entry(answer=answer)))
+        return row["recall"], row["exact"], row["unasked"], row["wrong"]
+
+    assert measured(f"The {one} is {facts[one]} and the {two} is {facts[two]}.") == (1, True, 0, 0)
+    assert measured(ask.town.page.text) == (1, False, 3, 0)
+    assert measured(f"The {one} is {facts[one]}. The {one} is {facts[two]}.") == (0.5, False, 0, 1)
+
+
+def test_real_articles_can_be_searched_with_real_questions(keyless, public_data):
+
+    articles = public_data / "deep_research_bench/sample_articles.jsonl"
+    keyless.run("data", "index", articles, "--output", "index")
+    corpus, documents = Corpus(keyless.folder / "index"), read_documents(articles)[0]
+    prompts = [json.loads(line)["prompt"] for line in articles.read_bytes().splitlines()]
+    found = [
+        corpus._search(prompt, 1)[0].url == document.url for prompt, document in zip(prompts, documents, strict=True)
+    ]
+    assert min(sum(found[:50]), sum(found[50:])) >= 45  # Chinese, then English
+    assert corpus._search(read_questions(public_data / "train_new_val_05.parquet")[0].query, 3)
