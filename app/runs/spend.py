@@ -7,8 +7,8 @@ from app.settings.config import Config, Price, PriceSettings
 
 
 def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
-    price = getattr(prices, service, None)
-    if not isinstance(price, Price):
+    price: Price = getattr(prices, service)
+    if price == Price():
         return None
     return usage.calls * price.call + (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
 

@@ -128,11 +128,11 @@ class Price(Section):
 
 class PriceSettings(Section):
     currency: str = "USD"
-    sampler: Price | None = None
-    trainer: Price | None = None
-    judge: Price | None = None
-    search: Price | None = None
-    reader: Price | None = None
+    sampler: Price = Price()
+    trainer: Price = Price()
+    judge: Price = Price()
+    search: Price = Price()
+    reader: Price = Price()
 
 
 class SwanLabSettings(Section):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from app.errors import InputError
 from app.files import MEGABYTE, read_text
-from app.settings.config import FLAGS, Config, Section, flatten
+from app.settings.config import FLAGS, Config, Price, Section, flatten
 from app.settings.environment import Environment
 from app.text import excerpt, suggestion
 
@@ -33,9 +33,9 @@ def known_keys(section: type[Section] = Config, prefix: str = "") -> dict[str, A
     """Every dotted key, with its type."""
     keys: dict[str, Any] = {}
     for name, field in section.model_fields.items():
-        options = (field.annotation, *get_args(field.annotation))
-        inner = next((kind for kind in options if isinstance(kind, type) and issubclass(kind, Section)), None)
-        keys |= known_keys(inner, f"{prefix}{name}.") if inner else {prefix + name: field.annotation}
+        kind = field.annotation
+        is_section = isinstance(kind, type) and issubclass(kind, Section)
+        keys |= known_keys(kind, f"{prefix}{name}.") if is_section else {prefix + name: kind}  # type: ignore[arg-type]
     return keys
 
 
@@ -124,7 +124,7 @@ def _with_judge(config: Config, environment: Environment) -> Config:
 
 def _conflicts(config: Config) -> list[str]:
     trio, name = config.policy.backend == "trio", config.run.name
-    priced = any(isinstance(price, Section) for _, price in config.prices)
+    priced = any(price != Price() for _, price in config.prices if isinstance(price, Price))
     checks = {
         f"--run-name {name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
         "To choose the parent folder, use --output-dir.": not _RUN_NAME.fullmatch(name),
