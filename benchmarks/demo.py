@@ -12,7 +12,7 @@ from tests.harness import Workspace
 
 
 def demo(*arguments):
-    with tempfile.TemporaryDirectory() as folder, Workspace(folder) as workspace:
+    with tempfile.TemporaryDirectory() as folder, Workspace(folder, torch=True) as workspace:
         started, process = time.monotonic(), workspace.start("demo", "--run-name", "run", *arguments)
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0, process.err

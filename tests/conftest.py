@@ -66,6 +66,12 @@ def keyless(tmp_path):
 
 
 @pytest.fixture
+def local(tmp_path):
+    with Workspace(tmp_path, torch=True) as workspace:
+        yield workspace
+
+
+@pytest.fixture
 def hosted(keyless, standin):
     """A workspace with questions, whose services are the stand-in."""
     keyless.environment |= standin.environment()

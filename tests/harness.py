@@ -102,13 +102,15 @@ class Process(subprocess.Popen):
 
 
 class Workspace:
-    """A user's folder, with nothing from the developer's own home or keys."""
+    """A user's folder, with nothing from the developer's own home or keys. As in the image, torch is absent."""
 
-    def __init__(self, folder, environment=()):
+    def __init__(self, folder, environment=(), *, torch=False):
         self.folder, self.processes = Path(folder), []
         (self.folder / "logs").mkdir(parents=True, exist_ok=True)
         self.environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
         self.environment |= {"HOME": str(self.folder / "home"), "HF_HOME": constants.HF_HOME, "PYTHONPATH": str(ROOT)}
+        if not torch:
+            self.environment["PYTHONPATH"] += os.pathsep + str(ROOT / "tests" / "without_torch")
         self.environment |= dict(environment)
 
     def start(self, *arguments, program=TGRPO, **variables):

@@ -25,28 +25,28 @@ def same(one, other):
 
 
 @pytest.mark.timeout(400)
-def test_stopping_and_resuming_gives_the_weights_of_not_stopping(keyless):
+def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     """A short warm start, two steps in one go, then the second step again from a restored state."""
     write_jsonl("warm.jsonl", warm_start_rows(make_world())[:24])
     small = settings(
         warm_start__path="warm.jsonl", warm_start__epochs=1, warm_start__batch_size=1, policy__lora_layers=8
     )
     arguments = ["train", "--config", "demo", "--questions-per-batch", 1, "--save-every", 1, "--max-steps", 2, *small]
-    keyless.run(*arguments)
-    assert all(step["train/examples"] and step["train/ratio_max"] < 1.01 for step in keyless.metrics("demo"))
-    straight = adapter(keyless, 2, "demo")
-    assert not same(straight, adapter(keyless, 1, "demo"))
+    local.run(*arguments)
+    assert all(step["train/examples"] and step["train/ratio_max"] < 1.01 for step in local.metrics("demo"))
+    straight = adapter(local, 2, "demo")
+    assert not same(straight, adapter(local, 1, "demo"))
 
     # As if stopped just after step 1's commit, with step 2's rollouts journalled. The folder moves, too.
 
-    keyless.run_folder("demo").rename(keyless.run_folder("moved"))
-    with sqlite3.connect(keyless.run_folder("moved") / "journal.sqlite") as journal:
+    local.run_folder("demo").rename(local.run_folder("moved"))
+    with sqlite3.connect(local.run_folder("moved") / "journal.sqlite") as journal:
         journal.execute("DELETE FROM commits WHERE step = 2")
         journal.execute("DELETE FROM results WHERE job LIKE 'step-2/update%'")
-    before = json.loads((keyless.run_folder("moved") / "checkpoint-step-2.json").read_text())["state_path"]
-    keyless.run(*arguments, "--run-name", "moved")
-    assert keyless.checkpoint(2, "moved")["state_path"][-6:] != before[-6:]
-    assert same(straight, adapter(keyless, 2, "moved"))
+    before = json.loads((local.run_folder("moved") / "checkpoint-step-2.json").read_text())["state_path"]
+    local.run(*arguments, "--run-name", "moved")
+    assert local.checkpoint(2, "moved")["state_path"][-6:] != before[-6:]
+    assert same(straight, adapter(local, 2, "moved"))
 
 
 def test_the_demos_towns_do_not_leak_and_its_warm_start_is_in_good_form():

@@ -173,9 +173,7 @@ def _datum(example: Example, batch: Batch) -> Any:
 
     weights = spread(example.advantage / batch.divisor)
     inputs = {"advantages": weights, "logprobs": spread(example.logprobs)} if batch.ratio_clip else {"weights": weights}
-    inputs["target_tokens"] = numpy.array(example.targets, dtype=numpy.int64)
     return pytrio.Datum(
         model_input=pytrio.ModelInput.from_ints(list(example.inputs)),
-        # Given a bare array, the SDK would import torch to see whether it is a tensor.
-        loss_fn_inputs={name: pytrio.TensorData.from_numpy(values) for name, values in inputs.items()},
+        loss_fn_inputs={"target_tokens": numpy.array(example.targets, dtype=numpy.int64), **inputs},
     )
