@@ -4,6 +4,7 @@ TgrpoError
     InputError          bad input or settings, found before anything is paid for (exit status 2)
     Stopped             the run cannot go on for now, and all its work is kept (exit status 3)
         Unanswerable    one job can never succeed
+        Outage          one job kept failing for longer than the run's patience
         StateLost       saved weights are gone
     ServiceError        a job failed; its `fault` says what to do next
     Abandoned           a worker lets go of a job between two calls
@@ -25,6 +26,10 @@ class Stopped(TgrpoError):
 
 
 class Unanswerable(Stopped):
+    pass
+
+
+class Outage(Stopped):
     pass
 
 

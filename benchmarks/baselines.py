@@ -51,8 +51,11 @@ class Loop:
     def __init__(self, recipe):
         environment = load_environment()
         self.recipe, self.config = recipe, build_config([file_layer("recipe")], environment)
-        self.service, self.tokenizer = connect(16 if recipe else 128), load_tokenizer(MODEL)
-        self.sampler, self.questions = TrioSampler(self.service, MODEL), read_questions(Path(self.config.data.path))
+        self.tokenizer = load_tokenizer(MODEL)
+        self.sampler, self.questions = (
+            TrioSampler(MODEL, 16 if recipe else 128),
+            read_questions(Path(self.config.data.path)),
+        )
         self.tools, self.judge = (
             make_toolbox(self.config.tools, environment),
             hosted_judge(self.config.judge, environment),

@@ -9,7 +9,7 @@ from itertools import pairwise
 import anyio
 import pytest
 
-from app.errors import Fault, ServiceError, Stopped, Unanswerable
+from app.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
 from app.pipeline import queue
 from app.pipeline.cache import ToolCache
 from app.pipeline.jobs import Jobs
@@ -196,7 +196,7 @@ async def test_a_draining_worker_finishes_its_call_and_hands_back_its_progress(r
 @pytest.mark.parametrize(
     ("fault", "stop", "message", "parked"),
     [
-        (Fault.PASSING, Stopped, "test/4 kept failing .*patience_seconds.* the cause", True),
+        (Fault.PASSING, Outage, "test/4 kept failing .*patience_seconds.* the cause", True),
         (Fault.MALFORMED, Unanswerable, "test/4 kept failing", True),
         (Fault.REJECTED, Unanswerable, "test/4 can never succeed. the cause", False),
         (Fault.FATAL, Stopped, "^the cause$", False),

@@ -29,7 +29,11 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     """A short warm start, two steps in one go, then the second step again from a restored state."""
     write_jsonl("warm.jsonl", warm_start_rows(make_world())[:24])
     small = settings(
-        warm_start__path="warm.jsonl", warm_start__epochs=1, warm_start__batch_size=1, policy__lora_layers=8
+        validation__path="",
+        warm_start__path="warm.jsonl",
+        warm_start__epochs=1,
+        warm_start__batch_size=1,
+        policy__lora_layers=8,
     )
     arguments = ["train", "--config", "demo", "--questions-per-batch", 1, "--save-every", 1, "--max-steps", 2, *small]
     local.run(*arguments)

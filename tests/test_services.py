@@ -16,7 +16,8 @@ from app.data.prepare import FILES, prepare
 from app.errors import Fault, ServiceError, Stopped
 from app.judges.chat import read_verdict
 from app.judges.factory import hosted_judge
-from app.judges.prompts import fit, sections
+from app.judges.fitting import fit
+from app.prompting import sections
 from app.records import Question, Rubric, Usage
 from app.services.calls import caller
 from app.services.chat import ChatReply
@@ -176,6 +177,16 @@ async def test_parameters_that_a_server_refuses_are_dropped(standin, judge):
     assert len(standin.world.requests["judge"]) == 3
 
 
+async def test_an_error_that_echoes_the_request_changes_no_later_one(standin, judge):
+    standin.world.intercept["judge"] = lambda request: (
+        b"bad" in request.body and Answer({"temperature": 0, "logprobs": True}, 422)
+    )
+    chat = judge("chat")
+    assert await fault_of(chat.compare(QUESTION, "bad", "b")) is Fault.REJECTED
+    assert (await chat.compare(QUESTION, WORSE, BETTER)).p_first is not None
+    assert standin.world.requests["judge"][-1].json["temperature"] == 0
+
+
 async def test_long_answers_are_fitted_evenly_and_counted(standin, judge):
     standin.world.script["judge"].append(Answer({"detail": {"error_type": "max_tokens_exceeded"}}, 400))
     assert (await judge("jev", max_input_tokens=2000).compare(QUESTION, "a" * 9000, "b" * 90_000)).truncated
@@ -211,6 +222,7 @@ async def test_search_survives_a_passing_fault(standin, tools, provider):
     ("provider", "answer", "fault"),
     [
         ("deepseek", refusal(401), Fault.FATAL),
+        ("deepseek", refusal(400), Fault.FATAL),
         ("deepseek", refusal(402), Fault.FATAL),
         ("deepseek", refusal(500), Fault.PASSING),
         ("serper", refusal(400, message="Not enough credits"), Fault.FATAL),
@@ -225,8 +237,10 @@ async def test_a_providers_fault_never_reaches_the_policy(standin, tools, provid
 
 async def test_a_refused_query_and_odd_results(standin, tools):
     odd = '{"results": [{"title": null, "summary": "cut \\ud83d", "date": "2020"}, 5]}'
-    standin.world.script["search"] += [refusal(422), Answer(odd)]
-    assert (await tools().use(SEARCH)).failed
+    for status in (422, 500):
+        standin.world.intercept["search"] = lambda request, status=status: b"tides" in request.body and refusal(status)
+        assert (await tools().use(SEARCH)).failed
+    standin.world.script["search"].append(Answer(odd))
     assert "Search Snippet: cut ?\nDate: 2020" in (await tools().use(SEARCH)).body
 
 
@@ -241,13 +255,14 @@ async def test_a_refused_query_and_odd_results(standin, tools):
 async def test_a_dead_page_is_an_observation(standin, tools, answer):
     standin.world.script["reader"].append(answer)
     assert (await tools().use(BROWSE)).failed
-    assert [request.target for request in standin.world.requests["reader"]] == [f"/reader/{BROWSE.argument}"]
+    asked = [request.target.removeprefix("/reader/") for request in standin.world.requests["reader"]]
+    assert asked == [BROWSE.argument, KNOWN_PAGE]
 
 
 async def test_a_page_that_breaks_the_reader_is_told_from_an_outage(standin, tools):
     standin.world.intercept["reader"] = lambda request: KNOWN_PAGE not in request.target and refusal(524)
     assert (await tools().use(BROWSE)).failed
-    for status, fault in ((503, Fault.PASSING), (401, Fault.FATAL), (402, Fault.FATAL)):
+    for status, fault in ((503, Fault.PASSING), (403, Fault.FATAL), (401, Fault.FATAL), (402, Fault.FATAL)):
         standin.world.intercept["reader"] = lambda request, status=status: refusal(status)
         assert await fault_of(tools().use(BROWSE)) is fault
 

@@ -189,17 +189,23 @@ def test_an_outage_a_bad_key_and_an_impossible_match_stop_with_their_cause(hoste
     assert "HTTP 503" in error
     assert "To continue, run: tgrpo train --run-name run" in error
 
+    standin.world.intercept["judge"] = lambda request: refusal(400)  # no verdict exists yet, so the judge may change
+    skipping = settings(pipeline__skip_unjudgeable=True)
+    assert "No group of step 1" in hosted.run(*arguments, *skipping, *settings(judge__model="typo"), status=3).err
+
     standin.world.intercept["judge"] = lambda request: refusal(401, message=request.headers["authorization"])
     assert "TOURNAMENT_JUDGE_API_KEY" in hosted.run(*arguments, status=3).err
     assert "HTTP 401" in hosted.run("status", "run").out
 
     standin.world.intercept["judge"] = lambda request: b"topic 1?" in request.body and refusal(422)
     assert "Question q1: Job step-1/question-1/match-" in hosted.run(*arguments, status=3).err
-    hosted.run(*arguments, *settings(pipeline__skip_unjudgeable=True))
+    standin.world.intercept["judge"] = lambda request: b"topic 1?" in request.body and refusal(500)
+    hosted.run(*arguments, *skipping)
     (step,) = hosted.metrics()
     assert (step["reward/skipped_groups"], step["judge/comparisons"]) == (1, 6)
     assert audit(standin, hosted, 1)["examples"] <= 4
-    assert not standin.world.bought_again()
+    probes = sum(b"France" in request.body for request in standin.world.requests["judge"])
+    assert standin.world.bought_again().total() == probes - 1
     assert not files_with_keys(hosted)
 
 
@@ -214,6 +220,21 @@ def test_trios_fatal_errors_stop_at_once(hosted, standin, service, answer, cause
     standin.world.intercept[service] = lambda request: answer
     assert cause in hosted.run(*train(), status=3).err
     assert not standin.world.calls["search"]
+
+
+def test_trios_hiccups_are_never_trained_on_or_taken_for_a_lost_save(hosted, standin):
+    def sample(**sequence):
+        return Answer({"sequences": [{"text": None} | sequence], "usage": {"input_tokens": 1, "output_tokens": 0}})
+
+    standin.world.script["sample"] += [sample(tokens=[], logprobs=[], stop_reason="abort"), refusal(429)]
+    standin.world.script["sample"].append(sample(tokens=[5, 6], logprobs=[-1.0], stop_reason="stop"))
+    hiccups = [refusal(404, "checkpoint_not_found"), refusal(404, "service_session_not_found")]
+    standin.world.intercept["control"] = lambda r: b"sampler_weights" in r.body and hiccups and hiccups.pop()
+    standin.trio.trainer_length = 1500
+    hosted.run(*train(pipeline__retry_wait_seconds=0.2))
+    assert (len(standin.trio.optimizer_steps), hiccups) == (2, [])
+    assert all(step["rollout/finish_no_tool_call"] == step["reward/has_answer"] for step in hosted.metrics())
+    assert hosted.metrics()[0]["train/cut_examples"] > 0
 
 
 def test_a_lost_state_is_rebuilt_from_the_last_checkpoint(hosted, standin):

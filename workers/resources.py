@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from app.judges.base import Judge
-from app.judges.factory import make_judge
+from app.judges.factory import evaluator_chat, make_judge
 from app.pipeline.serving import Job
 from app.policy.base import Sampler, Trainer
 from app.policy.factory import make_sampler, make_trainer
 from app.policy.tokenizer import Tokenizer, load_tokenizer
 from app.records import Weights
+from app.services.chat import Chat
 from app.services.shelf import Shelf
 from app.services.threads import in_thread
 from app.settings.config import Config
@@ -47,6 +48,9 @@ class Resources:
 
     async def judge(self, config: Config) -> Judge:
         return await self._clients.get(config.judge, lambda: make_judge(config.judge, self._environment))
+
+    async def evaluator(self, config: Config) -> Chat:
+        return await self._client(config.evaluator, lambda: evaluator_chat(config.evaluator, self._environment))
 
     async def sampler(self, config: Config) -> Sampler:
         tokenizer, key = await self.tokenizer(config), (config.policy.backend, config.policy.base_model, config.local)

@@ -10,7 +10,7 @@ from app.pipeline.kinds import Kind, Role
 from app.pipeline.serving import Job, Worker
 from app.records import Record
 from app.settings.environment import Environment
-from workers import judge, rollout, score, trainer
+from workers import evaluation, judge, rollout, score, trainer
 from workers.resources import Resources
 
 HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]]] = {
@@ -20,6 +20,12 @@ HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]
     kinds.UPDATE: trainer.update,
     kinds.WARM_START: trainer.warm_start,
     kinds.DISCARD: trainer.discard,
+    kinds.RACE: evaluation.race_score,
+    kinds.CLEAN: evaluation.clean,
+    kinds.FIND_CITATIONS: evaluation.find_citations,
+    kinds.DISTINCT: evaluation.distinct,
+    kinds.CHECK_SUPPORT: evaluation.check_support,
+    kinds.READ_PAGE: evaluation.read_page,
 }
 
 

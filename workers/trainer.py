@@ -9,7 +9,7 @@ import structlog
 from app.errors import ServiceError
 from app.pipeline.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
 from app.pipeline.serving import Job
-from app.policy.examples import ratio_metrics, supervised_batches, supervised_example
+from app.policy.examples import cut_to, ratio_metrics, supervised_batches, supervised_example
 from app.records import Weights
 from app.tasks.agent import begin
 from app.tasks.protocol import split_transcript
@@ -20,9 +20,11 @@ log = structlog.get_logger()
 
 async def update(resources: Resources, request: UpdateRequest, job: Job) -> Update:
     async with _trainer_at(request.parent, resources, job) as held:
-        logprobs = await held.trainer.step(request.batch, job.config.optimizer)
+        batch, cut = cut_to(request.batch, held.trainer.max_tokens)
+        logprobs = await held.trainer.step(batch, job.config.optimizer)
         held.holds = saved = await _save(held, request.step, job)
-    return Update(weights=saved, parent=request.parent.state_path, metrics=ratio_metrics(request.batch, logprobs))
+    metrics = ratio_metrics(batch, logprobs) | {"train/cut_examples": cut}
+    return Update(weights=saved, parent=request.parent.state_path, metrics=metrics)
 
 
 async def warm_start(resources: Resources, request: WarmStartRequest, job: Job) -> Update:

@@ -14,10 +14,9 @@ from app.demo.files import DEMO_CONFIG
 from app.demo.measure import LABELS, measure
 from app.demo.world import make_world
 from app.files import json_document, write_atomically
-from app.pipeline.answering import answer_all
+from app.pipeline.answering import held_out_answers
 from app.pipeline.jobs import Jobs
 from app.pipeline.progress import TrainingProgress
-from app.pipeline.status import Progress
 from app.records import Rollout
 
 
@@ -29,31 +28,26 @@ def demo(
     assignments: Assignments = None,
 ) -> None:
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""
+    from app.report.page import write_report
+
     name = run_name or (f"demo-seed-{seed}" if seed else None)
     flags = {"seed": seed, "max_steps": max_steps, "run_name": name, "output_dir": output_dir}
     plan = plan_training(start(), DEMO_CONFIG, assignments, flags)
     asks = make_world().held_out
 
     with open_run(plan) as run:
-        training = TrainingProgress(run)
 
         async def work(jobs: Jobs) -> list[list[Rollout]]:
             await train_on(jobs, run, plan.inputs)
             questions = [ask.question for ask in asks]
-            return [await answer_all(jobs, f"held-out-{c.step}", questions, c.weights) for c in (run.first, run.last)]
-
-        def progress(jobs: Jobs) -> Progress:
-            answered = sum(count for (scope, _), count in jobs.done.items() if scope.startswith("held-out"))
-            if (state := training(jobs)).phase != "finished" or answered == 2 * len(asks):
-                return state
-            return Progress(
-                phase="held-out questions, before and after", done=answered, total=2 * len(asks), unit="answers"
-            )
+            return [await held_out_answers(jobs, questions, commit.weights) for commit in (run.first, run.last)]
 
         spec = spec_for(run.config, run.experiment.system_prompt, run.folder.path)
-        answers = run_async(on_the_queue(run.folder, spec, plan.environment, TRAINING_KINDS, work, progress))
+        answers = run_async(
+            on_the_queue(run.folder, spec, plan.environment, TRAINING_KINDS, work, TrainingProgress(run))
+        )
         before, after = (measure(asks, rollouts) for rollouts in answers)
-        results = {"questions": len(asks), "steps": run.last.step, "before": before, "after": after}
+        results = {"questions": len(asks), "steps": run.last.step, "labels": LABELS, "before": before, "after": after}
         write_atomically(run.folder.path / "held-out.json", json_document(results))
 
     output.print(plain(f"\n{len(asks)} questions about unseen towns, scored by word match without the judge", "bold"))
@@ -63,3 +57,4 @@ def demo(
     for label, rollouts in zip(("before", "after"), answers, strict=True):
         output.print(plain(f"  {label}: {rollouts[0].entry.answer or '(no answer)'}"))
     output.print(plain("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts."))
+    output.print(plain(f"\nOpen the report: {write_report(plan.folder)}", "bold"))

@@ -14,12 +14,12 @@ from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments, ConfigName
 from app.cli.session import KEYLESS_HINT, own_environment, reach_workers
 from app.cli.training import TRAINING_KINDS, configure
-from app.demo.files import DEMO_CONFIG, write_demo_files
 from app.errors import InputError, TgrpoError
 from app.pipeline import queue, roster
+from app.pipeline.groups import EASY_MATCH
 from app.pipeline.kinds import ROLES
 from app.pipeline.private_redis import private_redis
-from app.records import Question, Rubric, Weights
+from app.records import Weights
 from app.runs.inputs import read_inputs
 from app.services.threads import in_thread
 from app.settings.config import Config
@@ -69,8 +69,8 @@ class Checks:
 
     async def judge(self) -> str:
         self._require("judge")
-        question = Question(id="", query="What is the capital of France?", rubrics=[Rubric(description="Names Paris.")])
-        verdict = await (await self.resources.judge(self.config)).compare(question, "It rains.", "It is Paris.")
+        judge = await self.resources.judge(self.config)
+        verdict = await judge.compare(EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second)
         chances = "no probabilities" if verdict.p_first is None else "probabilities"
         picked = "the right answer" if verdict.winner == 1 else "NOT the right answer"
         return f"{self.config.judge.model} picked {picked} of an easy pair, and gives {chances}"
@@ -111,8 +111,6 @@ async def _attempt(check: Callable[[], Awaitable[str]]) -> tuple[bool, str]:
 def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> None:
     """Make one small real call to each service that a config uses, and say what to fix."""
     environment = start()
-    if config_name == DEMO_CONFIG:
-        write_demo_files()
     checks = Checks(environment, configure(environment, config_name, assignments))
     chosen = [checks.redis, checks.data, checks.policy, checks.judge, checks.search, checks.reader, checks.swanlab]
 

@@ -27,7 +27,7 @@ def show_plan(plan: Plan) -> None:
     missing = missing_here(plan.environment, config, TRAINING_KINDS)
     if (plan.folder / JOURNAL).is_file():
         with closing(Journal(plan.folder / JOURNAL, read_only=True)) as journal:
-            recorded = recorded_experiment(journal)
+            recorded = recorded_experiment(journal, config)
             done = max((commit.step for commit in journal.commits()), default=done) if recorded else done
     experiment = plan.experiment(recorded)
     steps = max(config.run.max_steps - done, 0)

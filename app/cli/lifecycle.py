@@ -53,7 +53,7 @@ def how_to_continue() -> str:
     return f"All finished work is kept. To continue, run: {shlex.join(['tgrpo', *sys.argv[1:]])}"
 
 
-def report(error: TgrpoError) -> int:
+def explain(error: TgrpoError) -> int:
     stopped = isinstance(error, Stopped)
     errors.print(plain(f"{'Stopped' if stopped else 'Error'}: {error}", "red"))
     if stopped:

@@ -5,24 +5,19 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import structlog
 import typer
 
-from app.cli.lifecycle import run_async, start
+from app.cli.batch import for_each
+from app.cli.lifecycle import start
 from app.cli.options import Assignments, ConfigName
-from app.cli.session import on_the_queue
 from app.cli.training import configure, spec_for
 from app.data.answers import read_contests
 from app.files import json_line
 from app.pipeline import kinds
 from app.pipeline.jobs import Jobs
-from app.pipeline.ranking import rank_all
-from app.pipeline.status import Progress
-from app.runs.folder import hold_folder
+from app.pipeline.ranking import rank_one
 from app.settings.config import experiment_of
 from app.text import digest
-
-log = structlog.get_logger()
 
 
 def cache_folder() -> Path:
@@ -44,21 +39,27 @@ def rank(
     config = configure(environment, config_name, assignments)
     contests = read_contests(Path("/dev/stdin") if str(file) == "-" else file)
     judge = {key: value for key, value in experiment_of(config).items() if key.startswith("judge.")}
-    ranked = 0
+    printed = 0
 
-    def emit(line: dict[str, Any]) -> None:
-        nonlocal ranked
-        ranked += 1
-        sys.stdout.buffer.write(json_line(line))
+    def emit(lines: list[tuple[int, dict[str, Any]]]) -> None:
+        """Those that are new, up to the first that is still being played."""
+        nonlocal printed
+        while printed < len(lines) and lines[printed][0] == printed:
+            sys.stdout.buffer.write(json_line(lines[printed][1]))
+            printed += 1
         sys.stdout.buffer.flush()
 
-    async def work(jobs: Jobs) -> None:
-        jobs.spend = {}  # a budget applies to this command, not to all that was ever ranked
-        await rank_all(jobs, contests, emit)
-        log.info("ranked", groups=ranked, new_judge_calls=sum(usage.calls for usage in jobs.spend.values()))
+    async def ranked(jobs: Jobs, index: int) -> tuple[int, dict[str, Any]]:
+        return index, await rank_one(jobs, contests[index])
 
-    def progress(jobs: Jobs) -> Progress:
-        return Progress(phase="ranking", done=ranked, total=len(contests), unit="groups")
-
-    with hold_folder(cache_folder() / "rank" / digest(judge, str(file.resolve()))) as folder:
-        run_async(on_the_queue(folder, spec_for(config), environment, (kinds.MATCH, kinds.SCORE), work, progress))
+    for_each(
+        range(len(contests)),
+        ranked,
+        folder=cache_folder() / "rank" / digest(judge, str(file.resolve())),
+        spec=spec_for(config),
+        environment=environment,
+        kinds=(kinds.MATCH, kinds.SCORE),
+        phase="ranking",
+        at_once=32,
+        save=emit,
+    )

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import anyio
 import structlog
 from redis.asyncio import Redis
-from redis.exceptions import AuthenticationError
+from redis.exceptions import AuthenticationError, ResponseError
 from rich.live import Live
 
 from app.cli.console import errors
@@ -94,6 +94,8 @@ async def reach_workers(redis: Redis) -> list[WorkerCard]:
         return await roster.live_workers(redis)
     except AuthenticationError:
         raise InputError("TGRPO_REDIS_URL: Redis refused the password. Write redis://:PASSWORD@host:port.") from None
+    except ResponseError as error:
+        raise InputError(f"TGRPO_REDIS_URL: Redis answered: {error}") from None
     except REDIS_DOWN as error:
         raise Stopped(
             f"Redis cannot be reached ({error}) Start it, or unset TGRPO_REDIS_URL to use a private one."

@@ -16,9 +16,10 @@ from urllib.parse import quote
 
 import structlog
 
-from app.cli.lifecycle import leave, report, start
+from app.cli.lifecycle import explain, leave, start
 from app.cli.training import configure
 from app.errors import InputError, TgrpoError
+from app.runs.checkpoints import read_checkpoint
 from app.settings.environment import Environment
 from app.settings.loading import find_config
 from app.settings.requirements import saved_trio_login
@@ -49,8 +50,13 @@ def _values_of(flag: str, arguments: Sequence[str]) -> list[str]:
 def _needs_this_machine(environment: Environment, arguments: Sequence[str]) -> bool:
     """The image has no torch, and cannot see this machine's files."""
     name = next(reversed(_values_of("--config", arguments)), None)
-    config = configure(environment, name, _values_of("--set", arguments))
-    return "local" in (config.policy.backend, config.judge.backend) or config.tools.search == "corpus"
+    resume = next(reversed(_values_of("--resume", arguments)), None)
+    flags = {"base_model": next(reversed(_values_of("--base-model", arguments)), None)}
+    config = configure(
+        environment, name, _values_of("--set", arguments), flags, read_checkpoint(Path(resume)) if resume else None
+    )
+    local = "local" in (config.policy.backend, config.judge.backend)
+    return local or config.tools.search == "corpus" or Path(config.tokenizer).is_dir()
 
 
 def _join_stack(environment: Environment) -> None:
@@ -85,7 +91,7 @@ def main() -> None:
         if not (dry or environment.tgrpo_redis_url or _needs_this_machine(environment, arguments)):
             _join_stack(environment)
     except TgrpoError as error:
-        leave(report(error))
+        leave(explain(error))
     os.execv(sys.executable, [sys.executable, "-m", "app.cli", *arguments])
 
 

@@ -14,18 +14,19 @@ from app.cli.display import cost_line, spend_table
 from app.cli.session import missing_here, refuse
 from app.demo.files import DEMO_CONFIG, write_demo_files
 from app.errors import InputError
+from app.evaluation.validation import WIN_RATE, describe
 from app.pipeline import kinds
 from app.pipeline.coordinator import Coordinator
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import RunSpec
 from app.pipeline.states import States
+from app.pipeline.validation import Validator
 from app.policy.tokenizer import load_tokenizer
-from app.records import Commit
 from app.runs import outputs
 from app.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
 from app.runs.folder import hold_folder
 from app.runs.inputs import Inputs, read_inputs, settle_experiment
-from app.runs.run import Experiment, Run, recorded_experiment
+from app.runs.run import Experiment, Run, recorded_experiment, stored_validations
 from app.runs.spend import total_cost
 from app.runs.tracker import tracking
 from app.settings.config import Config
@@ -34,6 +35,7 @@ from app.settings.loading import Layer, build_config, file_layer, flag_layers, s
 from app.text import duration
 
 log = structlog.get_logger()
+_NOT_INHERITED = ("evaluator.", "budget.", "local.device")  # these belong to the command, not to the weights
 TRAINING_KINDS = (kinds.ROLLOUT, kinds.MATCH, kinds.SCORE, kinds.UPDATE)
 
 
@@ -43,12 +45,18 @@ def configure(
     assignments: Sequence[str] | None,
     flags: Mapping[str, Any] | None = None,
     checkpoint: Checkpoint | None = None,
+    *,
+    training: bool = True,
 ) -> Config:
     """The config, then what a checkpoint remembers, then flags, then --set."""
     layers = [file_layer(name or "recipe")]
+    if name == DEMO_CONFIG:
+        write_demo_files()
     if checkpoint:
-        remembered = checkpoint.flags if name else checkpoint.flags | checkpoint.settings
-        layers.append(Layer(str(checkpoint.path), remembered))
+        inherited = {key: value for key, value in checkpoint.settings.items() if not key.startswith(_NOT_INHERITED)}
+        layers.append(Layer(str(checkpoint.path), checkpoint.flags if name else checkpoint.flags | inherited))
+    if not training:  # a judgement that keeps failing is reported as missing, so there is less to wait for
+        layers.append(Layer("evaluation", {"pipeline.patience_seconds": 60}))
     return build_config([*layers, *flag_layers(flags or {}), set_layer(assignments or [])], environment)
 
 
@@ -99,8 +107,6 @@ def plan_training(
 ) -> Plan:
     checkpoint = read_checkpoint(resume) if resume else None
     config = configure(environment, name, assignments, flags, checkpoint)
-    if name == DEMO_CONFIG:
-        write_demo_files()
     missing = [] if dry_run else missing_here(environment, config, TRAINING_KINDS)
     try:
         inputs = read_inputs(config)
@@ -115,12 +121,12 @@ def plan_training(
 def open_run(plan: Plan) -> Iterator[Run]:
     started = time.monotonic()
     with hold_folder(plan.folder) as folder:
-        recorded = recorded_experiment(folder.journal)
+        recorded = recorded_experiment(folder.journal, plan.inputs.config)
         if not folder.journal.fact("experiment") and outputs.foreign_files(folder.path):
             if not plan.checkpoint:
                 advice = "Continue it with --resume and one of its checkpoints, or choose another --run-name."
                 raise InputError(f"{folder.path} holds a run that has no journal. {advice}")
-            outputs.back_up(folder.path)
+            outputs.back_up(folder.path, plan.checkpoint.start.step)
         run = Run(folder, plan.experiment(recorded))
         config, experiment = run.config, run.experiment
         log.info(
@@ -134,7 +140,7 @@ def open_run(plan: Plan) -> Iterator[Run]:
             # Online, SwanLab drops the steps that it already has, so this fills any gap that an outage left.
             for commit in list(run.commits.values())[1:]:
                 tracker.log(commit.step, commit.metrics)
-            run.listeners += [lambda commit: tracker.log(commit.step, commit.metrics), _log_step]
+            run.listeners += [tracker.log, _log_step]
             try:
                 yield run
             finally:
@@ -144,13 +150,16 @@ def open_run(plan: Plan) -> Iterator[Run]:
 async def train_on(jobs: Jobs, run: Run, inputs: Inputs) -> None:
     skipped = set(run.experiment.overlong)
     questions = [question for index, question in enumerate(inputs.questions) if index not in skipped]
-    await Coordinator(run, jobs, States(run, jobs, inputs.demonstrations), questions).train()
+    states, validator = States(run, jobs, inputs.demonstrations), Validator(run, jobs, inputs.held_out)
+    await Coordinator(run, jobs, states, validator, questions).train()
 
 
-def _log_step(commit: Commit) -> None:
-    metrics = commit.metrics
+def _log_step(step: int, metrics: Mapping[str, float]) -> None:
+    if WIN_RATE in metrics:
+        log.info(f"step {step} validated", win_rate=describe(metrics))
+        return
     log.info(
-        f"step {commit.step} committed",
+        f"step {step} committed",
         reward=f"{metrics['reward/mean']:.2f}",
         format=f"{metrics['reward/format']:.2f}",
         answered=f"{metrics['reward/has_answer']:.2f}",
@@ -158,8 +167,8 @@ def _log_step(commit: Commit) -> None:
         time=duration(metrics["time/step_seconds"]),
     )
     if not metrics["train/examples"]:
-        cause = "rewards were equal in every group" if metrics["reward/has_answer"] else "no rollout gave an answer"
-        log.warning(f"step {commit.step} made no update: {cause}")
+        cause = "no judged group had unequal rewards" if metrics["reward/has_answer"] else "no rollout gave an answer"
+        log.warning(f"step {step} made no update: {cause}")
 
 
 def _summarise(run: Run, seconds: float) -> None:
@@ -174,3 +183,8 @@ def _summarise(run: Run, seconds: float) -> None:
     errors.print(plain(f"Metrics: {run.folder.path / outputs.TRAIN}"))
     if saved:
         errors.print(plain(f"Latest checkpoint: {run.folder.path / checkpoint_name(saved[-1])}"))
+    validations = stored_validations(run.journal)
+    if (best := validations.best) is not None:
+        errors.print(
+            plain(f"Best checkpoint: step {best}, which wins {describe(validations.steps[best])} against the start")
+        )

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
-from app.judges.prompts import COMPARE, compare_fitted, numbered, sections
+from app.judges.base import COMPARE
+from app.judges.fitting import compare_fitted
+from app.prompting import json_object, numbered, sections
 from app.records import Question, Verdict
-from app.services.chat import Chat, ChatReply, json_object
-from app.services.http import dig, text_at
+from app.services.chat import Chat, ChatReply
+from app.services.http import dig, list_at, text_at
 from app.settings.config import JudgeSettings
 
 _INSTRUCTIONS = f'{COMPARE} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
@@ -51,10 +53,9 @@ def _p_first(tokens: list[Any], label: str) -> float | None:
         if label in text and (written + text.partition(label)[0]).rstrip(' \t\n:["').endswith("winners"):
             deciding = token
         written += text
-    listed = dig(deciding, "top_logprobs")
     chances = {
         text_at(option, "token"): math.exp(min(logprob, 0))
-        for option in [*(listed if isinstance(listed, list) else []), deciding]
+        for option in [*list_at(deciding, "top_logprobs"), deciding]
         if isinstance(logprob := dig(option, "logprob"), int | float)
     }
     # A label outside the list is at most as likely as the last one in it, and as all that is left over.

@@ -6,7 +6,7 @@ from app.judges.jev import DEFAULT_URL, LONG_CONTEXT_HEADER, JevJudge
 from app.services.chat import Chat
 from app.services.http import Endpoint
 from app.services.models import on_model_thread
-from app.settings.config import JudgeSettings
+from app.settings.config import EvaluatorSettings, JudgeSettings
 from app.settings.environment import Environment, bearer
 
 
@@ -33,3 +33,14 @@ def hosted_judge(settings: JudgeSettings, environment: Environment) -> Judge:
     if settings.backend == "jev":
         return JevJudge(endpoint, url or DEFAULT_URL, settings.model, settings.max_input_tokens)
     return ChatJudge(Chat("judge", endpoint, url, settings.model), settings, settings.max_input_tokens)
+
+
+def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Chat:
+    endpoint = Endpoint(
+        "The evaluation's judge",
+        settings="RACE_JUDGE_API_URL, RACE_JUDGE_API_KEY and RACE_JUDGE_MODEL_NAME",
+        headers=bearer(environment.race_judge_api_key),
+        proxy=environment.tgrpo_judge_proxy,
+        timeout=600,
+    )
+    return Chat("evaluator", endpoint, environment.race_judge_api_url, settings.model, thinking=False)

@@ -1,6 +1,8 @@
 """Jev, TypeSafe's System One model: one two-way choice a match."""
 
-from app.judges.prompts import COMPARE, compare_fitted, numbered
+from app.judges.base import COMPARE
+from app.judges.fitting import compare_fitted
+from app.prompting import numbered
 from app.records import Question, Usage, Verdict
 from app.services.calls import paid_call, record
 from app.services.http import Endpoint, count_at, dig

@@ -8,11 +8,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from app.errors import StateLost, Unanswerable
+from app.errors import StateLost, Stopped, Unanswerable
 from app.pipeline.groups import play_group, unless_skipping
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLLOUT, RolloutRequest
 from app.pipeline.states import States
+from app.pipeline.validation import Validator
 from app.records import Commit, Entry, Group, Question, Rollout, Usage, Weights
 from app.runs.metrics import reward_metrics, rollout_metrics
 from app.runs.run import Run
@@ -29,8 +30,10 @@ class Played:
 
 
 class Coordinator:
-    def __init__(self, run: Run, jobs: Jobs, states: States, questions: Sequence[Question]) -> None:
-        self.run, self.jobs, self.states, self.config = run, jobs, states, run.config
+    def __init__(
+        self, run: Run, jobs: Jobs, states: States, validator: Validator, questions: Sequence[Question]
+    ) -> None:
+        self.run, self.jobs, self.states, self.validator, self.config = run, jobs, states, validator, run.config
         self.batch_size = run.config.data.questions_per_batch
         self.questions = questions[: len(questions) - len(questions) % self.batch_size]
 
@@ -42,6 +45,7 @@ class Coordinator:
             except* StateLost as lost:
                 await self.states.rebuild(lost)
         await self.states.finish()
+        await self.validator.catch_up()
 
     async def _take_steps(self) -> None:
         staleness, last_step = self.config.pipeline.max_staleness, self.config.run.max_steps
@@ -56,6 +60,7 @@ class Coordinator:
                         admitted[later] = [tasks.create_task(self._play(later, *asked, weights)) for asked in batch]
                 await self._commit(step, [await group for group in admitted.pop(step)], started)
                 tasks.create_task(self.states.discard_superseded())
+                tasks.create_task(self.validator.catch_up())
 
     def _batch(self, step: int) -> list[Question]:
         """In file order, wrapping around."""
@@ -87,6 +92,9 @@ class Coordinator:
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
         parent, updating = self.run.last, time.monotonic()
         groups, rollouts = [played.group for played in batch], [played.rollouts for played in batch]
+        # A batch of one may be skipped once, but when all groups fail the fault is the judge's.
+        if all(group.skipped for group in groups) and (len(groups) > 1 or parent.metrics.get("reward/skipped_groups")):
+            raise Stopped(f"No group of step {step} could be judged, so it is not skipped. {groups[0].skipped}")
         update = await self.states.update(parent.weights, groups, rollouts)
         rolling = max(played.rollout_seconds for played in batch)
         metrics = {
@@ -103,7 +111,9 @@ class Coordinator:
             weights=update.weights,
             parent=update.parent,
             cursor=parent.cursor + self.batch_size,
-            checkpoint=step % self.config.run.save_every == 0 or step == self.config.run.max_steps,
+            checkpoint=step % self.config.run.save_every == 0
+            or step == self.config.run.max_steps
+            or self.validator.is_due(step),
             metrics=metrics,
         )
         self.run.commit(commit, groups, rollouts)

@@ -1,14 +1,21 @@
 """One question's tournament. Each match starts as soon as its two answers exist."""
 
+import uuid
 from collections.abc import Awaitable, Callable, Sequence
 
-from app.errors import Stopped, first_leaf
+from app.errors import Outage, Stopped, Unanswerable, first_leaf
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import MATCH, SCORE, MatchRequest, ScoreRequest
-from app.records import Entry, Match, Question, Score
+from app.records import Entry, Match, Question, Rubric, Score
 from app.rewards.schedules import round_robin
 from app.rewards.tournament import walkover
 from app.text import digest
+
+EASY_MATCH = MatchRequest(
+    question=Question(id="", query="What is the capital of France?", rubrics=[Rubric(description="Names Paris.")]),
+    first="It rains.",
+    second="It is Paris.",
+)
 
 
 async def play_match(
@@ -19,7 +26,14 @@ async def play_match(
     request = MatchRequest(question=question, first=answers[0], second=answers[1])
     judge = jobs.config.judge
     identity = digest(judge.backend, judge.model, question.model_dump(exclude_defaults=True), answers)
-    verdict = await jobs.call(MATCH, f"{place}/match-{identity}", request)
+    try:
+        verdict = await jobs.call(MATCH, f"{place}/match-{identity}", request)
+    except Outage as error:
+        if not jobs.config.pipeline.skip_unjudgeable:
+            raise
+        # Only if the judge can decide an easy match is this one's failure its own.
+        await jobs.call(MATCH, f"{place}/probe-{uuid.uuid4().hex}", EASY_MATCH)
+        raise Unanswerable(str(error)) from None
     return Match(first=slots[0], second=slots[1], verdict=verdict)
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar, get_args
 
 from app.data.transcripts import Demonstration
+from app.evaluation.fact import Citations, Support
+from app.evaluation.race import BenchTask, RaceScore
 from app.policy.examples import Batch
 from app.records import Entry, Match, Question, Record, Rollout, Score, Verdict, Weights
 from app.settings.config import Config
@@ -70,9 +72,34 @@ class Discarded(Record):
     deleted: bool
 
 
+class Text(Record):
+    text: str
+
+
+class RaceRequest(Record):
+    task: BenchTask
+    prompt: str
+
+
+class CheckRequest(Record):
+    page: str
+    statements: tuple[str, ...]
+
+
+class Statements(Record):
+    statements: tuple[str, ...]
+
+
 ROLLOUT = Kind("rollout", "rollout", RolloutRequest, Rollout, needs=("policy", "tools"))
 MATCH = Kind("match", "judge", MatchRequest, Verdict, needs=("judge",))
 SCORE = Kind("score", "score", ScoreRequest, Score)
 UPDATE = Kind("update", "trainer", UpdateRequest, Update, needs=("policy",))
 WARM_START = Kind("warm_start", "trainer", WarmStartRequest, Update, needs=("policy",))
 DISCARD = Kind("discard", "trainer", Weights, Discarded, needs=("policy",))
+
+RACE = Kind("race", "judge", RaceRequest, RaceScore, needs=("evaluator",))
+CLEAN = Kind("clean", "judge", Text, Text, needs=("evaluator",))
+FIND_CITATIONS = Kind("find_citations", "judge", Text, Citations, needs=("evaluator",))
+DISTINCT = Kind("distinct", "judge", Statements, Statements, needs=("evaluator",))
+CHECK_SUPPORT = Kind("check_support", "judge", CheckRequest, Support, needs=("evaluator",))
+READ_PAGE = Kind("read_page", "rollout", Text, Text)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from app.errors import Fault, StateLost, Stopped, Unanswerable
+from app.errors import Fault, Outage, StateLost, Stopped, Unanswerable
 from app.pipeline.kinds import Role
 from app.settings.config import PipelineSettings
 from app.text import duration
@@ -46,15 +46,17 @@ class Pending:
         """Parks the job, or raises if there is no point in trying again."""
         if fault is Fault.FATAL:
             raise Stopped(cause)
-        if fault is Fault.LOST:
-            raise StateLost(cause)
         if fault is Fault.REJECTED:
             raise Unanswerable(f"Job {self.job} can never succeed. {cause}")
         if self.failing_since is None:
             self.failing_since = now
+        if fault is Fault.LOST and now - self.failing_since >= min(
+            30 * settings.retry_wait_seconds, settings.patience_seconds
+        ):
+            raise StateLost(cause)  # not at once, since a fresh save may take a while to show
         deadline = self.failing_since + settings.patience_seconds
         if now >= deadline:
-            stop = Unanswerable if fault is Fault.MALFORMED else Stopped
+            stop = Unanswerable if fault is Fault.MALFORMED else Outage
             patience = f"{duration(settings.patience_seconds)} (pipeline.patience_seconds)"
             raise stop(f"Job {self.job} kept failing for {patience}. {cause}")
         # An unusable reply is billed each time, so it is asked for less and less often.

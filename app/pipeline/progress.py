@@ -19,7 +19,7 @@ class TrainingProgress:
             return Progress(phase="warm start" if config.warm_start.path else "starting", total=config.run.max_steps)
         step, total = run.last.step + 1, config.run.max_steps
         if step > total:
-            return Progress(phase="finished", done=step - 1, total=total)
+            return self._after_training(jobs)
         if step != self._step:
             self._step, self._since = step, time.monotonic()
 
@@ -39,3 +39,12 @@ class TrainingProgress:
         each = statistics.fmean(recent) if recent else elapsed / share if share else None
         left = None if each is None else each * (total - step) + max(each - elapsed, 0)
         return Progress(phase=f"step {step}: {phase}", done=step - 1 + share, total=total, seconds_left=left)
+
+    def _after_training(self, jobs: Jobs) -> Progress:
+        waiting = sum(job.kind == "rollout" for job in jobs.pending.values())
+        if not waiting:
+            return Progress(phase="finishing", done=self._run.last.step, total=self._run.config.run.max_steps)
+        done = sum(
+            count for (scope, kind), count in jobs.done.items() if kind == "rollout" and scope.startswith("held")
+        )
+        return Progress(phase="held-out questions", done=done, total=done + waiting, unit="answers")

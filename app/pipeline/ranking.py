@@ -1,8 +1,5 @@
 """Tournaments for answers from anywhere."""
 
-import asyncio
-from collections import deque
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from app.data.answers import Contest
@@ -11,8 +8,6 @@ from app.pipeline.groups import play_group, unless_skipping
 from app.pipeline.jobs import Jobs
 from app.records import Entry
 from app.text import digest
-
-_GROUPS_AT_ONCE = 32
 
 
 async def rank_one(jobs: Jobs, contest: Contest) -> dict[str, Any]:
@@ -33,15 +28,3 @@ async def rank_one(jobs: Jobs, contest: Contest) -> dict[str, Any]:
         line |= {"rewards": score.rewards, "advantages": score.advantages}
         line |= {"format": score.format if contest.has_format else None, "requests": len(judged)}
     return line
-
-
-async def rank_all(jobs: Jobs, contests: Sequence[Contest], emit: Callable[[dict[str, Any]], None]) -> None:
-    """Emits each contest's line, in order."""
-    running: deque[asyncio.Task[dict[str, Any]]] = deque()
-    async with asyncio.TaskGroup() as tasks:
-        for contest in contests:
-            running.append(tasks.create_task(rank_one(jobs, contest)))
-            if len(running) == _GROUPS_AT_ONCE:
-                emit(await running.popleft())
-        while running:
-            emit(await running.popleft())

@@ -13,6 +13,7 @@ STATUS_FILE = "status.json"
 _LIMIT_ADVICE = {
     "reader": "Set JINA_API_KEY, or raise JINA_RATE_LIMIT_RPM if your plan allows more.",
     "judge": "Raise TGRPO_JUDGE_RPM, or the quota behind the judge's 429s.",
+    "evaluator": "Raise TGRPO_EVALUATOR_RPM, or the quota behind its 429s.",
     "search": "Raise TGRPO_SEARCH_RPM, or the quota behind the provider's 429s.",
     "sampler": "Raise TGRPO_SAMPLER_RPM, or the quota behind Trio's 429s.",
 }

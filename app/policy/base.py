@@ -18,6 +18,9 @@ class Sampler(Protocol):
 class Trainer(Protocol):
     """Holds one state at a time. After any error, nothing may be assumed of it until `restore`."""
 
+    max_tokens: int | None
+    """The longest example that it takes, once restored."""
+
     async def restore(self, weights: Weights) -> None: ...
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:

@@ -63,6 +63,21 @@ def batch_of(scored: Sequence[tuple[Rollout, float]], ratio_clip: float | None) 
     return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), ratio_clip=ratio_clip)
 
 
+def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
+    """For a trainer whose limit is below the sampler's. Also returns how many examples lost their end."""
+    if max_tokens is None or not (count := sum(len(example.tokens) > max_tokens for example in batch.examples)):
+        return batch, 0
+    examples = []
+    for example in batch.examples:
+        if spans := [(start, min(end, max_tokens)) for start, end in example.spans if start < max_tokens]:
+            kept = {
+                "tokens": example.tokens[: spans[-1][1]],
+                "logprobs": example.logprobs[: sum(b - a for a, b in spans)],
+            }
+            examples.append(Example(**kept, spans=spans, advantage=example.advantage))
+    return batch.model_copy(update={"examples": tuple(examples)}), count
+
+
 def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[Segment], end_token: int) -> Example:
     """A written transcript, tokenised turn by turn as a rollout would be, and closed with the end token."""
     encoded = []

@@ -14,9 +14,9 @@ async def make_sampler(config: Config, tokenizer: Tokenizer, concurrency: int) -
             from app.policy.local.sampler import LocalSampler
 
             return LocalSampler(config.policy.base_model, config.local, tokenizer)
-        from app.policy.trio import TrioSampler, connect
+        from app.policy.trio import TrioSampler
 
-        return TrioSampler(connect(concurrency), config.policy.base_model)
+        return TrioSampler(config.policy.base_model, concurrency)
 
     return await on_model_thread(make)
 
@@ -27,9 +27,8 @@ async def make_trainer(config: Config, tokenizer: Tokenizer, folder: Path) -> Tr
             from app.policy.local.trainer import LocalTrainer
 
             return LocalTrainer(config.policy, config.local, folder)
-        from app.policy.trio import TrioTrainer, connect
+        from app.policy.trio import TrioTrainer
 
-        # A connection of its own, so that a large batch never holds up sampling in the SDK's event loop.
-        return TrioTrainer(connect(1), config.policy, tokenizer)
+        return TrioTrainer(config.policy, tokenizer)
 
     return await on_model_thread(make)

@@ -40,6 +40,7 @@ class Tokenizer:
 
         named_end = self._backend.token_to_id(self._named.get("eos_token", ""))
         model = _json(folder / "config.json") | _json(folder / "generation_config.json")
+        self._padded_size = int(model.get("text_config", model).get("vocab_size") or 0)  # any of these can be sampled
         configured = model.get("eos_token_id")
         ends = [named_end, *(configured if isinstance(configured, list) else [configured])]
         if not (known := [token for token in ends if token is not None]):
@@ -53,7 +54,7 @@ class Tokenizer:
         self._markup = re.compile("|".join(starts) or "(?!)")
 
     def __len__(self) -> int:
-        return int(self._backend.get_vocab_size())
+        return max(int(self._backend.get_vocab_size()), self._padded_size)
 
     def render(self, system: str, user: str) -> str:
         user = self.defuse(user)

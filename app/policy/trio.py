@@ -1,8 +1,8 @@
 """Trio, through the pytrio SDK."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import numpy
@@ -14,6 +14,7 @@ from app.policy.examples import Batch, Example
 from app.policy.tokenizer import Tokenizer
 from app.records import Completion, Usage, Weights
 from app.services.calls import paid_call, record
+from app.services.models import on_model_thread
 from app.services.shelf import Shelf
 from app.services.threads import in_thread
 from app.settings.config import OptimizerSettings, PolicySettings
@@ -24,6 +25,25 @@ from app.text import excerpt
 _FATAL_CODES = re.compile(
     r"billing_insufficient_balance|unauthorized|forbidden|api_key_|model_not_found|validation|sdk\.compat|configuration"
 )
+
+
+class Connection:
+    """A service session, opened again if Trio ends it."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency, self._sessions = concurrency, Shelf(size=1)
+
+    @asynccontextmanager
+    async def service(self, opening: str | None = None) -> AsyncIterator[Any]:
+        # The SDK's settings are global, and copied when a client is made, so clients are made on one thread.
+        service = await self._sessions.get(None, lambda: on_model_thread(lambda: connect(self._concurrency)))
+        try:
+            with _faults(opening):
+                yield service
+        except ServiceError as error:
+            if "session" in str(error):
+                self._sessions.drop(None)
+            raise
 
 
 def connect(concurrency: int) -> Any:
@@ -58,7 +78,8 @@ def _faults(opening: str | None = None) -> Iterator[None]:
             raise ServiceError(Fault.FATAL, f"{message} Its balance is empty: top it up.") from None
         if status in (401, 403) or (code.startswith("auth") and not error.retryable):
             raise ServiceError(Fault.FATAL, f"{message} Check PYTRIO_API_KEY, or run `trio login`.") from None
-        if opening and code != "model_not_found" and (status in (404, 410) or re.search("not_found|expired", code)):
+        missing = status in (404, 410) or re.search("not_found|expired", code)
+        if opening and missing and not re.search("model_not_found|session|actor_|api_key", code):
             raise ServiceError(Fault.LOST, f"The save {opening} is gone. {message}") from None
         if _FATAL_CODES.match(code) or status in (400, 413, 422):
             raise ServiceError(Fault.FATAL, message) from None
@@ -66,14 +87,14 @@ def _faults(opening: str | None = None) -> Iterator[None]:
 
 
 class TrioSampler:
-    def __init__(self, service: Any, base_model: str) -> None:
-        self._service, self._base_model = service, base_model
+    def __init__(self, base_model: str, concurrency: int) -> None:
+        self._connection, self._base_model = Connection(concurrency), base_model
         self._clients = Shelf(size=12)
 
     async def _client(self, weights: Weights) -> Any:
         async def open_client() -> Any:
-            with _faults(opening=weights.sampler_path):
-                return await self._service.create_sampling_client_async(self._base_model, weights.sampler_path)
+            async with self._connection.service(opening=weights.sampler_path) as service:
+                return await service.create_sampling_client_async(self._base_model, weights.sampler_path)
 
         return await self._clients.get(weights.sampler_path, open_client)
 
@@ -102,9 +123,12 @@ class TrioSampler:
                 raise
             record("sampler", Usage(calls=1, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens))
             try:
-                return Completion(tokens=reply.sequences[0].tokens, logprobs=reply.sequences[0].logprobs)
-            except (IndexError, ValueError):
-                raise ServiceError(Fault.MALFORMED, "Trio returned a sample without a logprob a token.") from None
+                sequence = reply.sequences[0]
+                if not sequence.tokens or re.search("abort|error|cancel", str(sequence.stop_reason)):
+                    raise ValueError(f"it ended with {sequence.stop_reason} after {len(sequence.tokens)} tokens")
+                return Completion(tokens=sequence.tokens, logprobs=sequence.logprobs)
+            except (IndexError, ValueError) as error:
+                raise ServiceError(Fault.MALFORMED, f"Trio gave an unusable sample: {excerpt(str(error))}") from None
 
         return await paid_call("sampler", attempt)
 
@@ -112,13 +136,15 @@ class TrioSampler:
 class TrioTrainer:
     """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
 
-    def __init__(self, service: Any, policy: PolicySettings, tokenizer: Tokenizer) -> None:
-        self._service, self._policy, self._tokenizer = service, policy, tokenizer
+    def __init__(self, policy: PolicySettings, tokenizer: Tokenizer) -> None:
+        # A connection of its own, so that a large batch never holds up sampling in the SDK's event loop.
+        self._connection, self._policy, self._tokenizer = Connection(1), policy, tokenizer
+        self.max_tokens: int | None = None
         self._client: Any = None
 
     async def restore(self, weights: Weights) -> None:
-        self._client, service, policy = None, self._service, self._policy
-        with _faults(opening=weights.state_path):
+        self._client, policy = None, self._policy
+        async with self._connection.service(opening=weights.state_path) as service:
             if weights.state_path is None:
                 opened = service.create_lora_training_client_async(policy.base_model, policy.lora_rank, policy.seed)
             elif weights.has_optimizer:
@@ -128,6 +154,8 @@ class TrioTrainer:
             self._client = await opened
         # The SDK asks a tokenizer for its length. Loading its own would download a copy and block its event loop.
         self._client.get_tokenizer = lambda: self._tokenizer
+        limits = self._client._limits
+        self.max_tokens = min(filter(None, (limits.max_seq_len, limits.max_tokens_per_request)), default=None)
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
         data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
@@ -146,9 +174,12 @@ class TrioTrainer:
         with _faults():
             backward = await (await self._client.forward_backward_async(data, *loss))
             record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
+            outputs = zip(batch.examples, backward.loss_fn_outputs, strict=True)
+            logprobs = [numpy.asarray(output["logprobs"].data)[example.positions] for example, output in outputs]
+            if not all(numpy.isfinite(row).all() for row in logprobs):
+                raise ServiceError(Fault.MALFORMED, "Trio's backward pass was not finite, so it was not applied.")
             await (await self._client.optim_step_async(adam))
-        outputs = zip(batch.examples, backward.loss_fn_outputs, strict=True)
-        return [numpy.asarray(output["logprobs"].data)[example.positions].tolist() for example, output in outputs]
+        return [row.tolist() for row in logprobs]
 
     async def save(self, name: str) -> Weights:
         with _faults():
@@ -158,8 +189,8 @@ class TrioTrainer:
         return Weights(state_path=paths[0], sampler_path=paths[1], owner=self._client.training_run_cuid)
 
     async def delete(self, weights: Weights) -> None:
-        rest = self._service.create_rest_client()
-        with _faults():
+        async with self._connection.service() as service:
+            rest = service.create_rest_client()
             for checkpoint in (await rest.list_checkpoints_async(weights.owner)).checkpoints:
                 if checkpoint.path in (weights.state_path, weights.sampler_path):
                     await rest.delete_checkpoint_async(weights.owner, checkpoint.checkpoint_id)

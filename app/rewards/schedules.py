@@ -1,10 +1,10 @@
 """Who meets whom. A schedule is a function of the number of entrants and `await play(first, second)`."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from itertools import combinations
 from typing import Any
 
+from app.concurrency import together
 from app.records import Match
 
 Play = Callable[[int, int], Coroutine[Any, Any, Match]]
@@ -16,6 +16,4 @@ def round_robin_pairs(entrants: int) -> list[tuple[int, int]]:
 
 
 async def round_robin(entrants: int, play: Play) -> list[Match]:
-    async with asyncio.TaskGroup() as tasks:
-        matches = [tasks.create_task(play(*pair)) for pair in round_robin_pairs(entrants)]
-    return [match.result() for match in matches]
+    return await together(play(*pair) for pair in round_robin_pairs(entrants))

@@ -65,7 +65,7 @@ def checkpoint_content(commit: Commit, config: Config, system_prompt: str, folde
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """A checkpoint file of ours or of the recipe's. A run folder stands for its latest one."""
+    """A checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
     if path.is_dir():
         files = {int(f.stem[16:]): f for f in path.glob("checkpoint-step-*.json") if f.stem[16:].isdigit()}
         if not files:

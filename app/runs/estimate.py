@@ -41,7 +41,7 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     unlimited = collecting
     for service, rate in limits.items():
         local = service in ("search", "reader") and config.tools.search == "corpus"
-        if rate and not local and (seconds := 60 * a_step[service][0] / rate) > unlimited:
+        if rate and service in a_step and not local and (seconds := 60 * a_step[service][0] / rate) > unlimited:
             collecting = max(collecting, seconds)
             advice = " A JINA_API_KEY raises it to 500." if service == "reader" and rate == 20 else ""
             warnings.append(

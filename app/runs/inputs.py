@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import structlog
+
 from app.data.prepare import AUTHORS_PROMPT
 from app.data.questions import read_questions
 from app.data.screening import overlong
@@ -18,12 +20,15 @@ from app.tasks.agent import Codec
 from app.tasks.prompts import RESEARCH_PROMPT
 from app.text import digest
 
+log = structlog.get_logger()
+
 
 @dataclass(frozen=True)
 class Inputs:
     config: Config
     questions: list[Question]
     demonstrations: list[Demonstration]
+    held_out: list[Question]
     system_prompt: str
     prompt_source: str
     contents: dict[str, str]
@@ -55,11 +60,16 @@ def read_inputs(config: Config) -> Inputs:
         )
     questions = read_questions(path)
     demonstrations = read_demonstrations(Path(config.warm_start.path)) if config.warm_start.path else []
+    held_out = (
+        read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
+    )
+    if seen := {question.query for question in held_out} & {question.query for question in questions}:
+        log.warning(f"{len(seen)} validation questions are in the training data too, which flatters the win rate")
     prompt, source = system_prompt_for(config)
     contents = {"data.path": digest([question.model_dump(exclude_defaults=True) for question in questions])}
     if demonstrations:
         contents["warm_start.path"] = digest([shown.model_dump(exclude_defaults=True) for shown in demonstrations])
-    return Inputs(config, questions, demonstrations, prompt, source, contents | index_contents(config))
+    return Inputs(config, questions, demonstrations, held_out, prompt, source, contents | index_contents(config))
 
 
 def settle_experiment(
@@ -74,7 +84,7 @@ def settle_experiment(
         )
         return recorded.model_copy(update={"config": config})
     if checkpoint:
-        _check_fit(checkpoint, config)
+        check_fit(checkpoint, config)
         if checkpoint.system_prompt and not config.rollout.system_prompt:
             prompt, source = checkpoint.system_prompt, str(checkpoint.path)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
@@ -94,12 +104,10 @@ def settle_experiment(
     )
 
 
-def _check_fit(checkpoint: Checkpoint, config: Config) -> None:
+def check_fit(checkpoint: Checkpoint, config: Config) -> None:
     saved, policy = checkpoint.start.weights.state_path, config.policy
     if saved and is_local(saved) != (policy.backend == "local"):
-        raise InputError(f"--resume {checkpoint.path}: policy.backend = {policy.backend} cannot open {saved}.")
+        raise InputError(f"{checkpoint.path}: policy.backend = {policy.backend} cannot open {saved}.")
     for key, value in (("policy.base_model", policy.base_model), ("policy.lora_rank", policy.lora_rank)):
         if checkpoint.flags.get(key, value) != value:
-            raise InputError(
-                f"--resume {checkpoint.path} has {key} = {checkpoint.flags[key]}, not {value}. Drop the flag."
-            )
+            raise InputError(f"{checkpoint.path} has {key} = {checkpoint.flags[key]}, not {value}. Drop the flag.")

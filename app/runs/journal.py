@@ -144,6 +144,10 @@ class Journal:
     def has_work(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1").fetchone())
 
+    def has_verdicts(self) -> bool:
+        judged = "SELECT 1 FROM results WHERE job LIKE '%/match-%' OR job LIKE '%/grade-%' LIMIT 1"
+        return bool(self._db.execute(judged).fetchone())
+
     def forget_commits(self) -> None:
         with self._writing(durable=True):
             self._db.execute("DELETE FROM commits")

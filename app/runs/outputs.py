@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from app.files import json_line
-from app.records import Commit, Group, Rollout
+from app.records import Group, Rollout
 
-TRAIN, JUDGE = "train.jsonl", "judge.jsonl"
+TRAIN, JUDGE, VALIDATION, BEST = "train.jsonl", "judge.jsonl", "validation.jsonl", "best-checkpoint.json"
 _STEP = re.compile(rb'"step":\s*(\d+)')
 _RECIPE_FILES = (TRAIN, JUDGE, "checkpoint-step-*.json", "rollout-step-*.jsonl")
 
@@ -18,9 +18,8 @@ def rollouts_name(step: int) -> str:
     return f"rollout-step-{step}.jsonl"
 
 
-def train_line(commit: Commit) -> bytes:
-    metrics = {name: int(value) if value.is_integer() else value for name, value in commit.metrics.items()}
-    return json_line({"step": commit.step, "metrics": metrics})
+def metrics_line(step: int, metrics: Mapping[str, float]) -> bytes:
+    return json_line({"step": step, "metrics": {key: int(x) if x == int(x) else x for key, x in metrics.items()}})
 
 
 def judge_line(step: int, group: Group, rollouts: Sequence[Rollout]) -> bytes:
@@ -99,10 +98,12 @@ def foreign_files(folder: Path) -> list[Path]:
     return sorted(file for pattern in _RECIPE_FILES for file in folder.glob(pattern))
 
 
-def back_up(folder: Path) -> None:
-    """Before a run takes over the recipe's own folder, where it would overwrite later steps."""
+def back_up(folder: Path, start: int) -> None:
+    """Before a run takes over the recipe's own folder, in which all after step `start` is done anew."""
     for file in foreign_files(folder):
         backup = folder / "before-resume" / file.name
         backup.parent.mkdir(exist_ok=True)
         if not backup.exists():
             shutil.copy2(file, backup)
+        if (step := file.stem.rpartition("-")[2]).isdigit() and int(step) > start:
+            file.unlink()

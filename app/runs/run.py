@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from app.errors import InputError
+from app.evaluation.validation import Validations
 from app.files import json_document, write_atomically, write_if_changed
 from app.records import Commit, Group, Record, Rollout
 from app.runs import outputs
@@ -28,9 +29,20 @@ def stored_experiment(journal: Journal) -> Experiment:
     return Experiment.model_validate(stored)
 
 
-def recorded_experiment(journal: Journal) -> Experiment | None:
-    """The experiment that the folder is bound to. A run that failed before it bought anything may start over."""
-    return stored_experiment(journal) if journal.has_work() else None
+def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
+    """The experiment that the folder is bound to. A run that failed before it bought anything may start over.
+
+    Until a verdict exists the judge is not bound either, so a misspelt model costs no rollouts.
+    """
+    if not journal.has_work():
+        return None
+    stored = stored_experiment(journal)
+    judge = stored.config.judge if journal.has_verdicts() else config.judge
+    return stored.model_copy(update={"config": stored.config.model_copy(update={"judge": judge})})
+
+
+def stored_validations(journal: Journal) -> Validations:
+    return Validations.model_validate(journal.fact("validation") or {})
 
 
 def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
@@ -49,7 +61,7 @@ class Run:
         if not self.journal.has_work():
             self.journal.forget_commits()
         self.commits = {commit.step: commit for commit in self.journal.commits()}
-        self.listeners: list[Callable[[Commit], None]] = []
+        self.listeners: list[Callable[[int, Mapping[str, float]], None]] = []
         self.journal.set_facts(experiment=experiment.model_dump())
         if self.commits:
             self._mend_files()
@@ -73,15 +85,26 @@ class Run:
         self.journal.commit(commit, groups)
         self.commits[commit.step] = commit
         self._log_groups(commit.step, groups, rollouts)
-        outputs.append(self.folder.path / outputs.TRAIN, [outputs.train_line(commit)])
+        outputs.append(self.folder.path / outputs.TRAIN, [outputs.metrics_line(commit.step, commit.metrics)])
         self._write_snapshots(commit)
-        for listener in self.listeners:
-            listener(commit)
+        self.announce(commit.step, commit.metrics)
 
     def amend(self, commit: Commit) -> None:
         self.journal.amend(commit)
         self.commits[commit.step] = commit
         self._write_snapshots(commit)
+
+    def announce(self, step: int, metrics: Mapping[str, float]) -> None:
+        for listener in self.listeners:
+            listener(step, metrics)
+
+    def keep_validations(self, validations: Validations) -> None:
+        """Also names the best checkpoint so far."""
+        self.journal.set_facts(validation=validations.model_dump(mode="json"))
+        lines = (outputs.metrics_line(step, validations.steps[step]) for step in sorted(validations.steps))
+        write_if_changed(self.folder.path / outputs.VALIDATION, b"".join(lines))
+        if (best := validations.best) is not None:
+            write_if_changed(self.folder.path / outputs.BEST, (self.folder.path / checkpoint_name(best)).read_bytes())
 
     def played(self, step: int) -> tuple[list[Group], list[list[Rollout]]]:
         groups = self.journal.groups(step)
@@ -106,7 +129,8 @@ class Run:
         steps = range(start + 1, last + 1)
         whole = outputs.trim(folder / outputs.TRAIN, start, dict.fromkeys(steps, 1))
         outputs.append(
-            folder / outputs.TRAIN, [outputs.train_line(self.commits[step]) for step in steps if step > whole]
+            folder / outputs.TRAIN,
+            [outputs.metrics_line(step, self.commits[step].metrics) for step in steps if step > whole],
         )
         whole = outputs.trim(folder / outputs.JUDGE, start, dict.fromkeys(steps, self.config.data.questions_per_batch))
         for step in range(whole + 1, last + 1):

@@ -90,5 +90,7 @@ async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]]) -> T
             throttled_since = throttled_since or time.monotonic()
             if time.monotonic() - throttled_since >= current.settings.patience_seconds:
                 raise
-            wait = error.retry_after or max(2 * current.settings.retry_wait_seconds, 0.05)
+            # With no Retry-After, as from the Trio SDK, each pause is about as long as all before it.
+            unit = max(current.settings.retry_wait_seconds, 0.05)
+            wait = error.retry_after or min(max(time.monotonic() - throttled_since, 2 * unit), 60 * unit)
             await current.pause(service, min(wait, _LONGEST_WAIT))

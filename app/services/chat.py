@@ -1,16 +1,19 @@
-"""A client for OpenAI-compatible chat endpoints."""
+"""A client for OpenAI-compatible endpoints: chat completions, or Responses."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import structlog
+
 from app.records import Usage
 from app.services.calls import paid_call, record
-from app.services.http import Endpoint, Reply, count_at, dig, text_at
+from app.services.http import Endpoint, Reply, count_at, dig, list_at, text_at
+from app.text import excerpt
 
+log = structlog.get_logger()
 T = TypeVar("T")
 
 
@@ -22,67 +25,75 @@ class ChatReply:
 
 
 class Chat:
-    def __init__(self, service: str, endpoint: Endpoint, url: str, model: str) -> None:
-        """`url` is the full address, or a base such as https://host/v1."""
-        self._service, self._endpoint, self._model = service, endpoint, model
-        is_base = re.fullmatch(r"(.*/v\d+)?/?", urlsplit(url).path)
-        self._url = f"{url.rstrip('/')}/chat/completions" if is_base else url
+    def __init__(self, service: str, endpoint: Endpoint, url: str, model: str, *, thinking: bool = True) -> None:
+        """`url` is the full address, or a base such as https://host/v1 for chat completions."""
+        self._service, self._endpoint, self._model, self._thinking = service, endpoint, model, thinking
+        path = urlsplit(url).path.rstrip("/")
+        self._url = f"{url.rstrip('/')}/chat/completions" if re.fullmatch(r"(.*/v\d+)?", path) else url
+        self._responses = path.endswith("/responses")
         self._refused: set[str] = set()  # optional parameters that this server has turned down
 
     async def ask(
         self, system: str, user: str, parse: Callable[[ChatReply], T], *, max_tokens: int, logprobs: bool = False
     ) -> T:
         """A reply that `parse` refuses with ValueError is billed, and asked for again."""
-        messages = [{"role": role, "content": text} for role, text in (("system", system), ("user", user)) if text]
 
         async def attempt() -> T:
-            reply = self._endpoint.check(await self._post(messages, max_tokens, logprobs))
-            usage = Usage(
-                calls=1,
-                input_tokens=count_at(reply.json, "usage", "prompt_tokens"),
-                output_tokens=count_at(reply.json, "usage", "completion_tokens"),
-            )
-            record(self._service, usage)
-            choice = dig(reply.json, "choices", 0)
-            text = text_at(choice, "message", "content")
-            if dig(choice, "finish_reason") == "length":
-                raise self._endpoint.malformed(f"a reply cut off at {max_tokens} output tokens", text)
-            tokens = dig(choice, "logprobs", "content")
+            reply = self._endpoint.check(await self._post(system, user, max_tokens, logprobs))
+            answer, whole = (_read_response if self._responses else _read_completion)(reply.json)
+            record(self._service, answer.usage)
+            if not whole:
+                raise self._endpoint.malformed(f"an unfinished reply (the limit is {max_tokens} tokens)", answer.text)
             try:
-                return parse(ChatReply(text, tokens if isinstance(tokens, list) else [], usage))
+                return parse(answer)
             except ValueError as error:
-                raise self._endpoint.malformed(str(error), text or reply.text) from None
+                raise self._endpoint.malformed(excerpt(str(error)), answer.text or reply.text) from None
 
         return await paid_call(self._service, attempt)
 
-    async def _post(self, messages: list[dict[str, str]], max_tokens: int, logprobs: bool) -> Reply:
-        """Reasoning models and some gateways refuse optional parameters by name. Those are dropped for good."""
+    async def _post(self, system: str, user: str, max_tokens: int, logprobs: bool) -> Reply:
+        """Some models and gateways refuse optional parameters by name. If doing without works, that is kept."""
+        optional: dict[str, dict[str, Any]] = {"temperature": {"temperature": 0}}
+        required: dict[str, Any] = {"model": self._model}
+        if self._responses:
+            required |= {"input": f"{system}\n\n{user}".strip(), "max_output_tokens": max_tokens}
+            optional["top_p"] = {"top_p": 0.95}
+            optional |= {} if self._thinking else {"reasoning": {"reasoning": {"effort": "none"}}}
+        else:
+            roles = (("system", system), ("user", user))
+            required["messages"] = [{"role": role, "content": text} for role, text in roles if text]
+            optional["max_completion_tokens"] = {"max_tokens": max_tokens}  # its refusal names the newer parameter
+            optional |= {"logprobs": {"logprobs": True, "top_logprobs": 5}} if logprobs else {}
+            optional |= {} if self._thinking else {"thinking": {"thinking": {"type": "disabled"}}}
+        refused = set(self._refused)
         while True:
-            body: dict[str, Any] = {"model": self._model, "messages": messages}
-            body["max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"] = max_tokens
-            if "temperature" not in self._refused:
-                body["temperature"] = 0
-            if logprobs and "logprobs" not in self._refused:
-                body |= {"logprobs": True, "top_logprobs": 5}
+            sent = {name: fields for name, fields in optional.items() if name not in refused}
+            body = required | {key: value for fields in sent.values() for key, value in fields.items()}
+            if "max_completion_tokens" in refused:
+                body["max_completion_tokens"] = max_tokens
             reply = await self._endpoint.send(self._url, body=body)
-            signs = {"logprobs": "logprobs", "temperature": "temperature", "max_tokens": "max_completion_tokens"}
-            refused = {name for name, sign in signs.items() if name in body and sign in reply.text}
-            if reply.status not in (400, 403, 422) or not refused:
+            if reply.status == 200 and (new := refused - self._refused):
+                log.warning(f"{self._endpoint.name} objects to some parameters, so requests change", about=sorted(new))
+                self._refused |= new
+            named = [name for name in sent if name in reply.text[:600]]
+            if reply.status not in (400, 403, 422) or not named:
                 return reply
-            self._refused |= refused
+            refused.add(min(named, key=reply.text.index))  # an error may echo the whole request after its cause
 
 
-def json_object(text: str, key: str) -> dict[str, Any]:
-    """The last JSON object with `key` in a model's reply, fenced or not. Its reasoning is passed over."""
-    text = text.rpartition("</think>")[2]
-    decoder, found, position = json.JSONDecoder(strict=False), None, 0
-    while (start := text.find("{", position)) >= 0:
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except (RecursionError, ValueError):
-            position = start + 1
-            continue
-        found = value if key in value else found
-    if found is None:
-        raise ValueError(f'no JSON object with "{key}"')
-    return dict(found)
+def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
+    return Usage(calls=1, input_tokens=count_at(body, "usage", read), output_tokens=count_at(body, "usage", written))
+
+
+def _read_completion(body: dict[str, Any]) -> tuple[ChatReply, bool]:
+    choice = dig(body, "choices", 0)
+    usage = _usage(body, "prompt_tokens", "completion_tokens")
+    reply = ChatReply(text_at(choice, "message", "content"), list_at(choice, "logprobs", "content"), usage)
+    return reply, dig(choice, "finish_reason") != "length"
+
+
+def _read_response(body: dict[str, Any]) -> tuple[ChatReply, bool]:
+    messages = [item for item in list_at(body, "output") if dig(item, "type") == "message"]
+    parts = [part for message in messages for part in list_at(message, "content") if dig(part, "type") == "output_text"]
+    text = "".join(text_at(part, "text") for part in parts)
+    return ChatReply(text, [], _usage(body, "input_tokens", "output_tokens")), body.get("status") == "completed"

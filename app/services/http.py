@@ -67,11 +67,13 @@ class Endpoint:
         # A client for each connection: httpx scans its whole pool on every request, which is quadratic under load.
         self._idle: list[httpx.AsyncClient] = []
 
-    async def send(self, url: str, *, body: object = None, params: Mapping[str, str] | None = None) -> Reply:
+    async def send(
+        self, url: str, *, body: object = None, params: Mapping[str, str] | None = None, headers: Mapping[str, str] = {}
+    ) -> Reply:
         """POSTs `body` as JSON, or GETs. The shell's proxy variables are ignored."""
         client = self._idle.pop() if self._idle else self._new_client()
         method, content = ("GET", None) if body is None else ("POST", orjson.dumps(body))
-        headers = {} if body is None else {"Content-Type": "application/json"}
+        headers = headers if body is None else {"Content-Type": "application/json", **headers}
         received = bytearray()
         try:
             with anyio.fail_after(self._timeout):
@@ -132,3 +134,8 @@ def count_at(value: Any, *path: str) -> int:
 def text_at(value: Any, *path: str | int) -> str:
     found = dig(value, *path)
     return found if isinstance(found, str) else ""
+
+
+def list_at(value: Any, *path: str) -> list[Any]:
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []

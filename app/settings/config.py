@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=10**15)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -19,7 +19,7 @@ class Section(BaseModel):
 class RunSettings(Section):
     name: str = ""
     output_dir: str = "outputs"
-    max_steps: Annotated[int, Field(ge=0)] = 20
+    max_steps: Annotated[int, Field(ge=0, le=10**9)] = 20
     save_every: Count = 10
 
 
@@ -63,15 +63,15 @@ class ToolSettings(Section):
     search: Annotated[Literal["deepseek", "serper", "searxng", "corpus"], _AnyCase] = "deepseek"
     index: str = ""
     results: Annotated[int, Field(ge=1, le=50)] = 3
-    max_result_chars: Annotated[int, Field(ge=100)] = 3000
-    cache_seconds: Annotated[int, Field(ge=0)] = 86400
+    max_result_chars: Annotated[int, Field(ge=100, le=10**7)] = 3000
+    cache_seconds: Annotated[int, Field(ge=0, le=10**9)] = 86400
     cache_entries: Count = 5000
 
 
 class JudgeSettings(Section):
     backend: JudgeBackend | None = None
     model: str = ""
-    max_input_tokens: Annotated[int, Field(ge=500)] | None = None
+    max_input_tokens: Annotated[int, Field(ge=500, le=10**8)] | None = None
     max_output_tokens: Count = 1024
     logprobs: bool = True
     coverage_threshold: float = -4.0
@@ -97,6 +97,17 @@ class WarmStartSettings(Section):
     epochs: Count = 2
     batch_size: Count = 2
     learning_rate: Positive = 1e-4
+
+
+class ValidationSettings(Section):
+    path: str = ""
+    every: Count = 10
+    questions: Count = 100
+
+
+class EvaluatorSettings(Section):
+    model: str = ""
+    max_output_tokens: Count = 8192
 
 
 class ConcurrencySettings(Section):
@@ -131,6 +142,7 @@ class PriceSettings(Section):
     sampler: Price = Price()
     trainer: Price = Price()
     judge: Price = Price()
+    evaluator: Price = Price()
     search: Price = Price()
     reader: Price = Price()
 
@@ -151,6 +163,8 @@ class Config(Section):
     reward: RewardSettings = RewardSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
+    validation: ValidationSettings = ValidationSettings()
+    evaluator: EvaluatorSettings = EvaluatorSettings()
     pipeline: PipelineSettings = PipelineSettings()
     concurrency: ConcurrencySettings = ConcurrencySettings()
     budget: BudgetSettings = BudgetSettings()
@@ -183,6 +197,7 @@ FLAGS = {
 _OPERATIONAL = (
     *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "tools.cache_", "judge.max_output_"),
     *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_"),
+    *("validation.", "evaluator."),
     *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
 )
 

@@ -63,6 +63,10 @@ class Environment(BaseSettings):
     tournament_judge_long_context: bool = False
     tgrpo_judge_proxy: Proxy = ""
 
+    race_judge_api_url: Url = "https://api.deepseek.com/v1/responses"
+    race_judge_model_name: str = ""
+    race_judge_api_key: Key = _NONE
+
     deepseek_api_key: Key = _NONE
     deepseek_search_url: Url = "https://api.deepseek.com/v1/tools/search"
     deepseek_search_proxy: Proxy = ""
@@ -78,6 +82,7 @@ class Environment(BaseSettings):
     jina_rate_limit_rpm: PerMinute | None = None
 
     tgrpo_judge_rpm: PerMinute = 0
+    tgrpo_evaluator_rpm: PerMinute = 0
     tgrpo_search_rpm: PerMinute = 0
     tgrpo_sampler_rpm: PerMinute = 0
 
@@ -95,6 +100,7 @@ class Environment(BaseSettings):
         return {
             "reader": jina if self.jina_rate_limit_rpm is None else self.jina_rate_limit_rpm,
             "judge": self.tgrpo_judge_rpm,
+            "evaluator": self.tgrpo_evaluator_rpm,
             "search": self.tgrpo_search_rpm,
             "sampler": self.tgrpo_sampler_rpm,
         }

@@ -96,7 +96,7 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
         problems = ((".".join(map(str, problem["loc"])), problem) for problem in error.errors())
         lines = (f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg']}." for key, p in problems)
         raise InputError("\n".join(lines)) from None
-    config = _with_judge(config, environment)
+    config = _with_judges(config, environment)
     if conflicts := _conflicts(config):
         raise InputError("\n".join(conflicts))
     return config
@@ -108,7 +108,7 @@ def _hint(key: str, known: Iterable[str]) -> str:
     return hint or " `tgrpo train --dry-run` lists the settings."
 
 
-def _with_judge(config: Config, environment: Environment) -> Config:
+def _with_judges(config: Config, environment: Environment) -> Config:
     """The judge is part of the experiment, but the recipe's users name it in the environment."""
     hosted = environment.tournament_judge_backend
     backend = config.judge.backend or hosted or "jev"
@@ -119,7 +119,9 @@ def _with_judge(config: Config, environment: Environment) -> Config:
         "model": config.judge.model or from_environment or _DEFAULT_JUDGES[backend],
         "max_input_tokens": config.judge.max_input_tokens or limit,
     }
-    return config.model_copy(update={"judge": config.judge.model_copy(update=resolved)})
+    model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
+    evaluator = config.evaluator.model_copy(update={"model": model})
+    return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})
 
 
 def _conflicts(config: Config) -> list[str]:

@@ -14,7 +14,7 @@ from app.records import Record
 from app.settings.config import Config
 from app.settings.environment import Environment, guard_secret
 
-Part = Literal["policy", "tools", "judge"]
+Part = Literal["policy", "tools", "judge", "evaluator"]
 _SEARCH_VARIABLES = {"deepseek": "DEEPSEEK_API_KEY", "serper": "SERPER_API_KEY", "searxng": "TGRPO_SEARXNG_URL"}
 _INSTALL_LOCAL = "torch and peft are not installed: run `make setup`, or install tournament-grpo with its local extra."
 
@@ -58,7 +58,7 @@ def equipment_of(environment: Environment) -> Equipment:
 
 def lacks(equipment: Equipment, config: Config, parts: Iterable[Part]) -> list[str]:
     """One sentence for each thing missing."""
-    checks = {"policy": _policy_lacks, "tools": _tools_lack, "judge": _judge_lacks}
+    checks = {"policy": _policy_lacks, "tools": _tools_lack, "judge": _judge_lacks, "evaluator": _evaluator_lacks}
     problems = [problem for part in parts for problem in checks[part](equipment, config)]
     if equipment.version != __version__:
         problems.append(f"It runs tgrpo {equipment.version}, not {__version__}. Restart it on the same version.")
@@ -92,3 +92,7 @@ def _judge_lacks(equipment: Equipment, config: Config) -> list[str]:
         ]
     address = _unset(equipment, "TOURNAMENT_JUDGE_API_URL", "for the chat judge") if judge.backend == "chat" else []
     return address + _unset(equipment, "TOURNAMENT_JUDGE_API_KEY", "for the judge; write EMPTY if it needs none")
+
+
+def _evaluator_lacks(equipment: Equipment, config: Config) -> list[str]:
+    return _unset(equipment, "RACE_JUDGE_API_KEY", "for the evaluation's judge; write EMPTY if it needs none")

@@ -55,3 +55,8 @@ def show_failure(reason: str) -> Observation:
 def wrap(observation: Observation, *, last: bool) -> str:
     notice = f"{LAST_CALL_NOTICE}\n" if last else ""
     return f"\n<tool_output>\n{observation.body}\n{notice}</tool_output>\n"
+
+
+def sources_in(shown: str) -> list[str]:
+    """The title and address of each source in a result."""
+    return [f"{title} ({url})" for title, url in re.findall(r"^Title: (.*)\nURL: (.*)$", shown, re.MULTILINE)]

@@ -9,10 +9,11 @@ from app.services.calls import paid_call, record
 from app.services.http import Endpoint, text_at
 from app.settings.environment import Environment, bearer
 from app.tasks.observations import Source
+from app.text import excerpt
 from app.tools.base import Unusable
+from app.tools.blame import Blame
 
 KNOWN_PAGE = "https://example.com/"
-_DEAD = re.compile(r"Target URL returned error[^\n]*")
 
 
 class JinaReader:
@@ -25,34 +26,23 @@ class JinaReader:
             proxy=environment.jina_reader_proxy,
             timeout=60,
         )
+        self._blame = Blame(lambda: self._page(KNOWN_PAGE, {"X-No-Cache": "true"}), "The page could not be read.")
 
     async def read(self, url: str) -> Source:
         address = web_address(url)
-        try:
-            return await paid_call("reader", lambda: self._fetch(address))
-        except ServiceError as error:
-            if error.fault is not Fault.PASSING:
-                raise
-            outage = error
-        # Some pages always make the reader fail. Only a page that is known to work tells them from an outage.
-        try:
-            await paid_call("reader", lambda: self._fetch(KNOWN_PAGE))
-        except Unusable:
-            raise outage from None
-        try:
-            return await paid_call("reader", lambda: self._fetch(address))
-        except ServiceError as error:
-            if error.fault is not Fault.PASSING:
-                raise
-            raise Unusable("The page could not be read.") from None
+        return await self._blame.settle(lambda: self._page(address, {}))
 
-    async def _fetch(self, address: str) -> Source:
-        reply = await self._endpoint.send(f"{self._base}/{address}")
-        if reply.status in (403, 404) and not reply.json:  # not Jina's own words, so perhaps a gateway's
-            raise ServiceError(Fault.PASSING, f"Jina Reader answered HTTP {reply.status}. Check JINA_READER_BASE_URL.")
-        if reply.status in (400, 403, 404, 409, 410, 413, 414, 415, 422, 451):
-            record("reader", Usage(errors=1))
-            raise Unusable(f"The page could not be read (HTTP {reply.status}).")
+    async def _page(self, address: str, headers: dict[str, str]) -> Source:
+        return await paid_call("reader", lambda: self._fetch(address, headers))
+
+    async def _fetch(self, address: str, headers: dict[str, str]) -> Source:
+        reply = await self._endpoint.send(f"{self._base}/{address}", headers=headers)
+        if 403 <= reply.status < 500 and reply.status not in (
+            407,
+            408,
+            429,
+        ):  # how Jina reports a page that it cannot get
+            raise ServiceError(Fault.REJECTED, f"Jina Reader answered HTTP {reply.status}: {excerpt(reply.text)}")
         self._endpoint.check(reply)
         record("reader", Usage(calls=1))
         if isinstance(data := reply.json.get("data"), dict):
@@ -61,10 +51,8 @@ class JinaReader:
             notes, mark, content = reply.text.partition("Markdown Content:")
             title = "".join(re.findall(r"^Title: (.*)", notes, re.MULTILINE)[:1])
             content = content if mark else reply.text
-        if dead := _DEAD.search(notes):
-            raise Unusable(dead[0])
-        if not content.strip():
-            raise Unusable("The page is empty.")
+        if "Target URL returned error" in notes or not content.strip():
+            raise ServiceError(Fault.REJECTED, f"Jina Reader found nothing at {address}.")
         return Source(title=title, url=address, text=content)
 
 

@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from tests.standin.evaluator import Evaluator
 from tests.standin.judges import Judges
 from tests.standin.trio import Trio
 from tests.standin.web import Web
@@ -21,10 +22,12 @@ class StandIn:
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.world = World(time_scale)
         self.trio, self.judges, self.web = Trio(self.world, self.url), Judges(self.world), Web(self.world)
-        self.files = {}
+        self.evaluator, self.files = Evaluator(self.world), {}
         self.routes = {
             "/v1/systemone": ("judge", self.judges.jev),
             "/v1/chat/completions": ("judge", self.judges.chat),
+            "/evaluator/responses": ("evaluator", self.evaluator.responses),
+            "/evaluator/v1/chat/completions": ("evaluator", self.evaluator.chat),
             "/v1/tools/search": ("search", self.web.deepseek),
             "/serper": ("search", self.web.serper),
             "/searxng/search": ("search", self.web.searxng),
@@ -55,6 +58,8 @@ class StandIn:
             "TOURNAMENT_JUDGE_API_URL": f"{self.url}/v1/systemone",
             "TOURNAMENT_JUDGE_MODEL_NAME": "jev-1.14.0",
             "TOURNAMENT_JUDGE_API_KEY": f"{KEY_MARK}-judge",
+            "RACE_JUDGE_API_URL": f"{self.url}/evaluator/responses",
+            "RACE_JUDGE_API_KEY": f"{KEY_MARK}-race",
         }
 
     def _run(self):

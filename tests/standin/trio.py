@@ -51,6 +51,7 @@ class Trio:
         self.world, self.url = world, url
         self.tokenizer = load_tokenizer(MODEL)
         self.answer_words = 6.3  # the log of an answer's typical length
+        self.trainer_length, self.answer_suffix = 32768, ""
         self.on_event = lambda kind, moment: None  # may return True, to fail the event at that moment
         self.saves, self.names, self.trainings, self.samplers, self.events = {}, set(), {}, {}, {}
         self.sampled = {}  # a turn's tokens, hashed -> updates behind the weights that wrote it
@@ -85,6 +86,7 @@ class Trio:
         if source and not self._exists(source):
             return refusal(404, "checkpoint_not_found", "no such checkpoint")
         updates = self.saves[source].updates if source else ()
+        length = self.trainer_length if role == "trainer" else 32768
         if role == "trainer":
             self.trainings[run] = Training(updates)
             self.opened.append(body)
@@ -98,7 +100,7 @@ class Trio:
             "model_alias": MODEL,
             "model_id": snapshot_download(MODEL, local_files_only=True, allow_patterns=["tokenizer*"]),
             "created_at": NOW,
-            role: {"max_batch_size": 64, "max_tokens_per_request": 131072, "max_seq_len": 32768},
+            role: {"max_batch_size": 64, "max_tokens_per_request": 131072, "max_seq_len": length},
             "actor": {"actor_cuid": run, "endpoint": self.url, "connect_mode": "direct", "tls_enabled": False},
             "actor_jwt": {"token": run, "expires_at": "2099-01-01T00:00:00Z"},
         }
@@ -130,7 +132,7 @@ class Trio:
                 return f'{thought}<call_tool name="browse_webpage">https://example.org/{tag}</call_tool>'
             return f'{thought}<call_tool name="google_search">evidence {tag}</call_tool>'
         report = prose(rng, rng.lognormvariate(self.answer_words, 0.45))
-        return f"{thought}<answer>[[q={rng.gauss(0, 1):+.2f} #{tag}]] {report}</answer>"
+        return f"{thought}<answer>[[q={rng.gauss(0, 1):+.2f} #{tag}]] {report}{self.answer_suffix}</answer>"
 
     async def _sample(self, request):
         body, (source, updates) = request.json, self.samplers[request.path.split("/")[-2]]

@@ -31,6 +31,7 @@ class LocalTrainer:
     def __init__(self, policy: PolicySettings, settings: LocalSettings, folder: Path) -> None:
         """Saves go under `folder`, and their paths are relative to it, so that a run folder can be moved."""
         self._folder = folder
+        self.max_tokens: int | None = None  # whatever the sampler can write
         base = load_base(policy.base_model, settings)
         self._max_nodes = settings.micro_batch_tokens if _takes_tree_masks(base) else 0
         if settings.gradient_checkpointing:

@@ -1,0 +1,9 @@
+"""`tgrpo eval`"""
+
+import typer
+
+from app.cli.evaluate import compare, fact, generate, score
+
+evaluate = typer.Typer(help="Benchmarks and comparisons.", no_args_is_help=True)
+for command in (generate.generate, score.score, fact.fact, compare.compare):
+    evaluate.command()(command)

@@ -1,0 +1,50 @@
+"""`tgrpo eval fact`"""
+
+import typer
+
+from app.cli.batch import for_each
+from app.cli.evaluate import common
+from app.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from app.cli.subject import folder_name
+from app.errors import Stopped
+from app.evaluation.fact import fact_summary
+from app.pipeline.benchmarking import check_facts
+from app.pipeline.kinds import CHECK_SUPPORT, READ_PAGE
+
+
+def fact(
+    context: typer.Context,
+    checkpoint: CheckpointFile = None,
+    base_model: BaseModel = None,
+    articles: common.Articles = None,
+    limit: common.Limit = None,
+    judge_concurrency: common.AtOnce = 16,
+    bench_dir: common.BenchFolder = common.BENCH,
+    output_dir: common.OutputFolder = common.OUTPUT,
+    seed: common.Seed = None,
+    run_name: common.TrackerName = None,
+    swanlab_mode: common.TrackerMode = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check with FACT whether the pages that reports cite support them."""
+    evaluation = common.evaluation_of(context.params)
+    judge = evaluation.subject.config.evaluator.model
+    folder = evaluation.folder / "fact" / folder_name(judge)
+    results = for_each(
+        evaluation.reports(),
+        lambda jobs, report: check_facts(jobs, *report),
+        folder=folder,
+        spec=evaluation.subject.spec,
+        environment=evaluation.environment,
+        kinds=[CHECK_SUPPORT, READ_PAGE],
+        phase="checking citations",
+        at_once=judge_concurrency,
+        save=lambda results: common.write_lines(
+            folder / "fact-results.jsonl", (result.model_dump() for result in results)
+        ),
+    )
+    evaluation.conclude(folder / "fact-summary.json", {"judge": judge} | fact_summary(results))
+    failed = [result for result in results if result.status == "missing"]
+    if failed and not any(result.status == "checked" for result in results):
+        raise Stopped(f"No report could be checked. {failed[0].error}")

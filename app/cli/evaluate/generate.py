@@ -1,0 +1,57 @@
+"""`tgrpo eval generate`"""
+
+import typer
+
+from app.cli.batch import for_each
+from app.cli.evaluate import common
+from app.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from app.evaluation.race import BenchTask
+from app.pipeline.answering import answer
+from app.pipeline.jobs import Jobs
+from app.pipeline.kinds import ROLLOUT
+from app.records import Question, Rollout
+from app.runs.metrics import rollout_metrics
+
+
+def generate(
+    context: typer.Context,
+    checkpoint: CheckpointFile = None,
+    base_model: BaseModel = None,
+    limit: common.Limit = None,
+    batch_size: common.AtOnce = 100,
+    bench_dir: common.BenchFolder = common.BENCH,
+    output_dir: common.OutputFolder = common.OUTPUT,
+    seed: common.Seed = None,
+    run_name: common.TrackerName = None,
+    swanlab_mode: common.TrackerMode = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write a report for each Deep Research Bench task. A rerun pays only for what is missing."""
+    evaluation = common.evaluation_of(context.params)
+    subject, scope = evaluation.subject, evaluation.subject.scope()
+
+    async def write(jobs: Jobs, task: BenchTask) -> tuple[BenchTask, Rollout]:
+        return task, await answer(jobs, scope, Question(id=str(task.id), query=task.prompt), subject.weights)
+
+    def save(written: list[tuple[BenchTask, Rollout]]) -> None:
+        rows = (
+            task.model_dump(include={"id", "prompt", "language"}) | {"article": r.entry.answer} for task, r in written
+        )
+        common.write_lines(evaluation.articles_file, rows)
+
+    written = for_each(
+        evaluation.tasks,
+        write,
+        folder=evaluation.folder,
+        spec=subject.spec,
+        environment=evaluation.environment,
+        kinds=[ROLLOUT],
+        phase="writing reports",
+        at_once=batch_size,
+        save=save,
+    )
+    rollouts = [rollout for _, rollout in written]
+    counts = {"generation/questions": len(rollouts), "generation/blank": sum(not r.entry.answer for r in rollouts)}
+    names = {"base_model": subject.config.policy.base_model, "weights": subject.weights_name}
+    evaluation.conclude(evaluation.folder / "generation-summary.json", names | counts | rollout_metrics(rollouts))

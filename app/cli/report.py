@@ -1,0 +1,23 @@
+"""`tgrpo report`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.console import output, plain
+from app.cli.options import RunName, RunsFolder
+from app.runs.folder import find_run
+
+
+def report(
+    run: RunName,
+    step: Annotated[
+        list[int] | None, typer.Option(help="Include this step's groups for certain. May be repeated.")
+    ] = None,
+    output_dir: RunsFolder = Path("outputs"),
+) -> None:
+    """Write report.html in a run's folder, also while it is running."""
+    from app.report.page import write_report
+
+    output.print(plain(str(write_report(find_run(run, output_dir), step or []))), soft_wrap=True)

@@ -1,0 +1,65 @@
+"""The policy that an evaluation or a question is put to: the base model, or a checkpoint."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from app.cli.training import configure, spec_for
+from app.pipeline.kinds import RunSpec
+from app.records import Weights
+from app.runs.checkpoints import is_local, read_checkpoint
+from app.runs.inputs import check_fit, index_contents, system_prompt_for
+from app.settings.config import Config, experiment_of
+from app.settings.environment import Environment
+from app.text import digest
+
+
+def folder_name(text: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9._-]+", "--", text)
+    return name if 0 < len(name) <= 200 and name.strip(".") else f"{name[:180]}--{digest(text)}"
+
+
+@dataclass(frozen=True)
+class Subject:
+    config: Config
+    weights: Weights
+    system_prompt: str
+
+    @property
+    def spec(self) -> RunSpec:
+        return spec_for(self.config, self.system_prompt)
+
+    @property
+    def weights_name(self) -> str:
+        path = self.weights.sampler_path
+        return "base" if path is None else Path(path).name if is_local(path) else path
+
+    @property
+    def folder(self) -> Path:
+        return Path(folder_name(self.config.policy.base_model), folder_name(self.weights_name))
+
+    def scope(self) -> str:
+        """Names all that its answers depend on."""
+        sections = ("policy.", "rollout.", "tools.", "task.")
+        settings = {key: value for key, value in experiment_of(self.config).items() if key.startswith(sections)}
+        return f"answers-{digest(settings, self.system_prompt, self.weights_name, index_contents(self.config))}"
+
+
+def subject_of(
+    environment: Environment,
+    name: str | None,
+    assignments: Sequence[str] | None,
+    flags: Mapping[str, Any],
+    path: Path | None,
+) -> Subject:
+    """A checkpoint brings the settings and the system prompt that it was trained with."""
+    checkpoint = read_checkpoint(path) if path else None
+    config = configure(environment, name, assignments, flags, checkpoint, training=False)
+    if checkpoint is None:
+        return Subject(config, Weights(), system_prompt_for(config)[0])
+    check_fit(checkpoint, config)
+    own = config.rollout.system_prompt in ("", checkpoint.settings.get("rollout.system_prompt"))
+    prompt = checkpoint.system_prompt if own and checkpoint.settings else system_prompt_for(config)[0]
+    return Subject(config, checkpoint.start.weights, prompt)

@@ -1,0 +1,1 @@
+"""Benchmarks and comparisons: prompts, parsing and arithmetic. No I/O."""

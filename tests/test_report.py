@@ -1,0 +1,97 @@
+"""The run report, in a real browser."""
+
+import shutil
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from app.evaluation.validation import Validations
+from app.report import groups
+from app.report.findings import findings
+from app.report.page import write_report
+from tests.harness import train, wait_until, write_jsonl
+
+HOSTILE = "潮汐是什么？</script><script>window.pwned = 1</script><img src=x onerror='window.pwned = 1'>"
+HEALTHY = {"rollout/answer_chars": 1000, "rollout/search_calls": 3, "format/ok": 0.9, "reward/has_answer": 0.7}
+DRAW = """(character) => {
+    const context = Object.assign(document.createElement("canvas"), {width: 40, height: 40}).getContext("2d");
+    context.font = "30px " + getComputedStyle(document.body).fontFamily;
+    context.fillText(character, 2, 32);
+    return context.canvas.toDataURL();
+}"""
+
+
+@pytest.fixture
+def page():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("Chromium is not on PATH")
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=program, args=quiet)) as browser,
+    ):
+        yield browser.new_page(offline=True)
+
+
+def test_a_running_runs_report_opens_a_group_and_keeps_text_as_text(hosted, standin, page, monkeypatch):
+    write_jsonl("datasets/train.jsonl", [{"query": f"{HOSTILE} {n}", "rubrics": [HOSTILE]} for n in range(8)])
+    standin.trio.answer_suffix = HOSTILE
+    process = hosted.start(*train(steps=1000, swanlab__project=HOSTILE))
+    wait_until(
+        lambda: (
+            (hosted.run_folder() / "train.jsonl").exists()
+            and (hosted.run_folder() / "train.jsonl").read_bytes().count(b"\n") >= 5
+        )
+    )
+    file = hosted.folder / hosted.run("report", "run").out.strip()
+    process.kill()
+
+    requests, problems = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.goto(file.as_uri())
+    assert "running" in page.inner_text("header")
+    assert page.locator("figure svg").count() >= 4
+    page.select_option("#step", "2")
+    page.wait_for_selector("#question option:text-matches(' 3$')", state="attached")
+    page.select_option("#question", "1")
+    assert page.inner_text(".question") == f"{HOSTILE} 3"
+    assert page.locator(".answer").count() == 4
+    assert page.inner_text(".answer > .text").endswith(HOSTILE)
+    page.click(".grid button")
+    assert "shown before" in page.inner_text("#group")
+    page.click(".answer summary")
+    assert "<call_tool" in page.inner_text(".segment.policy")
+    assert page.inner_text(".segment.tool").startswith("<tool_output>")
+    assert page.evaluate("window.pwned") is None
+    assert page.evaluate(DRAW, "潮") != page.evaluate(DRAW, "汐")  # a missing font draws the same box for both
+    assert (problems, [url for url in requests if not url.startswith("blob:")]) == ([], [file.as_uri()])
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    monkeypatch.setattr(groups, "MAX_BYTES", 1)
+    page.goto(write_report(hosted.run_folder(), [3]).as_uri())
+    assert "groups of 1 of" in page.inner_text("#left-out")
+    assert page.input_value("#step") == "3"
+
+
+def test_steps_are_kept_from_the_ends_inwards():
+    assert groups.spread_out(range(1, 10))[:5] == [9, 1, 5, 7, 3]
+
+
+@pytest.mark.parametrize(
+    ("later", "titles"),
+    [
+        ({}, []),
+        ({"rollout/answer_chars": 2000}, ["Answers are growing"]),
+        ({"rollout/search_calls": 1}, ["Searches are vanishing"]),
+        ({"reward/degenerate_group_rate": 0.8}, ["Groups are without signal"]),
+        ({"format/ok": 0.3}, ["The format is collapsing"]),
+        ({"reward/has_answer": 0.98}, ["The policy answers more often"]),
+    ],
+)
+def test_warnings(later, titles):
+    assert [finding.title for finding in findings([HEALTHY] * 4 + [HEALTHY | later] * 4, Validations())] == titles

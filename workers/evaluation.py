@@ -1,0 +1,53 @@
+"""The jobs of RACE and FACT. A reply is parsed here, so that an unusable one is asked for again."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from app.evaluation import cleaning, fact
+from app.evaluation.race import RaceScore, read_race
+from app.pipeline.kinds import CheckRequest, RaceRequest, Statements, Text
+from app.pipeline.serving import Job
+from app.prompting import sections
+from app.text import cut_middle
+from app.tools.base import Unusable
+from workers.resources import Resources
+
+T = TypeVar("T")
+
+
+async def _ask(resources: Resources, job: Job, instructions: str, prompt: str, read: Callable[[str], T]) -> T:
+    chat, limit = await resources.evaluator(job.config), job.config.evaluator.max_output_tokens
+    return await chat.ask(instructions, prompt, lambda reply: read(reply.text), max_tokens=limit)
+
+
+async def race_score(resources: Resources, request: RaceRequest, job: Job) -> RaceScore:
+    return await _ask(resources, job, "", request.prompt, partial(read_race, request.task))
+
+
+async def clean(resources: Resources, request: Text, job: Job) -> Text:
+    prompt = cleaning.cleaning_prompt(request.text)
+    return Text(text=await _ask(resources, job, cleaning.INSTRUCTIONS, prompt, cleaning.read_cleaned))
+
+
+async def find_citations(resources: Resources, request: Text, job: Job) -> fact.Citations:
+    return await _ask(resources, job, fact.FIND, sections({"report": request.text}), fact.read_citations)
+
+
+async def distinct(resources: Resources, request: Statements, job: Job) -> Statements:
+    prompt, read = fact.statements_prompt(request.statements), partial(fact.read_distinct, request.statements)
+    return Statements(statements=await _ask(resources, job, fact.KEEP_DISTINCT, prompt, read))
+
+
+async def check_support(resources: Resources, request: CheckRequest, job: Job) -> fact.Support:
+    prompt = fact.statements_prompt(request.statements, request.page)
+    return await _ask(resources, job, fact.CHECK, prompt, partial(fact.read_support, request.statements))
+
+
+async def read_page(resources: Resources, request: Text, job: Job) -> Text:
+    """Empty for a dead page."""
+    toolbox = await resources.toolbox(job.config, job.delivery.run)
+    try:
+        return Text(text=cut_middle((await toolbox.reader.read(request.text)).text, fact.PAGE_CHARS))
+    except Unusable:
+        return Text(text="")
