@@ -12,7 +12,11 @@ _CHAT_MARKUP = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>|/?think>)|\[(
 
 
 def rubric_line(rubric: Rubric) -> str:
-    labels = ", ".join(filter(None, (rubric.importance, rubric.dimension)))
+    labels = ", ".join(
+        filter(
+            None, (rubric.importance, rubric.dimension, "" if rubric.points is None else f"{rubric.points:+g} points")
+        )
+    )
     return (f"[{labels}] " if labels else "") + (f"{rubric.title}: " if rubric.title else "") + rubric.description
 
 

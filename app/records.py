@@ -18,12 +18,23 @@ class Rubric(Record):
     title: str = ""
     dimension: str = ""
     importance: str = ""
+    points: float | None = None  # negative for a fault to avoid
+
+    @property
+    def weight(self) -> float:
+        return {"critical": 3, "nice_to_have": 1}.get(self.importance, 2) if self.points is None else self.points
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant"]
+    content: str
 
 
 class Question(Record):
     id: str
-    query: str
+    query: str  # what a judge is shown: for a conversation, all of it
     rubrics: tuple[Rubric, ...] = ()
+    messages: tuple[Message, ...] = ()  # only for a conversation of more than the query
 
 
 class Weights(Record):
@@ -135,20 +146,38 @@ class Match(Record):
         return None if self.verdict.winner is None else (self.first, self.second)[self.verdict.winner]
 
 
+class Grade(Record):
+    scores: tuple[float, ...]  # how far the answer does what each rubric describes, from 0 to 1
+    output: str = ""
+    truncated: bool = False
+
+
+class Evidence(Record):
+    """All that a group's rewards are computed from."""
+
+    question: Question
+    entries: tuple[Entry, ...]
+    matches: tuple[Match, ...] = ()
+    grades: tuple[Grade | None, ...] = ()  # None for a blank answer
+
+
 class Score(Record):
     wins: tuple[float, ...]
     tournament: tuple[float, ...]
     format: tuple[float, ...]
     rewards: tuple[float, ...]
     advantages: tuple[float, ...]
+    terms: dict[str, tuple[float, ...]] = {}  # other parts of the reward, by name
+    hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
 
 
 class Group(Record):
     """One question's tournament. `rollouts` are journal ids; `score` is None if the group was skipped."""
 
     question: Question
-    rollouts: tuple[str, ...]
+    rollouts: tuple[str, ...] = ()
     matches: tuple[Match, ...] = ()
+    grades: tuple[Grade | None, ...] = ()
     score: Score | None = None
     skipped: str = ""
 

@@ -53,3 +53,11 @@ def duration(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s" if minutes else f"{rest} s"
     return f"{minutes // 60} h {minutes % 60} min"
+
+
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # scripts that do not space their words
+
+
+def word_count(text: str) -> int:
+    """In Chinese, Japanese and Korean, each character counts as a word."""
+    return len(re.findall(f"[{UNSPACED}]|[^\\s{UNSPACED}]+", text))

@@ -22,7 +22,7 @@ from app.rewards.schedules import round_robin_pairs
 from app.settings.environment import load_environment
 from app.settings.loading import build_config, file_layer
 from app.tasks.agent import Agent, begin
-from app.tasks.prompts import RESEARCH_PROMPT
+from app.tasks.kinds import RESEARCH
 from app.text import seed_from
 from app.tools.toolbox import make_toolbox
 from tests.standin import MODEL
@@ -74,9 +74,14 @@ class Loop:
                 await barrier.reach(leaving)
 
         agent = Agent(
-            self.tokenizer, self.config.rollout, lambda asked: self.sampler.sample(weights, asked), use_tool, between
+            self.tokenizer,
+            RESEARCH,
+            self.config.rollout,
+            lambda asked: self.sampler.sample(weights, asked),
+            use_tool,
+            between,
         )
-        start = begin(self.tokenizer, RESEARCH_PROMPT.strip(), question.query, weights)
+        start = begin(self.tokenizer, RESEARCH, RESEARCH.system_prompt, question, weights)
         rollout = await agent.run(start, seed_from(self.config.policy.seed, name))
         await between(rollout, leaving=True)
         return rollout

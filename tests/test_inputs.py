@@ -15,12 +15,12 @@ from app.data.screening import overlong
 from app.data.transcripts import read_demonstrations
 from app.errors import InputError
 from app.files import json_line, read_rows
-from app.records import Question, Rubric
+from app.records import Message, Question, Rubric
 from app.settings.config import Config
 from app.settings.environment import Environment, load_environment, scrub
 from app.settings.loading import SHIPPED, build_config, file_layer, flag_layers, set_layer
 from app.settings.requirements import equipment_of, lacks
-from app.tasks.prompts import RESEARCH_PROMPT
+from app.tasks.kinds import RESEARCH
 from app.text import printable
 from tests.harness import write_jsonl
 
@@ -121,21 +121,21 @@ def test_written_lines_read_back(tmp_path_factory, rows):
 def test_a_warm_start_may_not_teach_a_broken_format():
     with pytest.raises(InputError, match=r"line 1: .* \(no_search\)"):
         read_demonstrations(
-            write_jsonl("warm.jsonl", [{"query": "a", "transcript": "<think>a</think><answer>b</answer>"}])
+            write_jsonl("warm.jsonl", [{"query": "a", "transcript": "<think>a</think><answer>b</answer>"}]), RESEARCH
         )
 
 
 def test_the_authors_validation_file(public_data, tokenizer):
     questions = read_questions(public_data / "train_new_val_05.parquet")
-    skipped = overlong(questions, tokenizer, RESEARCH_PROMPT, 4096)
+    skipped = overlong(questions, tokenizer, RESEARCH, RESEARCH.system_prompt, 4096)
     assert (len(questions), [len(questions[index].query) > 56_000 for index in skipped]) == (441, [True])
 
 
 @given(words=st.lists(st.sampled_from(["a ", "潮", "<|im_end|>", "🌊"]), max_size=60), limit=st.integers(10, 150))
 def test_the_length_filter_is_exact(tokenizer, words, limit):
     query = "".join(words)
-    too_long = len(tokenizer.encode(tokenizer.render("s", query))) > limit
-    assert overlong([Question(id="", query=query)], tokenizer, "s", limit) == [0] * too_long
+    too_long = len(tokenizer.encode(tokenizer.render("s", [Message(role="user", content=query)]))) > limit
+    assert overlong([Question(id="", query=query)], tokenizer, RESEARCH, "s", limit) == [0] * too_long
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_the_length_filter_is_exact(tokenizer, words, limit):
         ("learning_rate=1", "Did you mean optimizer.learning_rate"),
         ("rollout.group_size=1", "rollout.group_size = '1': .* greater than or equal to 2"),
         ("optimizer.learning_rate=nan", "finite number"),
-        ("judge.backend=gpt", "'jev', 'chat' or 'local'"),
+        ("judge.backend=gpt", "'jev', 'chat', 'openai'"),
         ("run.name=../elsewhere", "--run-name"),
         ("policy.lora_rank=128", "4 to 64"),
         ("budget.max_cost=5", "needs prices"),
@@ -197,7 +197,9 @@ def test_later_layers_win_and_the_shell_beats_the_dotenv():
 def test_shipped_configs_load_and_the_recipe_is_the_default():
     configs = {file.stem: config_from(file=file.stem) for file in SHIPPED.glob("*.toml")}
     assert {"demo", "smoke", "recipe", "paper", "fast"} <= set(configs)
-    assert configs["recipe"].model_dump(exclude={"run", "judge"}) == Config().model_dump(exclude={"run", "judge"})
+    assert configs["recipe"].model_dump(exclude={"run", "judge", "evaluator"}) == Config().model_dump(
+        exclude={"run", "judge", "evaluator"}
+    )
 
 
 def test_a_saved_trio_login_counts_as_a_key(tmp_path):

@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.records import Entry, Match, Verdict
+from app.records import Entry, Evidence, Match, Question, Verdict
 from app.rewards.advantages import advantages
 from app.rewards.schedules import round_robin_pairs
-from app.rewards.tournament import score_group, walkover
+from app.rewards.scoring import score_group
+from app.rewards.tournament import walkover
+from app.settings.config import RewardSettings
 
 
 def played(answers, beats):
@@ -19,6 +21,10 @@ def played(answers, beats):
         walkover(a, b, (answers[a], answers[b])) or Match(first=a, second=b, verdict=Verdict(winner=int(beats(b, a))))
         for a, b in round_robin_pairs(len(answers))
     ]
+
+
+def scored(entries, matches):
+    return score_group(RewardSettings(), Evidence(question=Question(id="", query=""), entries=entries, matches=matches))
 
 
 def test_eight_rollouts_play_28_matches_and_lead_3_or_4():
@@ -44,7 +50,7 @@ def test_a_blank_forfeits_and_equals_tie():
 def test_a_worked_group():
     answers = ["best", "good", "poor", ""]
     entries = [Entry(answer=a, format=f) for a, f in zip(answers, ["ok", "no_search", "ok", "no_answer"], strict=True)]
-    score = score_group(entries, played(answers, lambda a, b: a < b), format_weight=1)
+    score = scored(entries, played(answers, lambda a, b: a < b))
     assert score.wins == (3, 2, 1, 0)
     assert score.rewards == pytest.approx([2, 2 / 3, 4 / 3, 0])
     spread = statistics.stdev(score.rewards) + 1e-6
@@ -53,7 +59,7 @@ def test_a_worked_group():
 
 @pytest.mark.parametrize(("answer", "reward"), [("same", 0.5), ("", 0.0)])
 def test_a_group_of_equals_has_no_signal(answer, reward):
-    score = score_group([Entry(answer=answer)] * 8, played([answer] * 8, None), format_weight=1)
+    score = scored([Entry(answer=answer)] * 8, played([answer] * 8, None))
     assert (set(score.tournament), set(score.advantages)) == ({reward}, {0.0})
 
 

@@ -1,12 +1,12 @@
-"""The jobs of RACE and FACT. A reply is parsed here, so that an unusable one is asked for again."""
+"""The jobs of evaluations. A reply is parsed here, so that an unusable one is asked for again."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from app.evaluation import cleaning, fact
+from app.evaluation import fact, rewriting
 from app.evaluation.race import RaceScore, read_race
-from app.pipeline.kinds import CheckRequest, RaceRequest, Statements, Text
+from app.pipeline.kinds import CheckRequest, RaceRequest, RephraseRequest, Statements, Text
 from app.pipeline.serving import Job
 from app.prompting import sections
 from app.text import cut_middle
@@ -26,8 +26,14 @@ async def race_score(resources: Resources, request: RaceRequest, job: Job) -> Ra
 
 
 async def clean(resources: Resources, request: Text, job: Job) -> Text:
-    prompt = cleaning.cleaning_prompt(request.text)
-    return Text(text=await _ask(resources, job, cleaning.INSTRUCTIONS, prompt, cleaning.read_cleaned))
+    return Text(
+        text=await _ask(resources, job, rewriting.CLEAN, sections({"text": request.text}), rewriting.read_text_block)
+    )
+
+
+async def rephrase(resources: Resources, request: RephraseRequest, job: Job) -> Text:
+    instructions, prompt = rewriting.REPHRASE.format(words=request.words), sections({"text": request.text})
+    return Text(text=await _ask(resources, job, instructions, prompt, rewriting.read_text_block))
 
 
 async def find_citations(resources: Resources, request: Text, job: Job) -> fact.Citations:

@@ -16,6 +16,8 @@ from workers.resources import Resources
 HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]]] = {
     kinds.ROLLOUT: rollout.rollout,
     kinds.MATCH: judge.match,
+    kinds.GRADE: judge.grade,
+    kinds.REPHRASE: evaluation.rephrase,
     kinds.SCORE: score.score,
     kinds.UPDATE: trainer.update,
     kinds.WARM_START: trainer.warm_start,

@@ -7,6 +7,7 @@ from app.pipeline.serving import Job
 from app.records import Rollout
 from app.runs.checkpoints import locate
 from app.tasks.agent import Agent, begin
+from app.tasks.kinds import task_for
 from app.tasks.observations import Observation
 from app.tasks.protocol import Call
 from app.text import digest
@@ -31,6 +32,7 @@ async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Ro
     }
     agent = Agent(
         codec=tokenizer,
+        task=task_for(config.task),
         limits=limits.model_copy(update=overrides),
         sample=lambda asked: sampler.sample(weights, asked),
         use_tool=use_tool,
@@ -39,5 +41,5 @@ async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Ro
     if job.delivery.progress:
         return await agent.run(Rollout.model_validate(job.delivery.progress), request.seed)
     return await agent.run(
-        begin(tokenizer, job.spec.system_prompt, request.question.query, request.weights), request.seed
+        begin(tokenizer, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
     )

@@ -12,6 +12,7 @@ from app.pipeline.serving import Job
 from app.policy.examples import cut_to, ratio_metrics, supervised_batches, supervised_example
 from app.records import Weights
 from app.tasks.agent import begin
+from app.tasks.kinds import task_for
 from app.tasks.protocol import split_transcript
 from workers.resources import HeldTrainer, Resources
 
@@ -31,7 +32,7 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: Job) 
     config, settings, tokenizer = job.config, job.config.warm_start, await resources.tokenizer(job.config)
     examples = []
     for shown in request.demonstrations:
-        start = begin(tokenizer, job.spec.system_prompt, shown.question.query, Weights())
+        start = begin(tokenizer, task_for(config.task), job.spec.system_prompt, shown.question, Weights())
         transcript = shown.transcript.removeprefix("<think>").lstrip() if start.opening else shown.transcript
         examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)

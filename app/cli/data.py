@@ -7,6 +7,7 @@ import typer
 
 from app.cli.console import errors, plain
 from app.cli.lifecycle import start
+from app.data import healthbench as tourno
 from app.data import prepare as recipe
 from app.data.documents import read_documents
 from app.policy.tokenizer import load_tokenizer
@@ -54,3 +55,17 @@ def index(
         )
     errors.print(plain(f"Indexed {len(documents):,} documents in {passages:,} passages."))
     errors.print(plain(f"To search them, add: --set tools.search=corpus --set tools.index={output}"))
+
+
+@data.command()
+def healthbench(
+    output_dir: Annotated[Path, typer.Option(help="Where the files go.")] = Path("datasets/healthbench"),
+    base_url: Annotated[
+        str, typer.Option(help="A mirror of TournO's repository.", show_default=False)
+    ] = tourno.BASE_URL,
+) -> None:
+    """Download HealthBench, in TournO's train, val and test splits."""
+    start()
+    with writing_to(output_dir):
+        for line in tourno.fetch_healthbench(output_dir, base_url):
+            errors.print(plain(line))

@@ -19,13 +19,14 @@ from app.pipeline import queue, roster
 from app.pipeline.groups import EASY_MATCH
 from app.pipeline.kinds import ROLES
 from app.pipeline.private_redis import private_redis
-from app.records import Weights
+from app.records import Message, Weights
 from app.runs.inputs import read_inputs
 from app.services.threads import in_thread
 from app.settings.config import Config
 from app.settings.environment import Environment
 from app.settings.requirements import Part, equipment_of, lacks
 from app.tasks.agent import SampleRequest
+from app.tasks.kinds import task_for
 from app.text import duration
 from app.tools.base import Unusable
 from app.tools.jina import KNOWN_PAGE
@@ -63,7 +64,7 @@ class Checks:
     async def policy(self) -> str:
         self._require("policy")
         tokenizer, sampler = await self.resources.tokenizer(self.config), await self.resources.sampler(self.config)
-        prompt = tuple(tokenizer.encode(tokenizer.render("Be brief.", "Say hello.")))
+        prompt = tuple(tokenizer.encode(tokenizer.render("Be brief.", [Message(role="user", content="Say hello.")])))
         await sampler.sample(Weights(), SampleRequest(prompt, max_tokens=2, seed=0))
         return f"{self.config.policy.base_model} samples on {self.config.policy.backend}"
 
@@ -112,7 +113,8 @@ def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> N
     """Make one small real call to each service that a config uses, and say what to fix."""
     environment = start()
     checks = Checks(environment, configure(environment, config_name, assignments))
-    chosen = [checks.redis, checks.data, checks.policy, checks.judge, checks.search, checks.reader, checks.swanlab]
+    chosen = [checks.redis, checks.data, checks.policy, checks.judge, checks.swanlab]
+    chosen += [checks.search, checks.reader] if task_for(checks.config.task).uses_tools else []
 
     async def check_all() -> list[tuple[bool, str]]:
         return await asyncio.gather(*map(_attempt, chosen))

@@ -7,14 +7,24 @@ from typing import Annotated, NoReturn
 import typer
 
 from app import __version__
-from app.cli import ask, data, demo, doctor, rank, report, status, train, worker
+from app.cli import ask, audit, data, demo, doctor, rank, report, status, train, worker
 from app.cli.console import errors, plain
 from app.cli.evaluate import evaluate
 from app.cli.lifecycle import INTERRUPTED, explain, leave
 from app.errors import TgrpoError
 
 cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, train.train, status.status, report.report, ask.ask, worker.worker, rank.rank, doctor.doctor):
+for command in (
+    demo.demo,
+    train.train,
+    status.status,
+    report.report,
+    audit.audit,
+    ask.ask,
+    worker.worker,
+    rank.rank,
+    doctor.doctor,
+):
     cli.command()(command)
 cli.add_typer(data.data, name="data")
 cli.add_typer(evaluate, name="eval")

@@ -8,14 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.batch import for_each
+from app.cli.console import errors, plain
 from app.cli.lifecycle import start
 from app.cli.options import Assignments, ConfigName
-from app.cli.training import configure, spec_for
+from app.cli.training import HARD_FALLBACK, configure, spec_for
 from app.data.answers import read_contests
 from app.files import json_line
 from app.pipeline import kinds
 from app.pipeline.jobs import Jobs
 from app.pipeline.ranking import rank_one
+from app.runs.inputs import check_rewardable
 from app.settings.config import experiment_of
 from app.text import digest
 
@@ -38,6 +40,7 @@ def rank(
     environment = start()
     config = configure(environment, config_name, assignments)
     contests = read_contests(Path("/dev/stdin") if str(file) == "-" else file)
+    check_rewardable(config, [c.question for c in contests], max(len(c.entries) for c in contests), file)
     judge = {key: value for key, value in experiment_of(config).items() if key.startswith("judge.")}
     printed = 0
 
@@ -52,7 +55,7 @@ def rank(
     async def ranked(jobs: Jobs, index: int) -> tuple[int, dict[str, Any]]:
         return index, await rank_one(jobs, contests[index])
 
-    for_each(
+    lines = for_each(
         range(len(contests)),
         ranked,
         folder=cache_folder() / "rank" / digest(judge, str(file.resolve())),
@@ -63,3 +66,5 @@ def rank(
         at_once=32,
         save=emit,
     )
+    if any(line.get("hard_fallback") for _, line in lines):
+        errors.print(plain(HARD_FALLBACK, "yellow"))

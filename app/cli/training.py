@@ -36,7 +36,17 @@ from app.text import duration
 
 log = structlog.get_logger()
 _NOT_INHERITED = ("evaluator.", "budget.", "local.device")  # these belong to the command, not to the weights
+HARD_FALLBACK = "The judge gave no probabilities, so strengths were fitted to its hard verdicts (Bradley-Terry)."
 TRAINING_KINDS = (kinds.ROLLOUT, kinds.MATCH, kinds.SCORE, kinds.UPDATE)
+
+
+def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not key.startswith(_NOT_INHERITED)}
+
+
+def evaluation_layer() -> Layer:
+    """A judgement that keeps failing is reported as missing, so there is less to wait for."""
+    return Layer("evaluation", {"pipeline.patience_seconds": 60})
 
 
 def configure(
@@ -53,10 +63,9 @@ def configure(
     if name == DEMO_CONFIG:
         write_demo_files()
     if checkpoint:
-        inherited = {key: value for key, value in checkpoint.settings.items() if not key.startswith(_NOT_INHERITED)}
-        layers.append(Layer(str(checkpoint.path), checkpoint.flags if name else checkpoint.flags | inherited))
-    if not training:  # a judgement that keeps failing is reported as missing, so there is less to wait for
-        layers.append(Layer("evaluation", {"pipeline.patience_seconds": 60}))
+        remembered = checkpoint.flags if name else checkpoint.flags | inherited(checkpoint.settings)
+        layers.append(Layer(str(checkpoint.path), remembered))
+    layers += [] if training else [evaluation_layer()]
     return build_config([*layers, *flag_layers(flags or {}), set_layer(assignments or [])], environment)
 
 
@@ -136,11 +145,11 @@ def open_run(plan: Plan) -> Iterator[Run]:
             too_long=len(experiment.overlong),
             prompt=experiment.prompt_source,
         )
-        with tracking(config, folder.path, folder.id, {"prompt": experiment.prompt_source}) as tracker:
+        with tracking(config, folder.path, folder.id, {"prompt": experiment.prompt_source}) as track:
             # Online, SwanLab drops the steps that it already has, so this fills any gap that an outage left.
             for commit in list(run.commits.values())[1:]:
-                tracker.log(commit.step, commit.metrics)
-            run.listeners += [tracker.log, _log_step]
+                track(commit.step, commit.metrics)
+            run.listeners += [track, _log_step]
             try:
                 yield run
             finally:
@@ -166,6 +175,8 @@ def _log_step(step: int, metrics: Mapping[str, float]) -> None:
         trained=int(metrics["train/examples"]),
         time=duration(metrics["time/step_seconds"]),
     )
+    if metrics["reward/hard_fallback_groups"]:
+        log.warning(HARD_FALLBACK)
     if not metrics["train/examples"]:
         cause = "no judged group had unequal rewards" if metrics["reward/has_answer"] else "no rollout gave an answer"
         log.warning(f"step {step} made no update: {cause}")

@@ -8,6 +8,7 @@ from app.data.questions import question_from
 from app.data.screening import overlong
 from app.files import decode, json_line, read_rows, write_atomically
 from app.tasks.agent import Codec
+from app.tasks.kinds import RESEARCH
 
 BASE_URL = "https://raw.githubusercontent.com/PuffYang/Tournament_GRPO/eea826cf66705cac9ec81823f746d0ccd6074228"
 AUTHORS_PROMPT = "raw/prompt.txt"
@@ -46,7 +47,7 @@ def prepare(
     for name, raw in _SPLITS.items():
         rows = read_rows(folder / raw)
         questions = [question_from(row, where, number) for number, (where, row) in enumerate(rows)]
-        skipped = set(overlong(questions, codec, prompt, max_prompt_tokens))
+        skipped = set(overlong(questions, codec, RESEARCH, prompt, max_prompt_tokens))
         lines = [
             json_line(question.model_dump(exclude_defaults=True) | {"data_source": row.get("data_source")})
             for index, (question, (_, row)) in enumerate(zip(questions, rows, strict=True))

@@ -10,7 +10,7 @@ import orjson
 
 from app.errors import InputError
 from app.files import lower_keys, read_rows
-from app.records import Question, Rubric
+from app.records import Message, Question, Rubric
 from app.text import suggestion
 
 MAX_RUBRICS = 200
@@ -22,22 +22,47 @@ def read_questions(path: Path) -> list[Question]:
 
 def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
     """Only `query` is required. Without an id, the row's number is used."""
-    fields = as_object(as_object(row.get("reward_model")).get("ground_truth")) | {
-        key: value for key, value in row.items() if value is not None
-    }
-    query = fields.get("query")
+    truth = as_object(row.get("ground_truth")) | as_object(as_object(row.get("reward_model")).get("ground_truth"))
+    fields = truth | {key: value for key, value in row.items() if value is not None}
+    query, messages = fields.get("query"), []
+    if query is None and isinstance(conversation := fields.get("messages", fields.get("prompt")), list):
+        messages = _conversation(conversation, where)
+        query = messages[0].content if len(messages) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in messages)
     if not isinstance(query, str) or not query.strip():
         raise InputError(
             f'{where}: "query" must hold the question as text. The row has: {", ".join(row) or "nothing"}.'
         )
     if "rubrics" not in fields and (close := [key for key in fields if suggestion(key, ["rubrics"], cutoff=0.8)]):
         raise InputError(f'{where}: unknown field "{close[0]}". Did you mean "rubrics"?')
-    identity = fields.get("id", as_object(fields.get("extra_info")).get("index"))
+    identity = fields.get("id", fields.get("prompt_id", as_object(fields.get("extra_info")).get("index")))
     return Question(
         id=str(number if identity is None else identity),
         query=query.strip(),
         rubrics=rubrics_from(fields.get("rubrics"), where),
+        messages=messages if len(messages) > 1 else [],
     )
+
+
+def _conversation(items: list[Any], where: str) -> list[Message]:
+    try:
+        messages = [
+            Message(role=str(f.get("role")).strip().lower(), content=f.get("content")) for f in map(as_object, items)
+        ]
+    except ValueError:
+        raise InputError(
+            f'{where}: each message needs a "role" of system, user or assistant, and a text "content".'
+        ) from None
+    if not messages or messages[-1].role != "user":
+        raise InputError(f"{where}: the conversation must end with the user's message.")
+    return messages
+
+
+def require_rubrics(questions: list[Question], path: Path) -> list[Question]:
+    if bare := [question.id for question in questions if not question.rubrics]:
+        raise InputError(
+            f"{path}: question {bare[0]} and {len(bare) - 1} more have no rubrics, and grading needs them."
+        )
+    return questions
 
 
 def as_object(value: object) -> dict[str, Any]:
@@ -66,12 +91,16 @@ def _rubric(item: object, where: str) -> Rubric:
     if isinstance(item, str):
         return Rubric(description=item.strip())
     fields = {key: value.strip() for key, value in as_object(item).items() if isinstance(value, str)}
-    description = fields.get("description") or fields.get("title")
+    description = fields.get("description") or fields.get("criterion") or fields.get("title")
     if not description:
         raise InputError(f'{where}: write a rubric as text, or as an object with a "description".')
+    points = next((value for key in ("points", "weight") if (value := as_object(item).get(key)) is not None), None)
+    if points is not None and not re.fullmatch(r"[+-]?\d{1,6}(\.\d*)?(e-\d+)?", str(points).strip()):
+        raise InputError(f"{where}: its points must be a number, not {points!r}.")
     return Rubric(
+        points=None if points is None else float(points),
         description=description,
-        title=fields.get("title", "") if fields.get("description") else "",
+        title=fields.get("title", "") if fields.get("title") != description else "",
         dimension=fields.get("dimension", ""),
         importance=re.sub(r"[ -]", "_", fields.get("importance", "").lower()),
     )

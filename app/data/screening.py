@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from app.records import Question
-from app.tasks.agent import Codec
+from app.records import Question, Weights
+from app.tasks.agent import Codec, begin
+from app.tasks.kinds import Task
 
-_SLACK = 16  # tokens that may merge differently around the question
+_SLACK = 32  # for a message's own markup, and tokens that merge differently beside it
 
 
-def overlong(questions: Sequence[Question], codec: Codec, system_prompt: str, limit: int) -> list[int]:
+def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_prompt: str, limit: int) -> list[int]:
     """The indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
 
-    def tokens(query: str) -> int:
-        return len(codec.encode(codec.render(system_prompt, query)))
+    def tokens(question: Question) -> int:
+        return len(begin(codec, task, system_prompt, question, Weights()).prompt)
 
-    # A token holds at least one byte, so a short question needs no tokenising.
-    sure_to_fit = limit - tokens("") - _SLACK
-    return [
-        index
-        for index, question in enumerate(questions)
-        if len(codec.defuse(question.query).encode()) > sure_to_fit and tokens(question.query) > limit
-    ]
+    def at_most(question: Question) -> int:
+        """A token holds at least one byte, so a short question needs no tokenising."""
+        return sum(len(codec.defuse(message.content).encode()) + _SLACK for message in task.conversation(question))
+
+    room = limit - tokens(Question(id="", query=""))
+    return [index for index, question in enumerate(questions) if at_most(question) > room and tokens(question) > limit]

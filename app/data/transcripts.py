@@ -6,7 +6,8 @@ from app.data.questions import question_from
 from app.errors import InputError
 from app.files import read_rows
 from app.records import Question, Record
-from app.tasks.protocol import read_entry, split_transcript
+from app.tasks.kinds import Task
+from app.tasks.protocol import split_transcript
 
 MAX_TRANSCRIPTS_BYTES = 100 * 2**20  # they travel to the trainer as one job
 
@@ -16,13 +17,13 @@ class Demonstration(Record):
     transcript: str
 
 
-def read_demonstrations(path: Path) -> list[Demonstration]:
+def read_demonstrations(path: Path, task: Task) -> list[Demonstration]:
     demonstrations = []
     for number, (where, row) in enumerate(read_rows(path, MAX_TRANSCRIPTS_BYTES)):
         transcript = row.get("transcript")
         if not isinstance(transcript, str):
             raise InputError(f'{where}: "transcript" must hold the whole response as text, tool results included.')
-        if (broken := read_entry(split_transcript(transcript)).format) != "ok":
+        if (broken := task.read(split_transcript(transcript), "").format) != "ok":
             raise InputError(f"{where}: the transcript would teach a broken format ({broken}). Mend or remove it.")
         demonstrations.append(Demonstration(question=question_from(row, where, number), transcript=transcript.strip()))
     return demonstrations

@@ -28,3 +28,7 @@ def ratio_interval(totals: Sequence[float], counts: Sequence[float], level: floa
 
 def mean_interval(values: Sequence[float]) -> Interval:
     return ratio_interval(values, [1] * len(values))
+
+
+def bootstrap_error(values: Sequence[float]) -> float:
+    return float(numpy.random.default_rng(0).choice(values, (1000, len(values))).mean(1).std(ddof=1))

@@ -1,17 +1,22 @@
 """Any OpenAI-compatible chat model as the judge."""
 
 import math
+from functools import partial
 from typing import Any
 
-from app.judges.base import COMPARE
-from app.judges.fitting import compare_fitted
+from app.judges.base import COMPARE, GRADE
+from app.judges.fitting import ask_fitted
 from app.prompting import json_object, numbered, sections
-from app.records import Question, Verdict
+from app.records import Grade, Question, Verdict
 from app.services.chat import Chat, ChatReply
 from app.services.http import dig, list_at, text_at
 from app.settings.config import JudgeSettings
 
 _INSTRUCTIONS = f'{COMPARE} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
+_GRADING = (
+    f"Go through the numbered rubrics. {GRADE} Give 2 if it fully does, 1 if it partly does, and 0 if it does not. "
+    'Reply with JSON alone, with every rubric\'s number: {"scores": {"1": 2, "2": 0}}.'
+)
 
 
 class ChatJudge:
@@ -34,7 +39,23 @@ class ChatJudge:
                 logprobs=self._settings.logprobs,
             )
 
-        return await compare_fitted(question, (first, second), self._max_input_tokens, ask)
+        return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
+
+    async def grade(self, question: Question, answer: str) -> Grade:
+        async def ask(shown: str) -> Grade:
+            prompt = sections({"question": question.query, "rubrics": numbered(question.rubrics), "answer": shown})
+            read = partial(read_grade, len(question.rubrics))
+            return await self._chat.ask(_GRADING, prompt, read, max_tokens=self._settings.max_output_tokens)
+
+        return await ask_fitted(question, [answer], self._max_input_tokens, ask)
+
+
+def read_grade(rubrics: int, reply: ChatReply) -> Grade:
+    given = json_object(reply.text, "scores")["scores"]
+    scores = given if isinstance(given, list) else [dig(given, str(number + 1)) for number in range(rubrics)]
+    if len(scores) != rubrics or not all(type(score) in (int, float) and 0 <= score <= 2 for score in scores):
+        raise ValueError(f"no score from 0 to 2 for each of {rubrics} rubrics")
+    return Grade(scores=[score / 2 for score in scores], output=reply.text)
 
 
 def read_verdict(reply: ChatReply) -> Verdict:

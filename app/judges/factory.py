@@ -22,14 +22,17 @@ async def make_judge(settings: JudgeSettings, environment: Environment) -> Judge
 def hosted_judge(settings: JudgeSettings, environment: Environment) -> Judge:
     assert settings.max_input_tokens, "set when the config is built"
     long_context = settings.backend == "jev" and environment.tournament_judge_long_context
+    url, key = environment.judge_access(settings.backend)
+    vendor = settings.backend in ("openai", "openrouter")
     endpoint = Endpoint(
         "The judge",
-        settings="TOURNAMENT_JUDGE_API_URL, TOURNAMENT_JUDGE_API_KEY and TOURNAMENT_JUDGE_MODEL_NAME",
-        headers=bearer(environment.tournament_judge_api_key) | (LONG_CONTEXT_HEADER if long_context else {}),
+        settings=f"{str(settings.backend).upper()}_API_KEY and judge.model"
+        if vendor
+        else "TOURNAMENT_JUDGE_API_URL, TOURNAMENT_JUDGE_API_KEY and TOURNAMENT_JUDGE_MODEL_NAME",
+        headers=bearer(key) | (LONG_CONTEXT_HEADER if long_context else {}),
         proxy=environment.tgrpo_judge_proxy,
         timeout=240,
     )
-    url = environment.tournament_judge_api_url
     if settings.backend == "jev":
         return JevJudge(endpoint, url or DEFAULT_URL, settings.model, settings.max_input_tokens)
     return ChatJudge(Chat("judge", endpoint, url, settings.model), settings, settings.max_input_tokens)

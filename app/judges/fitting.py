@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from app.errors import Fault, ServiceError
 from app.prompting import numbered
-from app.records import Question, Verdict
+from app.records import Grade, Question, Verdict
 from app.text import cut_middle
 
+Judgement = TypeVar("Judgement", Verdict, Grade)
 _BYTES_A_TOKEN = 3  # on the safe side for English, and about right for Chinese
 _FRAME_TOKENS = 300
 _TOO_LONG = re.compile(r"HTTP 413|max_tokens_exceeded|context.(length|size|window)|too long", re.IGNORECASE)
@@ -41,18 +43,18 @@ def fit(answers: Sequence[str], room: int) -> list[str]:
     return fitted
 
 
-async def compare_fitted(
-    question: Question, answers: tuple[str, str], max_tokens: int, ask: Callable[[str, str], Awaitable[Verdict]]
-) -> Verdict:
+async def ask_fitted(
+    question: Question, answers: Sequence[str], max_tokens: int, ask: Callable[..., Awaitable[Judgement]]
+) -> Judgement:
     """The judge's own token count is not known here. If it finds the request too long, the room is halved."""
     room, halvings = room_for_answers(question, max_tokens), 0
     while True:
-        first, second = fit(answers, room)
+        fitted = fit(answers, room)
         try:
-            verdict = await ask(first, second)
+            judgement = await ask(*fitted)
         except ServiceError as error:
             if error.fault is not Fault.REJECTED or not _TOO_LONG.search(str(error)) or halvings == 3:
                 raise
-            room, halvings = len((first + second).encode()) // 2, halvings + 1
+            room, halvings = len("".join(fitted).encode()) // 2, halvings + 1
         else:
-            return verdict.model_copy(update={"truncated": (first, second) != answers})
+            return judgement.model_copy(update={"truncated": fitted != list(answers)})

@@ -1,11 +1,13 @@
-"""Jev, TypeSafe's System One model: one two-way choice a match."""
+"""Jev, TypeSafe's System One model: a two-way choice for a match, and one for each rubric in a grading."""
 
-from app.judges.base import COMPARE
-from app.judges.fitting import compare_fitted
+from collections.abc import Mapping
+
+from app.judges.base import COMPARE, GRADE
+from app.judges.fitting import ask_fitted
 from app.prompting import numbered
-from app.records import Question, Usage, Verdict
+from app.records import Grade, Question, Usage, Verdict
 from app.services.calls import paid_call, record
-from app.services.http import Endpoint, count_at, dig
+from app.services.http import Endpoint, Reply, count_at, dig
 
 DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
 LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
@@ -14,6 +16,7 @@ _WINNER = {
     "instructions": COMPARE,
     "criteria": {"1": "answer_1 is the better answer", "2": "answer_2 is the better answer"},
 }
+_MET = {"1": "the answer does this", "2": "the answer does not do this"}
 
 
 class JevJudge:
@@ -30,21 +33,45 @@ class JevJudge:
             }
             return await paid_call("judge", lambda: self._choose(state))
 
-        return await compare_fitted(question, (first, second), self._max_input_tokens, ask)
+        return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
 
-    async def _choose(self, state: dict[str, str]) -> Verdict:
-        body = {"model": self._model, "state": state, "questions": {"winner": _WINNER}}
-        reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
-        usage = Usage(
-            calls=1,
-            input_tokens=count_at(reply.json, "usage", "input_tokens"),
-            output_tokens=count_at(reply.json, "usage", "output_tokens"),
+    async def grade(self, question: Question, answer: str) -> Grade:
+        """Jev reads the state once for all questions. A rubric's score is the probability that it is met."""
+        asked = {
+            f"rubric_{number}": {
+                "type": "choice",
+                "instructions": f"{GRADE} The rubric: {rubric.description}",
+                "criteria": _MET,
+            }
+            for number, rubric in enumerate(question.rubrics, 1)
+        }
+
+        async def attempt(shown: str) -> Grade:
+            reply, _ = await self._post({"question": question.query, "answer": shown}, asked)
+            choices = [self._choice(reply, name) for name in asked]
+            return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
+
+        return await ask_fitted(
+            question, [answer], self._max_input_tokens, lambda shown: paid_call("judge", lambda: attempt(shown))
         )
-        record("judge", usage)
-        answer = dig(reply.json, "answers", "winner")
+
+    async def _choose(self, state: Mapping[str, str]) -> Verdict:
+        reply, usage = await self._post(state, {"winner": _WINNER})
+        winner, p_first = self._choice(reply, "winner")
+        return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=usage)
+
+    async def _post(self, state: Mapping[str, str], questions: Mapping[str, object]) -> tuple[Reply, Usage]:
+        body = {"model": self._model, "state": state, "questions": questions}
+        reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
+        read, written = (count_at(reply.json, "usage", name) for name in ("input_tokens", "output_tokens"))
+        record("judge", usage := Usage(calls=1, input_tokens=read, output_tokens=written))
+        return reply, usage
+
+    def _choice(self, reply: Reply, name: str) -> tuple[int, float | None]:
+        """The index of the label chosen, and the probability of the first."""
+        answer = dig(reply.json, "answers", name)
         if (choice := dig(answer, "choice")) not in ("1", "2"):
-            raise self._endpoint.malformed("no choice of 1 or 2", reply.text)
+            raise self._endpoint.malformed(f"no choice of 1 or 2 for {name}", reply.text)
         one, two = (dig(answer, "probabilities", label) for label in "12")
         usable = all(isinstance(p, int | float) and 0 <= p <= 1 for p in (one, two)) and one + two > 0
-        p_first = one / (one + two) if usable else None
-        return Verdict(winner=int(choice) - 1, p_first=p_first, output=reply.text, usage=usage)
+        return int(choice) - 1, one / (one + two) if usable else None

@@ -5,6 +5,7 @@ not truth or quality, and it can be gamed: an answer that pastes the rubrics cov
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 import orjson
@@ -12,12 +13,12 @@ import torch
 import transformers
 
 from app.errors import Fault, ServiceError
-from app.records import Question, Usage, Verdict
+from app.records import Grade, Question, Rubric, Usage, Verdict
+from app.rewards.pointwise import pointwise_reward
 from app.services.calls import record
 from app.services.models import on_model_thread
 from app.text import excerpt
 
-_IMPORTANCE = {"critical": 3, "important": 2, "nice_to_have": 1}
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 _MAX_PASSAGES = 64
 
@@ -38,11 +39,17 @@ class CoverageJudge:
         winner = None if covered[0] == covered[1] else int(covered[1] > covered[0])
         return Verdict(winner=winner, output=orjson.dumps({"coverage": covered}).decode(), usage=Usage(calls=1))
 
+    async def grade(self, question: Question, answer: str) -> Grade:
+        record("judge", Usage(calls=1))
+        return Grade(scores=await on_model_thread(lambda: self._covered(question.rubrics, answer)))
+
+    def _covered(self, rubrics: Sequence[Rubric], answer: str) -> list[float]:
+        return [float(self._relevance(rubric.description, answer) > self._threshold) for rubric in rubrics]
+
     def _coverage(self, question: Question, answer: str) -> float:
         """The weighted share of rubrics covered. With no rubrics, the question itself is the one rubric."""
-        rubrics = [(r.description, _IMPORTANCE.get(r.importance, 2)) for r in question.rubrics] or [(question.query, 1)]
-        met = sum(weight for text, weight in rubrics if self._relevance(text, answer) > self._threshold)
-        return met / sum(weight for _, weight in rubrics)
+        rubrics = question.rubrics or [Rubric(description=question.query)]
+        return pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
 
     def _best_relevance(self, rubric: str, answer: str) -> float:
         parts = passages(answer)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from app.concurrency import together
 from app.errors import Outage, Unanswerable
-from app.evaluation import cleaning, fact
+from app.evaluation import fact, rewriting
 from app.evaluation.fact import FactResult
 from app.evaluation.race import DIMENSIONS, OVERALL, BenchTask, RaceResult, race_prompt
 from app.pipeline import kinds
@@ -36,7 +36,7 @@ async def race(
 
 
 async def _cleaned(jobs: Jobs, article: str) -> str:
-    parts = await together(ask_evaluator(jobs, kinds.CLEAN, Text(text=part)) for part in cleaning.parts_of(article))
+    parts = await together(ask_evaluator(jobs, kinds.CLEAN, Text(text=part)) for part in rewriting.parts_of(article))
     cleaned = "\n\n".join(part.text for part in parts if part.text)
     if len(cleaned) < min(100, len(article) // 2):
         raise Unanswerable("Cleaning left almost nothing of the report. Score it without --clean.")

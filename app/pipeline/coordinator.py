@@ -8,8 +8,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from app.errors import StateLost, Stopped, Unanswerable
-from app.pipeline.groups import play_group, unless_skipping
+from app.errors import StateLost, Stopped
+from app.pipeline.groups import judge_group
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLLOUT, RolloutRequest
 from app.pipeline.states import States
@@ -82,11 +82,8 @@ class Coordinator:
 
         async with asyncio.TaskGroup() as tasks:
             rollouts = [tasks.create_task(roll_out(name)) for name in names]
-            try:
-                matches, score = await play_group(self.jobs, place, question, len(names), entry)
-                group = Group(question=question, rollouts=names, matches=matches, score=score)
-            except* Unanswerable as errors:
-                group = Group(question=question, rollouts=names, skipped=unless_skipping(self.jobs, question, errors))
+            group = await judge_group(self.jobs, place, question, len(names), entry)
+        group = group.model_copy(update={"rollouts": tuple(names)})
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
 
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:

@@ -46,6 +46,7 @@ class Jobs:
         self._due: list[Pending] = []
         self._dropped: list[Sent] = []
         self._wake = asyncio.Event()
+        self._quiet_until = 0.0
         self._waiting_since: dict[str, float] = {}
         self._ids = (f"{prefix}-{number:09}" for prefix in [uuid.uuid4().hex[:12]] for number in itertools.count())
 
@@ -184,7 +185,8 @@ class Jobs:
             except Stopped as stop:
                 future.set_exception(stop)
             else:
-                if not any(other.state == "parked" and other is not pending for other in self.pending.values()):
+                if time.monotonic() >= self._quiet_until:
+                    self._quiet_until = time.monotonic() + 10
                     log.warning("parked a job, to try it again", job=report.job, cause=report.error)
 
     async def _watch(self) -> None:

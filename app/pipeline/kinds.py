@@ -7,7 +7,7 @@ from app.data.transcripts import Demonstration
 from app.evaluation.fact import Citations, Support
 from app.evaluation.race import BenchTask, RaceScore
 from app.policy.examples import Batch
-from app.records import Entry, Match, Question, Record, Rollout, Score, Verdict, Weights
+from app.records import Evidence, Grade, Question, Record, Rollout, Score, Verdict, Weights
 from app.settings.config import Config
 from app.settings.requirements import Part
 
@@ -47,9 +47,9 @@ class MatchRequest(Record):
     second: str
 
 
-class ScoreRequest(Record):
-    entries: tuple[Entry, ...]
-    matches: tuple[Match, ...]
+class GradeRequest(Record):
+    question: Question
+    answer: str
 
 
 class UpdateRequest(Record):
@@ -86,13 +86,19 @@ class CheckRequest(Record):
     statements: tuple[str, ...]
 
 
+class RephraseRequest(Record):
+    text: str
+    words: int
+
+
 class Statements(Record):
     statements: tuple[str, ...]
 
 
 ROLLOUT = Kind("rollout", "rollout", RolloutRequest, Rollout, needs=("policy", "tools"))
 MATCH = Kind("match", "judge", MatchRequest, Verdict, needs=("judge",))
-SCORE = Kind("score", "score", ScoreRequest, Score)
+GRADE = Kind("grade", "judge", GradeRequest, Grade, needs=("judge",))
+SCORE = Kind("score", "score", Evidence, Score)
 UPDATE = Kind("update", "trainer", UpdateRequest, Update, needs=("policy",))
 WARM_START = Kind("warm_start", "trainer", WarmStartRequest, Update, needs=("policy",))
 DISCARD = Kind("discard", "trainer", Weights, Discarded, needs=("policy",))
@@ -103,3 +109,4 @@ FIND_CITATIONS = Kind("find_citations", "judge", Text, Citations, needs=("evalua
 DISTINCT = Kind("distinct", "judge", Statements, Statements, needs=("evaluator",))
 CHECK_SUPPORT = Kind("check_support", "judge", CheckRequest, Support, needs=("evaluator",))
 READ_PAGE = Kind("read_page", "rollout", Text, Text)
+REPHRASE = Kind("rephrase", "judge", RephraseRequest, Text, needs=("evaluator",))

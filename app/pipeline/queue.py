@@ -22,7 +22,7 @@ from app.pipeline.wire import KEEP_SECONDS, PREFIX, REDIS_DOWN, Delivery
 log = structlog.get_logger()
 logging.getLogger("arq").setLevel(logging.ERROR)
 _FUNCTION = "deliver"
-_POLL_SECONDS = 0.04
+_POLL_SECONDS = 0.06
 _PICKUP_SECONDS = 5  # how long a delivery stays with a worker that took it from arq and died before claiming it
 
 

@@ -3,9 +3,9 @@
 import asyncio
 import os
 import socket
+import time
 import traceback
 import uuid
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal
@@ -86,7 +86,7 @@ class Worker:
         self._free = asyncio.Semaphore(slots)  # jobs outlive the arq worker that took them, if Redis is lost
         self._busy = 0
         self._specs: dict[str, tuple[str, RunSpec]] = {}
-        self._failures: Counter[str] = Counter()
+        self._quiet_until = 0.0
 
     async def serve(self, drain: asyncio.Event) -> None:
         """Serves until `drain` is set. Calls in flight then finish, and unfinished jobs go back."""
@@ -152,9 +152,7 @@ class Worker:
         if not isinstance(error, TgrpoError):
             log.error("a job crashed", job=job.delivery.job, trace="".join(traceback.format_exception(error)))
             return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")
-        self._failures[str(error)] += 1
-        if self._failures[str(error)].bit_count() == 1:  # the 1st, 2nd, 4th, ... time, so that an outage is no flood
-            log.warning("a job failed", job=job.delivery.job, cause=str(error), times=self._failures[str(error)])
-        if len(self._failures) > 1000:
-            self._failures.clear()
+        if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once
+            log.warning("a job failed", job=job.delivery.job, cause=str(error))
+            self._quiet_until = time.monotonic() + 10
         return error if isinstance(error, ServiceError) else ServiceError(Fault.FATAL, str(error))

@@ -12,7 +12,7 @@ from app.pipeline.answering import held_out_answers
 from app.pipeline.groups import play_match
 from app.pipeline.jobs import Jobs
 from app.records import Commit, Entry, Question
-from app.rewards.tournament import count_wins
+from app.rewards.ratings import count_wins
 from app.runs.run import Run, stored_validations
 from app.text import digest
 

@@ -1,9 +1,10 @@
 """Training examples. The one-token shift between inputs and targets happens here and nowhere else."""
 
-import math
 import random
-import statistics
 from collections.abc import Sequence
+from itertools import chain
+
+import numpy
 
 from app.records import Record, Rollout, Segment
 from app.tasks.agent import Codec
@@ -28,7 +29,7 @@ class Example(Record):
     @property
     def positions(self) -> list[int]:
         """The indices of `inputs` and `targets` that are trained."""
-        return [index - 1 for start, end in self.spans for index in range(start, end)]
+        return list(chain.from_iterable(range(start - 1, end - 1) for start, end in self.spans))
 
 
 class Batch(Record):
@@ -96,12 +97,9 @@ def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed
 
 def ratio_metrics(batch: Batch, logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
     """How far the trainer's token probabilities had moved from the sampler's."""
-    ratios = [
-        math.exp(min(new - old, 20))
-        for example, fresh in zip(batch.examples, logprobs, strict=True)
-        for new, old in zip(fresh, example.logprobs, strict=True)
-    ]
-    metrics = {"train/ratio_mean": statistics.fmean(ratios), "train/ratio_max": max(ratios)}
+    old = numpy.concatenate([example.logprobs for example in batch.examples])
+    ratios = numpy.exp((numpy.concatenate(logprobs) - old).clip(max=20))
+    metrics = {"train/ratio_mean": ratios.mean(), "train/ratio_max": ratios.max()}
     if batch.ratio_clip is not None:
-        metrics["train/clip_fraction"] = sum(abs(ratio - 1) > batch.ratio_clip for ratio in ratios) / len(ratios)
+        metrics["train/clip_fraction"] = (abs(ratios - 1) > batch.ratio_clip).mean()
     return metrics

@@ -14,6 +14,10 @@ async def make_sampler(config: Config, tokenizer: Tokenizer, concurrency: int) -
             from app.policy.local.sampler import LocalSampler
 
             return LocalSampler(config.policy.base_model, config.local, tokenizer)
+        if config.policy.backend == "tinker":
+            from app.policy.tinker import TinkerSampler
+
+            return TinkerSampler(config.policy.base_model)
         from app.policy.trio import TrioSampler
 
         return TrioSampler(config.policy.base_model, concurrency)
@@ -27,6 +31,10 @@ async def make_trainer(config: Config, tokenizer: Tokenizer, folder: Path) -> Tr
             from app.policy.local.trainer import LocalTrainer
 
             return LocalTrainer(config.policy, config.local, folder)
+        if config.policy.backend == "tinker":
+            from app.policy.tinker import TinkerTrainer
+
+            return TinkerTrainer(config.policy)
         from app.policy.trio import TrioTrainer
 
         return TrioTrainer(config.policy, tokenizer)

@@ -17,6 +17,7 @@ import orjson
 import tokenizers
 
 from app.errors import InputError
+from app.records import Message
 from app.text import excerpt
 
 _FILES = ["tokenizer*", "*token*.json", "chat_template.jinja", "config.json", "generation_config.json"]
@@ -56,18 +57,20 @@ class Tokenizer:
     def __len__(self) -> int:
         return max(int(self._backend.get_vocab_size()), self._padded_size)
 
-    def render(self, system: str, user: str) -> str:
-        user = self.defuse(user)
+    def render(self, system: str, conversation: Sequence[Message]) -> str:
+        messages = [{"role": message.role, "content": self.defuse(message.content)} for message in conversation]
+        if messages[0]["role"] == "system":
+            system = f"{system}\n\n{messages.pop(0)['content']}".strip()
         try:
-            return self._chat([{"role": "system", "content": system}, {"role": "user", "content": user}])
+            return self._chat([{"role": "system", "content": system}, *messages] if system else messages)
         except jinja2.TemplateError:  # some templates refuse a system message
-            return self._chat([{"role": "user", "content": f"{system}\n\n{user}"}])
+            return self._chat([messages[0] | {"content": f"{system}\n\n{messages[0]['content']}"}, *messages[1:]])
 
     def _chat(self, messages: list[dict[str, str]]) -> str:
         return self._template.render(messages=messages, add_generation_prompt=True, tools=None, **self._named)
 
     def encode(self, text: str) -> list[int]:
-        return list(self._backend.encode(text, add_special_tokens=False).ids)
+        return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)  # skips the offsets
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._backend.decode(list(tokens), skip_special_tokens=False))

@@ -5,15 +5,16 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-import numpy
 import pytrio
 from pytrio.errors.base import PyTrioError
+from pytrio.types import TensorData
 
 from app.errors import Fault, ServiceError
+from app.policy import hosted
 from app.policy.examples import Batch, Example
 from app.policy.tokenizer import Tokenizer
-from app.records import Completion, Usage, Weights
-from app.services.calls import paid_call, record
+from app.records import Completion, Weights
+from app.services.calls import paid_call
 from app.services.models import on_model_thread
 from app.services.shelf import Shelf
 from app.services.threads import in_thread
@@ -103,13 +104,7 @@ class TrioSampler:
         return window
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
-        parameters = pytrio.SamplingParams(
-            max_tokens=request.max_tokens,
-            seed=request.seed,
-            stop=[request.stop],
-            temperature=request.temperature,
-            top_p=request.top_p,
-        )
+        parameters = pytrio.SamplingParams(**hosted.sampling_fields(request))
         prompt = pytrio.ModelInput.from_ints(list(request.prompt))
 
         async def attempt() -> Completion:
@@ -121,14 +116,7 @@ class TrioSampler:
                 if re.search("HTTP 40[49]|HTTP 410", str(error)):  # the sampling run has ended: open another
                     self._clients.drop(weights.sampler_path)
                 raise
-            record("sampler", Usage(calls=1, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens))
-            try:
-                sequence = reply.sequences[0]
-                if not sequence.tokens or re.search("abort|error|cancel", str(sequence.stop_reason)):
-                    raise ValueError(f"it ended with {sequence.stop_reason} after {len(sequence.tokens)} tokens")
-                return Completion(tokens=sequence.tokens, logprobs=sequence.logprobs)
-            except (IndexError, ValueError) as error:
-                raise ServiceError(Fault.MALFORMED, f"Trio gave an unusable sample: {excerpt(str(error))}") from None
+            return hosted.completion_of("Trio", request, reply.sequences)
 
         return await paid_call("sampler", attempt)
 
@@ -159,27 +147,11 @@ class TrioTrainer:
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
         data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
-        clip = batch.ratio_clip
-        loss = (
-            ("ppo", {"clip_low_threshold": 1 - clip, "clip_high_threshold": 1 + clip}) if clip else ("cross_entropy",)
-        )
-        adam = pytrio.AdamParams(
-            learning_rate=optimizer.learning_rate,
-            beta1=optimizer.beta1,
-            beta2=optimizer.beta2,
-            eps=optimizer.eps,
-            weight_decay=optimizer.weight_decay,
-            grad_clip_norm=optimizer.grad_clip,
-        )
         with _faults():
-            backward = await (await self._client.forward_backward_async(data, *loss))
-            record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
-            outputs = zip(batch.examples, backward.loss_fn_outputs, strict=True)
-            logprobs = [numpy.asarray(output["logprobs"].data)[example.positions] for example, output in outputs]
-            if not all(numpy.isfinite(row).all() for row in logprobs):
-                raise ServiceError(Fault.MALFORMED, "Trio's backward pass was not finite, so it was not applied.")
-            await (await self._client.optim_step_async(adam))
-        return [row.tolist() for row in logprobs]
+            backward = await (await self._client.forward_backward_async(data, *hosted.loss_of(batch)))
+            logprobs = hosted.trained_logprobs("Trio", batch, backward.loss_fn_outputs)
+            await (await self._client.optim_step_async(pytrio.AdamParams(**hosted.adam_fields(optimizer))))
+        return logprobs
 
     async def save(self, name: str) -> Weights:
         with _faults():
@@ -197,14 +169,11 @@ class TrioTrainer:
 
 
 def _datum(example: Example, batch: Batch) -> Any:
-    def spread(values: Any) -> Any:
-        row = numpy.zeros(len(example.targets), dtype=numpy.float32)
-        row[example.positions] = values
-        return row
-
-    weights = spread(example.advantage / batch.divisor)
-    inputs = {"advantages": weights, "logprobs": spread(example.logprobs)} if batch.ratio_clip else {"weights": weights}
-    return pytrio.Datum(
-        model_input=pytrio.ModelInput.from_ints(list(example.inputs)),
-        loss_fn_inputs={"target_tokens": numpy.array(example.targets, dtype=numpy.int64), **inputs},
+    """Without validation, which takes several passes over each array. The SDK checks a batch again when it is sent."""
+    inputs = {
+        name: TensorData.model_construct(data=values.tolist(), dtype=values.dtype.name, shape=[len(values)])
+        for name, values in hosted.loss_inputs(example, batch).items()
+    }
+    return pytrio.Datum.model_construct(
+        model_input=pytrio.ModelInput.from_ints(list(example.inputs)), loss_fn_inputs=inputs
     )

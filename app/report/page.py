@@ -13,11 +13,13 @@ import jinja2
 import orjson
 
 from app.errors import InputError
+from app.evaluation.audit import audit_rows
 from app.evaluation.validation import WIN_RATE, Validations, describe
 from app.files import write_atomically
 from app.report.charts import Chart, Steps, line_chart
 from app.report.findings import MIN_STEPS, findings
 from app.report.groups import packed_steps
+from app.runs.audits import audit_of, paid_studies
 from app.runs.folder import JOURNAL, is_held, writing_to
 from app.runs.journal import Journal
 from app.runs.run import stored_experiment, stored_validations
@@ -47,6 +49,7 @@ def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str,
     steps = {commit.step: commit.metrics for commit in commits[1:]}
     if unknown := [step for step in wanted if step not in steps]:
         raise InputError(f"--step {unknown[0]}: {folder} has no such committed step.")
+    audit = audit_of(journal)
     done, best = max(steps, default=0), validations.best
     seconds = {label: sum(metrics[name] for metrics in steps.values()) for name, label in _STAGES.items()}
     return {
@@ -58,6 +61,9 @@ def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str,
         "step_time": duration(statistics.fmean(m["time/step_seconds"] for m in steps.values())) if steps else None,
         "best": None if best is None else {"step": best, "rate": describe(validations.steps[best])},
         "findings": findings(list(steps.values()), validations),
+        "audit": audit,
+        "audit_rows": audit_rows(audit),
+        "studies": paid_studies(folder),
         "too_short_for_trends": len(steps) < MIN_STEPS,
         "held_out": _side_file(folder / "held-out.json"),
         "charts": _charts(steps, validations, commits[0].step if commits else 0),
@@ -88,6 +94,7 @@ def _format_names(steps: Steps) -> list[str]:
 def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
     validated = {start: {WIN_RATE: 0.5}} | dict(sorted(validations.steps.items())) if validations.steps else {}
     failures = {name: name[7:] for name in _format_names(steps)}
+    terms = ("tournament", "format", "pointwise")
     charts = [
         line_chart(
             "Validation win rate",
@@ -98,9 +105,10 @@ def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
         ),
         line_chart(
             "Reward",
-            "A group's mean win rate is constant, so this shows form, not quality.",
+            "A tournament's mean is about constant, so it cannot show progress.",
             steps,
-            {"reward/mean": "total", "reward/tournament": "tournament", "reward/format": "format"},
+            {"reward/mean": "total"}
+            | {f"reward/{term}": term for term in terms if any(m.get(f"reward/{term}") for m in steps.values())},
         ),
         line_chart(
             "Answers and signal",

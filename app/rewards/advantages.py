@@ -7,8 +7,8 @@ from collections.abc import Sequence
 _ROUNDING = 1e-9  # rewards closer than this differ by arithmetic, not by merit
 
 
-def advantages(rewards: Sequence[float | None]) -> list[float]:
-    """(reward - mean) / (sample std + 1e-6).
+def advantages(rewards: Sequence[float | None], *, divide_by_std: bool = True) -> list[float]:
+    """reward - mean, by default over (sample std + 1e-6).
 
     A missing or non-finite reward is left out of the mean and the std, and gets 0, so it is not trained on.
     """
@@ -18,5 +18,5 @@ def advantages(rewards: Sequence[float | None]) -> list[float]:
         mean, spread = statistics.fmean(known.values()), statistics.stdev(known.values())
         for index, reward in known.items():
             if abs(reward - mean) > _ROUNDING:
-                result[index] = (reward - mean) / (spread + 1e-6)
+                result[index] = (reward - mean) / (spread + 1e-6 if divide_by_std else 1)
     return result

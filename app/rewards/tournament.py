@@ -1,9 +1,12 @@
-"""From a group's matches to its rewards."""
+"""One group's tournament: playing it, and its reward from 0 to 1 for each answer."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Awaitable, Callable, Sequence
 
-from app.records import Entry, Match, Score, Verdict
-from app.rewards.advantages import advantages
+from app.records import Match, Verdict
+from app.rewards.ratings import count_wins, elo_ratings, fitted_strengths
+from app.rewards.schedules import Play, play_schedule
+from app.settings.config import RewardSettings
 
 
 def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:
@@ -15,25 +18,58 @@ def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:
     return None
 
 
-def count_wins(entrants: int, matches: Sequence[Match]) -> list[float]:
-    wins = [0.0] * entrants
-    for match in matches:
-        if match.winner is None:
-            wins[match.first] += 0.5
-            wins[match.second] += 0.5
-        else:
-            wins[match.winner] += 1
-    return wins
+def judged(matches: Sequence[Match]) -> list[Match]:
+    return [match for match in matches if match.decided_by == "judge"]
 
 
-def min_max(values: Sequence[float]) -> list[float]:
+def _distinct(answers: Sequence[str]) -> list[str]:
+    return [answer for answer in dict.fromkeys(answers) if answer]
+
+
+async def play_tournament(
+    settings: RewardSettings, size: int, answer: Callable[[int], Awaitable[str]], play: Play, seed: int
+) -> list[Match]:
+    """`play` waits for its own two answers, so most schedules begin before all have come."""
+    slots = list(range(size))
+    if settings.is_fitted and settings.schedule != "round_robin":
+        # A fit learns nothing from a blank or a copy, so the budget goes to the distinct answers.
+        answers = [await answer(slot) for slot in slots]
+        slots = [answers.index(text) for text in _distinct(answers)]
+
+    async def play_seats(first: int, second: int) -> Match:
+        return (await play(slots[first], slots[second])).model_copy(update={"first": first, "second": second})
+
+    seated = await play_schedule(settings, len(slots), play_seats, random.Random(seed))
+    matches = [
+        match.model_copy(update={"first": slots[match.first], "second": slots[match.second]}) for match in seated
+    ]
+    shown = {(await answer(match.first), await answer(match.second)): match for match in judged(matches)}
+    if settings.is_fitted and len(shown) == 1:  # from one order alone, strength cannot be told from position bias
+        (only,) = shown.values()
+        repeated = settings.schedule != "round_robin" and len(matches) > 1
+        matches = [*matches[: -1 if repeated else None], await play(only.second, only.first)]
+    return matches
+
+
+def min_max(values: Sequence[float], if_equal: float = 0.5) -> list[float]:
     low, high = min(values), max(values)
-    return [(value - low) / (high - low) if high > low else 0.5 for value in values]
+    return [(value - low) / (high - low) if high > low else if_equal for value in values]
 
 
-def score_group(entries: Sequence[Entry], matches: Sequence[Match], format_weight: float) -> Score:
-    wins = count_wins(len(entries), matches)
-    tournament = [scaled if entry.answer else 0.0 for entry, scaled in zip(entries, min_max(wins), strict=True)]
-    formats = [float(entry.format == "ok") for entry in entries]
-    rewards = [won + format_weight * formed for won, formed in zip(tournament, formats, strict=True)]
-    return Score(wins=wins, tournament=tournament, format=formats, rewards=rewards, advantages=advantages(rewards))
+def tournament_rewards(settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match]) -> list[float]:
+    if settings.is_fitted:
+        return _fitted_rewards(answers, matches, soft=settings.verdicts == "soft")
+    ratings = (elo_ratings if settings.schedule == "elo" else count_wins)(len(answers), matches)
+    return [scaled if answer else 0.0 for answer, scaled in zip(answers, min_max(ratings), strict=True)]
+
+
+def _fitted_rewards(answers: Sequence[str], matches: Sequence[Match], *, soft: bool) -> list[float]:
+    """Copies of an answer are one entrant. Blanks get 0, and the worst real answer a place above them."""
+    entrants = {text: number for number, text in enumerate(_distinct(answers))}
+    if not entrants:
+        return [0.0] * len(answers)
+    between = {(entrants[answers[m.first]], entrants[answers[m.second]]): m.verdict for m in judged(matches)}
+    merged = [Match(first=first, second=second, verdict=verdict) for (first, second), verdict in between.items()]
+    floor = 0 if all(answers) else 1 / len(entrants)
+    scaled = min_max(fitted_strengths(len(entrants), merged, soft=soft), if_equal=1 if floor else 0.5)
+    return [floor + (1 - floor) * scaled[entrants[answer]] if answer else 0.0 for answer in answers]

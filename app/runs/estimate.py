@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from app.records import Usage
+from app.rewards.schedules import most_matches
+from app.rewards.scoring import METHODS
 from app.settings.config import Config
+from app.tasks.kinds import task_for
 
 # For one rollout. The published run made 3,218 searches and read 722 pages in 1,280 rollouts.
 _SEARCHES, _PAGES, _TURNS = 2.5, 0.56, 4.1
@@ -25,18 +28,20 @@ class Estimate:
 
 def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimate:
     size, questions = config.rollout.group_size, config.data.questions_per_batch
-    rollouts, matches = questions * size, questions * math.comb(size, 2)
+    method, tools = METHODS[config.reward.method], task_for(config.task).uses_tools
+    rollouts, matches = questions * size, questions * most_matches(config.reward, size) * method.plays_matches
+    judge_calls = matches + rollouts * method.grades_answers
     trained = rollouts * (_PROMPT_TOKENS + _RESPONSE_TOKENS)
     prefilled = _TURNS * (_PROMPT_TOKENS + _RESPONSE_TOKENS / 2)
     a_step = {
         "sampler": (rollouts * _TURNS, rollouts * prefilled, rollouts * _SAMPLED_TOKENS),
-        "search": (rollouts * _SEARCHES, 0, 0),
-        "reader": (rollouts * _PAGES, 0, 0),
-        "judge": (matches, matches * _MATCH_TOKENS, 0),
+        "search": (rollouts * _SEARCHES * tools, 0, 0),
+        "reader": (rollouts * _PAGES * tools, 0, 0),
+        "judge": (judge_calls, judge_calls * _MATCH_TOKENS, 0),
         "trainer": (1, trained, 0),
     }
     waves = math.ceil(rollouts / config.concurrency.rollout)
-    collecting = max(waves * _SLOWEST_ROLLOUT_SECONDS, matches * _MATCH_SECONDS / config.concurrency.judge)
+    collecting = max(waves * _SLOWEST_ROLLOUT_SECONDS, judge_calls * _MATCH_SECONDS / config.concurrency.judge)
     warnings = []
     unlimited = collecting
     for service, rate in limits.items():

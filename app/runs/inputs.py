@@ -7,17 +7,18 @@ from pathlib import Path
 import structlog
 
 from app.data.prepare import AUTHORS_PROMPT
-from app.data.questions import read_questions
+from app.data.questions import read_questions, require_rubrics
 from app.data.screening import overlong
 from app.data.transcripts import Demonstration, read_demonstrations
 from app.errors import InputError
 from app.files import MEGABYTE, read_text
 from app.records import Question
+from app.rewards.scoring import METHODS
 from app.runs.checkpoints import Checkpoint, is_local
 from app.runs.run import Experiment, check_same
 from app.settings.config import Config
 from app.tasks.agent import Codec
-from app.tasks.prompts import RESEARCH_PROMPT
+from app.tasks.kinds import RESEARCH, task_for
 from app.text import digest
 
 log = structlog.get_logger()
@@ -38,10 +39,11 @@ def system_prompt_for(config: Config) -> tuple[str, str]:
     """The prompt and where it came from: the named file, else the authors' if it was downloaded, else our own."""
     if config.rollout.system_prompt:
         return read_text(Path(config.rollout.system_prompt), MEGABYTE).strip(), config.rollout.system_prompt
-    for folder in (Path(config.data.path).parent, Path("datasets")):
+    task = task_for(config.task)
+    for folder in (Path(config.data.path).parent, Path("datasets")) if task is RESEARCH else ():
         if (folder / AUTHORS_PROMPT).is_file():
             return read_text(folder / AUTHORS_PROMPT, MEGABYTE).strip(), f"the authors' ({folder / AUTHORS_PROMPT})"
-    return RESEARCH_PROMPT.strip(), "built-in"
+    return task.system_prompt, "built-in" if task.system_prompt else "none"
 
 
 def index_contents(config: Config) -> dict[str, str]:
@@ -52,6 +54,13 @@ def index_contents(config: Config) -> dict[str, str]:
     return {"tools.index": index_content(Path(config.tools.index))}
 
 
+def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path) -> None:
+    if METHODS[config.reward.method].grades_answers:
+        require_rubrics(questions, path)
+    if config.reward.matches and config.reward.matches < largest_group:
+        raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
+
+
 def read_inputs(config: Config) -> Inputs:
     path = Path(config.data.path)
     if not path.exists():
@@ -59,7 +68,10 @@ def read_inputs(config: Config) -> Inputs:
             f"--data {path} does not exist. Fetch the recipe's data with `tgrpo data prepare`, or give your own."
         )
     questions = read_questions(path)
-    demonstrations = read_demonstrations(Path(config.warm_start.path)) if config.warm_start.path else []
+    check_rewardable(config, questions, config.rollout.group_size, path)
+    demonstrations = (
+        read_demonstrations(Path(config.warm_start.path), task_for(config.task)) if config.warm_start.path else []
+    )
     held_out = (
         read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
     )
@@ -88,7 +100,7 @@ def settle_experiment(
         if checkpoint.system_prompt and not config.rollout.system_prompt:
             prompt, source = checkpoint.system_prompt, str(checkpoint.path)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
-    skipped = overlong(inputs.questions, codec(), prompt, limit)
+    skipped = overlong(inputs.questions, codec(), task_for(config.task), prompt, limit)
     if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
         raise InputError(
             f"{config.data.path} has {usable} usable questions ({len(skipped)} more are over {limit} prompt tokens), "
@@ -106,7 +118,7 @@ def settle_experiment(
 
 def check_fit(checkpoint: Checkpoint, config: Config) -> None:
     saved, policy = checkpoint.start.weights.state_path, config.policy
-    if saved and is_local(saved) != (policy.backend == "local"):
+    if saved and ("local" if is_local(saved) else saved.partition(":")[0]) != policy.backend:
         raise InputError(f"{checkpoint.path}: policy.backend = {policy.backend} cannot open {saved}.")
     for key, value in (("policy.base_model", policy.base_model), ("policy.lora_rank", policy.lora_rank)):
         if checkpoint.flags.get(key, value) != value:

@@ -16,10 +16,17 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
     """`judged` is all that the judge billed for these groups, unusable replies included."""
     scores = [group.score for group in groups if group.score]
     matches = [match for group in groups for match in group.matches]
+    grades = [grade for group in groups for grade in group.grades if grade]
     return {
         "reward/mean": _mean(value for score in scores for value in score.rewards),
         "reward/tournament": _mean(value for score in scores for value in score.tournament),
         "reward/format": _mean(value for score in scores for value in score.format),
+        **{
+            f"reward/{name}": _mean(v for score in scores for v in score.terms[name])
+            for s in scores[:1]
+            for name in s.terms
+        },
+        "reward/hard_fallback_groups": sum(score.hard_fallback for score in scores),
         "reward/degenerate_group_rate": _mean(not any(score.advantages) for score in scores),
         "reward/skipped_groups": len(groups) - len(scores),
         "judge/comparisons": len(matches),
@@ -28,7 +35,8 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
         "judge/output_tokens": judged.output_tokens,
         "judge/errors": judged.errors,
         "judge/forfeits": sum(match.decided_by == "forfeit" for match in matches),
-        "judge/truncated": sum(match.verdict.truncated for match in matches),
+        "judge/truncated": sum(m.verdict.truncated for m in matches) + sum(grade.truncated for grade in grades),
+        "judge/gradings": len(grades),
     }
 
 

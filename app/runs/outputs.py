@@ -41,6 +41,8 @@ def judge_line(step: int, group: Group, rollouts: Sequence[Rollout]) -> bytes:
             "advantages": group.score.advantages,
             "matches": matches,
         }
+        | {f"{name}_rewards": values for name, values in group.score.terms.items()}
+        | ({"grades": [grade and grade.scores for grade in group.grades]} if group.grades else {})
     )
 
 

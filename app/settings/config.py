@@ -9,7 +9,7 @@ Count = Annotated[int, Field(ge=1, le=10**15)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-JudgeBackend = Annotated[Literal["jev", "chat", "local"], _AnyCase]
+JudgeBackend = Annotated[Literal["jev", "chat", "openai", "openrouter", "local"], _AnyCase]
 
 
 class Section(BaseModel):
@@ -29,8 +29,12 @@ class DataSettings(Section):
     max_prompt_tokens: Count = 4096
 
 
+class TaskSettings(Section):
+    kind: Annotated[Literal["research", "chat"], _AnyCase] = "research"
+
+
 class PolicySettings(Section):
-    backend: Annotated[Literal["trio", "local"], _AnyCase] = "trio"
+    backend: Annotated[Literal["trio", "tinker", "local"], _AnyCase] = "trio"
     base_model: str = "Qwen/Qwen3.5-4B"
     tokenizer: str = ""
     lora_rank: Count = 32
@@ -78,8 +82,20 @@ class JudgeSettings(Section):
 
 
 class RewardSettings(Section):
-    schedule: Annotated[Literal["round_robin"], _AnyCase] = "round_robin"
+    method: Annotated[Literal["pairwise", "pointwise", "mixture"], _AnyCase] = "pairwise"
+    schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse"], _AnyCase] = "round_robin"
+    verdicts: Annotated[Literal["hard", "soft"], _AnyCase] = "hard"
+    both_orders: bool = False
+    repeats: Annotated[int, Field(ge=1, le=64)] = 4
+    matches: Annotated[int, Field(ge=2, le=4096)] | None = None
+    alpha: Amount = 0.5
+    divide_by_std: bool = True
     format_weight: Amount = 1.0
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether strengths are fitted. Counting wins would be unfair where entrants meet different opponents."""
+        return self.verdicts == "soft" or self.schedule == "sparse"
 
 
 class OptimizerSettings(Section):
@@ -152,9 +168,15 @@ class SwanLabSettings(Section):
     mode: Annotated[Literal["online", "offline", "local", "disabled"], _AnyCase] = "online"
 
 
+class WandBSettings(Section):
+    project: str = "tournament-grpo"
+    mode: Annotated[Literal["online", "offline", "disabled"], _AnyCase] = "disabled"
+
+
 class Config(Section):
     run: RunSettings = RunSettings()
     data: DataSettings = DataSettings()
+    task: TaskSettings = TaskSettings()
     policy: PolicySettings = PolicySettings()
     local: LocalSettings = LocalSettings()
     rollout: RolloutSettings = RolloutSettings()
@@ -170,6 +192,7 @@ class Config(Section):
     budget: BudgetSettings = BudgetSettings()
     prices: PriceSettings = PriceSettings()
     swanlab: SwanLabSettings = SwanLabSettings()
+    wandb: WandBSettings = WandBSettings()
 
     @property
     def tokenizer(self) -> str:
@@ -195,7 +218,17 @@ FLAGS = {
 
 # What may change when a run is continued. Files may move, since a run remembers their content.
 _OPERATIONAL = (
-    *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "tools.cache_", "judge.max_output_"),
+    *(
+        "run.",
+        "local.",
+        "concurrency.",
+        "budget.",
+        "prices.",
+        "swanlab.",
+        "wandb.",
+        "tools.cache_",
+        "judge.max_output_",
+    ),
     *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_"),
     *("validation.", "evaluator."),
     *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),

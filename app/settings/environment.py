@@ -19,7 +19,14 @@ from app.text import suggestion
 
 _SECRET_NAME = re.compile(r"(API_KEY|TOKEN|PASSWORD)$", re.IGNORECASE)
 _ADDRESS_NAME = re.compile(r"(URL|PROXY)$", re.IGNORECASE)
-_OTHERS_PREFIXES = ("HF_", "PYTRIO_", "SWANLAB_", "MODELSCOPE_")  # read by libraries, in upper case
+_OTHERS_PREFIXES = (
+    "HF_",
+    "PYTRIO_",
+    "TINKER_",
+    "SWANLAB_",
+    "WANDB_",
+    "MODELSCOPE_",
+)  # read by libraries, in upper case
 
 
 def _address(value: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
@@ -54,6 +61,7 @@ class Environment(BaseSettings):
     model_config = SettingsConfigDict(frozen=True, env_ignore_empty=True, extra="ignore")
 
     pytrio_api_key: Key = _NONE
+    tinker_api_key: Key = _NONE
     swanlab_api_key: Key = _NONE
 
     tournament_judge_backend: JudgeBackend | None = None
@@ -62,6 +70,11 @@ class Environment(BaseSettings):
     tournament_judge_api_key: Key = _NONE
     tournament_judge_long_context: bool = False
     tgrpo_judge_proxy: Proxy = ""
+
+    openai_api_key: Key = _NONE
+    openai_base_url: Url = "https://api.openai.com/v1"
+    openrouter_api_key: Key = _NONE
+    openrouter_base_url: Url = "https://openrouter.ai/api/v1"
 
     race_judge_api_url: Url = "https://api.deepseek.com/v1/responses"
     race_judge_model_name: str = ""
@@ -93,6 +106,18 @@ class Environment(BaseSettings):
     tgrpo_model_hub: Annotated[Literal["huggingface", "modelscope"], BeforeValidator(str.lower)] = "huggingface"
     tgrpo_log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     tgrpo_test_data: str = ""
+
+    def judge_access(self, backend: str | None) -> tuple[str, SecretStr]:
+        """The judge's address and key. At OpenAI's or OpenRouter's address, their usual key variable will do."""
+        vendors = {
+            "openai": (self.openai_base_url, self.openai_api_key),
+            "openrouter": (self.openrouter_base_url, self.openrouter_api_key),
+        }
+        if backend in vendors:
+            return vendors[backend]
+        url, key = self.tournament_judge_api_url, self.tournament_judge_api_key
+        usual = (theirs for base, theirs in vendors.values() if urlsplit(base)[:2] == urlsplit(url)[:2])
+        return url, key if key.get_secret_value() else next(usual, key)
 
     def rate_limits(self) -> dict[str, float]:
         """Requests a minute by service; 0 is no limit."""

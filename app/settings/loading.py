@@ -18,7 +18,7 @@ from app.text import excerpt, suggestion
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 _RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
-_DEFAULT_JUDGES = {"jev": "jev-1.14.0", "chat": "", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+_DEFAULT_JUDGES = {"jev": "jev-1.14.0", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     limit = 250_000 if environment.tournament_judge_long_context and backend == "jev" else 30_000
     resolved = {
         "backend": backend,
-        "model": config.judge.model or from_environment or _DEFAULT_JUDGES[backend],
+        "model": config.judge.model or from_environment or _DEFAULT_JUDGES.get(backend, ""),
         "max_input_tokens": config.judge.max_input_tokens or limit,
     }
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
@@ -126,12 +126,19 @@ def _with_judges(config: Config, environment: Environment) -> Config:
 
 def _conflicts(config: Config) -> list[str]:
     trio, name = config.policy.backend == "trio", config.run.name
+    reward = config.reward
     priced = any(price != Price() for _, price in config.prices if isinstance(price, Price))
     checks = {
         f"--run-name {name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
         "To choose the parent folder, use --output-dir.": not _RUN_NAME.fullmatch(name),
         "policy.lora_rank: Trio takes a rank from 4 to 64.": trio and not 4 <= config.policy.lora_rank <= 64,
-        "policy.lora_layers: Trio trains all layers. Remove the setting.": trio and config.policy.lora_layers,
+        "policy.lora_layers: hosted backends train all layers. Remove the setting.": (
+            config.policy.lora_layers and config.policy.backend != "local"
+        ),
+        "reward.matches is for reward.schedule = sparse. Set that, or remove it.": reward.matches
+        and reward.schedule != "sparse",
+        "reward.both_orders is for reward.schedule = round_robin.": reward.both_orders
+        and reward.schedule != "round_robin",
         "tools.index: corpus search needs the folder that `tgrpo data index` wrote.": (
             config.tools.search == "corpus" and not config.tools.index
         ),

@@ -16,7 +16,6 @@ from app.settings.environment import Environment, guard_secret
 
 Part = Literal["policy", "tools", "judge", "evaluator"]
 _SEARCH_VARIABLES = {"deepseek": "DEEPSEEK_API_KEY", "serper": "SERPER_API_KEY", "searxng": "TGRPO_SEARXNG_URL"}
-_INSTALL_LOCAL = "torch and peft are not installed: run `make setup`, or install tournament-grpo with its local extra."
 
 
 class Equipment(Record):
@@ -24,7 +23,7 @@ class Equipment(Record):
 
     version: str
     variables: frozenset[str]
-    has_torch: bool
+    packages: frozenset[str]
     judge_backend: str
     judge_model: str
 
@@ -47,10 +46,11 @@ def saved_trio_login() -> dict[str, str]:
 
 def equipment_of(environment: Environment) -> Equipment:
     values = {name: value.get_secret_value() if isinstance(value, SecretStr) else value for name, value in environment}
+    values["tournament_judge_api_key"] = environment.judge_access("chat")[1].get_secret_value()
     return Equipment(
         version=__version__,
         variables={name.upper() for name, value in values.items() if value} | set(saved_trio_login()),
-        has_torch=all(find_spec(name) for name in ("torch", "peft")),
+        packages={name for name in ("torch", "peft", "tinker") if find_spec(name)},
         judge_backend=environment.tournament_judge_backend or "jev",
         judge_model=environment.tournament_judge_model_name,
     )
@@ -69,21 +69,30 @@ def _unset(equipment: Equipment, variable: str, purpose: str) -> list[str]:
     return [] if variable in equipment.variables else [f"{variable} is not set ({purpose})."]
 
 
+def _uninstalled(equipment: Equipment, packages: set[str], extra: str) -> list[str]:
+    advice = f"run `make setup`, or install tournament-grpo with its {extra} extra"
+    return [f"{name} is not installed: {advice}." for name in sorted(packages - equipment.packages)]
+
+
 def _policy_lacks(equipment: Equipment, config: Config) -> list[str]:
     if config.policy.backend == "local":
-        return [] if equipment.has_torch else [_INSTALL_LOCAL]
+        return _uninstalled(equipment, {"torch", "peft"}, "local")
+    if config.policy.backend == "tinker":
+        return _uninstalled(equipment, {"tinker"}, "tinker") + _unset(equipment, "TINKER_API_KEY", "for Tinker")
     return _unset(equipment, "PYTRIO_API_KEY", "for Trio; `trio login` does as well")
 
 
 def _tools_lack(equipment: Equipment, config: Config) -> list[str]:
-    variable = _SEARCH_VARIABLES.get(config.tools.search)
+    variable = _SEARCH_VARIABLES.get(config.tools.search) if config.task.kind == "research" else None
     return _unset(equipment, variable, f"for tools.search = {config.tools.search}") if variable else []
 
 
 def _judge_lacks(equipment: Equipment, config: Config) -> list[str]:
     judge = config.judge
     if judge.backend == "local":
-        return [] if equipment.has_torch else [_INSTALL_LOCAL]
+        return _uninstalled(equipment, {"torch", "peft"}, "local")
+    if judge.backend in ("openai", "openrouter"):  # the run names the model, and one key serves any
+        return _unset(equipment, f"{judge.backend.upper()}_API_KEY", "for the judge")
     if equipment.judge_backend != judge.backend or equipment.judge_model not in ("", judge.model):
         theirs = f"{equipment.judge_backend} {equipment.judge_model}".strip()
         return [

@@ -1,4 +1,4 @@
-"""The multi-turn search agent: sample, call a tool, append its result, sample again.
+"""The agent: sample, call a tool, append its result, sample again. A task without tools ends after one turn.
 
 The whole response is one assistant message that only ever grows by token ids. Sampled ids are never re-encoded.
 """
@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from app.records import Completion, Finish, Rollout, Segment, Weights
+from app.records import Completion, Finish, Message, Question, Rollout, Segment, Weights
 from app.settings.config import RolloutSettings
+from app.tasks.kinds import Task
 from app.tasks.observations import Observation, wrap
-from app.tasks.protocol import STOP, Call, call_in, opening_of, read_entry
+from app.tasks.protocol import STOP, Call, call_in, opening_of
 from app.text import seed_from
 
 
@@ -21,7 +22,7 @@ class Codec(Protocol):
     @property
     def end_tokens(self) -> frozenset[int]: ...
 
-    def render(self, system: str, user: str) -> str:
+    def render(self, system: str, conversation: Sequence[Message]) -> str:
         """The chat prompt, up to where the assistant begins."""
 
     def encode(self, text: str) -> list[int]: ...
@@ -39,17 +40,18 @@ class SampleRequest:
     seed: int
     temperature: float = 1.0
     top_p: float = 1.0
-    stop: str = STOP
+    stop: str | None = STOP
 
 
-def begin(codec: Codec, system_prompt: str, query: str, weights: Weights) -> Rollout:
-    prompt = codec.render(system_prompt, query)
+def begin(codec: Codec, task: Task, system_prompt: str, question: Question, weights: Weights) -> Rollout:
+    prompt = codec.render(system_prompt, task.conversation(question))
     return Rollout(weights=weights, prompt=codec.encode(prompt), opening=opening_of(prompt))
 
 
 @dataclass(frozen=True)
 class Agent:
     codec: Codec
+    task: Task
     limits: RolloutSettings
     sample: Callable[[SampleRequest], Awaitable[Completion]]
     use_tool: Callable[[Call], Awaitable[Observation]]
@@ -61,11 +63,11 @@ class Agent:
             awaits_result = bool(rollout.segments) and rollout.segments[-1].author == "policy"
             segment = await (self._result(rollout) if awaits_result else self._turn(rollout, seed))
             if segment is None:
-                return _finished(rollout, Finish.MAX_RESPONSE_TOKENS)
+                return self._finished(rollout, Finish.MAX_RESPONSE_TOKENS)
             allowed = self._turn_room(rollout)
             rollout = rollout.model_copy(update={"segments": (*rollout.segments, segment)})
             if segment.author == "policy" and (finish := self._finish_after(rollout, allowed)):
-                return _finished(rollout, finish)
+                return self._finished(rollout, finish)
             await self.keep(rollout)
 
     def _room(self, rollout: Rollout) -> int:
@@ -85,11 +87,12 @@ class Agent:
             seed=seed_from(seed, len(rollout.segments)),
             temperature=self.limits.temperature,
             top_p=self.limits.top_p,
+            stop=STOP if self.task.uses_tools else None,
         )
         completion = await self.sample(request)
         tokens = completion.tokens
         text = self._text_of(tokens)
-        if text.partition(STOP)[2]:  # the sampler ran past the stop string
+        if request.stop and text.partition(STOP)[2]:  # the sampler ran past the stop string
             end = bisect_left(range(len(tokens)), True, key=lambda count: STOP in self.codec.decode(tokens[:count]))
             tokens = tokens[:end]
             text = self._text_of(tokens)
@@ -103,7 +106,7 @@ class Agent:
 
     def _finish_after(self, rollout: Rollout, allowed: int) -> Finish | None:
         turn = rollout.segments[-1]
-        if call_in(turn.text) is None:
+        if not self.task.uses_tools or call_in(turn.text) is None:
             cut_off = len(turn.tokens) >= allowed and not self._ended(turn.tokens)
             return Finish.MAX_RESPONSE_TOKENS if cut_off else Finish.NO_TOOL_CALL
         if len(rollout.results) >= self.limits.max_tool_calls:
@@ -123,6 +126,5 @@ class Agent:
             return None
         return Segment(author="tool", text=text, tokens=tokens, tool=call.tool, failed=observation.failed)
 
-
-def _finished(rollout: Rollout, finish: Finish) -> Rollout:
-    return rollout.model_copy(update={"finish": finish, "entry": read_entry(rollout.segments, rollout.opening)})
+    def _finished(self, rollout: Rollout, finish: Finish) -> Rollout:
+        return rollout.model_copy(update={"finish": finish, "entry": self.task.read(rollout.segments, rollout.opening)})

@@ -19,14 +19,13 @@ from app.records import Usage
 from app.services.calls import record
 from app.services.threads import in_thread
 from app.tasks.observations import Source
-from app.text import digest
+from app.text import UNSPACED, digest
 from app.tools.base import Unusable
 
 FORMAT_VERSION = 1
 PASSAGE_CHARS = 600
 _MANIFEST = "index.json"
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # scripts that do not space their words
-_TERM = re.compile(f"([{_UNSPACED}]+)|[^\\W{_UNSPACED}]+")
+_TERM = re.compile(f"([{UNSPACED}]+)|[^\\W{UNSPACED}]+")
 _BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
 
 

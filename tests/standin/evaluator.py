@@ -4,11 +4,7 @@ import json
 import re
 
 from tests.standin.judges import chat_reply
-from tests.standin.world import rng_for
-
-
-def section(prompt, name):
-    return re.search(rf"\[{name} (\w+)\]\n(.*?)\n\[end of {name} \1\]", prompt, re.DOTALL)[2]
+from tests.standin.world import rng_for, section
 
 
 class Evaluator:
@@ -32,8 +28,10 @@ class Evaluator:
         }
 
     def _reply(self, prompt, model):
-        if "<cleaned>" in prompt:
-            return "<cleaned>" + re.sub(r" ?\[\d+\]", "", section(prompt, "text")) + "</cleaned>"
+        if length := re.match(r"Rewrite .* about (\d+) words", prompt):
+            return "<text>" + " ".join((section(prompt, "text").split() * 3)[: int(length[1])]) + "</text>"
+        if "<text>" in prompt:
+            return "<text>" + re.sub(r" ?\[\d+\]", "", section(prompt, "text")) + "</text>"
         if '{"citations"' in prompt:
             found = re.findall(r"([^.\n]+) \((https://\S+)\)\.", section(prompt, "report"))
             value = {"citations": [{"fact": fact, "url": url} for fact, url in found]}

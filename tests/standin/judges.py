@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 
-from tests.standin.world import MARK, rng_for
+from tests.standin.world import MARK, rng_for, section
 
 
 def chat_reply(text, *, finish="stop", logprobs=None, prompt_tokens=100):
@@ -15,6 +16,7 @@ class Judges:
     def __init__(self, world):
         self.world = world
         self.sharpness, self.position_bias, self.noise = 1.5, 0.7, 0.7
+        self.length_bias = 0
 
     def p_first(self, text):
         marks = MARK.findall(text)
@@ -26,9 +28,24 @@ class Judges:
         logit = self.sharpness * (float(first) - float(second)) + self.position_bias + noise
         return round(1 / (1 + math.exp(-logit)), 2)
 
+    def p_met(self, answer, rubric):
+        """Better answers meet more rubrics, and with `length_bias` so do longer ones."""
+        mark = MARK.search(answer)
+        logit = (float(mark[1]) if mark else 0) + rng_for(mark and mark[2], rubric).gauss(0, 1)
+        return round(1 / (1 + math.exp(-logit - self.length_bias * math.log(len(answer) / 3000))), 2)
+
+    def _grading(self, prompt):
+        rubrics = re.findall(r"^(\d+)\. (.*)", section(prompt, "rubrics"), re.MULTILINE)
+        numbered = {number: round(2 * self.p_met(section(prompt, "answer"), text)) for number, text in rubrics[::-1]}
+        return chat_reply(json.dumps({"scores": numbered}))
+
     def _choice(self, question, state):
         first, second = question["criteria"]
-        p = self.p_first(state)
+        p = (
+            self.p_met(state["answer"], question["instructions"])
+            if "answer" in state
+            else self.p_first(json.dumps(state))
+        )
         chances = {first: p, second: round(1 - p, 2)}
         return {"type": "choice", "choice": first if p > 0.5 else second, "probabilities": chances}
 
@@ -36,7 +53,7 @@ class Judges:
         await self.world.wait("judge")
         body = request.json
         state = json.dumps(body["state"])
-        answers = {name: self._choice(question, state) for name, question in body["questions"].items()}
+        answers = {name: self._choice(question, body["state"]) for name, question in body["questions"].items()}
         usage = {"input_tokens": len(state) // 4, "output_tokens": 31}
         return {"model": body["model"], "answers": answers, "usage": usage}
 
@@ -44,6 +61,8 @@ class Judges:
         await self.world.wait("judge")
         body = request.json
         text = "\n".join(message["content"] for message in body["messages"])
+        if '{"scores"' in text:
+            return self._grading(text)
         p = min(max(self.p_first(text), 0.005), 0.995)
         top = [{"token": "1", "logprob": math.log(p)}, {"token": "2", "logprob": math.log(1 - p)}]
         tokens = [{"token": piece, "logprob": 0.0, "top_logprobs": []} for piece in ('{"', "winners", '":', " [", "]}")]

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from tests.standin.evaluator import Evaluator
 from tests.standin.judges import Judges
+from tests.standin.tinker import Tinker
 from tests.standin.trio import Trio
 from tests.standin.web import Web
 from tests.standin.world import Answer, Request, World, refusal
@@ -24,6 +25,7 @@ class StandIn:
         self.trio, self.judges, self.web = Trio(self.world, self.url), Judges(self.world), Web(self.world)
         self.evaluator, self.files = Evaluator(self.world), {}
         self.routes = {
+            "/api/v1/": ("tinker", Tinker(self.trio).route),
             "/v1/systemone": ("judge", self.judges.jev),
             "/v1/chat/completions": ("judge", self.judges.chat),
             "/evaluator/responses": ("evaluator", self.evaluator.responses),
@@ -49,6 +51,10 @@ class StandIn:
         return {
             "PYTRIO_BASE_URL": self.url,
             "PYTRIO_API_KEY": f"{KEY_MARK}-trio",
+            "TINKER_BASE_URL": self.url,
+            "TINKER_API_KEY": f"tml-{KEY_MARK}",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": f"{KEY_MARK}-openai",
             "DEEPSEEK_SEARCH_URL": f"{self.url}/v1/tools/search",
             "DEEPSEEK_API_KEY": f"{KEY_MARK}-search",
             "JINA_READER_BASE_URL": f"{self.url}/reader",
@@ -79,6 +85,11 @@ class StandIn:
                 if not target.startswith("/"):  # asked as a proxy
                     headers["proxied-host"], target = urlsplit(target).netloc, "/" + target.split("/", 3)[3]
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
+                while headers.get("transfer-encoding") == "chunked":
+                    size = int(await reader.readline(), 16)
+                    body += (await reader.readexactly(size + 2))[:-2]
+                    if not size:
+                        break
                 writer.write(_encode(await self._route(Request(method, target, headers, body))))
                 await writer.drain()
         writer.close()

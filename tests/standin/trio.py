@@ -131,28 +131,40 @@ class Trio:
             if calls and rng.random() < 0.25:
                 return f'{thought}<call_tool name="browse_webpage">https://example.org/{tag}</call_tool>'
             return f'{thought}<call_tool name="google_search">evidence {tag}</call_tool>'
+        return f"{thought}<answer>{self._report(tag, rng)}</answer>"
+
+    def _report(self, tag, rng):
         report = prose(rng, rng.lognormvariate(self.answer_words, 0.45))
-        return f"{thought}<answer>[[q={rng.gauss(0, 1):+.2f} #{tag}]] {report}{self.answer_suffix}</answer>"
+        return f"[[q={rng.gauss(0, 1):+.2f} #{tag}]] {report}{self.answer_suffix}"
+
+    def reply(self, asked, rng):
+        """For a task without tools."""
+        return self._report(f"{rng.getrandbits(40):010x}", rng)
 
     async def _sample(self, request):
         body, (source, updates) = request.json, self.samplers[request.path.split("/")[-2]]
         if source and not self._exists(source):
             return refusal(404, "checkpoint_not_found", "these weights were deleted")
-        prompt, parameters, encode = _tokens(body["prompt"]), body["sampling_params"], self.tokenizer.encode
+        prompt = _tokens(body["prompt"])
+        tokens, reason = await self.generate(prompt, body["sampling_params"], updates)
+        sequence = {"tokens": tokens, "logprobs": [-1.0] * len(tokens), "text": None, "stop_reason": reason}
+        return {"sequences": [sequence], "usage": {"input_tokens": len(prompt), "output_tokens": len(tokens)}}
+
+    async def generate(self, prompt, parameters, updates):
+        encode = self.tokenizer.encode
         asked, _, response = self.tokenizer.decode(prompt).rpartition("<|im_start|>assistant")
         calls = response.count("</call_tool>")
         seed = (asked, updates) if parameters.get("temperature") == 0 else parameters.get("seed")
-        text = self._turn(calls, rng_for(seed, calls))
+        rng = rng_for(seed, calls)
+        text = self._turn(calls, rng) if parameters.get("stop") else f"Hm.</think>{self.reply(asked, rng)}"
         # "<think>" is split unusually, so a client that re-tokenises text is found out.
         opening = [] if response.rstrip().endswith("<think>") else encode("<th") + encode("in") + encode("k>")
-        whole = opening + encode(text) + ([self.tokenizer.end_token] if text.endswith("</answer>") else [])
+        whole = opening + encode(text) + ([self.tokenizer.end_token] if not text.endswith("</call_tool>") else [])
         tokens = whole[: parameters["max_tokens"]]
         self.sampled.setdefault(hash(tuple(tokens)), updates)
         await self.world.wait("first_token")
         await self.world.wait("token", len(tokens))
-        reason = "stop" if tokens == whole else "length"
-        sequence = {"tokens": tokens, "logprobs": [-1.0] * len(tokens), "text": None, "stop_reason": reason}
-        return {"sequences": [sequence], "usage": {"input_tokens": len(prompt), "output_tokens": len(tokens)}}
+        return tokens, "stop" if tokens == whole else "length"
 
     async def _event(self, request):
         body, run = msgpack.unpackb(request.body), request.headers["authorization"].split()[-1]
@@ -172,10 +184,10 @@ class Trio:
             return failed("internal_error")
         if kind.startswith("save") and (kind, payload["name"]) in self.names:
             return failed("checkpoint_name_conflict")
-        result = await self._apply(run, kind, payload)
+        result = await self.apply(run, kind, payload)
         return failed("internal_error") if self.on_event(kind, "after") else {"status": "succeeded", "result": result}
 
-    async def _apply(self, run, kind, payload):
+    async def apply(self, run, kind, payload):
         training = self.trainings[run]
         if kind.startswith("forward"):
             sizes = [len(datum["target_ids"]) for datum in payload["data"]]

@@ -35,6 +35,10 @@ def prose(rng, words):
     return " ".join(rng.choices(_WORDS, k=max(3, int(words))))
 
 
+def section(prompt, name):
+    return re.search(rf"\[{name} (\w+)\]\n(.*?)\n\[end of {name} \1\]", prompt, re.DOTALL)[2]
+
+
 @dataclass
 class Request:
     method: str

@@ -55,8 +55,8 @@ class Evaluation:
         rows = ((key, f"{value:.2f}" if isinstance(value, float) else value) for key, value in numbers.items())
         output.print(table(("", ""), rows))
         output.print(plain(f"Saved in {file}"), soft_wrap=True)
-        with tracking(self.subject.config, self.folder, digest(str(file), dict(summary))[:12], {}) as tracker:
-            tracker.log(self.subject.weights.step, numbers)
+        with tracking(self.subject.config, self.folder, digest(str(file), dict(summary))[:12], {}) as track:
+            track(self.subject.weights.step, numbers)
 
 
 def evaluation_of(given: Mapping[str, Any]) -> Evaluation:

@@ -80,8 +80,8 @@ class LocalSampler:
 
     def _has_ended(self, generation: _Generation) -> bool:
         request, sampled = generation.request, generation.sampled
-        stopped = request.stop in self._tokenizer.decode(sampled[-len(request.stop) - 1 :])
-        return stopped or sampled[-1] in self._tokenizer.end_tokens or len(sampled) >= request.max_tokens
+        stopped = request.stop and request.stop in self._tokenizer.decode(sampled[-len(request.stop) - 1 :])
+        return bool(stopped) or sampled[-1] in self._tokenizer.end_tokens or len(sampled) >= request.max_tokens
 
     def _use(self, adapter: str | None) -> None:
         if adapter == self._adapter:

@@ -1,0 +1,111 @@
+"""`tgrpo audit`"""
+
+import random
+import statistics
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.batch import for_each
+from app.cli.console import output, plain
+from app.cli.display import table
+from app.cli.lifecycle import start
+from app.cli.options import Assignments, RunName, RunsFolder
+from app.cli.stored import open_stored
+from app.errors import InputError, Stopped
+from app.evaluation.audit import MIN_GROUPS, Audit, audit_rows
+from app.evaluation.length_bias import correlation_study, rephrasing_study
+from app.files import json_document
+from app.pipeline import kinds
+from app.pipeline.studies import StoredMatch, length_trials, same_winner
+from app.rewards.tournament import judged
+from app.runs.audits import AUDIT_FOLDER, Studies, audit_of, keep_studies, paid_studies, stored_tournaments
+from app.runs.folder import JOURNAL, find_run
+from app.runs.journal import Journal
+
+
+def audit(
+    run: RunName,
+    swap: Annotated[bool, typer.Option("--swap", help="Pay to replay a sample of matches in the other order.")] = False,
+    judge: Annotated[
+        str, typer.Option(metavar="BACKEND:MODEL", help="Pay to replay a sample under another judge.")
+    ] = "",
+    sample: Annotated[int, typer.Option(min=1, help="Matches to replay.")] = 100,
+    length_bias: Annotated[
+        int, typer.Option(min=0, metavar="PROMPTS", help="Pay for the length studies on this many prompts.")
+    ] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    output_dir: RunsFolder = Path("outputs"),
+    assignments: Assignments = None,
+) -> None:
+    """Is the judge any good, and would fewer matches do? Free, unless a flag says otherwise."""
+    environment, stored = start(), open_stored(find_run(run, output_dir))
+    with closing(Journal(stored.folder / JOURNAL, read_only=True)) as journal:
+        result = audit_of(journal)
+        played = list(stored_tournaments(journal)) if swap or judge or length_bias else []
+    subject = partial(stored.subject, stored.commits[-1], environment, assignments)
+    work = partial(for_each, folder=stored.folder / AUDIT_FOLDER, environment=environment)
+
+    matches = [
+        StoredMatch(question, (tournament.answers[match.first], tournament.answers[match.second]), match)
+        for question, tournament in played
+        for match in judged(tournament.matches)
+    ]
+    random.Random(0).shuffle(matches)
+    replays = ([("Replayed in the other order", "", True)] if swap else []) + (
+        [(f"Replayed under {judge}", judge, False)] if judge else []
+    )
+    for title, other, swapped in replays:
+        if not matches:
+            raise InputError(f"{stored.folder} holds no judged match to replay.")
+        replay = partial(same_winner, swapped=swapped)
+        outcomes = work(matches[:sample], replay, spec=subject(other).spec, kinds=[kinds.MATCH], phase="replaying")
+        if not (known := [same for same in outcomes if same is not None]):
+            raise Stopped("The judge could decide none of the matches.")
+        figures = {"matches": len(known), "failed": len(outcomes) - len(known), "same_winner": statistics.fmean(known)}
+        keep_studies(stored.folder, {title: figures})
+
+    if length_bias:
+        questions = list({question.query: question for question, _ in played if question.rubrics}.values())[
+            :length_bias
+        ]
+        if not questions:
+            raise InputError("--length-bias grades answers against rubrics, and this run's questions have none.")
+        policy, needed = subject(), (kinds.ROLLOUT, kinds.GRADE, kinds.REPHRASE)
+        trials = work(
+            questions,
+            partial(length_trials, weights=policy.weights),
+            spec=policy.spec,
+            kinds=needed,
+            phase="length studies",
+        )
+        sampled = correlation_study([samples for samples, _ in trials])
+        rephrased = rephrasing_study([scores for _, scores in trials if scores])
+        keep_studies(
+            stored.folder,
+            {"Length against score, in sampled answers": sampled, "Score of one answer at other lengths": rephrased},
+        )
+
+    if as_json:
+        print(json_document(result.model_dump() | {"studies": paid_studies(stored.folder)}).decode(), end="")
+    else:
+        _show(result, paid_studies(stored.folder))
+
+
+def _show(result: Audit, studies: Studies) -> None:
+    output.print(plain(f"{result.verdicts:,} verdicts in {result.groups} groups", "bold"))
+    output.print(table(("", "Share (99% interval)"), audit_rows(result)))
+    if result.alternatives:
+        rows = ((option.label, option.calls, f"{option.agreement:.2f}") for option in result.alternatives)
+        output.print(table(("\nCheaper schedule", "Calls", "Agreement"), rows))
+    for title, figures in studies.items():
+        output.print(table((f"\n{title}", ""), ((name, f"{value:.3g}") for name, value in figures.items())))
+    output.print()
+    for finding in result.findings:
+        output.print(plain(finding, "yellow"), soft_wrap=True)
+    if not result.findings and result.groups >= MIN_GROUPS:
+        output.print("No position bias, length bias or inconsistency is shown.")
+    output.print(plain(result.recommendation), soft_wrap=True)

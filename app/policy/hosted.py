@@ -1,0 +1,68 @@
+"""What the Trio and Tinker backends share: their SDKs take the same losses, inputs and parameters."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from app.errors import Fault, ServiceError
+from app.policy.examples import Batch, Example
+from app.records import Completion, Usage
+from app.services.calls import record
+from app.settings.config import OptimizerSettings
+from app.tasks.agent import SampleRequest
+from app.text import excerpt
+
+
+def sampling_fields(request: SampleRequest) -> dict[str, Any]:
+    fields = {name: getattr(request, name) for name in ("max_tokens", "seed", "temperature", "top_p")}
+    return fields | ({"stop": [request.stop]} if request.stop else {})
+
+
+def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]) -> Completion:
+    """An empty or aborted sample is the service's fault, and must not be read as the policy's silence."""
+    written = sum(len(sequence.tokens) for sequence in sequences)
+    record("sampler", Usage(calls=1, input_tokens=len(request.prompt), output_tokens=written))
+    try:
+        sequence = sequences[0]
+        if not written or re.search("abort|error|cancel", str(sequence.stop_reason)):
+            raise ValueError(f"it ended with {sequence.stop_reason} after {written} tokens")
+        return Completion(tokens=sequence.tokens, logprobs=sequence.logprobs)
+    except (IndexError, ValueError) as error:
+        raise ServiceError(Fault.MALFORMED, f"{service} gave an unusable sample: {excerpt(str(error))}") from None
+
+
+def loss_of(batch: Batch) -> tuple[str, dict[str, float] | None]:
+    if batch.ratio_clip is None:
+        return "cross_entropy", None
+    return "ppo", {"clip_low_threshold": 1 - batch.ratio_clip, "clip_high_threshold": 1 + batch.ratio_clip}
+
+
+def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
+    """The divisor goes into the weights, since the built-in losses are sums."""
+
+    def spread(values: Any) -> Any:
+        row = numpy.zeros(len(example.targets), dtype=numpy.float32)
+        row[example.positions] = values
+        return row
+
+    weights, targets = spread(example.advantage / batch.divisor), numpy.array(example.targets, dtype=numpy.int64)
+    if batch.ratio_clip is None:
+        return {"target_tokens": targets, "weights": weights}
+    return {"target_tokens": targets, "advantages": weights, "logprobs": spread(example.logprobs)}
+
+
+def adam_fields(optimizer: OptimizerSettings) -> dict[str, float]:
+    same = optimizer.model_dump(include={"learning_rate", "beta1", "beta2", "eps", "weight_decay"})
+    return same | {"grad_clip_norm": optimizer.grad_clip}
+
+
+def trained_logprobs(service: str, batch: Batch, outputs: Sequence[Any]) -> list[list[float]]:
+    """Counts a backward pass. Called before the optimizer step, so that a bad pass is not applied."""
+    record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
+    pairs = zip(batch.examples, outputs, strict=True)
+    rows = [numpy.asarray(output["logprobs"].data)[example.positions] for example, output in pairs]
+    if not all(numpy.isfinite(row).all() for row in rows):
+        raise ServiceError(Fault.MALFORMED, f"{service}'s backward pass was not finite, so it was not applied.")
+    return [row.tolist() for row in rows]

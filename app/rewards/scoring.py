@@ -1,0 +1,66 @@
+"""From all that is known about a group to its rewards and advantages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from app.records import Entry, Evidence, Score
+from app.rewards.advantages import advantages
+from app.rewards.pointwise import mixture, pointwise_reward
+from app.rewards.ratings import count_wins, has_probabilities
+from app.rewards.tournament import judged, tournament_rewards
+from app.settings.config import RewardSettings
+
+Terms = dict[str, Sequence[float]]
+"""Named parts of a reward, each with a value for every answer. "reward" is their total."""
+
+
+@dataclass(frozen=True)
+class Method:
+    terms: Callable[[RewardSettings, Evidence], Terms]
+    plays_matches: bool = False
+    grades_answers: bool = False
+
+
+def _formats(entries: Sequence[Entry]) -> list[float]:
+    return [float(entry.format == "ok") for entry in entries]
+
+
+def _with_format(settings: RewardSettings, evidence: Evidence, values: Sequence[float]) -> Terms:
+    pairs = zip(values, _formats(evidence.entries), strict=True)
+    return {"reward": [value + settings.format_weight * formed for value, formed in pairs]}
+
+
+def _pairwise(settings: RewardSettings, evidence: Evidence) -> Terms:
+    won = tournament_rewards(settings, [entry.answer for entry in evidence.entries], evidence.matches)
+    return {"tournament": won} | _with_format(settings, evidence, won)
+
+
+def _pointwise(settings: RewardSettings, evidence: Evidence) -> Terms:
+    points = [pointwise_reward(evidence.question.rubrics, grade) for grade in evidence.grades]
+    return {"pointwise": points} | _with_format(settings, evidence, points)
+
+
+def _mixture(settings: RewardSettings, evidence: Evidence) -> Terms:
+    terms = _pairwise(settings, evidence) | _pointwise(settings, evidence)
+    return terms | _with_format(settings, evidence, mixture(terms["pointwise"], terms["tournament"], settings.alpha))
+
+
+METHODS = {
+    "pairwise": Method(_pairwise, plays_matches=True),
+    "pointwise": Method(_pointwise, grades_answers=True),
+    "mixture": Method(_mixture, plays_matches=True, grades_answers=True),
+}
+
+
+def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
+    terms, size = METHODS[settings.method].terms(settings, evidence), len(evidence.entries)
+    rewards = terms.pop("reward")
+    return Score(
+        wins=count_wins(size, evidence.matches),
+        tournament=terms.pop("tournament", [0.0] * size),
+        format=terms.pop("format", _formats(evidence.entries)),
+        terms=terms,
+        rewards=rewards,
+        advantages=advantages(rewards, divide_by_std=settings.divide_by_std),
+        hard_fallback=settings.verdicts == "soft" and not has_probabilities(judged(evidence.matches)),
+    )

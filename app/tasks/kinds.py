@@ -1,0 +1,41 @@
+"""The tasks: what each tells the policy, and how its response is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from app.records import Entry, Message, Question, Segment
+from app.settings.config import TaskSettings
+from app.tasks.prompts import RESEARCH_PROMPT
+from app.tasks.protocol import read_entry
+
+
+def _conversation(question: Question) -> Sequence[Message]:
+    return question.messages or [Message(role="user", content=question.query)]
+
+
+@dataclass(frozen=True)
+class Task:
+    system_prompt: str
+    read: Callable[[Sequence[Segment], str], Entry]  # from the segments, and any tag that the template left open
+    uses_tools: bool = False
+    conversation: Callable[[Question], Sequence[Message]] = _conversation
+
+
+def after_thinking(segments: Sequence[Segment], opening: str) -> str:
+    """The response without its reasoning. Empty if the reasoning never ended."""
+    text = opening + "".join(segment.text for segment in segments)
+    _, closed, rest = text.rpartition("</think>")
+    return "" if not closed and text.lstrip().startswith("<think>") else rest.strip()
+
+
+def _read_chat(segments: Sequence[Segment], opening: str) -> Entry:
+    answer = after_thinking(segments, opening)
+    return Entry(answer=answer, format="ok" if answer else "no_answer")
+
+
+RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, uses_tools=True)
+CHAT = Task("", _read_chat)
+
+
+def task_for(settings: TaskSettings) -> Task:
+    return {"research": RESEARCH, "chat": CHAT}[settings.kind]
