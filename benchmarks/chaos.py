@@ -22,7 +22,7 @@ def attempt(seed):
 
 
 def main():
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(3) as pool:
         results = dict(zip(SEEDS, pool.map(attempt, SEEDS), strict=True))
     passed = {seed: result for seed, result in results.items() if result}
     faults, steps = sum(len(schedule(seed)) for seed in passed), sum(steps for steps, _ in passed.values())

@@ -14,7 +14,7 @@ from app.rewards.tournament import judged, play_tournament, tournament_rewards, 
 from app.settings.config import RewardSettings
 
 MIN_GROUPS = 8
-GOOD_ENOUGH = 0.85  # the round robin is noisy itself: under a typical simulated judge, it follows true quality at 0.9
+GOOD_ENOUGH = 0.9
 _LEVEL = 0.99  # several things are tested at once, and a false alarm sends a user hunting
 
 

@@ -26,6 +26,10 @@ def _distinct(answers: Sequence[str]) -> list[str]:
     return [answer for answer in dict.fromkeys(answers) if answer]
 
 
+def _renumbered(match: Match, number: Callable[[int], int]) -> Match:
+    return match.model_copy(update={"first": number(match.first), "second": number(match.second)})
+
+
 async def play_tournament(
     settings: RewardSettings, size: int, answer: Callable[[int], Awaitable[str]], play: Play, seed: int
 ) -> list[Match]:
@@ -37,12 +41,10 @@ async def play_tournament(
         slots = [answers.index(text) for text in _distinct(answers)]
 
     async def play_seats(first: int, second: int) -> Match:
-        return (await play(slots[first], slots[second])).model_copy(update={"first": first, "second": second})
+        return _renumbered(await play(slots[first], slots[second]), slots.index)
 
     seated = await play_schedule(settings, len(slots), play_seats, random.Random(seed))
-    matches = [
-        match.model_copy(update={"first": slots[match.first], "second": slots[match.second]}) for match in seated
-    ]
+    matches = [_renumbered(match, slots.__getitem__) for match in seated]
     shown = {(await answer(match.first), await answer(match.second)): match for match in judged(matches)}
     if settings.is_fitted and len(shown) == 1:  # from one order alone, strength cannot be told from position bias
         (only,) = shown.values()
