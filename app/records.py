@@ -35,6 +35,9 @@ class Question(Record):
     query: str  # what a judge is shown: for a conversation, all of it
     rubrics: tuple[Rubric, ...] = ()
     messages: tuple[Message, ...] = ()  # only for a conversation of more than the query
+    passages: tuple[str, ...] = ()  # these three are the grounded task's
+    evidence: tuple[str, ...] = ()  # empty when the passages are not enough
+    answers: tuple[str, ...] = ()
 
 
 class Weights(Record):
@@ -70,6 +73,8 @@ class Entry(Record):
 
     answer: str = ""
     format: str = "ok"
+    tokens: int = 0  # sampled
+    quote: str | None = None  # the grounded task's evidence; None if it abstained
 
 
 class Rollout(Record):
@@ -180,6 +185,7 @@ class Group(Record):
     grades: tuple[Grade | None, ...] = ()
     score: Score | None = None
     skipped: str = ""
+    replaced: int = 0  # groups without signal that were played in this place before it
 
 
 class Commit(Record):

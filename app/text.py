@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import orjson
@@ -56,8 +57,19 @@ def duration(seconds: float) -> str:
 
 
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # scripts that do not space their words
+_TERM = re.compile(f"([{UNSPACED}]+)|[^\\W{UNSPACED}]+")
+SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 
 
 def word_count(text: str) -> int:
     """In Chinese, Japanese and Korean, each character counts as a word."""
     return len(re.findall(f"[{UNSPACED}]|[^\\s{UNSPACED}]+", text))
+
+
+def terms(text: str) -> list[str]:
+    """Case-folded words. Chinese, Japanese and Korean give single characters and overlapping pairs."""
+    found: list[str] = []
+    for term in _TERM.finditer(unicodedata.normalize("NFKC", text).casefold()):
+        run = term[1]
+        found += [*run, *(run[i : i + 2] for i in range(len(run) - 1))] if run else [term[0]]
+    return found

@@ -5,6 +5,7 @@ import time
 import psutil
 
 from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
+from tests.browser import browser_page
 from tests.harness import RedisServer, wait_until
 
 STEPS, MEGABYTE = 200, 2**20
@@ -19,6 +20,14 @@ def batches():
             seconds = seconds_a_step(workspace)
         costs.append(1000 * seconds / (questions * (8 + 28 + 1) + 1))
         row(f"{questions} x 8", f"{seconds:.1f}", f"{costs[-1]:.1f}", f"{costs[-1] / costs[0]:.2f}")
+
+
+def seconds_to_open(report):
+    with browser_page() as page:
+        started = time.monotonic()
+        page.goto(report.as_uri())
+        page.wait_for_selector(".answer")
+        return time.monotonic() - started
 
 
 def long_run():
@@ -36,6 +45,9 @@ def long_run():
         processes[0].ends_with(0)
         files = [file for file in workspace.run_folder().iterdir() if file.is_file()]
         print(f"\nDisk: {sum(file.stat().st_size for file in files) / MEGABYTE / (STEPS + 1):.2f} MB a step")
+
+        report = workspace.folder / workspace.run("report", "run").out.strip()
+        print(f"Report: {report.stat().st_size / MEGABYTE:.0f} MB; a group shows after {seconds_to_open(report):.1f} s")
 
         samples, started = server_state(workspace)["calls"]["sample"], time.monotonic()
         workspace.start(*train(STEPS + 2))

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from itertools import product
 
 from tests.harness import RedisServer, Workspace, read_jsonl, train, wait_until
@@ -61,8 +62,9 @@ class Chaos:
 
     def wait(self, condition):
         coordinator = self.processes["coordinator"]
-        wait_until(lambda: condition() or coordinator.poll() is not None)
-        assert condition(), coordinator.err
+        with suppress(AssertionError):
+            wait_until(lambda: condition() or coordinator.poll() is not None)
+        assert condition(), "\n".join(f"{role}: {process.err[-500:]}" for role, process in self.processes.items())
 
     def wait_for_a_commit(self):
         done = self.steps()

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import anyio
 import pytest
+from redis.asyncio.client import Pipeline
 
 from app.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
 from app.pipeline import queue
@@ -133,6 +134,20 @@ async def test_jobs_in_flight_and_in_line_survive_an_empty_redis(rig):
     assert await run == [0, 1, 4, 9, 16, 25]
     assert set(rig.started.values()) == {1}
     assert not worker.done()
+
+
+async def test_a_worker_survives_losing_redis_while_arq_picks_up_a_job(rig, monkeypatch):
+    exists, dropped = Pipeline.exists, []
+
+    def dropping(pipeline, *keys):
+        if not dropped:
+            dropped.append(rig.server.client.client_kill_filter(_type="normal", skipme=True))
+        return exists(pipeline, *keys)
+
+    monkeypatch.setattr(Pipeline, "exists", dropping)  # arq calls it between WATCH and MULTI
+    worker = rig.worker()
+    assert await rig.coordinate([3], patience_seconds=5) == [9]
+    assert (dropped[0] > 0, worker.done()) == (True, False)
 
 
 async def test_a_deleted_job_is_sent_again(rig):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.errors import Fault, ServiceError
-from app.policy.examples import Batch, Example
+from app.policy.examples import Batch, Clip, Example
 from app.policy.local.decoders import Stream, decoder_for
 from app.policy.local.model import load_base
 from app.policy.local.packing import pack
@@ -43,7 +43,7 @@ def trainer_for(model, folder=Path(), layers=None, **local):
     return LocalTrainer(policy, LocalSettings(device="cpu", **local), folder)
 
 
-def random_batch(seed, ratio_clip=None):
+def random_batch(seed, clip=None):
     """Two groups whose members share a prompt, and sometimes a first turn or everything."""
     draws = random.Random(seed)
     examples = []
@@ -54,19 +54,19 @@ def random_batch(seed, ratio_clip=None):
             spans = [(6, 8), (11, len(tokens))]
             old = [draws.uniform(-13, -10) for _ in range(len(tokens) - 9)]
             examples.append(Example(tokens=tokens, spans=spans, logprobs=old, advantage=draws.gauss(0, 1)))
-    return Batch(examples=examples, divisor=70, ratio_clip=ratio_clip)
+    return Batch(examples=examples, divisor=70, clip=clip)
 
 
 def recipe_loss(model, batch):
     """PPO with clip 0.2 and dual clip 3, one example at a time, as the recipe writes it."""
-    total = 0
+    total, clip = 0, batch.clip or Clip(low=0.8, high=1.2, dual=3)
     for example in batch.examples:
         tokens = torch.tensor(example.tokens)
         every = model(tokens[None, :-1]).logits[0].log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
         new = torch.cat([every[start - 1 : end - 1] for start, end in example.spans])
-        ratio = (new - (torch.tensor(example.logprobs) if batch.ratio_clip else new.detach())).exp()
-        loss = torch.maximum(-example.advantage * ratio, -example.advantage * ratio.clamp(0.8, 1.2))
-        total += (loss.clamp(max=-3 * example.advantage) if example.advantage < 0 else loss).sum()
+        ratio = (new - (torch.tensor(example.logprobs) if batch.clip else new.detach())).exp()
+        loss = torch.maximum(-example.advantage * ratio, -example.advantage * ratio.clamp(clip.low, clip.high))
+        total += (loss.clamp(max=-clip.dual * example.advantage) if example.advantage < 0 else loss).sum()
     return total / batch.divisor
 
 
@@ -83,13 +83,13 @@ async def check_gradient(trainer, model, batch, folder):
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("ratio_clip", [None, 0.2])
+@pytest.mark.parametrize("clip", [None, Clip(), Clip(high=1.28, dual=10)])
 @pytest.mark.parametrize(("tokens", "checkpointing"), [(1, True), (20, False), (1000, True)])
 async def test_the_gradient_is_the_recipes_whatever_the_micro_batching(
-    tiny_model, tmp_path, tokens, checkpointing, ratio_clip
+    tiny_model, tmp_path, tokens, checkpointing, clip
 ):
     trainer = trainer_for(tiny_model, tmp_path, micro_batch_tokens=tokens, gradient_checkpointing=checkpointing)
-    await check_gradient(trainer, tiny_model, random_batch(1, ratio_clip), tmp_path)
+    await check_gradient(trainer, tiny_model, random_batch(1, clip), tmp_path)
 
 
 async def test_the_gradient_on_other_architectures_with_top_layers_only(any_model, tmp_path):

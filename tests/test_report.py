@@ -1,15 +1,13 @@
 """The run report, in a real browser."""
 
-import shutil
-from contextlib import closing
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from app.evaluation.validation import Validations
 from app.report import groups
 from app.report.findings import findings
 from app.report.page import write_report
+from tests.browser import CHROMIUM, browser_page
 from tests.harness import train, wait_until, write_jsonl
 
 HOSTILE = "潮汐是什么？</script><script>window.pwned = 1</script><img src=x onerror='window.pwned = 1'>"
@@ -24,15 +22,10 @@ DRAW = """(character) => {
 
 @pytest.fixture
 def page():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not program:
+    if not CHROMIUM:
         pytest.skip("Chromium is not on PATH")
-    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=program, args=quiet)) as browser,
-    ):
-        yield browser.new_page(offline=True)
+    with browser_page() as page:
+        yield page
 
 
 def test_a_running_runs_report_opens_a_group_and_keeps_text_as_text(hosted, standin, page, monkeypatch):

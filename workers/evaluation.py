@@ -4,11 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from app.evaluation import fact, rewriting
+from app.evaluation import fact, grounded, rewriting
 from app.evaluation.race import RaceScore, read_race
-from app.pipeline.kinds import CheckRequest, RaceRequest, RephraseRequest, Statements, Text
+from app.pipeline.kinds import CheckRequest, RaceRequest, RephraseRequest, ServedRequest, Statements, Text, YesOrNo
 from app.pipeline.serving import Job
 from app.prompting import sections
+from app.records import Entry, Segment
+from app.services.chat import ChatReply
+from app.tasks.kinds import task_for
 from app.text import cut_middle
 from app.tools.base import Unusable
 from workers.resources import Resources
@@ -57,3 +60,19 @@ async def read_page(resources: Resources, request: Text, job: Job) -> Text:
         return Text(text=cut_middle((await toolbox.reader.read(request.text)).text, fact.PAGE_CHARS))
     except Unusable:
         return Text(text="")
+
+
+async def same_meaning(resources: Resources, request: Text, job: Job) -> YesOrNo:
+    return YesOrNo(yes=await _ask(resources, job, grounded.SAME_MEANING, request.text, grounded.read_same_meaning))
+
+
+async def served(resources: Resources, request: ServedRequest, job: Job) -> Entry:
+    """The answer of a model behind an OpenAI-compatible server. One that runs out of tokens is its own failure."""
+    task, chat = task_for(job.config.task), await resources.server(request.model)
+    (asked,) = task.conversation(request.question)
+
+    def read(reply: ChatReply) -> Entry:
+        return task.read([Segment(author="policy", text=reply.text)], "")
+
+    limit = job.config.rollout.max_response_tokens
+    return await chat.ask(job.spec.system_prompt, asked.content, read, max_tokens=limit, may_be_cut=True)

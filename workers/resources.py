@@ -14,10 +14,11 @@ from app.policy.factory import make_sampler, make_trainer
 from app.policy.tokenizer import Tokenizer, load_tokenizer
 from app.records import Weights
 from app.services.chat import Chat
+from app.services.http import Endpoint
 from app.services.shelf import Shelf
 from app.services.threads import in_thread
 from app.settings.config import Config
-from app.settings.environment import Environment
+from app.settings.environment import Environment, bearer
 from app.tools.toolbox import Toolbox, make_toolbox
 
 T = TypeVar("T")
@@ -51,6 +52,13 @@ class Resources:
 
     async def evaluator(self, config: Config) -> Chat:
         return await self._client(config.evaluator, lambda: evaluator_chat(config.evaluator, self._environment))
+
+    async def server(self, model: str) -> Chat:
+        url, headers = self._environment.tgrpo_server_url, bearer(self._environment.tgrpo_server_api_key)
+        endpoint = Endpoint(
+            "The model's server", settings="--server and TGRPO_SERVER_API_KEY", headers=headers, timeout=600
+        )
+        return await self._client(("server", model), lambda: Chat("sampler", endpoint, url, model))
 
     async def sampler(self, config: Config) -> Sampler:
         tokenizer, key = await self.tokenizer(config), (config.policy.backend, config.policy.base_model, config.local)

@@ -18,6 +18,8 @@ HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]
     kinds.MATCH: judge.match,
     kinds.GRADE: judge.grade,
     kinds.REPHRASE: evaluation.rephrase,
+    kinds.SAME_MEANING: evaluation.same_meaning,
+    kinds.SERVED: evaluation.served,
     kinds.SCORE: score.score,
     kinds.UPDATE: trainer.update,
     kinds.WARM_START: trainer.warm_start,

@@ -3,8 +3,9 @@
 from app.pipeline.serving import Job
 from app.records import Evidence, Score
 from app.rewards.scoring import score_group
+from app.services.threads import in_thread
 from workers.resources import Resources
 
 
 async def score(resources: Resources, evidence: Evidence, job: Job) -> Score:
-    return score_group(job.config.reward, evidence)
+    return await in_thread(lambda: score_group(job.config.reward, evidence))

@@ -10,6 +10,7 @@ from app.errors import ServiceError
 from app.pipeline.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
 from app.pipeline.serving import Job
 from app.policy.examples import cut_to, ratio_metrics, supervised_batches, supervised_example
+from app.policy.schedule import learning_rate_at
 from app.records import Weights
 from app.tasks.agent import begin
 from app.tasks.kinds import task_for
@@ -20,11 +21,14 @@ log = structlog.get_logger()
 
 
 async def update(resources: Resources, request: UpdateRequest, job: Job) -> Update:
+    rate = learning_rate_at(request.step, job.config.optimizer)
+    optimizer, logprobs = job.config.optimizer.model_copy(update={"learning_rate": rate}), []
     async with _trainer_at(request.parent, resources, job) as held:
-        batch, cut = cut_to(request.batch, held.trainer.max_tokens)
-        logprobs = await held.trainer.step(batch, job.config.optimizer)
+        batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
+        for batch in batches:
+            logprobs += await held.trainer.step(batch, optimizer)
         held.holds = saved = await _save(held, request.step, job)
-    metrics = ratio_metrics(batch, logprobs) | {"train/cut_examples": cut}
+    metrics = ratio_metrics(batches, logprobs) | {"train/cut_examples": sum(cut), "train/learning_rate": rate}
     return Update(weights=saved, parent=request.parent.state_path, metrics=metrics)
 
 

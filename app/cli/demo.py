@@ -9,13 +9,14 @@ from app.cli.display import table
 from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments
 from app.cli.session import on_the_queue
-from app.cli.training import TRAINING_KINDS, open_run, plan_training, spec_for, train_on
+from app.cli.training import open_run, plan_training, spec_for, train_on
 from app.demo.files import DEMO_CONFIG
 from app.demo.measure import LABELS, measure
 from app.demo.world import make_world
 from app.files import json_document, write_atomically
 from app.pipeline.answering import held_out_answers
 from app.pipeline.jobs import Jobs
+from app.pipeline.kinds import training_kinds
 from app.pipeline.progress import TrainingProgress
 from app.records import Rollout
 
@@ -44,7 +45,7 @@ def demo(
 
         spec = spec_for(run.config, run.experiment.system_prompt, run.folder.path)
         answers = run_async(
-            on_the_queue(run.folder, spec, plan.environment, TRAINING_KINDS, work, TrainingProgress(run))
+            on_the_queue(run.folder, spec, plan.environment, training_kinds(run.config), work, TrainingProgress(run))
         )
         before, after = (measure(asks, rollouts) for rollouts in answers)
         results = {"questions": len(asks), "steps": run.last.step, "labels": LABELS, "before": before, "after": after}

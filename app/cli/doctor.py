@@ -13,13 +13,14 @@ from app.cli.console import output, plain
 from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments, ConfigName
 from app.cli.session import KEYLESS_HINT, own_environment, reach_workers
-from app.cli.training import TRAINING_KINDS, configure
+from app.cli.training import configure
 from app.errors import InputError, TgrpoError
 from app.pipeline import queue, roster
 from app.pipeline.groups import EASY_MATCH
-from app.pipeline.kinds import ROLES
+from app.pipeline.kinds import ROLES, training_kinds
 from app.pipeline.private_redis import private_redis
 from app.records import Message, Weights
+from app.rewards.scoring import METHODS
 from app.runs.inputs import read_inputs
 from app.services.threads import in_thread
 from app.settings.config import Config
@@ -53,7 +54,7 @@ class Checks:
             return "a private server starts"
         workers = await reach_workers(queue.connect(self.environment.tgrpo_redis_url))
         absent = [f"No worker serves the {role} queue." for role in ROLES if all(w.role != role for w in workers)]
-        if problems := absent + roster.unfit_roles(workers, TRAINING_KINDS, self.config):
+        if problems := absent + roster.unfit_roles(workers, training_kinds(self.config), self.config):
             raise InputError(" ".join(problems))
         return f"{len(workers)} workers serve all queues"
 
@@ -113,7 +114,8 @@ def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> N
     """Make one small real call to each service that a config uses, and say what to fix."""
     environment = start()
     checks = Checks(environment, configure(environment, config_name, assignments))
-    chosen = [checks.redis, checks.data, checks.policy, checks.judge, checks.swanlab]
+    chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
+    chosen += [checks.judge] if METHODS[checks.config.reward.method].needs_judge else []
     chosen += [checks.search, checks.reader] if task_for(checks.config.task).uses_tools else []
 
     async def check_all() -> list[tuple[bool, str]]:

@@ -7,7 +7,8 @@ import orjson
 from app.cli.console import output, plain
 from app.cli.display import cost_line, spend_table
 from app.cli.session import KEYLESS_HINT, missing_here
-from app.cli.training import TRAINING_KINDS, Plan
+from app.cli.training import Plan
+from app.pipeline.kinds import training_kinds
 from app.runs.estimate import estimate
 from app.runs.folder import JOURNAL
 from app.runs.journal import Journal
@@ -24,7 +25,7 @@ def show_plan(plan: Plan) -> None:
     config, recorded, done = plan.inputs.config, None, plan.checkpoint.start.step if plan.checkpoint else 0
     for key, value in flatten(config.model_dump()).items():
         say(f"# {key} is not set" if value is None else f"{key} = {orjson.dumps(value).decode()}")
-    missing = missing_here(plan.environment, config, TRAINING_KINDS)
+    missing = missing_here(plan.environment, config, training_kinds(config))
     if (plan.folder / JOURNAL).is_file():
         with closing(Journal(plan.folder / JOURNAL, read_only=True)) as journal:
             recorded = recorded_experiment(journal, config)

@@ -19,6 +19,7 @@ from app.pipeline.jobs import Jobs
 from app.pipeline.ranking import rank_one
 from app.runs.inputs import check_rewardable
 from app.settings.config import experiment_of
+from app.tasks.kinds import task_for
 from app.text import digest
 
 
@@ -39,7 +40,7 @@ def rank(
     """Rewards and advantages for answers from anywhere, a JSON line each. Verdicts are paid for once."""
     environment = start()
     config = configure(environment, config_name, assignments)
-    contests = read_contests(Path("/dev/stdin") if str(file) == "-" else file)
+    contests = read_contests(Path("/dev/stdin") if str(file) == "-" else file, task_for(config.task))
     check_rewardable(config, [c.question for c in contests], max(len(c.entries) for c in contests), file)
     judge = {key: value for key, value in experiment_of(config).items() if key.startswith("judge.")}
     printed = 0
@@ -61,7 +62,7 @@ def rank(
         folder=cache_folder() / "rank" / digest(judge, str(file.resolve())),
         spec=spec_for(config),
         environment=environment,
-        kinds=(kinds.MATCH, kinds.SCORE),
+        kinds=kinds.judging_kinds(config),
         phase="ranking",
         at_once=32,
         save=emit,

@@ -9,7 +9,8 @@ from app.cli.dry_run import show_plan
 from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments, ConfigName
 from app.cli.session import on_the_queue
-from app.cli.training import TRAINING_KINDS, open_run, plan_training, spec_for, train_on
+from app.cli.training import open_run, plan_training, spec_for, train_on
+from app.pipeline.kinds import training_kinds
 from app.pipeline.progress import TrainingProgress
 from app.settings.config import FLAGS
 
@@ -48,7 +49,7 @@ def train(
                 run.folder,
                 spec,
                 plan.environment,
-                TRAINING_KINDS,
+                training_kinds(run.config),
                 lambda jobs: train_on(jobs, run, plan.inputs),
                 TrainingProgress(run),
             )

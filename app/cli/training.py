@@ -15,10 +15,9 @@ from app.cli.session import missing_here, refuse
 from app.demo.files import DEMO_CONFIG, write_demo_files
 from app.errors import InputError
 from app.evaluation.validation import WIN_RATE, describe
-from app.pipeline import kinds
 from app.pipeline.coordinator import Coordinator
 from app.pipeline.jobs import Jobs
-from app.pipeline.kinds import RunSpec
+from app.pipeline.kinds import RunSpec, training_kinds
 from app.pipeline.states import States
 from app.pipeline.validation import Validator
 from app.policy.tokenizer import load_tokenizer
@@ -37,7 +36,6 @@ from app.text import duration
 log = structlog.get_logger()
 _NOT_INHERITED = ("evaluator.", "budget.", "local.device")  # these belong to the command, not to the weights
 HARD_FALLBACK = "The judge gave no probabilities, so strengths were fitted to its hard verdicts (Bradley-Terry)."
-TRAINING_KINDS = (kinds.ROLLOUT, kinds.MATCH, kinds.SCORE, kinds.UPDATE)
 
 
 def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,7 +114,7 @@ def plan_training(
 ) -> Plan:
     checkpoint = read_checkpoint(resume) if resume else None
     config = configure(environment, name, assignments, flags, checkpoint)
-    missing = [] if dry_run else missing_here(environment, config, TRAINING_KINDS)
+    missing = [] if dry_run else missing_here(environment, config, training_kinds(config))
     try:
         inputs = read_inputs(config)
     except InputError as error:

@@ -7,7 +7,8 @@ from app.data.questions import question_from
 from app.errors import InputError
 from app.files import read_rows
 from app.records import Entry, Question
-from app.tasks.protocol import read_entry, split_transcript
+from app.tasks.kinds import Task
+from app.tasks.protocol import split_transcript
 
 MAX_GROUP = 64
 
@@ -19,10 +20,11 @@ class Contest:
     has_format: bool  # bare answers have none to check
 
 
-def read_contests(path: Path) -> list[Contest]:
+def read_contests(path: Path, task: Task) -> list[Contest]:
     contests = []
     for number, (where, row) in enumerate(read_rows(path)):
-        fields = [field for field in ("answers", "transcripts") if row.get(field) is not None]
+        names = ("transcripts",) if "passages" in row else ("answers", "transcripts")  # there, answers are references
+        fields = [field for field in names if row.get(field) is not None]
         if len(fields) != 1:
             raise InputError(f'{where}: give either "answers" or "transcripts", as a list of texts.')
         texts, has_format = row[fields[0]], fields[0] == "transcripts"
@@ -31,7 +33,7 @@ def read_contests(path: Path) -> list[Contest]:
         if not 2 <= len(texts) <= MAX_GROUP:
             raise InputError(f'{where}: "{fields[0]}" must hold 2 to {MAX_GROUP} texts, not {len(texts)}.')
         entries = [
-            read_entry(split_transcript(text or ""))
+            task.read(split_transcript(text or ""), "")
             if has_format
             else Entry(answer=(text or "").strip(), format="none")
             for text in texts

@@ -40,6 +40,11 @@ def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
         query=query.strip(),
         rubrics=rubrics_from(fields.get("rubrics"), where),
         messages=messages if len(messages) > 1 else [],
+        **(
+            {name: _texts(fields, name, where) for name in ("passages", "evidence", "answers")}
+            if "passages" in fields
+            else {}
+        ),
     )
 
 
@@ -55,6 +60,23 @@ def _conversation(items: list[Any], where: str) -> list[Message]:
     if not messages or messages[-1].role != "user":
         raise InputError(f"{where}: the conversation must end with the user's message.")
     return messages
+
+
+def _texts(fields: Mapping[str, Any], name: str, where: str) -> list[str]:
+    value = fields.get(name)
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise InputError(f'{where}: a row with "passages" needs "{name}" as a list of texts, even if an empty one.')
+    return [item.strip() for item in items if item.strip()]
+
+
+def require_passages(questions: list[Question], path: Path) -> list[Question]:
+    for question in questions:
+        if not question.passages or (question.evidence and not question.answers):
+            raise InputError(
+                f"{path}: question {question.id} lacks passages or answers. Build rows with `tgrpo data grounded`."
+            )
+    return questions
 
 
 def require_rubrics(questions: list[Question], path: Path) -> list[Question]:

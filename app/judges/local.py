@@ -4,7 +4,6 @@ A rubric is covered when a cross-encoder finds some passage of the answer releva
 not truth or quality, and it can be gamed: an answer that pastes the rubrics covers them all.
 """
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -17,9 +16,8 @@ from app.records import Grade, Question, Rubric, Usage, Verdict
 from app.rewards.pointwise import pointwise_reward
 from app.services.calls import record
 from app.services.models import on_model_thread
-from app.text import excerpt
+from app.text import SENTENCE_END, excerpt
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 _MAX_PASSAGES = 64
 
 
@@ -62,6 +60,6 @@ class CoverageJudge:
 
 def passages(answer: str) -> list[str]:
     """Its sentences; in a long answer, runs of sentences."""
-    sentences = [part.strip() for part in _SENTENCE_END.split(answer) if part.strip()] or [answer]
+    sentences = [part.strip() for part in SENTENCE_END.split(answer) if part.strip()] or [answer]
     size = -(-len(sentences) // _MAX_PASSAGES)
     return [" ".join(sentences[start : start + size]) for start in range(0, len(sentences), size)]

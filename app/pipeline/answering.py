@@ -12,7 +12,9 @@ from app.text import digest
 async def answer(jobs: Jobs, scope: str, question: Question, weights: Weights) -> Rollout:
     """`scope` must differ wherever the weights, the prompt or the tools do."""
     request = RolloutRequest(question=question, weights=weights, seed=jobs.config.policy.seed, greedy=True)
-    return await jobs.call(ROLLOUT, f"{scope}/answer-{digest(question.id, question.query)}", request)
+    return await jobs.call(
+        ROLLOUT, f"{scope}/answer-{digest(question.model_dump(include={'id', 'query', 'passages'}))}", request
+    )
 
 
 async def held_out_answers(jobs: Jobs, questions: Sequence[Question], weights: Weights) -> list[Rollout]:

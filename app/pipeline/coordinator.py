@@ -57,7 +57,7 @@ class Coordinator:
                     if later not in admitted:
                         weights = self.run.commits[max(later - 1 - staleness, self.run.first.step)].weights
                         batch = enumerate(self._batch(later))
-                        admitted[later] = [tasks.create_task(self._play(later, *asked, weights)) for asked in batch]
+                        admitted[later] = [tasks.create_task(self._fill(later, *asked, weights)) for asked in batch]
                 await self._commit(step, [await group for group in admitted.pop(step)], started)
                 tasks.create_task(self.states.discard_superseded())
                 tasks.create_task(self.validator.catch_up())
@@ -67,8 +67,21 @@ class Coordinator:
         cursor = self.run.first.cursor + (step - 1 - self.run.first.step) * self.batch_size
         return [self.questions[(cursor + offset) % len(self.questions)] for offset in range(self.batch_size)]
 
-    async def _play(self, step: int, number: int, question: Question, weights: Weights) -> Played:
-        place, started, ended = f"step-{step}/question-{number}", time.monotonic(), [0.0]
+    async def _fill(self, step: int, number: int, question: Question, weights: Weights) -> Played:
+        """A group without signal may give way to a random other question. That leaves the data cursor alone."""
+        place, started = f"step-{step}/question-{number}", time.monotonic()
+        played = await self._play(place, question, weights, started)
+        for attempt in range(1, self.config.data.replacements + 1):
+            if played.group.score is None or any(played.group.score.advantages):
+                break
+            other = self.questions[seed_from(self.config.policy.seed, place, attempt) % len(self.questions)]
+            played = await self._play(f"{place}-{attempt}", other, weights, started, replaced=attempt)
+        return played
+
+    async def _play(
+        self, place: str, question: Question, weights: Weights, started: float, replaced: int = 0
+    ) -> Played:
+        ended = [0.0]
         names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
 
         async def roll_out(name: str) -> Rollout:
@@ -83,7 +96,7 @@ class Coordinator:
         async with asyncio.TaskGroup() as tasks:
             rollouts = [tasks.create_task(roll_out(name)) for name in names]
             group = await judge_group(self.jobs, place, question, len(names), entry)
-        group = group.model_copy(update={"rollouts": tuple(names)})
+        group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
 
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:

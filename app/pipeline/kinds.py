@@ -1,13 +1,14 @@
 """The kinds of job: what each is asked, what it answers, and which workers serve it."""
 
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from app.data.transcripts import Demonstration
 from app.evaluation.fact import Citations, Support
 from app.evaluation.race import BenchTask, RaceScore
 from app.policy.examples import Batch
-from app.records import Evidence, Grade, Question, Record, Rollout, Score, Verdict, Weights
+from app.records import Entry, Evidence, Grade, Question, Record, Rollout, Score, Verdict, Weights
+from app.rewards.scoring import METHODS
 from app.settings.config import Config
 from app.settings.requirements import Part
 
@@ -24,6 +25,9 @@ class Kind(Generic[Request, Result]):
     request: type[Request]
     result: type[Result]
     needs: tuple[Part, ...] = ()
+
+
+AnyKind = Kind[Any, Any]
 
 
 class RunSpec(Record):
@@ -55,7 +59,7 @@ class GradeRequest(Record):
 class UpdateRequest(Record):
     step: int
     parent: Weights
-    batch: Batch
+    batches: tuple[Batch, ...]  # an optimizer step each
 
 
 class WarmStartRequest(Record):
@@ -91,6 +95,15 @@ class RephraseRequest(Record):
     words: int
 
 
+class ServedRequest(Record):
+    question: Question
+    model: str
+
+
+class YesOrNo(Record):
+    yes: bool
+
+
 class Statements(Record):
     statements: tuple[str, ...]
 
@@ -110,3 +123,13 @@ DISTINCT = Kind("distinct", "judge", Statements, Statements, needs=("evaluator",
 CHECK_SUPPORT = Kind("check_support", "judge", CheckRequest, Support, needs=("evaluator",))
 READ_PAGE = Kind("read_page", "rollout", Text, Text)
 REPHRASE = Kind("rephrase", "judge", RephraseRequest, Text, needs=("evaluator",))
+SAME_MEANING = Kind("same_meaning", "judge", Text, YesOrNo, needs=("evaluator",))
+SERVED = Kind("served", "rollout", ServedRequest, Entry, needs=("server",))
+
+
+def judging_kinds(config: Config) -> list[AnyKind]:
+    return [MATCH, SCORE] if METHODS[config.reward.method].needs_judge else [SCORE]
+
+
+def training_kinds(config: Config) -> list[AnyKind]:
+    return [ROLLOUT, *judging_kinds(config), UPDATE]

@@ -9,7 +9,7 @@ from app.data.transcripts import Demonstration
 from app.errors import StateLost, Stopped, first_leaf
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
-from app.policy.examples import batch_of
+from app.policy.examples import batches_of
 from app.records import Commit, Group, Rollout, Weights
 from app.runs.run import Run
 from app.text import digest
@@ -42,22 +42,21 @@ class States:
     async def update(self, parent: Weights, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> Update:
         """The state after one more step. A step without signal keeps its parent's."""
         config, step = self._run.config, parent.step + 1
-        scored = [
-            pair
+        judged = [
+            list(zip(members, group.score.advantages, strict=True))
             for group, members in zip(groups, rollouts, strict=True)
             if group.score
-            for pair in zip(members, group.score.advantages, strict=True)
         ]
-        batch = batch_of(scored, config.optimizer.ratio_clip if config.pipeline.max_staleness else None)
-        if batch.examples:
+        batches, scored = batches_of(judged, config), [pair for group in judged for pair in group]
+        if with_signal := [batch for batch in batches if batch.examples]:
             identity = digest(parent.state_path, self._rebuilds, [advantage for _, advantage in scored])
-            request = UpdateRequest(step=step, parent=parent, batch=batch)
+            request = UpdateRequest(step=step, parent=parent, batches=with_signal)
             update = await self._jobs.call(UPDATE, f"step-{step}/update-{identity}", request)
         else:
             update = Update(weights=parent.model_copy(update={"step": step}), parent=parent.state_path)
         counts = {
-            "train/action_tokens": batch.divisor,
-            "train/examples": len(batch.examples),
+            "train/action_tokens": sum(batch.divisor for batch in batches),
+            "train/examples": sum(len(batch.examples) for batch in batches),
             "train/lag": max((parent.step - rollout.weights.step for rollout, _ in scored), default=0),
         }
         return update.model_copy(update={"metrics": update.metrics | counts})

@@ -11,8 +11,10 @@ from app.evaluation.validation import Duel, Validations, validation_metrics
 from app.pipeline.answering import held_out_answers
 from app.pipeline.groups import play_match
 from app.pipeline.jobs import Jobs
-from app.records import Commit, Entry, Question
+from app.pipeline.kinds import SCORE
+from app.records import Commit, Entry, Evidence, Question
 from app.rewards.ratings import count_wins
+from app.rewards.scoring import METHODS
 from app.runs.run import Run, stored_validations
 from app.text import digest
 
@@ -60,9 +62,17 @@ class Validator:
         return validation_metrics(judged, len(duels))
 
     async def _duel(self, question: Question, new: Entry, old: Entry) -> Duel | None:
+        answered = bool(new.answer), bool(new.answer and old.answer)
+        settings = self._run.config.reward
+        if not METHODS[settings.method].needs_judge:  # the higher rule reward wins
+            evidence = Evidence(question=question, entries=(new, old))
+            ours, theirs = (
+                await self._jobs.call(SCORE, f"validation/score-{digest(evidence.model_dump())}", evidence)
+            ).rewards
+            return Duel(0.5 if ours == theirs else float(ours > theirs), *answered)
         orders = (((0, 1), (new.answer, old.answer)), ((1, 0), (old.answer, new.answer)))
         try:
             matches = await together(play_match(self._jobs, "validation", question, *order) for order in orders)
         except Unanswerable:
             return None
-        return Duel(count_wins(2, matches)[0] / 2, bool(new.answer), bool(new.answer and old.answer))
+        return Duel(count_wins(2, matches)[0] / 2, *answered)

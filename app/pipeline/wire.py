@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import OutOfMemoryError, ReadOnlyError
+from redis.exceptions import OutOfMemoryError, ReadOnlyError, WatchError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from app.errors import Fault
@@ -22,7 +22,8 @@ from app.settings.requirements import Equipment
 PREFIX = "tgrpo"
 REPORTED = "reported"
 KEEP_SECONDS = 7 * 86400  # how long what a stopped run left behind stays in Redis
-REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnlyError)
+# A connection that drops while arq watches a key is reported as a WatchError.
+REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnlyError, WatchError)
 
 
 @dataclass(frozen=True)

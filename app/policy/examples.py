@@ -7,9 +7,16 @@ from itertools import chain
 import numpy
 
 from app.records import Record, Rollout, Segment
+from app.settings.config import Config
 from app.tasks.agent import Codec
 
-DUAL_CLIP = 3.0
+
+class Clip(Record):
+    """Bounds on PPO's ratio. `dual` bounds it from above where the advantage is negative."""
+
+    low: float = 0.8
+    high: float = 1.2
+    dual: float = 3.0
 
 
 class Example(Record):
@@ -35,13 +42,13 @@ class Example(Record):
 class Batch(Record):
     """One optimizer step. The loss is the sum of the examples' token losses over `divisor`.
 
-    With no `ratio_clip` a token's loss is -advantage x logprob. With one, it is PPO's clipped loss against
+    With no `clip` a token's loss is -advantage x logprob. With one, it is PPO's clipped loss against
     the sampler's logprobs.
     """
 
     examples: tuple[Example, ...]
     divisor: int
-    ratio_clip: float | None = None
+    clip: Clip | None = None
 
 
 def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: float = 1.0) -> Example:
@@ -54,14 +61,24 @@ def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: fl
     return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
 
 
-def batch_of(scored: Sequence[tuple[Rollout, float]], ratio_clip: float | None) -> Batch:
+def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None) -> Batch:
     """Rollouts with no advantage are left out, but their tokens stay in the divisor."""
     examples = [
         example_of(rollout.prompt, rollout.segments, advantage)
         for rollout, advantage in scored
         if advantage and rollout.sampled_tokens
     ]
-    return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), ratio_clip=ratio_clip)
+    return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), clip=clip)
+
+
+def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config) -> list[Batch]:
+    """Whole groups are dealt out to the mini-batches. The ratio is clipped wherever it can differ from 1."""
+    settings, clip = config.optimizer, None
+    if config.pipeline.max_staleness or settings.mini_batches > 1:
+        high = 1 + (settings.ratio_clip_high or settings.ratio_clip)
+        clip = Clip(low=1 - settings.ratio_clip, high=high, dual=settings.dual_clip or Clip().dual)
+    hands = (groups[first :: settings.mini_batches] for first in range(settings.mini_batches))
+    return [batch_of([pair for group in hand for pair in group], clip) for hand in hands]
 
 
 def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
@@ -95,11 +112,11 @@ def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed
     return [Batch(examples=chunk, divisor=sum(len(example.positions) for example in chunk)) for chunk in chunks]
 
 
-def ratio_metrics(batch: Batch, logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
+def ratio_metrics(batches: Sequence[Batch], logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
     """How far the trainer's token probabilities had moved from the sampler's."""
-    old = numpy.concatenate([example.logprobs for example in batch.examples])
+    old = numpy.concatenate([example.logprobs for batch in batches for example in batch.examples])
     ratios = numpy.exp((numpy.concatenate(logprobs) - old).clip(max=20))
     metrics = {"train/ratio_mean": ratios.mean(), "train/ratio_max": ratios.max()}
-    if batch.ratio_clip is not None:
-        metrics["train/clip_fraction"] = (abs(ratios - 1) > batch.ratio_clip).mean()
+    if clip := batches[0].clip:
+        metrics["train/clip_fraction"] = ((ratios < clip.low) | (ratios > clip.high)).mean()
     return metrics

@@ -34,9 +34,9 @@ def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]
 
 
 def loss_of(batch: Batch) -> tuple[str, dict[str, float] | None]:
-    if batch.ratio_clip is None:
+    if batch.clip is None:
         return "cross_entropy", None
-    return "ppo", {"clip_low_threshold": 1 - batch.ratio_clip, "clip_high_threshold": 1 + batch.ratio_clip}
+    return "ppo", {"clip_low_threshold": batch.clip.low, "clip_high_threshold": batch.clip.high}
 
 
 def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
         return row
 
     weights, targets = spread(example.advantage / batch.divisor), numpy.array(example.targets, dtype=numpy.int64)
-    if batch.ratio_clip is None:
+    if batch.clip is None:
         return {"target_tokens": targets, "weights": weights}
     return {"target_tokens": targets, "advantages": weights, "logprobs": spread(example.logprobs)}
 

@@ -94,7 +94,7 @@ def _format_names(steps: Steps) -> list[str]:
 def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
     validated = {start: {WIN_RATE: 0.5}} | dict(sorted(validations.steps.items())) if validations.steps else {}
     failures = {name: name[7:] for name in _format_names(steps)}
-    terms = ("tournament", "format", "pointwise")
+    terms = ("tournament", "format", "pointwise", "path", "evidence", "answer", "overlong")
     charts = [
         line_chart(
             "Validation win rate",

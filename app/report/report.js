@@ -23,9 +23,10 @@ function rubricList(rubrics) {
 }
 
 function questionCard(group) {
-  const { query, rubrics, id } = group.question;
+  const { query, rubrics, id, passages, evidence, answers } = group.question;
   return el("div", "card", el("p", "muted", `Question ${id}`), el("p", "question text", query),
-    rubrics.length ? rubricList(rubrics) : el("p", "muted", "No rubrics."),
+    rubricList(rubrics), ...passages.map((passage) => el("p", "segment text passage", passage)),
+    passages.length ? el("p", "calm", evidence.length ? `Evidence: ${evidence.join(" ")} Answer: ${answers.join(" / ")}` : "The passages are not enough.") : null,
     group.skipped ? el("p", "warning", `Skipped: ${group.skipped}`) : null);
 }
 

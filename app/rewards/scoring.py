@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from app.records import Entry, Evidence, Score
 from app.rewards.advantages import advantages
+from app.rewards.grounded import gated_reward
 from app.rewards.pointwise import mixture, pointwise_reward
 from app.rewards.ratings import count_wins, has_probabilities
 from app.rewards.tournament import judged, tournament_rewards
@@ -19,6 +20,10 @@ class Method:
     terms: Callable[[RewardSettings, Evidence], Terms]
     plays_matches: bool = False
     grades_answers: bool = False
+
+    @property
+    def needs_judge(self) -> bool:
+        return self.plays_matches or self.grades_answers
 
 
 def _formats(entries: Sequence[Entry]) -> list[float]:
@@ -45,20 +50,30 @@ def _mixture(settings: RewardSettings, evidence: Evidence) -> Terms:
     return terms | _with_format(settings, evidence, mixture(terms["pointwise"], terms["tournament"], settings.alpha))
 
 
+def _grounded(settings: RewardSettings, evidence: Evidence) -> Terms:
+    gated = [gated_reward(settings.grounded, evidence.question, entry) for entry in evidence.entries]
+    terms: Terms = {name: [parts[name] for parts in gated] for name in ("path", "evidence", "answer")}
+    return terms | {"reward": [sum(parts.values()) for parts in gated]}
+
+
 METHODS = {
     "pairwise": Method(_pairwise, plays_matches=True),
     "pointwise": Method(_pointwise, grades_answers=True),
     "mixture": Method(_mixture, plays_matches=True, grades_answers=True),
+    "grounded": Method(_grounded),
 }
 
 
 def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
     terms, size = METHODS[settings.method].terms(settings, evidence), len(evidence.entries)
     rewards = terms.pop("reward")
+    if limit := settings.overlong_after:
+        terms["overlong"] = [min(limit - entry.tokens, 0) / settings.overlong_scale for entry in evidence.entries]
+        rewards = [reward + penalty for reward, penalty in zip(rewards, terms["overlong"], strict=True)]
     return Score(
         wins=count_wins(size, evidence.matches),
         tournament=terms.pop("tournament", [0.0] * size),
-        format=terms.pop("format", _formats(evidence.entries)),
+        format=_formats(evidence.entries),
         terms=terms,
         rewards=rewards,
         advantages=advantages(rewards, divide_by_std=settings.divide_by_std),

@@ -7,7 +7,7 @@ from pathlib import Path
 import structlog
 
 from app.data.prepare import AUTHORS_PROMPT
-from app.data.questions import read_questions, require_rubrics
+from app.data.questions import read_questions, require_passages, require_rubrics
 from app.data.screening import overlong
 from app.data.transcripts import Demonstration, read_demonstrations
 from app.errors import InputError
@@ -57,6 +57,8 @@ def index_contents(config: Config) -> dict[str, str]:
 def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path) -> None:
     if METHODS[config.reward.method].grades_answers:
         require_rubrics(questions, path)
+    if config.task.kind == "grounded":
+        require_passages(questions, path)
     if config.reward.matches and config.reward.matches < largest_group:
         raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
 
@@ -75,6 +77,8 @@ def read_inputs(config: Config) -> Inputs:
     held_out = (
         read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
     )
+    if config.task.kind == "grounded":
+        require_passages(held_out, Path(config.validation.path))
     if seen := {question.query for question in held_out} & {question.query for question in questions}:
         log.warning(f"{len(seen)} validation questions are in the training data too, which flatters the win rate")
     prompt, source = system_prompt_for(config)

@@ -29,6 +29,7 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
         "reward/hard_fallback_groups": sum(score.hard_fallback for score in scores),
         "reward/degenerate_group_rate": _mean(not any(score.advantages) for score in scores),
         "reward/skipped_groups": len(groups) - len(scores),
+        "reward/replaced_groups": sum(group.replaced for group in groups),
         "judge/comparisons": len(matches),
         "judge/requests": judged.calls,
         "judge/input_tokens": judged.input_tokens,

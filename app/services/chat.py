@@ -34,7 +34,14 @@ class Chat:
         self._refused: set[str] = set()  # optional parameters that this server has turned down
 
     async def ask(
-        self, system: str, user: str, parse: Callable[[ChatReply], T], *, max_tokens: int, logprobs: bool = False
+        self,
+        system: str,
+        user: str,
+        parse: Callable[[ChatReply], T],
+        *,
+        max_tokens: int,
+        logprobs: bool = False,
+        may_be_cut: bool = False,
     ) -> T:
         """A reply that `parse` refuses with ValueError is billed, and asked for again."""
 
@@ -42,7 +49,7 @@ class Chat:
             reply = self._endpoint.check(await self._post(system, user, max_tokens, logprobs))
             answer, whole = (_read_response if self._responses else _read_completion)(reply.json)
             record(self._service, answer.usage)
-            if not whole:
+            if not whole and not may_be_cut:
                 raise self._endpoint.malformed(f"an unfinished reply (the limit is {max_tokens} tokens)", answer.text)
             try:
                 return parse(answer)

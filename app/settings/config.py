@@ -27,10 +27,11 @@ class DataSettings(Section):
     path: str = "datasets/train.jsonl"
     questions_per_batch: Annotated[int, Field(ge=1, le=1024)] = 8
     max_prompt_tokens: Count = 4096
+    replacements: Annotated[int, Field(ge=0, le=16)] = 0
 
 
 class TaskSettings(Section):
-    kind: Annotated[Literal["research", "chat"], _AnyCase] = "research"
+    kind: Annotated[Literal["research", "chat", "grounded"], _AnyCase] = "research"
 
 
 class PolicySettings(Section):
@@ -81,8 +82,16 @@ class JudgeSettings(Section):
     coverage_threshold: float = -4.0
 
 
+class GroundedSettings(Section):
+    check_quotes: bool = True
+    penalise_guesses: bool = True
+    evidence: Annotated[Literal["joined", "best"], _AnyCase] = "joined"
+    evidence_weight: Amount = 2
+    answer_weight: Amount = 3
+
+
 class RewardSettings(Section):
-    method: Annotated[Literal["pairwise", "pointwise", "mixture"], _AnyCase] = "pairwise"
+    method: Annotated[Literal["pairwise", "pointwise", "mixture", "grounded"], _AnyCase] = "pairwise"
     schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse"], _AnyCase] = "round_robin"
     verdicts: Annotated[Literal["hard", "soft"], _AnyCase] = "hard"
     both_orders: bool = False
@@ -91,6 +100,9 @@ class RewardSettings(Section):
     alpha: Amount = 0.5
     divide_by_std: bool = True
     format_weight: Amount = 1.0
+    overlong_after: Count | None = None
+    overlong_scale: Count = 1024
+    grounded: GroundedSettings = GroundedSettings()
 
     @property
     def is_fitted(self) -> bool:
@@ -106,6 +118,11 @@ class OptimizerSettings(Section):
     weight_decay: Amount = 0.01
     grad_clip: Amount = 1.0
     ratio_clip: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    ratio_clip_high: Positive | None = None
+    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    mini_batches: Count = 1
+    warmup_steps: Annotated[int, Field(ge=0, le=10**9)] = 0
+    decay_steps: Count | None = None
 
 
 class WarmStartSettings(Section):

@@ -80,6 +80,9 @@ class Environment(BaseSettings):
     race_judge_model_name: str = ""
     race_judge_api_key: Key = _NONE
 
+    tgrpo_server_url: Url = ""
+    tgrpo_server_api_key: Key = _NONE
+
     deepseek_api_key: Key = _NONE
     deepseek_search_url: Url = "https://api.deepseek.com/v1/tools/search"
     deepseek_search_proxy: Proxy = ""

@@ -126,7 +126,7 @@ def _with_judges(config: Config, environment: Environment) -> Config:
 
 def _conflicts(config: Config) -> list[str]:
     trio, name = config.policy.backend == "trio", config.run.name
-    reward = config.reward
+    reward, optimizer = config.reward, config.optimizer
     priced = any(price != Price() for _, price in config.prices if isinstance(price, Price))
     checks = {
         f"--run-name {name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
@@ -137,6 +137,17 @@ def _conflicts(config: Config) -> list[str]:
         ),
         "reward.matches is for reward.schedule = sparse. Set that, or remove it.": reward.matches
         and reward.schedule != "sparse",
+        "task.kind = grounded and reward.method = grounded go together. Start from --config grace.": (
+            (config.task.kind == "grounded") != (reward.method == "grounded")
+        ),
+        f"optimizer.dual_clip: the built-in loss of {config.policy.backend} has no dual clip. Remove the setting.": (
+            optimizer.dual_clip and config.policy.backend != "local"
+        ),
+        "optimizer.mini_batches must be at most data.questions_per_batch.": optimizer.mini_batches
+        > config.data.questions_per_batch,
+        "optimizer.decay_steps must be more than optimizer.warmup_steps.": (
+            optimizer.decay_steps and optimizer.decay_steps <= optimizer.warmup_steps
+        ),
         "reward.both_orders is for reward.schedule = round_robin.": reward.both_orders
         and reward.schedule != "round_robin",
         "tools.index: corpus search needs the folder that `tgrpo data index` wrote.": (

@@ -14,7 +14,7 @@ from app.records import Record
 from app.settings.config import Config
 from app.settings.environment import Environment, guard_secret
 
-Part = Literal["policy", "tools", "judge", "evaluator"]
+Part = Literal["policy", "tools", "judge", "evaluator", "server"]
 _SEARCH_VARIABLES = {"deepseek": "DEEPSEEK_API_KEY", "serper": "SERPER_API_KEY", "searxng": "TGRPO_SEARXNG_URL"}
 
 
@@ -58,7 +58,13 @@ def equipment_of(environment: Environment) -> Equipment:
 
 def lacks(equipment: Equipment, config: Config, parts: Iterable[Part]) -> list[str]:
     """One sentence for each thing missing."""
-    checks = {"policy": _policy_lacks, "tools": _tools_lack, "judge": _judge_lacks, "evaluator": _evaluator_lacks}
+    checks = {
+        "policy": _policy_lacks,
+        "tools": _tools_lack,
+        "judge": _judge_lacks,
+        "evaluator": _evaluator_lacks,
+        "server": _server_lacks,
+    }
     problems = [problem for part in parts for problem in checks[part](equipment, config)]
     if equipment.version != __version__:
         problems.append(f"It runs tgrpo {equipment.version}, not {__version__}. Restart it on the same version.")
@@ -105,3 +111,7 @@ def _judge_lacks(equipment: Equipment, config: Config) -> list[str]:
 
 def _evaluator_lacks(equipment: Equipment, config: Config) -> list[str]:
     return _unset(equipment, "RACE_JUDGE_API_KEY", "for the evaluation's judge; write EMPTY if it needs none")
+
+
+def _server_lacks(equipment: Equipment, config: Config) -> list[str]:
+    return _unset(equipment, "TGRPO_SERVER_URL", "for the served model; --server does as well")

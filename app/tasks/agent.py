@@ -127,4 +127,5 @@ class Agent:
         return Segment(author="tool", text=text, tokens=tokens, tool=call.tool, failed=observation.failed)
 
     def _finished(self, rollout: Rollout, finish: Finish) -> Rollout:
-        return rollout.model_copy(update={"finish": finish, "entry": self.task.read(rollout.segments, rollout.opening)})
+        entry = self.task.read(rollout.segments, rollout.opening).model_copy(update={"tokens": rollout.sampled_tokens})
+        return rollout.model_copy(update={"finish": finish, "entry": entry})

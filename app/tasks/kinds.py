@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from app.records import Entry, Message, Question, Segment
 from app.settings.config import TaskSettings
+from app.tasks import grounded
 from app.tasks.prompts import RESEARCH_PROMPT
-from app.tasks.protocol import read_entry
+from app.tasks.protocol import after_thinking, read_entry
 
 
 def _conversation(question: Question) -> Sequence[Message]:
@@ -21,13 +22,6 @@ class Task:
     conversation: Callable[[Question], Sequence[Message]] = _conversation
 
 
-def after_thinking(segments: Sequence[Segment], opening: str) -> str:
-    """The response without its reasoning. Empty if the reasoning never ended."""
-    text = opening + "".join(segment.text for segment in segments)
-    _, closed, rest = text.rpartition("</think>")
-    return "" if not closed and text.lstrip().startswith("<think>") else rest.strip()
-
-
 def _read_chat(segments: Sequence[Segment], opening: str) -> Entry:
     answer = after_thinking(segments, opening)
     return Entry(answer=answer, format="ok" if answer else "no_answer")
@@ -35,7 +29,8 @@ def _read_chat(segments: Sequence[Segment], opening: str) -> Entry:
 
 RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, uses_tools=True)
 CHAT = Task("", _read_chat)
+GROUNDED = Task(grounded.SYSTEM_PROMPT, grounded.read_response, conversation=grounded.conversation)
 
 
 def task_for(settings: TaskSettings) -> Task:
-    return {"research": RESEARCH, "chat": CHAT}[settings.kind]
+    return {"research": RESEARCH, "chat": CHAT, "grounded": GROUNDED}[settings.kind]

@@ -38,6 +38,13 @@ def opening_of(prompt: str) -> str:
     return found[0] if found else ""
 
 
+def after_thinking(segments: Sequence[Segment], opening: str) -> str:
+    """The response without its reasoning. Empty if the reasoning never ended."""
+    text = opening + "".join(segment.text for segment in segments)
+    _, closed, rest = text.rpartition("</think>")
+    return "" if not closed and text.lstrip().startswith("<think>") else rest.strip()
+
+
 def call_in(turn: str) -> Call | None:
     """The call that ends a turn."""
     before, stop, _ = turn.partition(STOP)

@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import tempfile
 import threading
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -19,23 +18,13 @@ from app.records import Usage
 from app.services.calls import record
 from app.services.threads import in_thread
 from app.tasks.observations import Source
-from app.text import UNSPACED, digest
+from app.text import digest, terms
 from app.tools.base import Unusable
 
 FORMAT_VERSION = 1
 PASSAGE_CHARS = 600
 _MANIFEST = "index.json"
-_TERM = re.compile(f"([{UNSPACED}]+)|[^\\W{UNSPACED}]+")
 _BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
-
-
-def terms(text: str) -> list[str]:
-    """Case-folded words. Chinese, Japanese and Korean give single characters and overlapping pairs."""
-    found: list[str] = []
-    for term in _TERM.finditer(unicodedata.normalize("NFKC", text).casefold()):
-        run = term[1]
-        found += [*run, *(run[i : i + 2] for i in range(len(run) - 1))] if run else [term[0]]
-    return found
 
 
 def passage_spans(text: str) -> Iterator[tuple[int, int]]:

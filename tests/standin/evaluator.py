@@ -35,6 +35,8 @@ class Evaluator:
         if '{"citations"' in prompt:
             found = re.findall(r"([^.\n]+) \((https://\S+)\)\.", section(prompt, "report"))
             value = {"citations": [{"fact": fact, "url": url} for fact, url in found]}
+        elif '{"same"' in prompt:
+            value = {"same": section(prompt, "answer") in section(prompt, "references")}
         elif '{"keep"' in prompt:
             lines = section(prompt, "statements").splitlines()
             value = {"keep": [number for number, line in enumerate(lines, 1) if "again" not in line]}

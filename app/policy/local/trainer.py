@@ -14,7 +14,7 @@ import torch.utils.checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from app.errors import Fault, ServiceError
-from app.policy.examples import DUAL_CLIP, Batch, Example
+from app.policy.examples import Batch, Clip, Example
 from app.policy.local.model import layer_kinds, load_base
 from app.policy.local.packing import Pack, pack
 from app.records import Usage, Weights
@@ -89,7 +89,7 @@ class LocalTrainer:
         seen: dict[int, list[float]] = {}
         for tree in pack([example.inputs for example in batch.examples], self._max_nodes):
             logprobs = self._logprobs(tree, batch)
-            losses = [_loss(batch.examples[member], values, batch.ratio_clip) for member, values in logprobs.items()]
+            losses = [_loss(batch.examples[member], values, batch.clip) for member, values in logprobs.items()]
             (torch.stack(losses).sum() / batch.divisor).backward()
             seen |= {member: values.tolist() for member, values in logprobs.items()}
         return [seen[member] for member in range(len(batch.examples))]
@@ -149,11 +149,11 @@ def _shapes(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
     return {name: value.shape for name, value in tensors.items()}
 
 
-def _loss(example: Example, logprobs: torch.Tensor, ratio_clip: float | None) -> torch.Tensor:
-    if ratio_clip is None:
+def _loss(example: Example, logprobs: torch.Tensor, clip: Clip | None) -> torch.Tensor:
+    if clip is None:
         return -example.advantage * logprobs.sum()
     ratio = (logprobs - torch.tensor(example.logprobs, device=logprobs.device)).clamp(max=20).exp()
-    low, high = (None, 1 + ratio_clip) if example.advantage > 0 else (1 - ratio_clip, DUAL_CLIP)
+    low, high = (None, clip.high) if example.advantage > 0 else (clip.low, clip.dual)
     return -example.advantage * ratio.clamp(low, high).sum()
 
 

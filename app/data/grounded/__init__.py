@@ -1,0 +1,1 @@
+"""Evidence-or-abstain data from HotpotQA and QASPER."""
