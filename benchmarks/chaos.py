@@ -15,7 +15,9 @@ SEEDS = range(50)
 def attempt(seed):
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return survive(seed, Path(folder))
+            result = survive(seed, Path(folder))
+            print(f"Seed {seed} came through.", flush=True)
+            return result
         except Exception:
             print(f"Seed {seed} failed: {schedule(seed)}\n{traceback.format_exc()[-3000:]}", flush=True)
             return None

@@ -204,8 +204,7 @@ def test_an_outage_a_bad_key_and_an_impossible_match_stop_with_their_cause(hoste
     (step,) = hosted.metrics()
     assert (step["reward/skipped_groups"], step["judge/comparisons"]) == (1, 6)
     assert audit(standin, hosted, 1)["examples"] <= 4
-    probes = sum(b"France" in request.body for request in standin.world.requests["judge"])
-    assert standin.world.bought_again().total() == probes - 1
+    assert not standin.world.bought_again()
     assert not files_with_keys(hosted)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # only its tokenizer is used
 MARK = re.compile(r"\[\[q=([+-]\d+\.\d+) #(\w+)\]\]")
+_PROBES = (b'"query":"moon"', b"/reader/https://example.com/", b"capital of France")
 _WORDS = ("the", "study", "found", "that", "more", "data", "from", "recent", "work", "shows", "clear", "evidence")
 
 # Seconds at time scale 1. The judge's and the reader's are published means. The rest are assumed, and chosen so
@@ -96,7 +97,9 @@ class World:
             self.calls[f"{service}_{answer.status}"] += 1
             return answer
         self.calls[service] += 1
-        self.bought[service, hash((request.target if request.method == "GET" else "", request.body))] += 1
+        # A probe, which tells a failing request from a failing provider, is the same each time and repeats no work.
+        if not any(probe in request.target.encode() + request.body for probe in _PROBES):
+            self.bought[service, hash((request.target if request.method == "GET" else "", request.body))] += 1
         self.live[service] += 1
         self.peak[service] = max(self.peak[service], self.live[service])
         try:

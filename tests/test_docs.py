@@ -1,0 +1,25 @@
+"""The docs name every setting, and their links lead somewhere."""
+
+import re
+
+from app.settings.environment import Environment
+from app.settings.loading import known_keys
+from tests.harness import ROOT
+
+
+def test_the_settings_page_has_every_key_and_variable_and_no_other_key():
+    page = (ROOT / "docs/settings.md").read_text()
+    keys = {re.sub(r"prices\.\w+\.", "prices.SERVICE.", key) for key in known_keys()}
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
+    assert set(re.findall(r"`(\w+\.[\w.]+)`", first_cells)) == keys
+    assert [name for name in Environment.model_fields if f"`{name.upper()}`" not in page] == []
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (path or page.name)
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], (page, anchor)
