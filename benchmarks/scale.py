@@ -9,17 +9,19 @@ from tests.browser import browser_page
 from tests.harness import RedisServer, wait_until
 
 STEPS, MEGABYTE = 200, 2**20
+SMALL = ("--questions-per-batch", 2)  # for the long run
 
 
 def batches():
-    header("Batch", "Seconds a step", "Milliseconds a job", "Ratio")
+    header("Batch", "Seconds a step", "Milliseconds a job", "Ratio", "Disk a step")
     costs = []
     for questions, steps in ((8, 11), (80, 3)):
         with simulated(0) as workspace:
             workspace.start(*train(steps, "--questions-per-batch", questions)).ends_with(0, seconds=900)
             seconds = seconds_a_step(workspace)
+            disk = sum(file.stat().st_size for file in workspace.run_folder().iterdir()) / MEGABYTE / steps
         costs.append(1000 * seconds / (questions * (8 + 28 + 1) + 1))
-        row(f"{questions} x 8", f"{seconds:.1f}", f"{costs[-1]:.1f}", f"{costs[-1] / costs[0]:.2f}")
+        row(f"{questions} x 8", f"{seconds:.1f}", f"{costs[-1]:.1f}", f"{costs[-1] / costs[0]:.2f}", f"{disk:.1f} MB")
 
 
 def seconds_to_open(report):
@@ -34,7 +36,7 @@ def long_run():
     header("Step", "Coordinator", "Worker", "Redis")
     with simulated(0) as workspace, RedisServer() as redis:
         workspace.environment["TGRPO_REDIS_URL"] = redis.url
-        processes = [workspace.start(*train(STEPS + 1)), workspace.start("worker", "all")]
+        processes = [workspace.start(*train(STEPS + 1, *SMALL)), workspace.start("worker", "all")]
         log = workspace.run_folder() / "train.jsonl"
         for step in (10, 50, 100, 150, STEPS):
             wait_until(
@@ -43,14 +45,11 @@ def long_run():
             sizes = [psutil.Process(process.pid).memory_info().rss for process in (*processes, redis.process)]
             row(step, *(f"{size / MEGABYTE:.0f} MB" for size in sizes))
         processes[0].ends_with(0)
-        files = [file for file in workspace.run_folder().iterdir() if file.is_file()]
-        print(f"\nDisk: {sum(file.stat().st_size for file in files) / MEGABYTE / (STEPS + 1):.2f} MB a step")
-
         report = workspace.folder / workspace.run("report", "run").out.strip()
         print(f"Report: {report.stat().st_size / MEGABYTE:.0f} MB; a group shows after {seconds_to_open(report):.1f} s")
 
         samples, started = server_state(workspace)["calls"]["sample"], time.monotonic()
-        workspace.start(*train(STEPS + 2))
+        workspace.start(*train(STEPS + 2, *SMALL))
         wait_until(lambda: time.sleep(0.1) or server_state(workspace)["calls"]["sample"] > samples)
         print(f"Continuing: {time.monotonic() - started:.1f} s from the command to the next step's first sample")
 

@@ -1,6 +1,5 @@
 """The run report, in a real browser."""
 
-
 import pytest
 
 from app.evaluation.validation import Validations

@@ -125,7 +125,7 @@ def test_rank_with_soft_verdicts_and_a_judge_without_probabilities(hosted, stand
     )
 
     def rank(**values):
-        process = hosted.run("rank", "groups.jsonl", *settings(reward__verdicts="soft", **values))
+        process = hosted.run("rank", "groups.jsonl", *settings(**values))
         lines = [json.loads(line) for line in process.out.splitlines()]
         fidelity = statistics.fmean(
             statistics.correlation(q, line["advantages"]) for q, line in zip(qualities, lines, strict=True)
@@ -133,7 +133,7 @@ def test_rank_with_soft_verdicts_and_a_judge_without_probabilities(hosted, stand
         return fidelity, {line["requests"] for line in lines}, "Bradley-Terry" in process.err
 
     assert rank(reward__schedule="sparse", reward__matches=12) == (pytest.approx(0.9, abs=0.06), {12}, False)
-    assert rank(judge__backend="openai", judge__model="m", judge__logprobs=False) == (
+    assert rank(reward__verdicts="soft", judge__backend="openai", judge__model="m", judge__logprobs=False) == (
         pytest.approx(0.89, abs=0.06),
         {28},
         True,

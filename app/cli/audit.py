@@ -2,10 +2,11 @@
 
 import random
 import statistics
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,16 +16,21 @@ from app.cli.display import table
 from app.cli.lifecycle import start
 from app.cli.options import Assignments, RunName, RunsFolder
 from app.cli.stored import open_stored
+from app.cli.subject import Subject
 from app.errors import InputError, Stopped
-from app.evaluation.audit import MIN_GROUPS, Audit, audit_rows
+from app.evaluation.audit import MIN_GROUPS, Audit, Tournament, audit_rows
 from app.evaluation.length_bias import correlation_study, rephrasing_study
 from app.files import json_document
 from app.pipeline import kinds
 from app.pipeline.studies import StoredMatch, length_trials, same_winner
+from app.records import Question
 from app.rewards.tournament import judged
 from app.runs.audits import AUDIT_FOLDER, Studies, audit_of, keep_studies, paid_studies, stored_tournaments
 from app.runs.folder import JOURNAL, find_run
 from app.runs.journal import Journal
+
+Work = Callable[..., list[Any]]
+Played = Sequence[tuple[Question, Tournament]]
 
 
 def audit(
@@ -46,53 +52,51 @@ def audit(
     with closing(Journal(stored.folder / JOURNAL, read_only=True)) as journal:
         result = audit_of(journal)
         played = list(stored_tournaments(journal)) if swap or judge or length_bias else []
-    subject = partial(stored.subject, stored.commits[-1], environment, assignments)
     work = partial(for_each, folder=stored.folder / AUDIT_FOLDER, environment=environment)
-
-    matches = [
-        StoredMatch(question, (tournament.answers[match.first], tournament.answers[match.second]), match)
-        for question, tournament in played
-        for match in judged(tournament.matches)
-    ]
-    random.Random(0).shuffle(matches)
-    replays = ([("Replayed in the other order", "", True)] if swap else []) + (
-        [(f"Replayed under {judge}", judge, False)] if judge else []
-    )
-    for title, other, swapped in replays:
-        if not matches:
-            raise InputError(f"{stored.folder} holds no judged match to replay.")
-        replay = partial(same_winner, swapped=swapped)
-        outcomes = work(matches[:sample], replay, spec=subject(other).spec, kinds=[kinds.MATCH], phase="replaying")
-        if not (known := [same for same in outcomes if same is not None]):
-            raise Stopped("The judge could decide none of the matches.")
-        figures = {"matches": len(known), "failed": len(outcomes) - len(known), "same_winner": statistics.fmean(known)}
-        keep_studies(stored.folder, {title: figures})
-
-    if length_bias:
-        questions = list({question.query: question for question, _ in played if question.rubrics}.values())[
-            :length_bias
-        ]
-        if not questions:
-            raise InputError("--length-bias grades answers against rubrics, and this run's questions have none.")
-        policy, needed = subject(), (kinds.ROLLOUT, kinds.GRADE, kinds.REPHRASE)
-        trials = work(
-            questions,
-            partial(length_trials, weights=policy.weights),
-            spec=policy.spec,
-            kinds=needed,
-            phase="length studies",
-        )
-        sampled = correlation_study([samples for samples, _ in trials])
-        rephrased = rephrasing_study([scores for _, scores in trials if scores])
+    subject = partial(stored.subject, stored.commits[-1], environment, assignments)
+    if swap:
         keep_studies(
-            stored.folder,
-            {"Length against score, in sampled answers": sampled, "Score of one answer at other lengths": rephrased},
+            stored.folder, {"Replayed in the other order": _replay(work, subject(), played, sample, swapped=True)}
         )
+    if judge:
+        keep_studies(
+            stored.folder, {f"Replayed under {judge}": _replay(work, subject(judge), played, sample, swapped=False)}
+        )
+    if length_bias:
+        keep_studies(stored.folder, _length_studies(work, subject(), played, length_bias))
 
     if as_json:
         print(json_document(result.model_dump() | {"studies": paid_studies(stored.folder)}).decode(), end="")
     else:
         _show(result, paid_studies(stored.folder))
+
+
+def _replay(work: Work, subject: Subject, played: Played, sample: int, *, swapped: bool) -> dict[str, float]:
+    matches = [
+        StoredMatch(question, (tournament.answers[match.first], tournament.answers[match.second]), match)
+        for question, tournament in played
+        for match in judged(tournament.matches)
+    ]
+    if not matches:
+        raise InputError("The run holds no judged match to replay.")
+    random.Random(0).shuffle(matches)
+    replay = partial(same_winner, swapped=swapped)
+    outcomes = work(matches[:sample], replay, spec=subject.spec, kinds=[kinds.MATCH], phase="replaying")
+    if not (known := [same for same in outcomes if same is not None]):
+        raise Stopped("The judge could decide none of the matches.")
+    return {"matches": len(known), "failed": len(outcomes) - len(known), "same_winner": statistics.fmean(known)}
+
+
+def _length_studies(work: Work, subject: Subject, played: Played, prompts: int) -> Studies:
+    questions = list({question.query: question for question, _ in played if question.rubrics}.values())
+    if not questions:
+        raise InputError("--length-bias grades answers against rubrics, and this run's questions have none.")
+    trial, needed = partial(length_trials, weights=subject.weights), (kinds.ROLLOUT, kinds.GRADE, kinds.REPHRASE)
+    trials = work(questions[:prompts], trial, spec=subject.spec, kinds=needed, phase="length studies")
+    return {
+        "Length against score, in sampled answers": correlation_study([samples for samples, _ in trials]),
+        "Score of one answer at other lengths": rephrasing_study([scores for _, scores in trials if scores]),
+    }
 
 
 def _show(result: Audit, studies: Studies) -> None:

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
+from app.cli.configuring import spec_for
 from app.cli.console import output, plain
 from app.cli.display import table
 from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments
 from app.cli.session import on_the_queue
-from app.cli.training import open_run, plan_training, spec_for, train_on
+from app.cli.training import open_run, plan_training, train_on
 from app.demo.files import DEMO_CONFIG
 from app.demo.measure import LABELS, measure
 from app.demo.world import make_world

@@ -9,11 +9,11 @@ from pathlib import Path
 import anyio
 import typer
 
+from app.cli.configuring import configure
 from app.cli.console import output, plain
 from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments, ConfigName
 from app.cli.session import KEYLESS_HINT, own_environment, reach_workers
-from app.cli.training import configure
 from app.errors import InputError, TgrpoError
 from app.pipeline import queue, roster
 from app.pipeline.groups import EASY_MATCH

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.batch import for_each
+from app.cli.configuring import configure, spec_for
 from app.cli.console import errors, plain
 from app.cli.lifecycle import start
+from app.cli.narration import HARD_FALLBACK
 from app.cli.options import Assignments, ConfigName
-from app.cli.training import HARD_FALLBACK, configure, spec_for
 from app.data.answers import read_contests
 from app.files import json_line
 from app.pipeline import kinds

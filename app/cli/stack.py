@@ -16,8 +16,8 @@ from urllib.parse import quote
 
 import structlog
 
+from app.cli.configuring import configure
 from app.cli.lifecycle import explain, leave, start
-from app.cli.training import configure
 from app.errors import InputError, TgrpoError
 from app.runs.checkpoints import read_checkpoint
 from app.settings.environment import Environment

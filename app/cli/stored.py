@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.cli.configuring import evaluation_layer, inherited
 from app.cli.subject import Subject
-from app.cli.training import evaluation_layer, inherited
 from app.errors import InputError
 from app.records import Commit
 from app.runs.checkpoints import locate

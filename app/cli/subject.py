@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from app.cli.training import configure, spec_for
+from app.cli.configuring import configure, spec_for
 from app.pipeline.kinds import RunSpec
 from app.records import Weights
 from app.runs.checkpoints import is_local, read_checkpoint

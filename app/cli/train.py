@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
+from app.cli.configuring import spec_for
 from app.cli.dry_run import show_plan
 from app.cli.lifecycle import run_async, start
 from app.cli.options import Assignments, ConfigName
 from app.cli.session import on_the_queue
-from app.cli.training import open_run, plan_training, spec_for, train_on
+from app.cli.training import open_run, plan_training, train_on
 from app.pipeline.kinds import training_kinds
 from app.pipeline.progress import TrainingProgress
 from app.settings.config import FLAGS

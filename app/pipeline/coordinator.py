@@ -117,13 +117,12 @@ class Coordinator:
             "time/update_seconds": time.monotonic() - updating,
             "time/step_seconds": time.monotonic() - started,
         }
+        every, last_step = self.config.run.save_every, self.config.run.max_steps
         commit = Commit(
             weights=update.weights,
             parent=update.parent,
             cursor=parent.cursor + self.batch_size,
-            checkpoint=step % self.config.run.save_every == 0
-            or step == self.config.run.max_steps
-            or self.validator.is_due(step),
+            checkpoint=step % every == 0 or step == last_step or self.validator.is_due(step),
             metrics=metrics,
         )
         self.run.commit(commit, groups, rollouts)

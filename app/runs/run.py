@@ -58,7 +58,7 @@ def check_same(name: str, before: Experiment, config: Config, contents: Mapping[
 class Run:
     def __init__(self, folder: Folder, experiment: Experiment) -> None:
         self.folder, self.journal, self.experiment, self.config = folder, folder.journal, experiment, experiment.config
-        if not self.journal.has_work():
+        if not self.journal.has_work():  # it may be starting over, from another checkpoint
             self.journal.forget_commits()
         self.commits = {commit.step: commit for commit in self.journal.commits()}
         self.listeners: list[Callable[[int, Mapping[str, float]], None]] = []

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1, le=10**15)]
@@ -103,6 +103,13 @@ class RewardSettings(Section):
     overlong_after: Count | None = None
     overlong_scale: Count = 1024
     grounded: GroundedSettings = GroundedSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sparse_is_soft(cls, given: Any) -> Any:
+        """A few matches are worth having only with their probabilities."""
+        sparse = isinstance(given, dict) and str(given.get("schedule")).strip().lower() == "sparse"
+        return {"verdicts": "soft"} | given if sparse else given
 
     @property
     def is_fitted(self) -> bool:
