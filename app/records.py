@@ -74,6 +74,8 @@ class Entry(Record):
     answer: str = ""
     format: str = "ok"
     tokens: int = 0  # sampled
+    calls: int = 0  # these two are the citing task's
+    sources: dict[str, str] = {}  # by id
     quote: str | None = None  # the grounded task's evidence; None if it abstained
 
 
@@ -157,6 +159,17 @@ class Grade(Record):
     truncated: bool = False
 
 
+class CitationCheck(Record):
+    cited: tuple[str, ...] = ()  # distinct ids, real or not
+    claims: tuple[float, ...] = ()  # the F1 of each
+
+
+class RubricChange(Record):
+    added: tuple[Rubric, ...]
+    kept: tuple[Rubric, ...]  # the buffer from now on
+    retired: tuple[Rubric, ...]
+
+
 class Evidence(Record):
     """All that a group's rewards are computed from."""
 
@@ -164,6 +177,7 @@ class Evidence(Record):
     entries: tuple[Entry, ...]
     matches: tuple[Match, ...] = ()
     grades: tuple[Grade | None, ...] = ()  # None for a blank answer
+    citations: tuple[CitationCheck, ...] = ()
 
 
 class Score(Record):
@@ -184,6 +198,7 @@ class Group(Record):
     matches: tuple[Match, ...] = ()
     grades: tuple[Grade | None, ...] = ()
     score: Score | None = None
+    rubrics: RubricChange | None = None
     skipped: str = ""
     replaced: int = 0  # groups without signal that were played in this place before it
 
@@ -195,6 +210,7 @@ class Commit(Record):
     parent: str | None = None
     cursor: int = 0  # questions consumed
     checkpoint: bool = False
+    buffers: dict[str, tuple[Rubric, ...]] = {}  # the evolving rubrics that this step changed, by a digest of the query
     metrics: dict[str, float] = {}
 
     @property

@@ -154,6 +154,11 @@ def settings(**values):
 
 def train(steps=2, questions=2, group=4, name="run", **values):
     """The arguments of a small hosted run that is quick to notice faults."""
-    quick = {"swanlab__mode": "disabled", "pipeline__lease_seconds": 2, "pipeline__retry_wait_seconds": 0.02}
+    quick = {
+        "swanlab__mode": "disabled",
+        "pipeline__lease_seconds": 2,
+        "pipeline__patience_seconds": 60,
+        "pipeline__retry_wait_seconds": 0.02,
+    }
     flags = ["--max-steps", steps, "--questions-per-batch", questions, "--group-size", group]
     return ["train", "--run-name", name, "--base-model", MODEL, *flags, *settings(**quick | values)]

@@ -145,7 +145,7 @@ def test_the_length_filter_is_exact(tokenizer, words, limit):
         ("learning_rate=1", "Did you mean optimizer.learning_rate"),
         ("rollout.group_size=1", "rollout.group_size = '1': .* greater than or equal to 2"),
         ("optimizer.learning_rate=nan", "finite number"),
-        ("judge.backend=gpt", "'jev', 'chat', 'openai'"),
+        ("judge.backend=gpt", "choose from jev, chat, openai"),
         ("run.name=../elsewhere", "--run-name"),
         ("policy.lora_rank=128", "4 to 64"),
         ("budget.max_cost=5", "needs prices"),

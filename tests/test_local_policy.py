@@ -165,6 +165,7 @@ async def test_the_sampler_follows_weights_and_agrees_with_the_trainer(tiny_mode
     base, new, again = await asyncio.gather(*(sampler.sample(w, request) for w in (Weights(), tuned, Weights())))
     assert base.tokens == again.tokens == (await sampler.sample(Weights(), request)).tokens != new.tokens
     example = Example(tokens=request.prompt + new.tokens, spans=[(3, 9)])
+    assert await sampler.score(tuned, example) == pytest.approx(new.logprobs, abs=1e-4)
     assert trainer.backward(Batch(examples=[example], divisor=1)) == [pytest.approx(new.logprobs, abs=1e-4)]
 
 
@@ -182,3 +183,27 @@ async def test_sampling_stops_at_the_stop_string_and_keeps_it(tiny_model, tokeni
 def test_draws_follow_the_distribution(temperature, top_p, shares):
     drawn = [draw(torch.tensor([0.1, 0.6, 0.3]).log(), temperature, top_p, step / 500) for step in range(500)]
     assert [drawn.count(token) / 500 for token in range(3)] == pytest.approx(shares, abs=0.005)
+
+
+async def test_scoring_under_other_weights_does_not_disturb_a_generation(tiny_model, tokenizer, tmp_path):
+    trainer = trainer_for(tiny_model, tmp_path)
+    await trainer.step(random_batch(0), OptimizerSettings(learning_rate=0.1))
+    tuned, sampler = (
+        locate(await trainer.save("tuned"), tmp_path),
+        LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer),
+    )
+    request = SampleRequest((5, 6, 7), max_tokens=12, seed=1)
+    alone, sampling = await sampler.sample(tuned, request), asyncio.create_task(sampler.sample(tuned, request))
+    while not sampling.done():
+        await sampler.score(Weights(), random_batch(0).examples[0])
+    assert sampling.result().tokens == alone.tokens
+
+
+def test_a_penalty_comes_off_each_tokens_advantage(tiny_model):
+    trainer, example = trainer_for(tiny_model), Example(tokens=(5, 6, 7, 8), spans=[(2, 4)], advantage=1)
+
+    def gradient(**changes):
+        trainer.backward(Batch(examples=[example.model_copy(update=changes)], divisor=2))
+        return torch.cat([value.grad.flatten() for value in trainer.parameters.values()])
+
+    torch.testing.assert_close(gradient(penalties=(1.0, 3.0)), gradient(spans=((3, 4),), advantage=-2))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from app.judges.base import Judge
-from app.judges.factory import evaluator_chat, make_judge
+from app.judges.factory import evaluator_chat, make_judge, rubric_chat
 from app.pipeline.serving import Job
 from app.policy.base import Sampler, Trainer
 from app.policy.factory import make_sampler, make_trainer
@@ -52,6 +52,9 @@ class Resources:
 
     async def evaluator(self, config: Config) -> Chat:
         return await self._client(config.evaluator, lambda: evaluator_chat(config.evaluator, self._environment))
+
+    async def rubric_writer(self, config: Config) -> Chat:
+        return await self._client(config.rubrics, lambda: rubric_chat(config.rubrics, self._environment))
 
     async def server(self, model: str) -> Chat:
         url, headers = self._environment.tgrpo_server_url, bearer(self._environment.tgrpo_server_api_key)

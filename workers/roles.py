@@ -10,7 +10,7 @@ from app.pipeline.kinds import Kind, Role
 from app.pipeline.serving import Job, Worker
 from app.records import Record
 from app.settings.environment import Environment
-from workers import evaluation, judge, rollout, score, trainer
+from workers import evaluation, judge, rollout, rubrics, score, trainer
 from workers.resources import Resources
 
 HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]]] = {
@@ -20,6 +20,10 @@ HANDLERS: dict[Kind[Any, Any], Callable[[Resources, Any, Job], Awaitable[Record]
     kinds.REPHRASE: evaluation.rephrase,
     kinds.SAME_MEANING: evaluation.same_meaning,
     kinds.SERVED: evaluation.served,
+    kinds.REFERENCE: rollout.reference,
+    kinds.LOOK_UP: rollout.look_up,
+    kinds.CONTRAST: rubrics.contrast,
+    kinds.FIRST_RUBRICS: rubrics.first_rubrics,
     kinds.SCORE: score.score,
     kinds.UPDATE: trainer.update,
     kinds.WARM_START: trainer.warm_start,

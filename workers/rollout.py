@@ -1,15 +1,15 @@
-"""Rollout jobs: one run of the search agent each."""
+"""Jobs that need the sampler or the tools: above all, one run of the agent."""
 
 from pathlib import Path
 
-from app.pipeline.kinds import RolloutRequest
+from app.pipeline.kinds import Logprobs, ReferenceRequest, RolloutRequest, Text
 from app.pipeline.serving import Job
 from app.records import Rollout
 from app.runs.checkpoints import locate
 from app.tasks.agent import Agent, begin
 from app.tasks.kinds import task_for
 from app.tasks.observations import Observation
-from app.tasks.protocol import Call
+from app.tasks.protocol import SEARCH, Call
 from app.text import digest
 from workers.resources import Resources
 
@@ -43,3 +43,13 @@ async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Ro
     return await agent.run(
         begin(tokenizer, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
     )
+
+
+async def reference(resources: Resources, request: ReferenceRequest, job: Job) -> Logprobs:
+    sampler = await resources.sampler(job.config)
+    return Logprobs(values=await sampler.score(locate(request.weights, Path(job.spec.folder)), request.example))
+
+
+async def look_up(resources: Resources, query: Text, job: Job) -> Text:
+    toolbox = await resources.toolbox(job.config, job.delivery.run)
+    return Text(text=(await toolbox.use(Call(SEARCH, query.text))).body)

@@ -1,6 +1,7 @@
 """A command that works through a list of items on the queue, with a journal of its own."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
@@ -20,6 +21,10 @@ from app.settings.environment import Environment
 log = structlog.get_logger()
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tgrpo"
 
 
 def for_each(

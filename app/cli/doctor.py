@@ -16,11 +16,11 @@ from app.cli.options import Assignments, ConfigName
 from app.cli.session import KEYLESS_HINT, own_environment, reach_workers
 from app.errors import InputError, TgrpoError
 from app.pipeline import queue, roster
-from app.pipeline.groups import EASY_MATCH
+from app.pipeline.judging import EASY_MATCH
 from app.pipeline.kinds import ROLES, training_kinds
 from app.pipeline.private_redis import private_redis
 from app.records import Message, Weights
-from app.rewards.scoring import METHODS
+from app.rewards.scoring import method_named
 from app.runs.inputs import read_inputs
 from app.services.threads import in_thread
 from app.settings.config import Config
@@ -115,7 +115,7 @@ def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> N
     environment = start()
     checks = Checks(environment, configure(environment, config_name, assignments))
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
-    chosen += [checks.judge] if METHODS[checks.config.reward.method].needs_judge else []
+    chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
     chosen += [checks.search, checks.reader] if task_for(checks.config.task).uses_tools else []
 
     async def check_all() -> list[tuple[bool, str]]:

@@ -1,13 +1,12 @@
 """`tgrpo rank`"""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from app.cli.batch import for_each
+from app.cli.batch import cache_folder, for_each
 from app.cli.configuring import configure, spec_for
 from app.cli.console import errors, plain
 from app.cli.lifecycle import start
@@ -24,10 +23,6 @@ from app.tasks.kinds import task_for
 from app.text import digest
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tgrpo"
-
-
 def rank(
     file: Annotated[
         Path,
@@ -40,7 +35,7 @@ def rank(
 ) -> None:
     """Rewards and advantages for answers from anywhere, a JSON line each. Verdicts are paid for once."""
     environment = start()
-    config = configure(environment, config_name, assignments)
+    config = configure(environment, config_name, [*(assignments or []), "rubrics.evolve=false"])
     contests = read_contests(Path("/dev/stdin") if str(file) == "-" else file, task_for(config.task))
     check_rewardable(config, [c.question for c in contests], max(len(c.entries) for c in contests), file)
     judge = {key: value for key, value in experiment_of(config).items() if key.startswith("judge.")}

@@ -25,7 +25,8 @@ def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
     truth = as_object(row.get("ground_truth")) | as_object(as_object(row.get("reward_model")).get("ground_truth"))
     fields = truth | {key: value for key, value in row.items() if value is not None}
     query, messages = fields.get("query"), []
-    if query is None and isinstance(conversation := fields.get("messages", fields.get("prompt")), list):
+    conversation = row.get("messages", row.get("prompt") if query is None else None)
+    if isinstance(conversation, list) and not truth:
         messages = _conversation(conversation, where)
         query = messages[0].content if len(messages) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in messages)
     if not isinstance(query, str) or not query.strip():

@@ -1,12 +1,15 @@
 """The judge that a run asks for, at the address that this process knows."""
 
+from typing import cast
+
+from app import plugins
 from app.judges.base import Judge
 from app.judges.chat import ChatJudge
 from app.judges.jev import DEFAULT_URL, LONG_CONTEXT_HEADER, JevJudge
 from app.services.chat import Chat
 from app.services.http import Endpoint
 from app.services.models import on_model_thread
-from app.settings.config import EvaluatorSettings, JudgeSettings
+from app.settings.config import EvaluatorSettings, JudgeSettings, RubricSettings
 from app.settings.environment import Environment, bearer
 
 
@@ -16,6 +19,8 @@ async def make_judge(settings: JudgeSettings, environment: Environment) -> Judge
 
         return CoverageJudge(settings.model, settings.coverage_threshold)
 
+    if plugin := plugins.load("judges", str(settings.backend)):
+        return cast(Judge, plugin(settings.model))
     return await on_model_thread(local) if settings.backend == "local" else hosted_judge(settings, environment)
 
 
@@ -47,3 +52,12 @@ def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Cha
         timeout=600,
     )
     return Chat("evaluator", endpoint, environment.race_judge_api_url, settings.model, thinking=False)
+
+
+def rubric_chat(settings: RubricSettings, environment: Environment) -> Chat:
+    url, key = environment.judge_access(settings.backend)
+    proxy = environment.tgrpo_judge_proxy
+    endpoint = Endpoint(
+        "The rubric model", settings="rubrics.model and its key", headers=bearer(key), proxy=proxy, timeout=600
+    )
+    return Chat("rubrics", endpoint, url, settings.model)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.errors import StateLost, Stopped
-from app.pipeline.groups import judge_group
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLLOUT, RolloutRequest
+from app.pipeline.rubrics import RubricBook, changed_buffers
 from app.pipeline.states import States
 from app.pipeline.validation import Validator
 from app.records import Commit, Entry, Group, Question, Rollout, Usage, Weights
@@ -49,6 +49,7 @@ class Coordinator:
 
     async def _take_steps(self) -> None:
         staleness, last_step = self.config.pipeline.max_staleness, self.config.run.max_steps
+        self.rubrics = RubricBook(self.jobs, self.run.commits.values())
         admitted: dict[int, list[asyncio.Task[Played]]] = {}
         async with asyncio.TaskGroup() as tasks:
             for step in range(self.run.last.step + 1, last_step + 1):
@@ -95,7 +96,7 @@ class Coordinator:
 
         async with asyncio.TaskGroup() as tasks:
             rollouts = [tasks.create_task(roll_out(name)) for name in names]
-            group = await judge_group(self.jobs, place, question, len(names), entry)
+            group = await self.rubrics.judge(place, question, len(names), entry)
         group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
 
@@ -123,6 +124,7 @@ class Coordinator:
             parent=update.parent,
             cursor=parent.cursor + self.batch_size,
             checkpoint=step % every == 0 or step == last_step or self.validator.is_due(step),
+            buffers=changed_buffers(groups),
             metrics=metrics,
         )
         self.run.commit(commit, groups, rollouts)

@@ -6,9 +6,10 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 from app.data.transcripts import Demonstration
 from app.evaluation.fact import Citations, Support
 from app.evaluation.race import BenchTask, RaceScore
-from app.policy.examples import Batch
+from app.policy.examples import Batch, Example
 from app.records import Entry, Evidence, Grade, Question, Record, Rollout, Score, Verdict, Weights
-from app.rewards.scoring import METHODS
+from app.rewards.evolution import Rubrics
+from app.rewards.scoring import method_named
 from app.settings.config import Config
 from app.settings.requirements import Part
 
@@ -104,6 +105,15 @@ class YesOrNo(Record):
     yes: bool
 
 
+class ReferenceRequest(Record):
+    weights: Weights
+    example: Example
+
+
+class Logprobs(Record):
+    values: tuple[float, ...]
+
+
 class Statements(Record):
     statements: tuple[str, ...]
 
@@ -125,11 +135,16 @@ READ_PAGE = Kind("read_page", "rollout", Text, Text)
 REPHRASE = Kind("rephrase", "judge", RephraseRequest, Text, needs=("evaluator",))
 SAME_MEANING = Kind("same_meaning", "judge", Text, YesOrNo, needs=("evaluator",))
 SERVED = Kind("served", "rollout", ServedRequest, Entry, needs=("server",))
+REFERENCE = Kind("reference", "rollout", ReferenceRequest, Logprobs, needs=("policy",))
+LOOK_UP = Kind("look_up", "rollout", Text, Text, needs=("tools",))
+CONTRAST = Kind("contrast", "judge", Text, Rubrics, needs=("rubrics",))
+FIRST_RUBRICS = Kind("first_rubrics", "judge", Text, Rubrics, needs=("rubrics",))
 
 
 def judging_kinds(config: Config) -> list[AnyKind]:
-    return [MATCH, SCORE] if METHODS[config.reward.method].needs_judge else [SCORE]
+    return [MATCH, SCORE] if method_named(config.reward.method).needs_judge else [SCORE]
 
 
 def training_kinds(config: Config) -> list[AnyKind]:
-    return [ROLLOUT, *judging_kinds(config), UPDATE]
+    evolving: list[AnyKind] = [CONTRAST, GRADE] if config.rubrics.evolve else []
+    return [ROLLOUT, *judging_kinds(config), *evolving, UPDATE]

@@ -9,6 +9,7 @@ from app.data.transcripts import Demonstration
 from app.errors import StateLost, Stopped, first_leaf
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
+from app.pipeline.reference import with_kl
 from app.policy.examples import batches_of
 from app.records import Commit, Group, Rollout, Weights
 from app.runs.run import Run
@@ -48,6 +49,9 @@ class States:
             if group.score
         ]
         batches, scored = batches_of(judged, config), [pair for group in judged for pair in group]
+        kl: dict[str, float] = {}
+        if config.optimizer.kl_coefficient:
+            batches, kl = await with_kl(self._jobs, step, self._run.first.weights, batches)
         if with_signal := [batch for batch in batches if batch.examples]:
             identity = digest(parent.state_path, self._rebuilds, [advantage for _, advantage in scored])
             request = UpdateRequest(step=step, parent=parent, batches=with_signal)
@@ -59,7 +63,7 @@ class States:
             "train/examples": sum(len(batch.examples) for batch in batches),
             "train/lag": max((parent.step - rollout.weights.step for rollout, _ in scored), default=0),
         }
-        return update.model_copy(update={"metrics": update.metrics | counts})
+        return update.model_copy(update={"metrics": update.metrics | counts | kl})
 
     async def finish(self) -> None:
         if self._run.last.metrics and not self._run.last.checkpoint:

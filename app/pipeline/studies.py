@@ -6,8 +6,8 @@ from app.concurrency import together
 from app.evaluation.length_bias import FACTORS, SAMPLES
 from app.pipeline import kinds
 from app.pipeline.benchmarking import FAILED, ask_evaluator
-from app.pipeline.groups import grade_answer, play_match
 from app.pipeline.jobs import Jobs
+from app.pipeline.judging import grade_answer, play_match
 from app.pipeline.kinds import RephraseRequest, RolloutRequest
 from app.records import Match, Question, Weights
 from app.rewards.pointwise import pointwise_reward

@@ -9,12 +9,12 @@ from app.concurrency import together
 from app.errors import StateLost, Unanswerable
 from app.evaluation.validation import Duel, Validations, validation_metrics
 from app.pipeline.answering import held_out_answers
-from app.pipeline.groups import play_match
 from app.pipeline.jobs import Jobs
+from app.pipeline.judging import play_match
 from app.pipeline.kinds import SCORE
 from app.records import Commit, Entry, Evidence, Question
 from app.rewards.ratings import count_wins
-from app.rewards.scoring import METHODS
+from app.rewards.scoring import method_named
 from app.runs.run import Run, stored_validations
 from app.text import digest
 
@@ -64,7 +64,7 @@ class Validator:
     async def _duel(self, question: Question, new: Entry, old: Entry) -> Duel | None:
         answered = bool(new.answer), bool(new.answer and old.answer)
         settings = self._run.config.reward
-        if not METHODS[settings.method].needs_judge:  # the higher rule reward wins
+        if not method_named(settings.method).needs_judge:  # the higher rule reward wins
             evidence = Evidence(question=question, entries=(new, old))
             ours, theirs = (
                 await self._jobs.call(SCORE, f"validation/score-{digest(evidence.model_dump())}", evidence)

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from app.policy.examples import Batch
+from app.policy.examples import Batch, Example
 from app.records import Completion, Weights
 from app.settings.config import OptimizerSettings
 from app.tasks.agent import SampleRequest
@@ -13,6 +13,9 @@ class Sampler(Protocol):
         """The longest sequence that the model takes, if the backend knows."""
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion: ...
+
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        """The logprobs of the example's trained tokens."""
 
 
 class Trainer(Protocol):

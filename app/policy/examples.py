@@ -24,6 +24,11 @@ class Example(Record):
     spans: tuple[tuple[int, int], ...]  # the [start, end) ranges of `tokens` that the policy wrote
     logprobs: tuple[float, ...] = ()  # the sampler's, one for each token in the spans
     advantage: float = 1.0
+    penalties: tuple[float, ...] = ()  # if any, one for each token in the spans
+
+    @property
+    def advantages(self) -> list[float]:
+        return [self.advantage - penalty for penalty in self.penalties or [0.0] * len(self.positions)]
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -61,12 +66,12 @@ def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: fl
     return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
 
 
-def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None) -> Batch:
+def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None, *, keep_all: bool = False) -> Batch:
     """Rollouts with no advantage are left out, but their tokens stay in the divisor."""
     examples = [
         example_of(rollout.prompt, rollout.segments, advantage)
         for rollout, advantage in scored
-        if advantage and rollout.sampled_tokens
+        if (advantage or keep_all) and rollout.sampled_tokens
     ]
     return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), clip=clip)
 
@@ -78,7 +83,10 @@ def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config
         high = 1 + (settings.ratio_clip_high or settings.ratio_clip)
         clip = Clip(low=1 - settings.ratio_clip, high=high, dual=settings.dual_clip or Clip().dual)
     hands = (groups[first :: settings.mini_batches] for first in range(settings.mini_batches))
-    return [batch_of([pair for group in hand for pair in group], clip) for hand in hands]
+    return [
+        batch_of([pair for group in hand for pair in group], clip, keep_all=settings.kl_coefficient > 0)
+        for hand in hands
+    ]
 
 
 def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
@@ -88,11 +96,11 @@ def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
     examples = []
     for example in batch.examples:
         if spans := [(start, min(end, max_tokens)) for start, end in example.spans if start < max_tokens]:
-            kept = {
-                "tokens": example.tokens[: spans[-1][1]],
-                "logprobs": example.logprobs[: sum(b - a for a, b in spans)],
-            }
-            examples.append(Example(**kept, spans=spans, advantage=example.advantage))
+            count_kept = sum(end - start for start, end in spans)
+            kept = {"logprobs": example.logprobs[:count_kept], "penalties": example.penalties[:count_kept]}
+            examples.append(
+                Example(tokens=example.tokens[: spans[-1][1]], spans=spans, advantage=example.advantage, **kept)
+            )
     return batch.model_copy(update={"examples": tuple(examples)}), count
 
 

@@ -33,6 +33,15 @@ def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]
         raise ServiceError(Fault.MALFORMED, f"{service} gave an unusable sample: {excerpt(str(error))}") from None
 
 
+def scored(service: str, example: Example, logprobs: Sequence[float | None]) -> list[float]:
+    """From a logprob for each of the example's tokens, those of its trained ones."""
+    record("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
+    whole = numpy.array(logprobs if len(logprobs) == len(example.tokens) else [None] * len(example.tokens), dtype=float)
+    if not numpy.isfinite(picked := whole[1:][example.positions]).all():
+        raise ServiceError(Fault.MALFORMED, f"{service} gave no usable logprob for each token of a rollout.")
+    return list(picked.tolist())
+
+
 def loss_of(batch: Batch) -> tuple[str, dict[str, float] | None]:
     if batch.clip is None:
         return "cross_entropy", None
@@ -47,7 +56,10 @@ def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
         row[example.positions] = values
         return row
 
-    weights, targets = spread(example.advantage / batch.divisor), numpy.array(example.targets, dtype=numpy.int64)
+    weights, targets = (
+        spread((example.advantage - numpy.array(example.penalties or 0.0)) / batch.divisor),
+        numpy.array(example.targets, dtype=numpy.int64),
+    )
     if batch.clip is None:
         return {"target_tokens": targets, "weights": weights}
     return {"target_tokens": targets, "advantages": weights, "logprobs": spread(example.logprobs)}

@@ -12,7 +12,7 @@ from tinker.lib.retry_handler import RetryConfig
 
 from app.errors import Fault, ServiceError
 from app.policy import hosted
-from app.policy.examples import Batch
+from app.policy.examples import Batch, Example
 from app.records import Completion, Weights
 from app.services.calls import paid_call
 from app.services.shelf import Shelf
@@ -61,14 +61,29 @@ class TinkerSampler:
         with _faults(opening=path):
             return self._service.create_sampling_client(**source, retry_config=RetryConfig(enable_retry_logic=False))
 
+    async def _client(self, weights: Weights) -> Any:
+        path = weights.sampler_path
+        return await self._clients.get(path, lambda: in_thread(lambda: _ready(self._open(path), path)))
+
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
-        path, parameters = weights.sampler_path, tinker.SamplingParams(**hosted.sampling_fields(request))
+        parameters = tinker.SamplingParams(**hosted.sampling_fields(request))
 
         async def attempt() -> Completion:
-            client = await self._clients.get(path, lambda: in_thread(lambda: _ready(self._open(path), path)))
+            client = await self._client(weights)
             with _faults():
                 reply = await client.sample_async(tinker.ModelInput.from_ints(list(request.prompt)), 1, parameters)
             return hosted.completion_of("Tinker", request, reply.sequences)
+
+        return await paid_call("sampler", attempt)
+
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        async def attempt() -> list[float]:
+            client, tokens = await self._client(weights), tinker.ModelInput.from_ints(list(example.tokens))
+            with _faults():
+                reply = await client.sample_async(
+                    tokens, 1, tinker.SamplingParams(max_tokens=1), include_prompt_logprobs=True
+                )
+            return hosted.scored("Tinker", example, reply.prompt_logprobs or [])
 
         return await paid_call("sampler", attempt)
 

@@ -120,6 +120,15 @@ class TrioSampler:
 
         return await paid_call("sampler", attempt)
 
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        async def attempt() -> list[float]:
+            client = await self._client(weights)
+            with _faults():
+                logprobs = await client.compute_logprobs_async(pytrio.ModelInput.from_ints(list(example.tokens)))
+            return hosted.scored("Trio", example, logprobs)
+
+        return await paid_call("sampler", attempt)
+
 
 class TrioTrainer:
     """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""

@@ -94,7 +94,18 @@ def _format_names(steps: Steps) -> list[str]:
 def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
     validated = {start: {WIN_RATE: 0.5}} | dict(sorted(validations.steps.items())) if validations.steps else {}
     failures = {name: name[7:] for name in _format_names(steps)}
-    terms = ("tournament", "format", "pointwise", "path", "evidence", "answer", "overlong")
+    terms = (
+        "tournament",
+        "format",
+        "pointwise",
+        "path",
+        "evidence",
+        "answer",
+        "rubric",
+        "citation",
+        "search",
+        "overlong",
+    )
     charts = [
         line_chart(
             "Validation win rate",
@@ -131,6 +142,12 @@ def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
             "Share of rollouts, by the first rule broken.",
             {step: dict.fromkeys(failures, 0.0) | dict(metrics) for step, metrics in steps.items()},
             failures,
+        ),
+        line_chart(
+            "Evolving rubrics",
+            "Over each step's questions.",
+            steps,
+            {f"rubrics/{name}": name for name in ("added", "kept", "retired")},
         ),
     ]
     return [chart for chart in charts if chart]

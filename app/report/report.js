@@ -14,10 +14,16 @@ async function unpack(step) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function rubricList(rubrics) {
+function fateOf(rubric, change) {
+  const among = (name) => change && change[name].some((other) => other.description === rubric.description);
+  const fate = ["added", "kept", "retired"].filter(among).join(", ");
+  return fate ? el("span", `fate ${among("kept") ? "won" : "lost"}`, fate) : null;
+}
+
+function rubricList(rubrics, change) {
   const items = rubrics.map((rubric) => {
     const weight = rubric.points == null ? rubric.importance : `${rubric.points} points`;
-    return el("li", "", rubric.title ? el("b", "", `${rubric.title}: `) : null, rubric.description, el("span", "muted", ` ${weight}`));
+    return el("li", "", rubric.title ? el("b", "", `${rubric.title}: `) : null, rubric.description, el("span", "muted", ` ${weight} `), fateOf(rubric, change));
   });
   return el("ul", "", ...items);
 }
@@ -25,7 +31,7 @@ function rubricList(rubrics) {
 function questionCard(group) {
   const { query, rubrics, id, passages, evidence, answers } = group.question;
   return el("div", "card", el("p", "muted", `Question ${id}`), el("p", "question text", query),
-    rubricList(rubrics), ...passages.map((passage) => el("p", "segment text passage", passage)),
+    rubricList(rubrics, group.rubrics), ...passages.map((passage) => el("p", "segment text passage", passage)),
     passages.length ? el("p", "calm", evidence.length ? `Evidence: ${evidence.join(" ")} Answer: ${answers.join(" / ")}` : "The passages are not enough.") : null,
     group.skipped ? el("p", "warning", `Skipped: ${group.skipped}`) : null);
 }

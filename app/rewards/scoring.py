@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from app import plugins
 from app.records import Entry, Evidence, Score
 from app.rewards.advantages import advantages
 from app.rewards.grounded import gated_reward
 from app.rewards.pointwise import mixture, pointwise_reward
 from app.rewards.ratings import count_wins, has_probabilities
+from app.rewards.rubric import dr_tulu_terms
 from app.rewards.tournament import judged, tournament_rewards
 from app.settings.config import RewardSettings
 
@@ -20,6 +22,7 @@ class Method:
     terms: Callable[[RewardSettings, Evidence], Terms]
     plays_matches: bool = False
     grades_answers: bool = False
+    checks_citations: bool = False
 
     @property
     def needs_judge(self) -> bool:
@@ -56,16 +59,29 @@ def _grounded(settings: RewardSettings, evidence: Evidence) -> Terms:
     return terms | {"reward": [sum(parts.values()) for parts in gated]}
 
 
-METHODS = {
+def _rubric(settings: RewardSettings, evidence: Evidence) -> Terms:
+    each = zip(evidence.entries, evidence.grades, evidence.citations, strict=True)
+    rows = [dr_tulu_terms(evidence.question.rubrics, *known, citations=settings.citations) for known in each]
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+_METHODS = {
     "pairwise": Method(_pairwise, plays_matches=True),
     "pointwise": Method(_pointwise, grades_answers=True),
     "mixture": Method(_mixture, plays_matches=True, grades_answers=True),
     "grounded": Method(_grounded),
+    "rubric": Method(_rubric, grades_answers=True, checks_citations=True),
 }
 
 
+def method_named(name: str) -> Method:
+    return _METHODS.get(name) or plugins.load("rewards", name)
+
+
 def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
-    terms, size = METHODS[settings.method].terms(settings, evidence), len(evidence.entries)
+    terms, size = method_named(settings.method).terms(settings, evidence), len(evidence.entries)
+    if "reward" not in terms or any(len(values) != size for values in terms.values()):
+        raise ValueError(f'the reward {settings.method} must give "reward", and a value in each term for every answer')
     rewards = terms.pop("reward")
     if limit := settings.overlong_after:
         terms["overlong"] = [min(limit - entry.tokens, 0) / settings.overlong_scale for entry in evidence.entries]

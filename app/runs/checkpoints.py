@@ -1,5 +1,6 @@
 """`checkpoint-step-N.json`: the recipe's four fields, and ours beside them."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from app.errors import InputError
-from app.files import MEGABYTE, read_rows
-from app.records import Commit, Record, Weights
+from app.files import read_rows
+from app.records import Commit, Record, Rubric, Weights
 from app.settings.config import FLAGS, Config, flatten
 
 FORMAT_VERSION = 1
@@ -24,6 +25,7 @@ class _File(Record):
     has_optimizer: bool = True
     settings: dict[str, Any] = {}
     system_prompt: str = ""
+    buffers: dict[str, tuple[Rubric, ...]] = {}
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,13 @@ def checkpoint_name(step: int) -> str:
     return f"checkpoint-step-{step}.json"
 
 
-def checkpoint_content(commit: Commit, config: Config, system_prompt: str, folder: Path) -> dict[str, Any]:
+def buffers_after(commits: Iterable[Commit]) -> dict[str, tuple[Rubric, ...]]:
+    return {question: buffer for commit in commits for question, buffer in commit.buffers.items()}
+
+
+def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt: str, folder: Path) -> dict[str, Any]:
+    """Of the last commit in `history`."""
+    commit = history[-1]
     settings, weights = flatten(config.model_dump()), locate(commit.weights, folder)
     return _File(
         format_version=FORMAT_VERSION,
@@ -61,6 +69,7 @@ def checkpoint_content(commit: Commit, config: Config, system_prompt: str, folde
         has_optimizer=weights.has_optimizer,
         settings=settings,
         system_prompt=system_prompt,
+        buffers=buffers_after(history),
     ).model_dump()
 
 
@@ -72,7 +81,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             raise InputError(f"{path} holds no checkpoint-step-N.json yet.")
         path = files[max(files)]
     try:
-        file = _File.model_validate(read_rows(path, MEGABYTE)[0][1])
+        file = _File.model_validate(read_rows(path)[0][1])
         flags = {
             FLAGS[flag]: value for flag, value in flatten(file.config).items() if flag in FLAGS and value is not None
         }
@@ -90,7 +99,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         sampler_path=_found(file.sampler_path or file.state_path, path),
         has_optimizer=file.has_optimizer,
     )
-    return Checkpoint(path, Commit(weights=weights, cursor=cursor), flags, file.settings, file.system_prompt)
+    return Checkpoint(
+        path, Commit(weights=weights, cursor=cursor, buffers=file.buffers), flags, file.settings, file.system_prompt
+    )
 
 
 def _found(saved: str | None, checkpoint: Path) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from app.records import Usage
 from app.rewards.schedules import most_matches
-from app.rewards.scoring import METHODS
+from app.rewards.scoring import method_named
 from app.settings.config import Config
 from app.tasks.kinds import task_for
 
@@ -28,7 +28,7 @@ class Estimate:
 
 def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimate:
     size, questions = config.rollout.group_size, config.data.questions_per_batch
-    method, tools = METHODS[config.reward.method], task_for(config.task).uses_tools
+    method, tools = method_named(config.reward.method), task_for(config.task).uses_tools
     rollouts, matches = questions * size, questions * most_matches(config.reward, size) * method.plays_matches
     judge_calls = matches + rollouts * method.grades_answers
     trained = rollouts * (_PROMPT_TOKENS + _RESPONSE_TOKENS)

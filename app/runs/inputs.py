@@ -13,7 +13,7 @@ from app.data.transcripts import Demonstration, read_demonstrations
 from app.errors import InputError
 from app.files import MEGABYTE, read_text
 from app.records import Question
-from app.rewards.scoring import METHODS
+from app.rewards.scoring import method_named
 from app.runs.checkpoints import Checkpoint, is_local
 from app.runs.run import Experiment, check_same
 from app.settings.config import Config
@@ -55,7 +55,7 @@ def index_contents(config: Config) -> dict[str, str]:
 
 
 def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path) -> None:
-    if METHODS[config.reward.method].grades_answers:
+    if method_named(config.reward.method).grades_answers and not config.rubrics.evolve:
         require_rubrics(questions, path)
     if config.task.kind == "grounded":
         require_passages(questions, path)

@@ -16,6 +16,7 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
     """`judged` is all that the judge billed for these groups, unusable replies included."""
     scores = [group.score for group in groups if group.score]
     matches = [match for group in groups for match in group.matches]
+    changes = [group.rubrics for group in groups if group.rubrics]
     grades = [grade for group in groups for grade in group.grades if grade]
     return {
         "reward/mean": _mean(value for score in scores for value in score.rewards),
@@ -30,6 +31,11 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
         "reward/degenerate_group_rate": _mean(not any(score.advantages) for score in scores),
         "reward/skipped_groups": len(groups) - len(scores),
         "reward/replaced_groups": sum(group.replaced for group in groups),
+        **{
+            f"rubrics/{name}": sum(len(getattr(c, name)) for c in changes)
+            for name in ("added", "kept", "retired")
+            if changes
+        },
         "judge/comparisons": len(matches),
         "judge/requests": judged.calls,
         "judge/input_tokens": judged.input_tokens,

@@ -121,7 +121,8 @@ class Run:
             played = zip(*self.played(step), strict=True)
             write_atomically(file, b"".join(line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
-            content = checkpoint_content(commit, self.config, self.experiment.system_prompt, folder)
+            history = [earlier for earlier in self.commits.values() if earlier.step <= step]
+            content = checkpoint_content(history, self.config, self.experiment.system_prompt, folder)
             write_if_changed(folder / checkpoint_name(step), json_document(content))
 
     def _mend_files(self) -> None:

@@ -2,14 +2,27 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from app import plugins
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-JudgeBackend = Annotated[Literal["jev", "chat", "openai", "openrouter", "local"], _AnyCase]
+
+
+def _one_of(group: plugins.Group, *built_in: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in built_in and name not in plugins.installed(group):
+            raise ValueError(f"choose from {', '.join([*built_in, *plugins.installed(group)])}")
+        return name
+
+    return AfterValidator(check)
+
+
+JudgeBackend = Annotated[str, _AnyCase, _one_of("judges", "jev", "chat", "openai", "openrouter", "local")]
 
 
 class Section(BaseModel):
@@ -31,7 +44,7 @@ class DataSettings(Section):
 
 
 class TaskSettings(Section):
-    kind: Annotated[Literal["research", "chat", "grounded"], _AnyCase] = "research"
+    kind: Annotated[Literal["research", "citing", "chat", "grounded"], _AnyCase] = "research"
 
 
 class PolicySettings(Section):
@@ -65,7 +78,7 @@ class RolloutSettings(Section):
 
 
 class ToolSettings(Section):
-    search: Annotated[Literal["deepseek", "serper", "searxng", "corpus"], _AnyCase] = "deepseek"
+    search: Annotated[str, _AnyCase, _one_of("search", "deepseek", "serper", "searxng", "corpus")] = "deepseek"
     index: str = ""
     results: Annotated[int, Field(ge=1, le=50)] = 3
     max_result_chars: Annotated[int, Field(ge=100, le=10**7)] = 3000
@@ -91,7 +104,9 @@ class GroundedSettings(Section):
 
 
 class RewardSettings(Section):
-    method: Annotated[Literal["pairwise", "pointwise", "mixture", "grounded"], _AnyCase] = "pairwise"
+    method: Annotated[str, _AnyCase, _one_of("rewards", "pairwise", "pointwise", "mixture", "rubric", "grounded")] = (
+        "pairwise"
+    )
     schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse"], _AnyCase] = "round_robin"
     verdicts: Annotated[Literal["hard", "soft"], _AnyCase] = "hard"
     both_orders: bool = False
@@ -100,6 +115,7 @@ class RewardSettings(Section):
     alpha: Amount = 0.5
     divide_by_std: bool = True
     format_weight: Amount = 1.0
+    citations: bool = True
     overlong_after: Count | None = None
     overlong_scale: Count = 1024
     grounded: GroundedSettings = GroundedSettings()
@@ -117,6 +133,13 @@ class RewardSettings(Section):
         return self.verdicts == "soft" or self.schedule == "sparse"
 
 
+class RubricSettings(Section):
+    evolve: bool = False
+    max_active: Annotated[int, Field(ge=1, le=50)] = 5
+    backend: Annotated[Literal["openai", "openrouter", "chat"], _AnyCase] = "openai"
+    model: str = "gpt-4.1"
+
+
 class OptimizerSettings(Section):
     learning_rate: Positive = 4e-5
     beta1: Share = 0.9
@@ -127,6 +150,7 @@ class OptimizerSettings(Section):
     ratio_clip: Annotated[float, Field(gt=0, lt=1)] = 0.2
     ratio_clip_high: Positive | None = None
     dual_clip: Annotated[float, Field(gt=1)] | None = None
+    kl_coefficient: Amount = 0
     mini_batches: Count = 1
     warmup_steps: Annotated[int, Field(ge=0, le=10**9)] = 0
     decay_steps: Count | None = None
@@ -183,6 +207,7 @@ class PriceSettings(Section):
     trainer: Price = Price()
     judge: Price = Price()
     evaluator: Price = Price()
+    rubrics: Price = Price()
     search: Price = Price()
     reader: Price = Price()
 
@@ -207,6 +232,7 @@ class Config(Section):
     tools: ToolSettings = ToolSettings()
     judge: JudgeSettings = JudgeSettings()
     reward: RewardSettings = RewardSettings()
+    rubrics: RubricSettings = RubricSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
     validation: ValidationSettings = ValidationSettings()

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from app import plugins
 from app.errors import InputError
 from app.files import MEGABYTE, read_text
 from app.settings.config import FLAGS, Config, Price, Section, flatten
@@ -94,7 +95,10 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
         config = Config.model_validate(tree)
     except ValidationError as error:
         problems = ((".".join(map(str, problem["loc"])), problem) for problem in error.errors())
-        lines = (f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg']}." for key, p in problems)
+        lines = (
+            f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg'].removeprefix('Value error, ')}."
+            for key, p in problems
+        )
         raise InputError("\n".join(lines)) from None
     config = _with_judges(config, environment)
     if conflicts := _conflicts(config):
@@ -116,7 +120,9 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     limit = 250_000 if environment.tournament_judge_long_context and backend == "jev" else 30_000
     resolved = {
         "backend": backend,
-        "model": config.judge.model or from_environment or _DEFAULT_JUDGES.get(backend, ""),
+        "model": config.judge.model
+        or from_environment
+        or _DEFAULT_JUDGES.get(backend, backend if backend in plugins.installed("judges") else ""),
         "max_input_tokens": config.judge.max_input_tokens or limit,
     }
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
@@ -147,6 +153,12 @@ def _conflicts(config: Config) -> list[str]:
         > config.data.questions_per_batch,
         "optimizer.decay_steps must be more than optimizer.warmup_steps.": (
             optimizer.decay_steps and optimizer.decay_steps <= optimizer.warmup_steps
+        ),
+        "reward.method = rubric needs task.kind = citing. Start from --config dr-tulu.": (
+            reward.method == "rubric" and config.task.kind != "citing"
+        ),
+        "rubrics.evolve needs a reward that uses rubrics, and data.replacements = 0.": (
+            config.rubrics.evolve and (reward.method == "grounded" or config.data.replacements)
         ),
         "reward.both_orders is for reward.schedule = round_robin.": reward.both_orders
         and reward.schedule != "round_robin",

@@ -14,7 +14,7 @@ from app.records import Record
 from app.settings.config import Config
 from app.settings.environment import Environment, guard_secret
 
-Part = Literal["policy", "tools", "judge", "evaluator", "server"]
+Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics"]
 _SEARCH_VARIABLES = {"deepseek": "DEEPSEEK_API_KEY", "serper": "SERPER_API_KEY", "searxng": "TGRPO_SEARXNG_URL"}
 
 
@@ -64,6 +64,7 @@ def lacks(equipment: Equipment, config: Config, parts: Iterable[Part]) -> list[s
         "judge": _judge_lacks,
         "evaluator": _evaluator_lacks,
         "server": _server_lacks,
+        "rubrics": _rubrics_lack,
     }
     problems = [problem for part in parts for problem in checks[part](equipment, config)]
     if equipment.version != __version__:
@@ -89,7 +90,7 @@ def _policy_lacks(equipment: Equipment, config: Config) -> list[str]:
 
 
 def _tools_lack(equipment: Equipment, config: Config) -> list[str]:
-    variable = _SEARCH_VARIABLES.get(config.tools.search) if config.task.kind == "research" else None
+    variable = _SEARCH_VARIABLES.get(config.tools.search) if config.task.kind in ("research", "citing") else None
     return _unset(equipment, variable, f"for tools.search = {config.tools.search}") if variable else []
 
 
@@ -99,6 +100,8 @@ def _judge_lacks(equipment: Equipment, config: Config) -> list[str]:
         return _uninstalled(equipment, {"torch", "peft"}, "local")
     if judge.backend in ("openai", "openrouter"):  # the run names the model, and one key serves any
         return _unset(equipment, f"{judge.backend.upper()}_API_KEY", "for the judge")
+    if judge.backend not in ("jev", "chat"):  # a plugin looks after its own keys
+        return []
     if equipment.judge_backend != judge.backend or equipment.judge_model not in ("", judge.model):
         theirs = f"{equipment.judge_backend} {equipment.judge_model}".strip()
         return [
@@ -115,3 +118,11 @@ def _evaluator_lacks(equipment: Equipment, config: Config) -> list[str]:
 
 def _server_lacks(equipment: Equipment, config: Config) -> list[str]:
     return _unset(equipment, "TGRPO_SERVER_URL", "for the served model; --server does as well")
+
+
+def _rubrics_lack(equipment: Equipment, config: Config) -> list[str]:
+    backend = config.rubrics.backend
+    if backend == "chat" and equipment.judge_backend != "chat":
+        return ["rubrics.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."]
+    variable = "TOURNAMENT_JUDGE_API_URL" if backend == "chat" else f"{backend.upper()}_API_KEY"
+    return _unset(equipment, variable, "for the model that writes rubrics")

@@ -120,7 +120,8 @@ class Agent:
         assert call is not None, "a turn without a call ends the rollout"
         observation = await self.use_tool(call)
         last = len(rollout.results) + 1 >= min(self.limits.max_tool_calls, self.limits.max_turns - 1)
-        text = wrap(observation.model_copy(update={"body": self.codec.defuse(observation.body)}), last=last)
+        body = self.task.label(self.codec.defuse(observation.body), rollout.segments)
+        text = wrap(observation.model_copy(update={"body": body}), last=last)
         tokens = self.codec.encode(text)
         if len(tokens) >= self._room(rollout):
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.records import Entry, Message, Question, Segment
 from app.settings.config import TaskSettings
-from app.tasks import grounded
+from app.tasks import citing, grounded
 from app.tasks.prompts import RESEARCH_PROMPT
 from app.tasks.protocol import after_thinking, read_entry
 
@@ -20,6 +20,7 @@ class Task:
     read: Callable[[Sequence[Segment], str], Entry]  # from the segments, and any tag that the template left open
     uses_tools: bool = False
     conversation: Callable[[Question], Sequence[Message]] = _conversation
+    label: Callable[[str, Sequence[Segment]], str] = lambda result, earlier: result  # a tool result, before it is shown
 
 
 def _read_chat(segments: Sequence[Segment], opening: str) -> Entry:
@@ -28,9 +29,10 @@ def _read_chat(segments: Sequence[Segment], opening: str) -> Entry:
 
 
 RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, uses_tools=True)
+CITING = Task(citing.SYSTEM_PROMPT, citing.read_cited, uses_tools=True, label=citing.number_sources)
 CHAT = Task("", _read_chat)
 GROUNDED = Task(grounded.SYSTEM_PROMPT, grounded.read_response, conversation=grounded.conversation)
 
 
 def task_for(settings: TaskSettings) -> Task:
-    return {"research": RESEARCH, "chat": CHAT, "grounded": GROUNDED}[settings.kind]
+    return {"research": RESEARCH, "citing": CITING, "chat": CHAT, "grounded": GROUNDED}[settings.kind]

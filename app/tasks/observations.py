@@ -7,7 +7,7 @@ from app.records import Record
 from app.text import cut_middle
 
 LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
-_PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage)\b)", re.IGNORECASE)
+_PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage|cite)\b)", re.IGNORECASE)
 
 
 class Source(Record):

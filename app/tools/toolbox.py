@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from app import plugins
 from app.settings.config import ToolSettings
 from app.settings.environment import Environment
 from app.tasks.observations import Observation, show_failure, show_hits, show_page
@@ -45,4 +46,7 @@ def make_toolbox(settings: ToolSettings, environment: Environment) -> Toolbox:
 
         corpus = Corpus(Path(settings.index))
         return Toolbox(settings, corpus, corpus)
+    if plugin := plugins.load("search", settings.search):
+        provider = plugin()
+        return Toolbox(settings, provider, provider if hasattr(provider, "read") else JinaReader(environment))
     return Toolbox(settings, _WEB_SEARCHES[settings.search](environment), JinaReader(environment))

@@ -61,6 +61,13 @@ class Judges:
         await self.world.wait("judge")
         body = request.json
         text = "\n".join(message["content"] for message in body["messages"])
+        if '{"positive_rubrics"' in text or '{"rubrics"' in text:
+            one, two, three = (
+                {"title": "T", "description": f"Point {rng_for(text, n).getrandbits(24):x}"} for n in range(3)
+            )
+            return chat_reply(
+                json.dumps({"positive_rubrics": [one, two], "negative_rubrics": [three], "rubrics": [one]})
+            )
         if '{"scores"' in text:
             return self._grading(text)
         p = min(max(self.p_first(text), 0.005), 0.995)

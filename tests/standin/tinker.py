@@ -4,7 +4,7 @@ import uuid
 
 import numpy
 
-from tests.standin.trio import Training
+from tests.standin.trio import REFERENCE_GAP, Training
 from tests.standin.world import MODEL, Answer, refusal
 
 _FIXED = {
@@ -84,7 +84,10 @@ class Tinker:
             tokens=numpy.array(tokens, numpy.int32).tobytes(),
             logprobs=numpy.full(len(tokens), -1, numpy.float32).tobytes(),
         )
-        return _packed(proto.SampleResponse(sequences=[sequence]))
+        scores = numpy.full(
+            len(prompt) * bool(body.get("prompt_logprobs")), -1 - REFERENCE_GAP, numpy.float32
+        ).tobytes()
+        return _packed(proto.SampleResponse(sequences=[sequence], prompt_logprobs=scores))
 
     async def _backward(self, raw):
         from tinker.proto import tinker_public_pb2 as proto

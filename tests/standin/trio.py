@@ -14,6 +14,7 @@ from huggingface_hub import snapshot_download
 from app.policy.tokenizer import load_tokenizer
 from tests.standin.world import MARK, MODEL, Answer, prose, refusal, rng_for
 
+REFERENCE_GAP = 0.25  # how much less likely every token is when scored than when sampled
 NOW = "2026-01-01T00:00:00Z"
 _FIXED = {
     "close": {},
@@ -146,6 +147,16 @@ class Trio:
         if source and not self._exists(source):
             return refusal(404, "checkpoint_not_found", "these weights were deleted")
         prompt = _tokens(body["prompt"])
+        if body.get("return_prompt_logprobs"):
+            sequence, usage = (
+                {"tokens": [5], "logprobs": [], "text": None, "stop_reason": "length"},
+                {"input_tokens": 1, "output_tokens": 1},
+            )
+            return {
+                "sequences": [sequence],
+                "usage": usage,
+                "prompt_logprobs": [None, *[-1.0 - REFERENCE_GAP] * (len(prompt) - 1)],
+            }
         tokens, reason = await self.generate(prompt, body["sampling_params"], updates)
         sequence = {"tokens": tokens, "logprobs": [-1.0] * len(tokens), "text": None, "stop_reason": reason}
         return {"sequences": [sequence], "usage": {"input_tokens": len(prompt), "output_tokens": len(tokens)}}

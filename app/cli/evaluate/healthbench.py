@@ -20,8 +20,8 @@ from app.evaluation.selection import Mean, Selection, best_step, means_by_step
 from app.files import json_document, write_atomically
 from app.pipeline.answering import answer
 from app.pipeline.benchmarking import FAILED
-from app.pipeline.groups import grade_answer
 from app.pipeline.jobs import Jobs
+from app.pipeline.judging import grade_answer
 from app.pipeline.kinds import GRADE, ROLLOUT
 from app.records import Question
 from app.rewards.pointwise import pointwise_reward

@@ -11,6 +11,7 @@ import peft
 import torch
 
 from app.errors import Fault, ServiceError
+from app.policy.examples import Example
 from app.policy.local.decoders import Stream, decoder_for
 from app.policy.local.model import load_base
 from app.policy.tokenizer import Tokenizer
@@ -59,6 +60,20 @@ class LocalSampler:
         record("sampler", Usage(calls=1, input_tokens=len(request.prompt), output_tokens=len(generation.logprobs)))
         return Completion(tokens=generation.sampled, logprobs=generation.logprobs)
 
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        record("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
+        return await on_model_thread(lambda: self._score(weights.sampler_path, example))
+
+    def _score(self, adapter: str | None, example: Example) -> list[float]:
+        self._use(adapter)
+        device, positions = self._model.device, example.positions
+        with torch.inference_mode():
+            inputs, kept = torch.tensor([example.inputs], device=device), torch.tensor(positions, device=device)
+            logits = self._model(inputs, logits_to_keep=kept, use_cache=False).logits[0]
+            logits = logits if len(logits) == len(positions) else logits[positions]
+            targets = [example.tokens[position + 1] for position in positions]
+            return list(logits.float().log_softmax(-1)[range(len(positions)), targets].tolist())
+
     async def _serve(self) -> None:
         while waiting := [generation for generation in self._waiting if not generation.done.done()]:
             self._waiting = waiting
@@ -95,6 +110,8 @@ class LocalSampler:
         if adapter:  # left unmerged: merging into bfloat16 weights would round small updates away
             self._adapted = peft.PeftModel.from_pretrained(self._model, adapter).eval()
         self._adapter = adapter
+        for generation in self._waiting:  # any that has begun computes its keys and values again
+            generation.stream = Stream(generation.stream.tokens)
         self._decoder = decoder_for(self._model, self._settings.cache_tokens)
 
     def _advance(self, batch: list[_Generation]) -> None:

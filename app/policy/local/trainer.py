@@ -150,11 +150,13 @@ def _shapes(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
 
 
 def _loss(example: Example, logprobs: torch.Tensor, clip: Clip | None) -> torch.Tensor:
+    advantages = torch.tensor(example.advantages, device=logprobs.device)
     if clip is None:
-        return -example.advantage * logprobs.sum()
+        return -(advantages * logprobs).sum()
     ratio = (logprobs - torch.tensor(example.logprobs, device=logprobs.device)).clamp(max=20).exp()
-    low, high = (None, clip.high) if example.advantage > 0 else (clip.low, clip.dual)
-    return -example.advantage * ratio.clamp(low, high).sum()
+    return -(
+        advantages * torch.where(advantages > 0, ratio.clamp(max=clip.high), ratio.clamp(clip.low, clip.dual))
+    ).sum()
 
 
 def _lora(base: Any, policy: PolicySettings) -> Any:

@@ -1,0 +1,78 @@
+"""`tgrpo data rubrics`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.batch import cache_folder, for_each
+from app.cli.configuring import configure, spec_for
+from app.cli.console import errors, plain
+from app.cli.lifecycle import start
+from app.cli.options import Assignments, ConfigName
+from app.data.questions import read_questions
+from app.errors import InputError, Stopped
+from app.files import json_line, read_text, write_atomically
+from app.pipeline.benchmarking import FAILED
+from app.pipeline.jobs import Jobs
+from app.pipeline.kinds import FIRST_RUBRICS, LOOK_UP, Text
+from app.prompting import sections
+from app.records import Question
+from app.runs.folder import writing_to
+from app.runs.inputs import index_contents
+from app.text import digest
+
+_SEARCH = ("task.kind=research", "reward.method=pairwise", "tools.results=8", "tools.max_result_chars=12000")
+
+
+def _questions(file: Path) -> list[Question]:
+    if file.suffix.lower() != ".txt":
+        return read_questions(file)
+    lines = filter(None, map(str.strip, read_text(file).split("\n")))
+    return [Question(id=str(number), query=line) for number, line in enumerate(lines)]
+
+
+def rubrics(
+    file: Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")],
+    output: Annotated[Path, typer.Option(help="The JSONL file to write.")],
+    config_name: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write search-grounded rubrics for the questions that have none. A rerun pays only for what is missing."""
+    environment, questions = start(), _questions(file)
+    if not questions or output.resolve() == file.resolve():
+        raise InputError(f"{file} must hold a question, and --output must be another file.")
+    config = configure(environment, config_name, [*_SEARCH, *(assignments or [])], training=False)
+    tools, writer = (
+        digest(config.tools.model_dump(), index_contents(config)),
+        (config.rubrics.backend, config.rubrics.model),
+    )
+
+    async def with_rubrics(jobs: Jobs, question: Question) -> Question:
+        if question.rubrics:
+            return question
+        try:
+            found = await jobs.call(LOOK_UP, f"search/{digest(tools, question.query)}", Text(text=question.query))
+            prompt = sections({"question": question.query, "search results": found.text})
+            written = await jobs.call(FIRST_RUBRICS, f"rubrics/{digest(writer, prompt)}", Text(text=prompt))
+        except FAILED as error:
+            failures.append(f"Question {question.id}: {error}")
+            return question
+        return question.model_copy(update={"rubrics": written.rubrics})
+
+    failures: list[str] = []
+    folder, needed = cache_folder() / "rubrics" / digest(str(file.resolve())), (LOOK_UP, FIRST_RUBRICS)
+    done = for_each(
+        questions,
+        with_rubrics,
+        folder=folder,
+        spec=spec_for(config),
+        environment=environment,
+        kinds=needed,
+        phase="writing rubrics",
+    )
+    with writing_to(output):
+        write_atomically(output, b"".join(json_line(question.model_dump(exclude_defaults=True)) for question in done))
+    errors.print(plain(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics."))
+    if failures:
+        raise Stopped(f"{len(failures)} questions got none. {failures[0]}")
