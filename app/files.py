@@ -75,9 +75,15 @@ def lower_keys(value: Mapping[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): item for key, item in value.items()}
 
 
+def _number(text: str) -> float:
+    """Spreadsheets and data frames write the id 12 as 12.0."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
 def _json(text: str, path: Path) -> Iterator[tuple[str, object]]:
     """Any sequence of JSON values: one a line, pretty-printed, or inside an array."""
-    decoder, position, line = json.JSONDecoder(), 0, 1
+    decoder, position, line = json.JSONDecoder(parse_float=_number), 0, 1
     while (start := _BLANK.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
         try:

@@ -13,15 +13,22 @@ SMALL = ("--questions-per-batch", 2)  # for the long run
 
 
 def batches():
-    header("Batch", "Seconds a step", "Milliseconds a job", "Ratio", "Disk a step")
+    header("Batch", "Seconds a step", "Milliseconds a job", "Ratio", "Matches a second", "Disk a step")
     costs = []
-    for questions, steps in ((8, 11), (80, 3)):
+    for questions, steps in ((8, 6), (80, 2)):
         with simulated(0) as workspace:
             workspace.start(*train(steps, "--questions-per-batch", questions)).ends_with(0, seconds=900)
             seconds = seconds_a_step(workspace)
             disk = sum(file.stat().st_size for file in workspace.run_folder().iterdir()) / MEGABYTE / steps
         costs.append(1000 * seconds / (questions * (8 + 28 + 1) + 1))
-        row(f"{questions} x 8", f"{seconds:.1f}", f"{costs[-1]:.1f}", f"{costs[-1] / costs[0]:.2f}", f"{disk:.1f} MB")
+        row(
+            f"{questions} x 8",
+            f"{seconds:.1f}",
+            f"{costs[-1]:.1f}",
+            f"{costs[-1] / costs[0]:.2f}",
+            f"{28 * questions / seconds:.0f}",
+            f"{disk:.1f} MB",
+        )
 
 
 def seconds_to_open(report):

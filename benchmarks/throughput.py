@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
+from benchmarks.rig import header, row, server_state, simulated
 from tests.harness import RedisServer, wait_until, write_jsonl
 from tests.standin.world import LATENCY, prose, rng_for
 
@@ -46,9 +46,6 @@ def others():
     header("Measure", "Result")
     with judges(1, 0, groups=200, slots=32) as workspace:
         row("Instant judge: `rank`, with worker processes", f"{matches_a_second(workspace, 0):.0f} matches a second")
-    with simulated(0) as workspace:
-        workspace.run(*train(6))
-        row("All services instant: `train`, 8 x 8", f"{224 / seconds_a_step(workspace):.0f} matches a second")
 
     with judges(1, 0, groups=0) as workspace:
         workers = [

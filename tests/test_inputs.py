@@ -48,7 +48,7 @@ def config_from(*assignments, file="recipe", **environment):
 
 @saved_as
 def test_data_as_people_save_it(save):
-    text = '{"Query": "潮\u2028汐?", "RUBRICS": "Is right."}\n{"id": 7, "query": "Why?", "rubrics": null}\n'
+    text = '{"Query": "潮\u2028汐?", "RUBRICS": "Is right."}\n{"id": 7.0, "query": "Why?", "rubrics": null}\n'
     assert read_questions(file_with("data.JSONL", save(text))) == [
         Question(id="0", query="潮\u2028汐?", rubrics=[Rubric(description="Is right.")]),
         Question(id="7", query="Why?"),

@@ -77,6 +77,12 @@ class Checks:
         picked = "the right answer" if verdict.winner == 1 else "NOT the right answer"
         return f"{self.config.judge.model} picked {picked} of an easy pair, and gives {chances}"
 
+    async def rubrics(self) -> str:
+        self._require("rubrics")
+        chat = await self.resources.rubric_writer(self.config)
+        await chat.ask("", "Say hello.", lambda reply: reply, max_tokens=16, may_be_cut=True)
+        return f"{self.config.rubrics.model} answers"
+
     async def search(self) -> str:
         self._require("tools")
         hits = await (await self.resources.toolbox(self.config)).search.search("tides and the moon", 1)
@@ -115,6 +121,7 @@ def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> N
     environment = start()
     checks = Checks(environment, configure(environment, config_name, assignments))
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
+    chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
     chosen += [checks.search, checks.reader] if task_for(checks.config.task).uses_tools else []
 

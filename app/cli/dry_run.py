@@ -41,6 +41,8 @@ def show_plan(plan: Plan) -> None:
     say(f"To do: {forecast.rollouts:,} rollouts and at most {forecast.matches:,} matches")
     if forecast.seconds is not None:
         say("\nA rough forecast, at the sizes and speeds of the recipe's published run:")
+        if config.reward.method == "rubric" or config.rubrics.evolve or config.optimizer.kl_coefficient:
+            say("It leaves out the calls for citation checks, evolving rubrics and the KL penalty.")
         output.print(spend_table(forecast.spend))
         say(cost_line(total_cost(forecast.spend, config.prices), config.prices.currency))
         say(f"Time: about {duration(forecast.seconds)}")

@@ -1,5 +1,6 @@
 """The `tgrpo` command."""
 
+import io
 import sys
 import traceback
 from typing import Annotated, NoReturn
@@ -46,6 +47,8 @@ def _tgrpo(
 
 def main() -> NoReturn:
     status = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # under an ASCII locale, as standard error already does
     try:
         cli(prog_name="tgrpo")
     except SystemExit as leaving:

@@ -11,7 +11,7 @@ import orjson
 from app.errors import InputError
 from app.files import lower_keys, read_rows
 from app.records import Message, Question, Rubric
-from app.text import suggestion
+from app.text import suggestion, terms
 
 MAX_RUBRICS = 200
 
@@ -125,5 +125,5 @@ def _rubric(item: object, where: str) -> Rubric:
         description=description,
         title=fields.get("title", "") if fields.get("title") != description else "",
         dimension=fields.get("dimension", ""),
-        importance=re.sub(r"[ -]", "_", fields.get("importance", "").lower()),
+        importance="_".join(terms(fields.get("importance", ""))),
     )

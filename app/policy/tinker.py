@@ -59,11 +59,13 @@ class TinkerSampler:
     def _open(self, path: str | None) -> Any:
         source = {"model_path": path} if path else {"base_model": self._base_model}
         with _faults(opening=path):
-            return self._service.create_sampling_client(**source, retry_config=RetryConfig(enable_retry_logic=False))
+            return self._service.create_sampling_client(
+                **source, retry_config=RetryConfig(enable_retry_logic=False)
+            ).result()
 
     async def _client(self, weights: Weights) -> Any:
         path = weights.sampler_path
-        return await self._clients.get(path, lambda: in_thread(lambda: _ready(self._open(path), path)))
+        return await self._clients.get(path, lambda: in_thread(lambda: self._open(path)))
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
         parameters = tinker.SamplingParams(**hosted.sampling_fields(request))
@@ -88,12 +90,6 @@ class TinkerSampler:
         return await paid_call("sampler", attempt)
 
 
-def _ready(client: Any, path: str | None) -> Any:
-    """Newer SDKs return a future of a client, and older ones the client."""
-    with _faults(opening=path):
-        return client.result() if hasattr(client, "result") else client
-
-
 class TinkerTrainer:
     """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
 
@@ -107,14 +103,14 @@ class TinkerTrainer:
         service, policy, path = self._service, self._policy, weights.state_path
         with _faults(opening=path):
             if path is None:
-                return service.create_lora_training_client(policy.base_model, policy.lora_rank, policy.seed)
+                return service.create_lora_training_client(policy.base_model, policy.lora_rank, policy.seed).result()
             if weights.has_optimizer:
-                return service.create_training_client_from_state_with_optimizer(path)
-            return service.create_training_client_from_state(path)
+                return service.create_training_client_from_state_with_optimizer(path).result()
+            return service.create_training_client_from_state(path).result()
 
     async def restore(self, weights: Weights) -> None:
         self._client = None
-        self._client = await in_thread(lambda: _ready(self._open(weights), weights.state_path))
+        self._client = await in_thread(lambda: self._open(weights))
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
         data = [
