@@ -17,6 +17,7 @@ from app.settings.environment import Environment, load_environment
 
 T = TypeVar("T")
 INTERRUPTED = 130
+PATIENCE_SECONDS = 4
 
 
 def start() -> Environment:
@@ -29,10 +30,16 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
     """Ctrl-C cancels `work`, and so does SIGTERM unless `on_terminate` is given. A later Ctrl-C exits at once."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
+    interrupted = False
 
     def interrupt() -> None:
-        if not task.cancelling():
+        nonlocal interrupted
+        if not interrupted:
+            interrupted = True
             task.cancel()
+            # A library can swallow a cancellation that meets one of its own timeouts.
+            loop.call_later(PATIENCE_SECONDS, task.cancel)
+            loop.call_later(2 * PATIENCE_SECONDS, leave, INTERRUPTED)
             # `make` and `uv run` pass on a signal that the terminal has already sent to all.
             loop.call_later(0.5, loop.add_signal_handler, signal.SIGINT, leave, INTERRUPTED)
 
