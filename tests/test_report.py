@@ -1,5 +1,7 @@
 """The run report, in a real browser."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from app.evaluation.validation import Validations
@@ -65,7 +67,8 @@ def test_a_running_runs_report_opens_a_group_and_keeps_text_as_text(hosted, stan
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
     monkeypatch.setattr(groups, "MAX_BYTES", 1)
-    page.goto(write_report(hosted.run_folder(), [3]).as_uri())
+    with ThreadPoolExecutor() as elsewhere:  # Playwright keeps an event loop running in this thread
+        page.goto(elsewhere.submit(write_report, hosted.run_folder(), [3]).result().as_uri())
     assert "groups of 1 of" in page.inner_text("#left-out")
     assert page.input_value("#step") == "3"
 
