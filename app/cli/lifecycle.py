@@ -17,7 +17,7 @@ from app.settings.environment import Environment, load_environment
 
 T = TypeVar("T")
 INTERRUPTED = 130
-PATIENCE_SECONDS = 4
+DEADLINE_SECONDS = 8
 
 
 def start() -> Environment:
@@ -37,9 +37,7 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
         if not interrupted:
             interrupted = True
             task.cancel()
-            # A library can swallow a cancellation that meets one of its own timeouts.
-            loop.call_later(PATIENCE_SECONDS, task.cancel)
-            loop.call_later(2 * PATIENCE_SECONDS, leave, INTERRUPTED)
+            loop.call_later(DEADLINE_SECONDS, leave, INTERRUPTED)  # in case a library swallows the cancellation
             # `make` and `uv run` pass on a signal that the terminal has already sent to all.
             loop.call_later(0.5, loop.add_signal_handler, signal.SIGINT, leave, INTERRUPTED)
 

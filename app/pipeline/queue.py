@@ -13,9 +13,10 @@ from arq.connections import ArqRedis
 from arq.constants import job_key_prefix
 from arq.jobs import serialize_job
 from arq.worker import Worker, func
-from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 
+from app.pipeline.connections import pool_for
 from app.pipeline.kinds import Role
 from app.pipeline.wire import KEEP_SECONDS, PREFIX, REDIS_DOWN, Delivery
 
@@ -27,7 +28,7 @@ _PICKUP_SECONDS = 5  # how long a delivery stays with a worker that took it from
 
 
 def connect(url: str) -> Redis:
-    return ArqRedis(ConnectionPool.from_url(url, socket_timeout=20, socket_connect_timeout=5))
+    return ArqRedis(pool_for(url))
 
 
 def queue_name(role: Role) -> str:
