@@ -21,7 +21,7 @@ train: setup
 	@$(BIN)/python -m app.cli.stack "$(RUN)" "$(CONFIG)" $(ARGS)
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from app.settings.environment import Environment
 from tests.harness import RedisServer, Workspace
 from tests.standin import MODEL, StandIn
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and torch's idle threads would spin
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

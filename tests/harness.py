@@ -17,7 +17,7 @@ from tests.standin import MODEL
 
 ROOT = Path(__file__).resolve().parent.parent
 TGRPO = [sys.executable, "-m", "app.cli"]
-_PASSED_ON = ("PATH", "LANG", "LC_", "HF_", "SSL_", "REQUESTS_", "CURL_", "OPENBLAS_", "TMPDIR")
+_PASSED_ON = ("PATH", "LANG", "LC_", "HF_", "SSL_", "REQUESTS_", "CURL_", "OPENBLAS_", "OMP_", "TMPDIR")
 
 
 def wait_until(condition, seconds=90):
