@@ -4,7 +4,7 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +139,10 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_lines(path: Path, rows: Iterable[object]) -> None:
+    write_atomically(path, b"".join(map(json_line, rows)))
 
 
 def write_if_changed(path: Path, content: bytes) -> bool:

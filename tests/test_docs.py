@@ -23,7 +23,4 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-                assert anchor in anchors, (
-                    page,
-                    anchor,
-                )
+                assert anchor in anchors, (page, anchor)

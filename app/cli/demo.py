@@ -4,21 +4,17 @@ from typing import Annotated
 
 import typer
 
-from app.cli.configuring import spec_for
 from app.cli.console import output, plain
 from app.cli.display import table
-from app.cli.lifecycle import run_async, start
+from app.cli.lifecycle import start
 from app.cli.options import Assignments
-from app.cli.session import on_the_queue
-from app.cli.training import open_run, plan_training, train_on
+from app.cli.training import open_run, plan_training, train_on, work_on
 from app.demo.files import DEMO_CONFIG
 from app.demo.measure import LABELS, measure
 from app.demo.world import make_world
 from app.files import json_document, write_atomically
 from app.pipeline.answering import held_out_answers
 from app.pipeline.jobs import Jobs
-from app.pipeline.kinds import training_kinds
-from app.pipeline.progress import TrainingProgress
 from app.records import Rollout
 
 
@@ -44,10 +40,7 @@ def demo(
             questions = [ask.question for ask in asks]
             return [await held_out_answers(jobs, questions, commit.weights) for commit in (run.first, run.last)]
 
-        spec = spec_for(run.config, run.experiment.system_prompt, run.folder.path)
-        answers = run_async(
-            on_the_queue(run.folder, spec, plan.environment, training_kinds(run.config), work, TrainingProgress(run))
-        )
+        answers = work_on(plan, run, work)
         before, after = (measure(asks, rollouts) for rollouts in answers)
         results = {"questions": len(asks), "steps": run.last.step, "labels": LABELS, "before": before, "after": after}
         write_atomically(run.folder.path / "held-out.json", json_document(results))

@@ -8,8 +8,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from app import __version__
-from app.cli import ask, audit, data, demo, doctor, first_rubrics, rank, report, status, train, worker
+from app.cli import ask, audit, demo, doctor, rank, report, status, train, worker
 from app.cli.console import errors, plain
+from app.cli.data import data
 from app.cli.evaluate import evaluate
 from app.cli.lifecycle import INTERRUPTED, explain, leave
 from app.errors import TgrpoError
@@ -27,8 +28,7 @@ for command in (
     doctor.doctor,
 ):
     cli.command()(command)
-data.data.command()(first_rubrics.rubrics)
-cli.add_typer(data.data, name="data")
+cli.add_typer(data, name="data")
 cli.add_typer(evaluate, name="eval")
 
 

@@ -26,6 +26,7 @@ from app.settings.requirements import saved_trio_login
 
 log = structlog.get_logger()
 DEFAULT_PASSWORD = "tgrpo-local-only"  # as in docker-compose.yml
+_DECIDING_FLAGS = ("--config", "--resume", "--base-model")
 _LOOPBACK = re.compile(r"(^|//|@)(localhost|127\.0\.0\.1)\b")
 
 
@@ -49,12 +50,9 @@ def _values_of(flag: str, arguments: Sequence[str]) -> list[str]:
 
 def _needs_this_machine(environment: Environment, arguments: Sequence[str]) -> bool:
     """The image has no torch, and cannot see this machine's files."""
-    name = next(reversed(_values_of("--config", arguments)), None)
-    resume = next(reversed(_values_of("--resume", arguments)), None)
-    flags = {"base_model": next(reversed(_values_of("--base-model", arguments)), None)}
-    config = configure(
-        environment, name, _values_of("--set", arguments), flags, read_checkpoint(Path(resume)) if resume else None
-    )
+    name, resume, model = (next(reversed(_values_of(flag, arguments)), None) for flag in _DECIDING_FLAGS)
+    checkpoint = read_checkpoint(Path(resume)) if resume else None
+    config = configure(environment, name, _values_of("--set", arguments), {"base_model": model}, checkpoint)
     local = "local" in (config.policy.backend, config.judge.backend)
     return local or config.tools.search == "corpus" or Path(config.tokenizer).is_dir()
 

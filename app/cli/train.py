@@ -5,14 +5,10 @@ from typing import Annotated
 
 import typer
 
-from app.cli.configuring import spec_for
 from app.cli.dry_run import show_plan
-from app.cli.lifecycle import run_async, start
+from app.cli.lifecycle import start
 from app.cli.options import Assignments, ConfigName
-from app.cli.session import on_the_queue
-from app.cli.training import open_run, plan_training, train_on
-from app.pipeline.kinds import training_kinds
-from app.pipeline.progress import TrainingProgress
+from app.cli.training import open_run, plan_training, train_on, work_on
 from app.settings.config import FLAGS
 
 
@@ -44,14 +40,4 @@ def train(
     if dry_run:
         return show_plan(plan)
     with open_run(plan) as run:
-        spec = spec_for(run.config, run.experiment.system_prompt, run.folder.path)
-        return run_async(
-            on_the_queue(
-                run.folder,
-                spec,
-                plan.environment,
-                training_kinds(run.config),
-                lambda jobs: train_on(jobs, run, plan.inputs),
-                TrainingProgress(run),
-            )
-        )
+        return work_on(plan, run, lambda jobs: train_on(jobs, run, plan.inputs))

@@ -1,21 +1,23 @@
 """What `train` and `demo` share: from settings to an open run on the queue."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 
-from app.cli.configuring import configure
+from app.cli.configuring import configure, spec_for
+from app.cli.lifecycle import run_async
 from app.cli.narration import log_step, summarise
-from app.cli.session import missing_here, refuse
+from app.cli.session import missing_here, on_the_queue, refuse
 from app.errors import InputError
 from app.pipeline.coordinator import Coordinator
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import training_kinds
+from app.pipeline.progress import TrainingProgress
 from app.pipeline.states import States
 from app.pipeline.validation import Validator
 from app.policy.tokenizer import load_tokenizer
@@ -27,6 +29,7 @@ from app.runs.run import Experiment, Run, recorded_experiment
 from app.runs.tracker import tracking
 from app.settings.environment import Environment
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
 
@@ -94,6 +97,12 @@ def open_run(plan: Plan) -> Iterator[Run]:
                 yield run
             finally:
                 summarise(run, time.monotonic() - started)
+
+
+def work_on(plan: Plan, run: Run, work: Callable[[Jobs], Awaitable[T]]) -> T:
+    """Runs `work` on the queue, with the workers and the display of a training run."""
+    spec, kinds = spec_for(run.config, run.experiment.system_prompt, run.folder.path), training_kinds(run.config)
+    return run_async(on_the_queue(run.folder, spec, plan.environment, kinds, work, TrainingProgress(run)))
 
 
 async def train_on(jobs: Jobs, run: Run, inputs: Inputs) -> None:

@@ -56,10 +56,8 @@ def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
         row[example.positions] = values
         return row
 
-    weights, targets = (
-        spread((example.advantage - numpy.array(example.penalties or 0.0)) / batch.divisor),
-        numpy.array(example.targets, dtype=numpy.int64),
-    )
+    weights = spread((example.advantage - numpy.array(example.penalties or 0.0)) / batch.divisor)
+    targets = numpy.array(example.targets, dtype=numpy.int64)
     if batch.clip is None:
         return {"target_tokens": targets, "weights": weights}
     return {"target_tokens": targets, "advantages": weights, "logprobs": spread(example.logprobs)}

@@ -128,10 +128,8 @@ class TinkerTrainer:
 
     async def save(self, name: str) -> Weights:
         with _faults():
-            state, sampler = (
-                self._client.save_state(f"{name}-state"),
-                self._client.save_weights_for_sampler(f"{name}-weights"),
-            )
+            state = self._client.save_state(f"{name}-state")
+            sampler = self._client.save_weights_for_sampler(f"{name}-weights")
             return Weights(state_path=(await state).path, sampler_path=(await sampler).path)
 
     async def delete(self, weights: Weights) -> None:

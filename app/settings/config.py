@@ -268,20 +268,9 @@ FLAGS = {
 
 # What may change when a run is continued. Files may move, since a run remembers their content.
 _OPERATIONAL = (
-    *(
-        "run.",
-        "local.",
-        "concurrency.",
-        "budget.",
-        "prices.",
-        "swanlab.",
-        "wandb.",
-        "tools.cache_",
-        "judge.max_output_",
-    ),
-    *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_"),
-    *("validation.", "evaluator."),
-    *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
+    *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
+    *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "tools.cache_"),
+    *("judge.max_output_tokens", "data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
 )
 
 

@@ -19,14 +19,8 @@ from app.text import suggestion
 
 _SECRET_NAME = re.compile(r"(API_KEY|TOKEN|PASSWORD)$", re.IGNORECASE)
 _ADDRESS_NAME = re.compile(r"(URL|PROXY)$", re.IGNORECASE)
-_OTHERS_PREFIXES = (
-    "HF_",
-    "PYTRIO_",
-    "TINKER_",
-    "SWANLAB_",
-    "WANDB_",
-    "MODELSCOPE_",
-)  # read by libraries, in upper case
+# Libraries read these themselves, and only in upper case.
+_OTHERS_PREFIXES = ("HF_", "PYTRIO_", "TINKER_", "SWANLAB_", "WANDB_", "MODELSCOPE_")
 
 
 def _address(value: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
@@ -147,9 +141,8 @@ def load_environment(file: Path = Path(".env")) -> Environment:
     present = {name.upper() for name, value in os.environ.items() if value}
     for name, value in from_file.items():
         if value and name.upper() not in present:
-            os.environ[name.upper() if name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES) else name] = (
-                value
-            )
+            recognised = name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES)
+            os.environ[name.upper() if recognised else name] = value
     for name in os.environ:
         _secrets.update(_secrets_in(name, os.environ[name]))
 

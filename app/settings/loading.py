@@ -1,6 +1,5 @@
 """From a TOML file, flags and `--set` to a checked config."""
 
-import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,13 @@ from pydantic import ValidationError
 from app import plugins
 from app.errors import InputError
 from app.files import MEGABYTE, read_text
-from app.settings.config import FLAGS, Config, Price, Section, flatten
+from app.settings.config import FLAGS, Config, Section, flatten
+from app.settings.conflicts import conflicts_in
 from app.settings.environment import Environment
 from app.text import excerpt, suggestion
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 _DEFAULT_JUDGES = {"jev": "jev-1.14.0", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 
 
@@ -101,7 +100,7 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
         )
         raise InputError("\n".join(lines)) from None
     config = _with_judges(config, environment)
-    if conflicts := _conflicts(config):
+    if conflicts := list(conflicts_in(config)):
         raise InputError("\n".join(conflicts))
     return config
 
@@ -128,44 +127,3 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
     evaluator = config.evaluator.model_copy(update={"model": model})
     return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})
-
-
-def _conflicts(config: Config) -> list[str]:
-    trio, name = config.policy.backend == "trio", config.run.name
-    reward, optimizer = config.reward, config.optimizer
-    priced = any(price != Price() for _, price in config.prices if isinstance(price, Price))
-    checks = {
-        f"--run-name {name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
-        "To choose the parent folder, use --output-dir.": not _RUN_NAME.fullmatch(name),
-        "policy.lora_rank: Trio takes a rank from 4 to 64.": trio and not 4 <= config.policy.lora_rank <= 64,
-        "policy.lora_layers: hosted backends train all layers. Remove the setting.": (
-            config.policy.lora_layers and config.policy.backend != "local"
-        ),
-        "reward.matches is for reward.schedule = sparse. Set that, or remove it.": reward.matches
-        and reward.schedule != "sparse",
-        "task.kind = grounded and reward.method = grounded go together. Start from --config grace.": (
-            (config.task.kind == "grounded") != (reward.method == "grounded")
-        ),
-        f"optimizer.dual_clip: the built-in loss of {config.policy.backend} has no dual clip. Remove the setting.": (
-            optimizer.dual_clip and config.policy.backend != "local"
-        ),
-        "optimizer.mini_batches must be at most data.questions_per_batch.": optimizer.mini_batches
-        > config.data.questions_per_batch,
-        "optimizer.decay_steps must be more than optimizer.warmup_steps.": (
-            optimizer.decay_steps and optimizer.decay_steps <= optimizer.warmup_steps
-        ),
-        "reward.method = rubric needs task.kind = citing. Start from --config dr-tulu.": (
-            reward.method == "rubric" and config.task.kind != "citing"
-        ),
-        "rubrics.evolve needs a reward that uses rubrics, and data.replacements = 0.": (
-            config.rubrics.evolve and (reward.method == "grounded" or config.data.replacements)
-        ),
-        "reward.both_orders is for reward.schedule = round_robin.": reward.both_orders
-        and reward.schedule != "round_robin",
-        "tools.index: corpus search needs the folder that `tgrpo data index` wrote.": (
-            config.tools.search == "corpus" and not config.tools.index
-        ),
-        "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME.": not config.judge.model,
-        "budget.max_cost needs prices, such as prices.judge.input = 0.042.": config.budget.max_cost and not priced,
-    }
-    return [message for message, broken in checks.items() if broken]

@@ -37,11 +37,7 @@ class JinaReader:
 
     async def _fetch(self, address: str, headers: dict[str, str]) -> Source:
         reply = await self._endpoint.send(f"{self._base}/{address}", headers=headers)
-        if 403 <= reply.status < 500 and reply.status not in (
-            407,
-            408,
-            429,
-        ):  # how Jina reports a page that it cannot get
+        if 403 <= reply.status < 500 and reply.status not in (407, 408, 429):  # Jina could not get the page
             raise ServiceError(Fault.REJECTED, f"Jina Reader answered HTTP {reply.status}: {excerpt(reply.text)}")
         self._endpoint.check(reply)
         record("reader", Usage(calls=1))

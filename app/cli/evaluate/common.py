@@ -1,6 +1,6 @@
 """What the Deep Research Bench commands share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from app.cli.subject import Subject, folder_name, subject_of
 from app.data.bench import read_articles, read_tasks
 from app.errors import InputError
 from app.evaluation.race import BenchTask
-from app.files import json_document, json_line, write_atomically
+from app.files import json_document, write_atomically
 from app.runs.tracker import tracking
 from app.settings.environment import Environment
 from app.text import digest
@@ -73,7 +73,3 @@ def evaluation_of(given: Mapping[str, Any]) -> Evaluation:
         )
     tasks = read_tasks(Path(given["bench_dir"]), given["limit"])
     return Evaluation(environment, subject, tasks, folder, Path(articles or folder / "articles.jsonl"))
-
-
-def write_lines(file: Path, rows: Iterable[object]) -> None:
-    write_atomically(file, b"".join(map(json_line, rows)))

@@ -8,6 +8,7 @@ from app.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
 from app.cli.subject import folder_name
 from app.errors import Stopped
 from app.evaluation.fact import fact_summary
+from app.files import write_lines
 from app.pipeline.benchmarking import check_facts
 from app.pipeline.kinds import CHECK_SUPPORT, READ_PAGE
 
@@ -40,9 +41,7 @@ def fact(
         kinds=[CHECK_SUPPORT, READ_PAGE],
         phase="checking citations",
         at_once=judge_concurrency,
-        save=lambda results: common.write_lines(
-            folder / "fact-results.jsonl", (result.model_dump() for result in results)
-        ),
+        save=lambda results: write_lines(folder / "fact-results.jsonl", (result.model_dump() for result in results)),
     )
     evaluation.conclude(folder / "fact-summary.json", {"judge": judge} | fact_summary(results))
     failed = [result for result in results if result.status == "missing"]

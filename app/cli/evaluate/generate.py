@@ -6,6 +6,7 @@ from app.cli.batch import for_each
 from app.cli.evaluate import common
 from app.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
 from app.evaluation.race import BenchTask
+from app.files import write_lines
 from app.pipeline.answering import answer
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLLOUT
@@ -38,7 +39,7 @@ def generate(
         rows = (
             task.model_dump(include={"id", "prompt", "language"}) | {"article": r.entry.answer} for task, r in written
         )
-        common.write_lines(evaluation.articles_file, rows)
+        write_lines(evaluation.articles_file, rows)
 
     written = for_each(
         evaluation.tasks,

@@ -17,7 +17,7 @@ from app.cli.subject import folder_name, subject_of
 from app.data.questions import read_questions, require_passages
 from app.errors import InputError
 from app.evaluation.grounded import grounded_summary, references_for, rule_scores, same_meaning_prompt
-from app.files import json_document, write_atomically
+from app.files import json_document, write_atomically, write_lines
 from app.judges.bertscore import bert_scores
 from app.pipeline import kinds
 from app.pipeline.answering import answer
@@ -83,7 +83,7 @@ def grounded(
             {"id": question.id} | entry.model_dump(include={"answer", "quote"}) | scores
             for question, entry, scores in outcomes
         )
-        common.write_lines(folder / "results.jsonl", rows)
+        write_lines(folder / "results.jsonl", rows)
 
     needed: list[kinds.AnyKind] = [kinds.SERVED if server_model else kinds.ROLLOUT, *[kinds.SAME_MEANING] * judge]
     outcomes = for_each(
@@ -99,11 +99,9 @@ def grounded(
     )
     if bertscore:
         f1s = bert_scores(bertscore, [entry.answer for _, entry, _ in outcomes], list(map(references_for, questions)))
-        save(
-            outcomes := [
-                (q, entry, scores | {"bertscore": f1}) for (q, entry, scores), f1 in zip(outcomes, f1s, strict=True)
-            ]
-        )
+        pairs = zip(outcomes, f1s, strict=True)
+        outcomes = [(question, entry, scores | {"bertscore": f1}) for (question, entry, scores), f1 in pairs]
+        save(outcomes)
     summary = grounded_summary(questions, [scores for _, _, scores in outcomes])
     write_atomically(folder / "summary.json", json_document(summary))
     rows = (

@@ -82,8 +82,15 @@ def _select(
     def means(judge: str, steps: Sequence[int], questions: Sequence[Question]) -> dict[int, Mean]:
         subjects = [run.subject(candidates[step], environment, assignments, judge) for step in steps]
         items = [(subject, subject.scope(), question) for subject in subjects for question in questions]
-        options = {"spec": subjects[0].spec, "environment": environment, "kinds": [ROLLOUT, GRADE]}
-        scores = for_each(items, _graded, folder=output_dir / name, phase=f"grading {name}", **options)  # type: ignore[arg-type]
+        scores = for_each(
+            items,
+            _graded,
+            folder=output_dir / name,
+            spec=subjects[0].spec,
+            environment=environment,
+            kinds=[ROLLOUT, GRADE],
+            phase=f"grading {name}",
+        )
         return means_by_step(
             {step: scores[n * len(questions) : (n + 1) * len(questions)] for n, step in enumerate(steps)}
         )

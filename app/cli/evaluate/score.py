@@ -12,6 +12,7 @@ from app.cli.subject import folder_name
 from app.data.bench import authors_race_template, read_references, with_criteria
 from app.errors import Stopped
 from app.evaluation.race import RaceResult, race_summary
+from app.files import write_lines
 from app.pipeline.benchmarking import race
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import RACE
@@ -61,7 +62,7 @@ def score(
         kinds=[RACE],
         phase="scoring reports",
         at_once=judge_concurrency,
-        save=lambda results: common.write_lines(folder / "race-results.jsonl", (result.line() for result in results)),
+        save=lambda results: write_lines(folder / "race-results.jsonl", (result.line() for result in results)),
     )
     prompts = {language: "the authors'" if template else "built-in" for language, template in templates.items()}
     without = len(evaluation.tasks) - len(tasks)

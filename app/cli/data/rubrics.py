@@ -12,7 +12,7 @@ from app.cli.lifecycle import start
 from app.cli.options import Assignments, ConfigName
 from app.data.questions import read_questions
 from app.errors import InputError, Stopped
-from app.files import json_line, read_text, write_atomically
+from app.files import read_text, write_lines
 from app.pipeline.benchmarking import FAILED
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import FIRST_RUBRICS, LOOK_UP, Text
@@ -43,10 +43,8 @@ def rubrics(
     if not questions or output.resolve() == file.resolve():
         raise InputError(f"{file} must hold a question, and --output must be another file.")
     config = configure(environment, config_name, [*_SEARCH, *(assignments or [])], training=False)
-    tools, writer = (
-        digest(config.tools.model_dump(), index_contents(config)),
-        (config.rubrics.backend, config.rubrics.model),
-    )
+    tools = digest(config.tools.model_dump(), index_contents(config))
+    writer = (config.rubrics.backend, config.rubrics.model)
 
     async def with_rubrics(jobs: Jobs, question: Question) -> Question:
         if question.rubrics:
@@ -72,7 +70,7 @@ def rubrics(
         phase="writing rubrics",
     )
     with writing_to(output):
-        write_atomically(output, b"".join(json_line(question.model_dump(exclude_defaults=True)) for question in done))
+        write_lines(output, (question.model_dump(exclude_defaults=True) for question in done))
     errors.print(plain(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics."))
     if failures:
         raise Stopped(f"{len(failures)} questions got none. {failures[0]}")
