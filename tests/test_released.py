@@ -6,12 +6,14 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import pytest
 import typer
 
 import tgrpo
 from app.cli.main import cli
 from app.settings.environment import Environment
 from app.settings.loading import SHIPPED, known_keys
+from app.tools.corpus import Corpus
 from tests.harness import ROOT, read_jsonl, train
 
 RELEASED = Path(__file__).parent / "released"
@@ -50,6 +52,17 @@ def test_a_run_folder_of_format_1_reports_and_resumes(hosted, standin):
     }
 
 
+@pytest.mark.anyio
+async def test_an_index_of_format_1_is_searched_and_read():
+    corpus = Corpus(RELEASED / "index-format-1")
+    assert [(await corpus.search(query, 1))[0].url for query in ("the moon", "潮汐", "bread")] == [
+        "tides",
+        "潮",
+        "bread",
+    ]
+    assert (await corpus.read("bread")).text == "Yeast makes bread rise."
+
+
 def test_the_examples_of_the_docs_train_as_plugins(hosted, standin):
     page, package = (ROOT / "docs/extending.md").read_text(), hosted.folder / "site"
     (package / "my_plugin-1.dist-info").mkdir(parents=True)
@@ -72,3 +85,6 @@ def test_the_examples_of_the_docs_train_as_plugins(hosted, standin):
 
     Path("groups.jsonl").write_text(json.dumps({"query": "q", "rubrics": "moon", "answers": ["sun", "moon"]}))
     assert json.loads(hosted.run("rank", "groups.jsonl", "--set", "judge.backend=keywords").out)["rewards"] == [0, 1]
+
+    hosted.environment["PYTHONPATH"] = hosted.environment["PYTHONPATH"].removesuffix(f":{package}")
+    assert "tools.search = glossary, which is unknown here. Install" in hosted.run("status", "run", status=2).err

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from app.errors import InputError
 from app.evaluation.validation import Validations
 from app.files import json_document, write_atomically, write_if_changed
@@ -12,6 +14,7 @@ from app.runs.checkpoints import checkpoint_content, checkpoint_name
 from app.runs.folder import Folder
 from app.runs.journal import Journal
 from app.settings.config import Config, experiment_of
+from app.text import excerpt
 
 
 class Experiment(Record):
@@ -26,7 +29,15 @@ class Experiment(Record):
 def stored_experiment(journal: Journal) -> Experiment:
     if (stored := journal.fact("experiment")) is None:
         raise InputError(f"{journal.path.parent} is not a training run, or it never started.")
-    return Experiment.model_validate(stored)
+    try:
+        return Experiment.model_validate(stored)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        setting = f"{'.'.join(map(str, problem['loc'][1:]))} = {problem['input']}"
+        advice = "Install the plugin that it names, or upgrade tgrpo."
+        raise InputError(
+            f"{journal.path.parent} was run with {excerpt(setting)}, which is unknown here. {advice}"
+        ) from None
 
 
 def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
