@@ -9,7 +9,6 @@ from tests.browser import browser_page
 from tests.harness import RedisServer, wait_until
 
 STEPS, MEGABYTE = 200, 2**20
-SMALL = ("--questions-per-batch", 2)  # for the long run
 
 
 def batches():
@@ -43,7 +42,7 @@ def long_run():
     header("Step", "Coordinator", "Worker", "Redis")
     with simulated(0) as workspace, RedisServer() as redis:
         workspace.environment["TGRPO_REDIS_URL"] = redis.url
-        processes = [workspace.start(*train(STEPS + 1, *SMALL)), workspace.start("worker", "all")]
+        processes = [workspace.start(*train(STEPS + 1)), workspace.start("worker", "all")]
         log = workspace.run_folder() / "train.jsonl"
         for step in (10, 50, 100, 150, STEPS):
             wait_until(
@@ -56,7 +55,7 @@ def long_run():
         print(f"Report: {report.stat().st_size / MEGABYTE:.0f} MB; a group shows after {seconds_to_open(report):.1f} s")
 
         samples, started = server_state(workspace)["calls"]["sample"], time.monotonic()
-        workspace.start(*train(STEPS + 2, *SMALL))
+        workspace.start(*train(STEPS + 2))
         wait_until(lambda: time.sleep(0.1) or server_state(workspace)["calls"]["sample"] > samples)
         print(f"Continuing: {time.monotonic() - started:.1f} s from the command to the next step's first sample")
 

@@ -1,11 +1,12 @@
 """Matches a second, idle cost, the shared rate limit and restart time, on simulated services."""
 
+import statistics
 import time
 from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.rig import header, row, server_state, simulated
+from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
 from tests.harness import RedisServer, wait_until, write_jsonl
 from tests.standin.world import LATENCY, prose, rng_for
 
@@ -46,6 +47,13 @@ def others():
     header("Measure", "Result")
     with judges(1, 0, groups=200, slots=32) as workspace:
         row("Instant judge: `rank`, with worker processes", f"{matches_a_second(workspace, 0):.0f} matches a second")
+
+    for questions, size in ((8, 8), (1, 64)):  # the same rollouts, with 224 or 2,016 matches between them
+        with simulated(0) as workspace:
+            workspace.run(*train(6, "--questions-per-batch", questions, "--group-size", size))
+            paid = statistics.fmean(step["judge/requests"] for step in workspace.metrics()[1:])
+            rate = paid / seconds_a_step(workspace)
+        row(f"Instant services: `train`, {questions} x {size}", f"{rate:.0f} judged matches a second")
 
     with judges(1, 0, groups=0) as workspace:
         workers = [
