@@ -72,7 +72,8 @@ def test_healthbench_from_download_to_charts_on_tinker(hosted, standin):
         "--save-every",
         2,
     ]
-    assert "tracker is off" not in hosted.run(*arguments).err
+    said = hosted.run(*arguments).err
+    assert [word for word in ("tracker is off", "FutureWarning") if word in said] == []
     assert b"reward/pointwise" in next(hosted.run_folder().glob("wandb/offline-run-*/*.wandb")).read_bytes()
     assert ({loss["type"] for loss in standin.trio.losses}, len(standin.trio.saves)) == ({"ppo"}, 4)
     prompt = next(r.json["prompt"] for r in standin.world.requests["tinker"] if r.path.endswith("asample"))

@@ -73,7 +73,7 @@ class TinkerSampler:
         async def attempt() -> Completion:
             client = await self._client(weights)
             with _faults():
-                reply = await client.sample_async(tinker.ModelInput.from_ints(list(request.prompt)), 1, parameters)
+                reply = await client.sample(tinker.ModelInput.from_ints(list(request.prompt)), 1, parameters)
             return hosted.completion_of("Tinker", request, reply.sequences)
 
         return await paid_call("sampler", attempt)
@@ -82,7 +82,7 @@ class TinkerSampler:
         async def attempt() -> list[float]:
             client, tokens = await self._client(weights), tinker.ModelInput.from_ints(list(example.tokens))
             with _faults():
-                reply = await client.sample_async(
+                reply = await client.sample(
                     tokens, 1, tinker.SamplingParams(max_tokens=1), include_prompt_logprobs=True
                 )
             return hosted.scored("Tinker", example, reply.prompt_logprobs or [])
@@ -98,6 +98,8 @@ class TinkerTrainer:
     def __init__(self, policy: PolicySettings) -> None:
         self._service, self._policy = connect(), policy
         self._client: Any = None
+        with _faults():
+            self._rest = tinker.RestClient()
 
     def _open(self, weights: Weights) -> Any:
         service, policy, path = self._service, self._policy, weights.state_path
@@ -134,6 +136,5 @@ class TinkerTrainer:
 
     async def delete(self, weights: Weights) -> None:
         with _faults():
-            rest = self._service.create_rest_client()
             for path in (weights.state_path, weights.sampler_path):
-                await rest.delete_checkpoint_from_tinker_path(path)
+                await self._rest.delete_checkpoint_from_tinker_path(path)
