@@ -168,9 +168,25 @@ def test_results_are_reused_only_for_the_same_judge_prompt_and_weights(hosted, s
     assert standin.world.requests["evaluator"][-1].json["input"].startswith("THEIRS {} Task")
 
     hosted.run(*train(steps=1))
-    hosted.run("eval", "generate", "--checkpoint", "outputs/run/checkpoint-step-1.json", *QUICK)
+    hosted.run("eval", "generate", "--checkpoint", "run", *QUICK)
     (trained,) = BASE.parent.glob("trio--run_*/articles.jsonl")
     assert read_jsonl(trained) != articles
+
+
+def test_results_of_other_settings_are_set_aside_and_a_smaller_limit_drops_none(hosted, standin, bench):
+    evaluate(hosted, "generate"), evaluate(hosted, "score"), evaluate(hosted, "generate", "--limit", 2)
+    articles, scores = read_jsonl(BASE / "articles.jsonl"), read_jsonl(RACE / "race-results.jsonl")
+    assert len(articles) == 6
+
+    assert "differing=tools.results" in evaluate(hosted, "generate", "--limit", 2, "--set", "tools.results=5").err
+    (aside,) = BASE.parent.glob("base--earlier-*")
+    assert read_jsonl(aside / "articles.jsonl") == articles
+    assert read_jsonl(aside / RACE.relative_to(BASE) / "race-results.jsonl") == scores
+    assert (len(read_jsonl(BASE / "articles.jsonl")), (RACE / "race-results.jsonl").exists()) == (2, False)
+
+    paid = standin.world.calls.copy()
+    evaluate(hosted, "generate"), evaluate(hosted, "score")
+    assert (read_jsonl(RACE / "race-results.jsonl"), standin.world.calls) == (scores, paid)
 
 
 def test_any_systems_reports_with_cleaning_blanks_and_a_failure(hosted, standin, bench):

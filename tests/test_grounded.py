@@ -248,7 +248,7 @@ def test_grounded_training_with_dapos_options_needs_no_judge(keyless, standin):
         assert (total - penalty, penalty < 0) == ((0.5, False) if answer == "Telmar" else (pytest.approx(1.5), True))
 
     keyless.run("eval", "grounded", "val.jsonl", "--checkpoint", keyless.run_folder())
-    (summary,) = Path("outputs/grounded-eval").glob(f"{MODEL.replace('/', '--')}/trio*/val/summary.json")
+    (summary,) = Path("outputs/grounded-eval").glob(f"{MODEL.replace('/', '--')}/trio*/val-*/summary.json")
     assert json.loads(summary.read_text())["format"]["all"] == 1
     assert "The passages are not enough" in Path(keyless.run("report", "run").out.strip()).read_text()
 
@@ -260,10 +260,19 @@ def test_evaluating_a_served_model_resumes_question_by_question(hosted, standin)
         if b"Capital 1?" in r.body
         else chat_reply(ABSTAINED if b"Capital 0?" in r.body else QUOTED)
     )
-    arguments = ["eval", "grounded", "test.jsonl", "--server", f"{standin.url}/v1", "--server-model", "m", "--judge"]
+    arguments = [
+        "eval",
+        "grounded",
+        "test.jsonl",
+        "--server",
+        f"{standin.url}/v1",
+        "--server-model",
+        "m",
+        "--llm-judge",
+    ]
     hosted.run(*arguments, "--limit", 3), hosted.run(*arguments)
     assert len(standin.world.requests["judge"]) == 8
-    summary = json.loads(Path("outputs/grounded-eval/served/m/test/summary.json").read_text())
+    summary = json.loads(next(Path("outputs/grounded-eval").glob("served/m/test-*/summary.json")).read_text())
     expected = {"answerable": 5 / 6, "unanswerable": 0.5, "balanced": 2 / 3, "all": 0.75, "questions": 8}
     assert summary["path_accuracy"] == summary["exact_match"] == summary["judge"] == pytest.approx(expected)
     assert (

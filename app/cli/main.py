@@ -13,21 +13,16 @@ from app.cli.console import errors, plain
 from app.cli.data import data
 from app.cli.evaluate import evaluate
 from app.cli.lifecycle import INTERRUPTED, explain, leave
+from app.cli.options import command_group
 from app.errors import TgrpoError
 
-cli = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo.demo,
-    train.train,
-    status.status,
-    report.report,
-    audit.audit,
-    ask.ask,
-    worker.worker,
-    rank.rank,
-    doctor.doctor,
-):
-    cli.command()(command)
+cli = command_group(
+    *(demo.demo, train.train, status.status, report.report, audit.audit),
+    *(ask.ask, worker.worker, rank.rank, doctor.doctor),
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 cli.add_typer(data, name="data")
 cli.add_typer(evaluate, name="eval")
 

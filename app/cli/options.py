@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,5 +16,15 @@ Assignments = Annotated[
 ]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name or folder.")]
 RunsFolder = Annotated[Path, typer.Option("--output-dir", help="Where runs are looked for by name.")]
-CheckpointFile = Annotated[Path | None, typer.Option(help="A checkpoint file, or a run's folder for its latest.")]
+CheckpointFile = Annotated[
+    Path | None, typer.Option(help="A checkpoint file, or a run's name or folder for its latest.")
+]
 BaseModel = Annotated[str | None, typer.Option(help="The model, when there is no checkpoint.")]
+
+
+def command_group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
+    """Each command is listed with its whole first sentence, which would otherwise be cut off."""
+    group = typer.Typer(no_args_is_help=True, **options)
+    for command in commands:
+        group.command(short_help=re.split(r"(?<=[.?]) ", str(command.__doc__))[0])(command)
+    return group

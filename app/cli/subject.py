@@ -16,6 +16,11 @@ from app.settings.environment import Environment
 from app.text import digest
 
 
+def file_label(file: Path) -> str:
+    """Differs for two files of one name."""
+    return f"{folder_name(file.stem)}-{digest(str(file.resolve()))[:6]}"
+
+
 def folder_name(text: str) -> str:
     name = re.sub(r"[^A-Za-z0-9._-]+", "--", text)
     return name if 0 < len(name) <= 200 and name.strip(".") else f"{name[:180]}--{digest(text)}"
@@ -40,11 +45,15 @@ class Subject:
     def folder(self) -> Path:
         return Path(folder_name(self.config.policy.base_model), folder_name(self.weights_name))
 
-    def scope(self) -> str:
-        """Names all that its answers depend on."""
+    def settings(self) -> dict[str, Any]:
+        """All that its answers depend on."""
         sections = ("policy.", "rollout.", "tools.", "task.")
         settings = {key: value for key, value in experiment_of(self.config).items() if key.startswith(sections)}
-        return f"answers-{digest(settings, self.system_prompt, self.weights_name, index_contents(self.config))}"
+        contents = {"weights": self.weights_name, "system_prompt": self.system_prompt} | index_contents(self.config)
+        return settings | contents
+
+    def scope(self) -> str:
+        return f"answers-{digest(self.settings())}"
 
 
 def subject_of(

@@ -99,7 +99,7 @@ def read_race_results(path: Path) -> list[RaceResult]:
         if len(found) != 1:
             listed = "".join(f"\n  {file}" for file in found)
             raise InputError(
-                f"{path} holds {len(found)} race-results.jsonl files. Name one, or run `tgrpo eval score`.{listed}"
+                f"{path} holds {len(found)} race-results.jsonl files. Name one that `tgrpo eval score` wrote.{listed}"
             )
         path = found[0]
     results = []

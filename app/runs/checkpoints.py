@@ -75,6 +75,8 @@ def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """A checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
+    if not path.exists() and Path("outputs", path).is_dir():  # a run's name
+        path = Path("outputs", path)
     if path.is_dir():
         files = {int(f.stem[16:]): f for f in path.glob("checkpoint-step-*.json") if f.stem[16:].isdigit()}
         if not files:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from app.cli.console import errors, plain
+from app.cli.data.output import check_output
 from app.cli.lifecycle import start
 from app.errors import InputError
 from app.files import write_lines
@@ -29,7 +30,8 @@ def grounded(
     ] = False,
     passages: Annotated[int, typer.Option(min=1, help="Passages a row.")] = 5,
     retriever: Annotated[
-        list[str] | None, typer.Option(help="bm25, or an embedding model. May be repeated.", show_default="bm25")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="bm25, or an embedding model. May be repeated.", show_default="bm25"),
     ] = None,
     reranker: Annotated[
         str, typer.Option(metavar="MODEL", help="A cross-encoder to reorder what each retriever finds.")
@@ -46,11 +48,15 @@ def grounded(
     from app.data.grounded import contexts, raw, retrievers
 
     start()
-    if output.resolve() == Path(file).resolve() or math.isnan(insufficient):
-        raise InputError("--output must be another file than the input, and --insufficient a number.")
+    check_output(output, Path(file))
+    if math.isnan(insufficient):
+        raise InputError("--insufficient must be a number from 0 to 1.")
+    if file not in raw.DOWNLOADS and not Path(file).exists():
+        raise InputError(f"{file} does not exist. Give a raw file, or one to download: {', '.join(raw.DOWNLOADS)}.")
     with writing_to(output):
         source = raw.download(file, Path("datasets/raw"), base_url) if file in raw.DOWNLOADS else Path(file)
-        questions = raw.read_raw(source)[skip:][:limit]
+        if not (questions := raw.read_raw(source)[skip:][:limit]):
+            raise InputError(f"{source} has no question left after --skip {skip}.")
         rankers = [
             retrievers.bm25 if name.lower() == "bm25" else retrievers.dense(name) for name in retriever or ["bm25"]
         ]

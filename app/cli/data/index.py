@@ -11,7 +11,9 @@ from app.runs.folder import writing_to
 
 
 def index(
-    source: Annotated[Path, typer.Argument(help="A folder of .txt and .md files, or a JSONL file with a text field.")],
+    source: Annotated[
+        Path, typer.Argument(help="A folder of .txt and .md files, or JSONL, JSON or Parquet with a text field.")
+    ],
     output: Annotated[Path, typer.Option(help="The index folder to write or replace.")] = Path("datasets/index"),
 ) -> None:
     """Index your own documents, for the agent to search and read."""

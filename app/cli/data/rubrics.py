@@ -8,6 +8,7 @@ import typer
 from app.cli.batch import cache_folder, for_each
 from app.cli.configuring import configure, spec_for
 from app.cli.console import errors, plain
+from app.cli.data.output import check_output
 from app.cli.lifecycle import start
 from app.cli.options import Assignments, ConfigName
 from app.data.questions import read_questions
@@ -32,6 +33,16 @@ def _questions(file: Path) -> list[Question]:
     return [Question(id=str(number), query=line) for number, line in enumerate(lines)]
 
 
+def _holds_others(output: Path, questions: list[Question]) -> bool:
+    """Only an earlier result of this command may be replaced."""
+    if not output.is_file() or not output.stat().st_size:
+        return False
+    try:
+        return bool({question.query for question in read_questions(output)} - {q.query for q in questions})
+    except InputError:
+        return True
+
+
 def rubrics(
     file: Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")],
     output: Annotated[Path, typer.Option(help="The JSONL file to write.")],
@@ -40,8 +51,13 @@ def rubrics(
 ) -> None:
     """Write search-grounded rubrics for the questions that have none. A rerun pays only for what is missing."""
     environment, questions = start(), _questions(file)
-    if not questions or output.resolve() == file.resolve():
-        raise InputError(f"{file} must hold a question, and --output must be another file.")
+    if not questions:
+        raise InputError(f"{file} holds no question. Write one a line.")
+    check_output(output, file)
+    if _holds_others(output, questions):
+        raise InputError(
+            f"--output {output} holds something other than these questions. Name another file, or delete it."
+        )
     config = configure(environment, config_name, [*_SEARCH, *(assignments or [])], training=False)
     tools = digest(config.tools.model_dump(), index_contents(config))
     writer = (config.rubrics.backend, config.rubrics.model)

@@ -1,9 +1,14 @@
 """`tgrpo eval`"""
 
-import typer
-
 from app.cli.evaluate import compare, fact, generate, grounded, healthbench, score
+from app.cli.options import command_group
 
-evaluate = typer.Typer(help="Benchmarks and comparisons.", no_args_is_help=True)
-for command in (generate.generate, score.score, fact.fact, compare.compare, healthbench.healthbench, grounded.grounded):
-    evaluate.command()(command)
+evaluate = command_group(
+    generate.generate,
+    score.score,
+    fact.fact,
+    compare.compare,
+    healthbench.healthbench,
+    grounded.grounded,
+    help="Benchmarks and comparisons.",
+)

@@ -10,7 +10,7 @@ import typer
 from app.cli.console import output, plain
 from app.cli.display import table
 from app.cli.lifecycle import start
-from app.cli.subject import Subject, folder_name, subject_of
+from app.cli.subject import Subject, file_label, subject_of
 from app.data.bench import read_articles, read_tasks
 from app.errors import InputError
 from app.evaluation.race import BenchTask
@@ -52,7 +52,8 @@ class Evaluation:
     def conclude(self, file: Path, summary: Mapping[str, Any]) -> None:
         write_atomically(file, json_document(summary))
         numbers = {key: value for key, value in summary.items() if "/" in key and value is not None}
-        rows = ((key, f"{value:.2f}" if isinstance(value, float) else value) for key, value in numbers.items())
+        shown = {key: numbers.get(key, "-") for key in summary if "/" in key}
+        rows = ((key, f"{value:.2f}" if isinstance(value, float) else value) for key, value in shown.items())
         output.print(table(("", ""), rows))
         output.print(plain(f"Saved in {file}"), soft_wrap=True)
         with tracking(self.subject.config, self.folder, digest(str(file), dict(summary))[:12], {}) as track:
@@ -66,10 +67,6 @@ def evaluation_of(given: Mapping[str, Any]) -> Evaluation:
     flags["run_name"] = given["run_name"] or "evaluation"
     checkpoint = Path(given["checkpoint"]) if given["checkpoint"] else None
     subject = subject_of(environment, given["config"], given["assignments"], flags, checkpoint)
-    folder = output_dir / subject.folder
-    if articles:
-        folder = (
-            output_dir / "articles" / f"{folder_name(Path(articles).stem)}-{digest(str(Path(articles).resolve()))[:6]}"
-        )
+    folder = output_dir / (Path("articles", file_label(Path(articles))) if articles else subject.folder)
     tasks = read_tasks(Path(given["bench_dir"]), given["limit"])
     return Evaluation(environment, subject, tasks, folder, Path(articles or folder / "articles.jsonl"))

@@ -1,17 +1,31 @@
 """`tgrpo eval generate`"""
 
+from pathlib import Path
+from typing import Any
+
 import typer
 
 from app.cli.batch import for_each
 from app.cli.evaluate import common
+from app.cli.evaluate.shelving import claim_for
 from app.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from app.data.bench import read_tasks
+from app.errors import InputError
 from app.evaluation.race import BenchTask
-from app.files import write_lines
+from app.files import read_rows, write_lines
 from app.pipeline.answering import answer
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLLOUT
 from app.records import Question, Rollout
 from app.runs.metrics import rollout_metrics
+
+
+def _earlier_rows(file: Path) -> dict[str, dict[str, Any]]:
+    """So that a smaller --limit drops none."""
+    try:
+        return {str(row.get("id")): row for _, row in read_rows(file)}
+    except InputError:  # absent or damaged: the journal has them all
+        return {}
 
 
 def generate(
@@ -30,16 +44,20 @@ def generate(
 ) -> None:
     """Write a report for each Deep Research Bench task. A rerun pays only for what is missing."""
     evaluation = common.evaluation_of(context.params)
-    subject, scope = evaluation.subject, evaluation.subject.scope()
+    subject, scope, file = evaluation.subject, evaluation.subject.scope(), evaluation.articles_file
+    order = [str(task.id) for task in read_tasks(bench_dir)]
 
     async def write(jobs: Jobs, task: BenchTask) -> tuple[BenchTask, Rollout]:
         return task, await answer(jobs, scope, Question(id=str(task.id), query=task.prompt), subject.weights)
 
     def save(written: list[tuple[BenchTask, Rollout]]) -> None:
-        rows = (
-            task.model_dump(include={"id", "prompt", "language"}) | {"article": r.entry.answer} for task, r in written
-        )
-        write_lines(evaluation.articles_file, rows)
+        claim_for(subject.settings(), evaluation.folder)
+        rows = _earlier_rows(file)
+        for task, rollout in written:
+            rows[str(task.id)] = task.model_dump(include={"id", "prompt", "language"}) | {
+                "article": rollout.entry.answer
+            }
+        write_lines(file, (rows[name] for name in order if name in rows))
 
     written = for_each(
         evaluation.tasks,
@@ -55,4 +73,5 @@ def generate(
     rollouts = [rollout for _, rollout in written]
     counts = {"generation/questions": len(rollouts), "generation/blank": sum(not r.entry.answer for r in rollouts)}
     names = {"base_model": subject.config.policy.base_model, "weights": subject.weights_name}
+    names |= {"checkpoint": str(checkpoint)} if checkpoint else {}
     evaluation.conclude(evaluation.folder / "generation-summary.json", names | counts | rollout_metrics(rollouts))

@@ -11,9 +11,10 @@ from app.cli.batch import for_each
 from app.cli.console import output, plain
 from app.cli.display import table
 from app.cli.evaluate import common
+from app.cli.evaluate.shelving import claim_for
 from app.cli.lifecycle import start
 from app.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
-from app.cli.subject import folder_name, subject_of
+from app.cli.subject import file_label, folder_name, subject_of
 from app.data.questions import read_questions, require_passages
 from app.errors import InputError
 from app.evaluation.grounded import grounded_summary, references_for, rule_scores, same_meaning_prompt
@@ -39,7 +40,7 @@ def grounded(
     server_model: Annotated[str, typer.Option(help="Evaluate this model at an OpenAI-compatible server instead.")] = "",
     server: Annotated[str, typer.Option(metavar="URL", help="That server.", show_default="TGRPO_SERVER_URL")] = "",
     judge: Annotated[
-        bool, typer.Option("--judge", help="Also ask the evaluation's judge whether each answer is right.")
+        bool, typer.Option("--llm-judge", help="Also ask the evaluation's judge whether each answer is right.")
     ] = False,
     bertscore: Annotated[
         str, typer.Option(metavar="MODEL", help="Also compute BERTScore, such as with bert-base-uncased.")
@@ -62,9 +63,7 @@ def grounded(
     )
     questions, scope = require_passages(read_questions(file)[:limit], file), subject.scope()
     folder = (
-        output_dir
-        / (Path("served", folder_name(server_model)) if server_model else subject.folder)
-        / folder_name(file.stem)
+        output_dir / (Path("served", folder_name(server_model)) if server_model else subject.folder) / file_label(file)
     )
 
     async def evaluated(jobs: Jobs, question: Question) -> Outcome:
@@ -79,6 +78,7 @@ def grounded(
         return question, entry, scores | ({"judge": await _judged(jobs, question, entry)} if judge else {})
 
     def save(outcomes: list[Outcome]) -> None:
+        claim_for(subject.settings(), folder)
         rows = (
             {"id": question.id} | entry.model_dump(include={"answer", "quote"}) | scores
             for question, entry, scores in outcomes

@@ -32,7 +32,7 @@ _DATA = Path("datasets/healthbench")
 
 
 def healthbench(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs' names or folders.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs' names or folders.")],
     judge: Annotated[
         list[str] | None, typer.Option(metavar="BACKEND:MODEL", help="May be repeated.", show_default="the first run's")
     ] = None,
@@ -48,6 +48,8 @@ def healthbench(
     environment, stored = start(), [open_stored(find_run(run)) for run in runs]
     if len({run.folder.resolve().name for run in stored}) < len(stored):
         raise InputError("Two of the runs have the same name. Rename one's folder.")
+    if absent := [path for path in (val, test) if not path.exists()]:
+        raise InputError(f"{absent[0]} does not exist. Run `tgrpo data healthbench`, or give --val and --test.")
     splits = [require_rubrics(read_questions(path)[:limit], path) for path in (val, test)]
     own = stored[0].experiment.config.judge
     judges = judge or [f"{own.backend}:{own.model}"]
