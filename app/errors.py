@@ -5,6 +5,7 @@ TgrpoError
     Stopped             the run cannot go on for now, and all its work is kept (exit status 3)
         Unanswerable    one job can never succeed
         Outage          one job kept failing for longer than the run's patience
+        OverBudget      a budget is used up
         StateLost       saved weights are gone
     ServiceError        a job failed; its `fault` says what to do next
     Abandoned           a worker lets go of a job between two calls
@@ -31,6 +32,13 @@ class Unanswerable(Stopped):
 
 class Outage(Stopped):
     pass
+
+
+class OverBudget(Stopped):
+    def __init__(self, message: str, raised: str) -> None:
+        """`raised` is an assignment for --set that lets the run go on."""
+        super().__init__(message)
+        self.raised = raised
 
 
 class StateLost(Stopped):

@@ -149,6 +149,8 @@ def test_the_length_filter_is_exact(tokenizer, words, limit):
         ("run.name=../elsewhere", "--run-name"),
         ("policy.lora_rank=128", "4 to 64"),
         ("budget.max_cost=5", "needs prices"),
+        ("tools.index=index", "is for tools.search = corpus"),
+        ("optimizer.lr=1", "Did you mean optimizer.learning_rate"),
         ("nonsense", "write key=value"),
     ],
 )

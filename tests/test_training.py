@@ -1,6 +1,7 @@
 """`tgrpo train` as a user runs it, with the real Trio SDK and HTTP clients against the stand-in."""
 
 import json
+import shlex
 import signal
 import sqlite3
 import zlib
@@ -133,6 +134,8 @@ def test_continuing_may_change_operation_but_not_the_experiment_and_mends_files(
 def test_resuming_our_checkpoint_and_the_recipes(hosted, standin):
     hosted.run(*train(questions=3))
     ours = hosted.run_folder() / "checkpoint-step-2.json"
+    assert "Give more than 2" in hosted.run("train", "--resume", ours, "--run-name", "fork", status=2).err
+    assert "add a new --run-name" in hosted.run("train", "--resume", ours).err
     hosted.run("train", "--resume", ours, "--run-name", "fork", "--max-steps", 3)
     assert [line["id"] for line in read_jsonl(hosted.run_folder("fork") / "judge.jsonl")] == ["q6", "q7", "q8"]
     assert audit(standin, hosted, 3, "fork")["updates"] == 3
@@ -291,13 +294,31 @@ def test_a_dry_run_forecasts_and_pays_for_nothing(hosted, standin):
 
 
 def test_the_doctor_calls_each_service_once_and_names_what_is_wrong(hosted, standin):
-    arguments = ["doctor", *settings(policy__base_model=MODEL)]
+    arguments = ["doctor", "--base-model", MODEL]
     assert "FAIL" not in hosted.run(*arguments).out
     assert standin.world.calls == {"sample": 1, "judge": 1, "search": 1, "reader": 1}
     standin.world.script["search"].append(Answer({"error": {"message": "Insufficient Balance"}}, 402))
     (failure,) = (line for line in hosted.run(*arguments, status=2).out.splitlines() if "FAIL" in line)
     assert "search" in failure
     assert "top it up" in failure
+
+
+def test_the_command_that_a_budget_stop_prints_goes_on(hosted):
+    said = hosted.run(*train(steps=1, questions=1, budget__max_calls=18), status=3).err
+    hosted.run(*shlex.split(said.rpartition("run: tgrpo ")[2]))
+    assert len(hosted.metrics()) == 1
+
+
+def test_a_keyless_coordinator_shows_what_it_waits_for(keyless, standin, redis_server):
+    keyless.environment["TGRPO_REDIS_URL"] = redis_server.url
+    keyless.environment["JINA_READER_BASE_URL"] = standin.environment()["JINA_READER_BASE_URL"]
+    keyless.write_questions()
+    coordinator = keyless.start(*train(steps=1))
+    wait_until((keyless.run_folder() / "status.json").exists)
+    assert "Start one with `tgrpo worker rollout`" in keyless.run("status", "run").out
+    keyless.start("worker", "all", **standin.environment())
+    coordinator.ends_with(0)
+    assert "skip policy" in keyless.run("doctor", "--base-model", MODEL).out
 
 
 def test_rank_answers_in_order_and_pays_once(hosted, standin):

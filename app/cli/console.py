@@ -1,7 +1,6 @@
 """Standard error: logs, and the console that the progress display shares with them."""
 
 import logging
-import os
 import sys
 from typing import Any
 
@@ -35,10 +34,3 @@ def set_up_logging(log_format: str) -> None:
 
     stamp = structlog.processors.TimeStamper("iso" if log_format == "json" else "%H:%M:%S", utc=log_format == "json")
     structlog.configure(processors=[stamp, show], wrapper_class=structlog.make_filtering_bound_logger(logging.INFO))
-    for name, value in {
-        "TRANSFORMERS_VERBOSITY": "error",
-        "HF_HUB_VERBOSITY": "error",
-        "TOKENIZERS_PARALLELISM": "false",
-    }.items():
-        os.environ.setdefault(name, value)
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Annotated
 
 import anyio
 import typer
@@ -34,6 +35,15 @@ from app.tools.jina import KNOWN_PAGE
 from workers.resources import Resources
 
 _SECONDS = 180
+_STYLES = {"FAIL": "red", "WARN": "yellow"}
+
+
+class _Remark(Exception):
+    """An outcome that is neither a pass nor a failure."""
+
+    def __init__(self, label: str, line: str) -> None:
+        super().__init__(line)
+        self.label = label
 
 
 class Checks:
@@ -45,6 +55,8 @@ class Checks:
 
     def _require(self, part: Part) -> None:
         if missing := lacks(equipment_of(self.environment), self.config, [part]):
+            if self.environment.tgrpo_redis_url:
+                raise _Remark("skip", "its keys are left to the workers. To try it, run the doctor where one runs")
             raise InputError(" ".join(missing))
 
     async def redis(self) -> str:
@@ -74,8 +86,9 @@ class Checks:
         judge = await self.resources.judge(self.config)
         verdict = await judge.compare(EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second)
         chances = "no probabilities" if verdict.p_first is None else "probabilities"
-        picked = "the right answer" if verdict.winner == 1 else "NOT the right answer"
-        return f"{self.config.judge.model} picked {picked} of an easy pair, and gives {chances}"
+        if verdict.winner != 1:
+            raise _Remark("WARN", f"{self.config.judge.model} answers, but did not pick the better of an easy pair")
+        return f"{self.config.judge.model} picked the better of an easy pair, and gives {chances}"
 
     async def rubrics(self) -> str:
         self._require("rubrics")
@@ -105,35 +118,42 @@ class Checks:
         return "no login, so runs will log offline; `swanlab login` changes that"
 
 
-async def _attempt(check: Callable[[], Awaitable[str]]) -> tuple[bool, str]:
+async def _attempt(check: Callable[[], Awaitable[str]]) -> tuple[str, str]:
     started = time.monotonic()
     try:
         with anyio.fail_after(_SECONDS):
-            return True, f"{await check()} ({duration(time.monotonic() - started)})"
+            return "ok", f"{await check()} ({duration(time.monotonic() - started)})"
     except TimeoutError:
-        return False, f"No answer within {_SECONDS} s."
+        return "FAIL", f"No answer within {_SECONDS} s."
     except (TgrpoError, Unusable) as error:
-        return False, str(error)
+        return "FAIL", str(error)
+    except _Remark as remark:
+        return remark.label, str(remark)
 
 
-def doctor(config_name: ConfigName = None, assignments: Assignments = None) -> None:
+def doctor(
+    config_name: ConfigName = None,
+    assignments: Assignments = None,
+    base_model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
+    data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON or Parquet.")] = None,
+) -> None:
     """Make one small real call to each service that a config uses, and say what to fix."""
     environment = start()
-    checks = Checks(environment, configure(environment, config_name, assignments))
+    checks = Checks(
+        environment, configure(environment, config_name, assignments, {"base_model": base_model, "data": data})
+    )
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
     chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
     chosen += [checks.search, checks.reader] if task_for(checks.config.task).uses_tools else []
 
-    async def check_all() -> list[tuple[bool, str]]:
+    async def check_all() -> list[tuple[str, str]]:
         return await asyncio.gather(*map(_attempt, chosen))
 
     results = run_async(check_all())
-    for check, (passed, line) in zip(chosen, results, strict=True):
-        output.print(
-            plain(f"{'ok' if passed else 'FAIL':5}{check.__name__:9}{line}", "" if passed else "red"), soft_wrap=True
-        )
+    for check, (label, line) in zip(chosen, results, strict=True):
+        output.print(plain(f"{label:5}{check.__name__:9}{line}", _STYLES.get(label, "")), soft_wrap=True)
     if any(" is not set" in line for _, line in results):
         output.print(plain(KEYLESS_HINT))
-    if not all(passed for passed, _ in results):
+    if any(label == "FAIL" for label, _ in results):
         raise typer.Exit(2)

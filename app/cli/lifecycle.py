@@ -12,17 +12,27 @@ from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from app.cli.console import errors, plain, set_up_logging
-from app.errors import Stopped, TgrpoError, first_leaf
+from app.errors import OverBudget, Stopped, TgrpoError, first_leaf
 from app.settings.environment import Environment, load_environment
 
 T = TypeVar("T")
 INTERRUPTED = 130
 DEADLINE_SECONDS = 8
+_LIBRARY_DEFAULTS = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # torch's idle threads spin for less long. That slows an idle machine a little, and speeds a busy one up a lot.
+    "GOMP_SPINCOUNT": "1000",
+}
 
 
 def start() -> Environment:
     environment = load_environment()
     set_up_logging(environment.tgrpo_log_format)
+    for name, value in _LIBRARY_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     return environment
 
 
@@ -54,15 +64,16 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
         loop.remove_signal_handler(signal.SIGTERM)
 
 
-def how_to_continue() -> str:
-    return f"All finished work is kept. To continue, run: {shlex.join(['tgrpo', *sys.argv[1:]])}"
+def how_to_continue(stop: Stopped) -> str:
+    changes = ["--set", stop.raised] if isinstance(stop, OverBudget) else []
+    purpose = "To continue, with as much again," if changes else "To continue,"
+    return f"All finished work is kept. {purpose} run: {shlex.join(['tgrpo', *sys.argv[1:], *changes])}"
 
 
 def explain(error: TgrpoError) -> int:
-    stopped = isinstance(error, Stopped)
-    errors.print(plain(f"{'Stopped' if stopped else 'Error'}: {error}", "red"))
-    if stopped:
-        errors.print(plain(how_to_continue()))
+    errors.print(plain(f"{'Stopped' if isinstance(error, Stopped) else 'Error'}: {error}", "red"))
+    if isinstance(error, Stopped):
+        errors.print(plain(how_to_continue(error)))
     return error.exit_status
 
 

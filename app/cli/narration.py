@@ -40,7 +40,7 @@ def summarise(run: Run, seconds: float) -> None:
     if not (spend := run.journal.spend()) or not run.commits:
         return
     config, saved = run.config, [commit.step for commit in run.commits.values() if commit.checkpoint]
-    done = f"{run.last.step} of {config.run.max_steps} steps done"
+    done = f"{run.last.step} of {max(config.run.max_steps, run.last.step)} steps done"
     errors.print(plain(f"\n{config.run.name}: {done}; this command took {duration(seconds)}.", "bold"))
     errors.print(spend_table(spend))
     if (cost := total_cost(spend, config.prices)) is not None:
@@ -50,6 +50,6 @@ def summarise(run: Run, seconds: float) -> None:
         errors.print(plain(f"Latest checkpoint: {run.folder.path / checkpoint_name(saved[-1])}"))
     validations = stored_validations(run.journal)
     if (best := validations.best) is not None:
-        errors.print(
-            plain(f"Best checkpoint: step {best}, which wins {describe(validations.steps[best])} against the start")
-        )
+        wins = validations.steps[best]
+        doubt = "" if wins[f"{WIN_RATE}_low"] > 0.5 else "; that shows no gain"
+        errors.print(plain(f"Best checkpoint: step {best}, which wins {describe(wins)} against the start{doubt}."))

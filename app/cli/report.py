@@ -13,7 +13,7 @@ from app.runs.folder import find_run
 def report(
     run: RunName,
     step: Annotated[
-        list[int] | None, typer.Option(help="Include this step's groups for certain. May be repeated.")
+        list[int] | None, typer.Option(metavar="N", help="Include this step's groups for certain. May be repeated.")
     ] = None,
     output_dir: RunsFolder = Path("outputs"),
 ) -> None:

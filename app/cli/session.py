@@ -21,7 +21,7 @@ from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import Kind, RunSpec
 from app.pipeline.mailbox import Mailbox
 from app.pipeline.private_redis import private_redis
-from app.pipeline.status import STATUS_FILE, Progress, status_of
+from app.pipeline.status import STATUS_FILE, Progress, Status, status_of
 from app.pipeline.wire import REDIS_DOWN, WorkerCard
 from app.runs.folder import Folder
 from app.settings.config import Config
@@ -49,7 +49,8 @@ def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list
 
 
 def refuse(missing: Sequence[str]) -> InputError:
-    return InputError("\n".join(["Nothing was started, because:", *(f"  {line}" for line in missing), KEYLESS_HINT]))
+    hint = [KEYLESS_HINT] if any(" is not set" in line for line in missing) else []
+    return InputError("\n".join(["Nothing was started, because:", *(f"  {line}" for line in missing), *hint]))
 
 
 async def on_the_queue(
@@ -62,16 +63,20 @@ async def on_the_queue(
 ) -> T:
     async with _redis_and_workers(environment, spec.config, kinds) as redis:
         jobs = Jobs(Mailbox(redis, folder.id, spec), folder.journal, spec.config)
-        jobs.workers = await _fit_workers(redis, spec.config, kinds, remote=bool(environment.tgrpo_redis_url))
-        showing, stopped = asyncio.create_task(_show(folder, jobs, progress)), ""
+
+        def snapshot() -> Status:
+            return status_of(jobs, progress(jobs), {kind.role for kind in kinds})
+
+        showing, stopped = asyncio.create_task(_show(folder, snapshot)), ""
         try:
+            await _wait_for_workers(redis, jobs, kinds, remote=bool(environment.tgrpo_redis_url))
             return await jobs.run(lambda: work(jobs))
         except BaseException as error:
             stopped = scrub(str(first_leaf(error))) or "Interrupted."
             raise
         finally:
             showing.cancel()
-            _save_status(folder, status_of(jobs, progress(jobs)).model_dump() | {"stopped": stopped})
+            _save_status(folder, snapshot().model_dump() | {"stopped": stopped})
             await asyncio.wait([showing])
 
 
@@ -102,18 +107,18 @@ async def reach_workers(redis: Redis) -> list[WorkerCard]:
         ) from None
 
 
-async def _fit_workers(redis: Redis, config: Config, kinds: Kinds, *, remote: bool) -> list[WorkerCard]:
+async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: bool) -> None:
     """Waits for every role to have a worker, so that nothing is paid for that could not be finished."""
-    started, told = time.monotonic(), False
+    config, started, told = jobs.config, time.monotonic(), False
     while True:
-        workers = await reach_workers(redis)
+        jobs.workers = workers = await reach_workers(redis)
         absent = sorted({kind.role for kind in kinds} - {worker.role for worker in workers})
         waited = time.monotonic() - started
         if not absent or waited > 2 * roster.BEAT_SECONDS:
             if missing := roster.unfit_roles(workers, kinds, config):
                 raise refuse(missing)
             if not absent:
-                return workers
+                return
             complaint = f"No worker serves: {', '.join(absent)}. Start them with `tgrpo worker ROLE`."
             if waited > max(config.pipeline.patience_seconds, 20):
                 raise Stopped(complaint)
@@ -123,13 +128,13 @@ async def _fit_workers(redis: Redis, config: Config, kinds: Kinds, *, remote: bo
         await asyncio.sleep(0.05)
 
 
-async def _show(folder: Folder, jobs: Jobs, progress: Callable[[Jobs], Progress]) -> None:
+async def _show(folder: Folder, snapshot: Callable[[], Status]) -> None:
     """On a terminal, a live display. Elsewhere, a line twice a minute."""
     logged = time.monotonic()
     with Live(console=errors, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         while True:
             await asyncio.sleep(0.5)
-            status = status_of(jobs, progress(jobs))
+            status = snapshot()
             _save_status(folder, status.model_dump())
             if errors.is_terminal:
                 live.update(live_view(status), refresh=True)

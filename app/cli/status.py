@@ -28,7 +28,7 @@ def status(run: RunName, output_dir: RunsFolder = Path("outputs")) -> None:
 
     running = is_held(folder)
     state = "running" if running else "finished" if done >= config.run.max_steps else "stopped"
-    output.print(plain(f"{folder}: {state}, {done} of {config.run.max_steps} steps committed", "bold"))
+    output.print(plain(f"{folder}: {state}, {done} of {max(config.run.max_steps, done)} steps committed", "bold"))
     if running and snapshot:
         output.print(plain(progress_line(snapshot.progress)))
         if (age := time.time() - snapshot.time) > 5:
@@ -38,7 +38,7 @@ def status(run: RunName, output_dir: RunsFolder = Path("outputs")) -> None:
         output.print(plain(f"\nLimited by {snapshot.bottleneck or 'nothing just now.'}"))
     elif state == "stopped":
         cause = snapshot.stopped if snapshot and snapshot.stopped else "The coordinator ended without a word."
-        output.print(plain(f"{cause}\nThe command that started it will continue it."))
+        output.print(plain(f"{cause}\nAll finished work is kept, and `tgrpo train` continues from it."))
     output.print()
     output.print(spend_table(spend))
     output.print(plain(cost_line(total_cost(spend, config.prices), config.prices.currency)))

@@ -88,6 +88,10 @@ def open_run(plan: Plan) -> Iterator[Run]:
             too_long=len(experiment.overlong),
             prompt=experiment.prompt_source,
         )
+        if plan.checkpoint and plan.checkpoint.start != experiment.resumed:
+            log.warning(
+                "this run has a journal, so it goes on from there. To go back to --resume, add a new --run-name"
+            )
         with tracking(config, folder.path, folder.id, {"prompt": experiment.prompt_source}) as track:
             # Online, SwanLab drops the steps that it already has, so this fills any gap that an outage left.
             for commit in list(run.commits.values())[1:]:

@@ -82,9 +82,9 @@ def require_passages(questions: list[Question], path: Path) -> list[Question]:
 
 def require_rubrics(questions: list[Question], path: Path) -> list[Question]:
     if bare := [question.id for question in questions if not question.rubrics]:
-        raise InputError(
-            f"{path}: question {bare[0]} and {len(bare) - 1} more have no rubrics, and grading needs them."
-        )
+        others = f", nor have {len(bare) - 1} more" if bare[1:] else ""
+        advice = "Grading needs them; `tgrpo data rubrics` writes some."
+        raise InputError(f"{path}: question {bare[0]} has no rubrics{others}. {advice}")
     return questions
 
 

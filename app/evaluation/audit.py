@@ -146,6 +146,7 @@ async def audit(settings: RewardSettings, tournaments: Sequence[Tournament]) -> 
     first = share([[match.winner == match.first for match in _decided(t)] for t in tournaments])
     longer, cycles = (share([list(outcomes(t)) for t in tournaments]) for outcomes in (_longer_won, _is_cycle))
     alternatives, enough = await alternatives_to(settings, tournaments), len(tournaments) >= MIN_GROUPS
+    too_few = f"Conclusions need {MIN_GROUPS} groups with judged matches, and this run has {len(tournaments)}."
     return Audit(
         groups=len(tournaments),
         verdicts=sum(len(judged(tournament.matches)) for tournament in tournaments),
@@ -154,9 +155,7 @@ async def audit(settings: RewardSettings, tournaments: Sequence[Tournament]) -> 
         cycles=cycles,
         alternatives=alternatives,
         findings=list(_findings(first, longer, cycles)) if enough else [],
-        recommendation=_recommendation(settings, alternatives)
-        if enough
-        else f"Conclusions need {MIN_GROUPS} judged groups.",
+        recommendation=_recommendation(settings, alternatives) if enough else too_few,
     )
 
 

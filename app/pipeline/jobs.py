@@ -25,7 +25,7 @@ from app.pipeline.pending import Pending
 from app.pipeline.wire import REDIS_DOWN, Delivery, WorkerCard
 from app.records import Usage
 from app.runs.journal import Journal, Posting, scope_of
-from app.runs.spend import exhausted_budget
+from app.runs.spend import check_budget
 from app.settings.config import Config
 from app.text import duration
 
@@ -152,9 +152,8 @@ class Jobs:
         )
 
     def _check_budget(self) -> None:
-        unanswered = any(not future.done() for future in self._futures.values())
-        if unanswered and (reason := exhausted_budget(self.spend, self.config)):
-            raise Stopped(reason)
+        if any(not future.done() for future in self._futures.values()):
+            check_budget(self.spend, self.config)
 
     async def _receive(self, wait_seconds: float) -> Sequence[Letter]:
         if letters := await self._mailbox.collect(wait_seconds):

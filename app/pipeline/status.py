@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from app.pipeline.jobs import Jobs
 from app.pipeline.kinds import ROLES
@@ -47,7 +47,7 @@ class Status(Record):
     stopped: str = ""  # why, once the command has ended early
 
 
-def status_of(jobs: Jobs, progress: Progress) -> Status:
+def status_of(jobs: Jobs, progress: Progress, needed: Collection[str]) -> Status:
     pending = [job for job in jobs.pending.values() if job.kind != "discard"]
     states = Counter((job.role, "queued" if job.state == "due" else job.state) for job in pending)
     queues = {
@@ -62,6 +62,7 @@ def status_of(jobs: Jobs, progress: Progress) -> Status:
     }
     throttled = sum((Counter(worker.throttled) for worker in jobs.workers), Counter[str]())
     cause = next((job.cause for job in pending if job.state == "parked"), "")
+    used = {role: queue for role, queue in queues.items() if role in needed}
     return Status(
         time=time.time(),
         progress=progress,
@@ -69,15 +70,15 @@ def status_of(jobs: Jobs, progress: Progress) -> Status:
         spend=jobs.spend,
         cost=total_cost(jobs.spend, jobs.config.prices),
         currency=jobs.config.prices.currency,
-        bottleneck=bottleneck(queues, throttled, cause, overlapping=jobs.config.pipeline.max_staleness > 0),
+        bottleneck=bottleneck(used, throttled, cause, overlapping=jobs.config.pipeline.max_staleness > 0),
     )
 
 
 def bottleneck(queues: Mapping[str, Queue], throttled: Counter[str], cause: str, *, overlapping: bool) -> str:
-    active = {role: queue for role, queue in queues.items() if queue.queued + queue.running + queue.parked}
-    for role, queue in active.items():
-        if queue.queued and not queue.workers:
+    for role, queue in queues.items():
+        if not queue.workers:
             return f"{role}: no worker serves this queue. Start one with `tgrpo worker {role}`."
+    active = {role: queue for role, queue in queues.items() if queue.queued + queue.running + queue.parked}
     for role, queue in active.items():
         if queue.parked:
             return f"{role}: {queue.parked} jobs are parked and will be tried again. {cause}"

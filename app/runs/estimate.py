@@ -31,10 +31,11 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     method, tools = method_named(config.reward.method), task_for(config.task).uses_tools
     rollouts, matches = questions * size, questions * most_matches(config.reward, size) * method.plays_matches
     judge_calls = matches + rollouts * method.grades_answers
-    trained = rollouts * (_PROMPT_TOKENS + _RESPONSE_TOKENS)
-    prefilled = _TURNS * (_PROMPT_TOKENS + _RESPONSE_TOKENS / 2)
+    turns, sampled = _TURNS if tools else 1, min(_SAMPLED_TOKENS, config.rollout.max_response_tokens)
+    response = min(_RESPONSE_TOKENS, config.rollout.max_response_tokens) if tools else sampled
+    trained, prefilled = rollouts * (_PROMPT_TOKENS + response), turns * (_PROMPT_TOKENS + tools * response / 2)
     a_step = {
-        "sampler": (rollouts * _TURNS, rollouts * prefilled, rollouts * _SAMPLED_TOKENS),
+        "sampler": (rollouts * turns, rollouts * prefilled, rollouts * sampled),
         "search": (rollouts * _SEARCHES * tools, 0, 0),
         "reader": (rollouts * _PAGES * tools, 0, 0),
         "judge": (judge_calls, judge_calls * _MATCH_TOKENS, 0),

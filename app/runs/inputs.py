@@ -59,6 +59,9 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
         require_rubrics(questions, path)
     if config.task.kind == "grounded":
         require_passages(questions, path)
+    judges_locally = config.judge.backend == "local" and method_named(config.reward.method).needs_judge
+    if judges_locally and not config.rubrics.evolve and (bare := sum(not q.rubrics for q in questions)):
+        log.warning(f"{bare} questions have no rubrics, so the local judge will tie all their relevant answers")
     if config.reward.matches and config.reward.matches < largest_group:
         raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
 
@@ -66,9 +69,8 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
 def read_inputs(config: Config) -> Inputs:
     path = Path(config.data.path)
     if not path.exists():
-        raise InputError(
-            f"--data {path} does not exist. Fetch the recipe's data with `tgrpo data prepare`, or give your own."
-        )
+        command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
+        raise InputError(f"{path} does not exist. Get data with `tgrpo data {command}`, or give your own with --data.")
     questions = read_questions(path)
     check_rewardable(config, questions, config.rollout.group_size, path)
     demonstrations = (
@@ -101,6 +103,10 @@ def settle_experiment(
         return recorded.model_copy(update={"config": config})
     if checkpoint:
         check_fit(checkpoint, config)
+        if (done := checkpoint.start.step) >= config.run.max_steps:
+            raise InputError(
+                f"{checkpoint.path} has {done} steps done, and --max-steps counts them. Give more than {done}."
+            )
         if checkpoint.system_prompt and not config.rollout.system_prompt:
             prompt, source = checkpoint.system_prompt, str(checkpoint.path)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from app.errors import OverBudget
 from app.records import Usage
 from app.settings.config import Config, Price, PriceSettings
 
@@ -19,7 +20,7 @@ def total_cost(spend: Mapping[str, Usage], prices: PriceSettings) -> float | Non
     return sum(costs) if costs else None
 
 
-def exhausted_budget(spend: Mapping[str, Usage], config: Config) -> str | None:
+def check_budget(spend: Mapping[str, Usage], config: Config) -> None:
     total = sum(spend.values(), Usage())
     used = {
         "max_cost": total_cost(spend, config.prices) or 0,
@@ -28,11 +29,8 @@ def exhausted_budget(spend: Mapping[str, Usage], config: Config) -> str | None:
     }
     for name, limit in config.budget:
         if limit is not None and used[name] >= limit:
-            return (
-                f"The budget is used up: {used[name]:,.10g} of budget.{name} = {limit:,.10g}. "
-                f"Raise it with --set budget.{name}=..."
-            )
-    return None
+            message = f"The budget is used up: {used[name]:,.10g} of budget.{name} = {limit:,.10g}."
+            raise OverBudget(f"{message} Raise it to go on.", f"budget.{name}={round(2 * used[name], 9)}")
 
 
 def spend_metrics(spend: Mapping[str, Usage], prices: PriceSettings) -> dict[str, float]:

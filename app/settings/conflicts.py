@@ -22,6 +22,8 @@ def _of_the_run(config: Config) -> Iterator[str]:
         )
     if config.tools.search == "corpus" and not config.tools.index:
         yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
+    if config.tools.index and config.tools.search != "corpus":
+        yield "tools.index is for tools.search = corpus. Set that, or clear it with --set tools.index=."
     if not config.judge.model:
         yield "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME."
     if config.budget.max_cost and all(price == Price() for _, price in config.prices if isinstance(price, Price)):

@@ -18,6 +18,7 @@ from app.text import excerpt, suggestion
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+_SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
 _DEFAULT_JUDGES = {"jev": "jev-1.14.0", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 
 
@@ -106,7 +107,8 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
 
 
 def _hint(key: str, known: Iterable[str]) -> str:
-    elsewhere = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+    name = _SHORTHANDS.get(name := key.rpartition(".")[2], name)
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
     hint = suggestion(key, elsewhere, cutoff=0) or suggestion(key, known)
     return hint or " `tgrpo train --dry-run` lists the settings."
 

@@ -77,7 +77,8 @@ def index_content(folder: Path) -> str:
         manifest = orjson.loads((folder / _MANIFEST).read_bytes())
         version, content = manifest["format_version"], str(manifest["content"])
     except (OSError, KeyError, TypeError, ValueError):
-        raise InputError(f"tools.index: {folder} is not an index. Build one with `tgrpo data index`.") from None
+        advice = "Point --set tools.index at one, or build one with `tgrpo data index`."
+        raise InputError(f"tools.index: {folder.absolute()} is not an index. {advice}") from None
     if version != FORMAT_VERSION:
         raise InputError(f"tools.index: {folder} was written by a newer tgrpo. Upgrade, or index the documents again.")
     return content
