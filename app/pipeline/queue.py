@@ -23,7 +23,7 @@ from app.pipeline.wire import KEEP_SECONDS, PREFIX, REDIS_DOWN, Delivery
 log = structlog.get_logger()
 logging.getLogger("arq").setLevel(logging.ERROR)
 _FUNCTION = "deliver"
-_POLL_SECONDS = 0.06
+_POLL_SECONDS, _DOZE_SECONDS = 0.06, 0.15
 _PICKUP_SECONDS = 5  # how long a delivery stays with a worker that took it from arq and died before claiming it
 
 
@@ -54,6 +54,18 @@ def _deserialize(raw: bytes) -> dict[str, Any]:
     return dict(job, a=[Delivery(**fields) for fields in job["a"]])
 
 
+class _DozingWorker(Worker):
+    """Polls less often while no job has come for a minute."""
+
+    awake_until = 0.0
+
+    async def heart_beat(self) -> None:  # arq calls this after each poll. The roster replaces its health record.
+        if self.tasks:
+            self.awake_until = time.monotonic() + 60
+        elif time.monotonic() > self.awake_until:
+            await asyncio.sleep(_DOZE_SECONDS)
+
+
 class Consumer:
     """An arq worker for one role, started afresh whenever Redis is lost."""
 
@@ -82,7 +94,7 @@ class Consumer:
             await self._deliver(*args)
 
         assert isinstance(self._redis, ArqRedis)
-        worker = Worker(
+        worker = _DozingWorker(
             [func(deliver, name=_FUNCTION)],
             queue_name=queue_name(self._role),
             redis_pool=self._redis,
