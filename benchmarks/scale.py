@@ -12,7 +12,7 @@ STEPS, MEGABYTE = 200, 2**20
 
 
 def batches():
-    header("Batch", "Seconds a step", "Milliseconds a job", "Ratio", "Matches a second", "Disk a step")
+    header("Batch", "Seconds a step", "Milliseconds a job", "Ratio", "Disk a step")
     costs = []
     for questions, steps in ((8, 6), (80, 2)):
         with simulated(0) as workspace:
@@ -25,7 +25,6 @@ def batches():
             f"{seconds:.1f}",
             f"{costs[-1]:.1f}",
             f"{costs[-1] / costs[0]:.2f}",
-            f"{28 * questions / seconds:.0f}",
             f"{disk:.1f} MB",
         )
 
