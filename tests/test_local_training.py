@@ -34,6 +34,7 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
         warm_start__epochs=1,
         warm_start__batch_size=1,
         policy__lora_layers=8,
+        reward__overlong_after=1,  # lengths differ, so a step has signal even when the judge ties every answer
     )
     arguments = ["train", "--config", "demo", "--questions-per-batch", 1, "--save-every", 1, "--max-steps", 2, *small]
     local.run(*arguments)
@@ -42,7 +43,6 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     assert not same(straight, adapter(local, 1, "demo"))
 
     # As if stopped just after step 1's commit, with step 2's rollouts journalled. The folder moves, too.
-
     local.run_folder("demo").rename(local.run_folder("moved"))
     with sqlite3.connect(local.run_folder("moved") / "journal.sqlite") as journal:
         journal.execute("DELETE FROM commits WHERE step = 2")
@@ -75,7 +75,6 @@ def test_the_demos_measure_wants_each_value_under_its_own_topic():
 
 
 def test_real_articles_can_be_searched_with_real_questions(keyless, public_data):
-
     articles = public_data / "deep_research_bench/sample_articles.jsonl"
     keyless.run("data", "index", articles, "--output", "index")
     corpus, documents = Corpus(keyless.folder / "index"), read_documents(articles)[0]
