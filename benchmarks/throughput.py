@@ -11,6 +11,7 @@ from tests.harness import RedisServer, wait_until, write_jsonl
 from tests.standin.world import LATENCY, prose, rng_for
 
 SLOTS = 16
+ROLES = ("rollout", "judge", "score", "trainer")
 
 
 @contextmanager
@@ -35,6 +36,18 @@ def matches_a_second(workspace, latency):
     return len(times) / (times[-1] - times[0] + latency)
 
 
+def training_rate(questions, size, roles):
+    """Matches sent to the judge, over the time of whole steps. Each of `roles` gets a worker process."""
+    with simulated(0) as workspace, RedisServer() as redis:
+        if roles:
+            workspace.environment["TGRPO_REDIS_URL"] = redis.url
+        for role in roles:
+            workspace.start("worker", role)
+        wait_until(lambda: redis.client.scard("tgrpo:workers") == len(roles))
+        workspace.run(*train(6, "--questions-per-batch", questions, "--group-size", size))
+        return statistics.fmean(step["judge/requests"] for step in workspace.metrics()[1:]) / seconds_a_step(workspace)
+
+
 def scaling():
     header("Judge processes", "Matches a second", "Ideal", "Share")
     for count in (1, 2, 4, 8):
@@ -48,12 +61,9 @@ def others():
     with judges(1, 0, groups=200, slots=32) as workspace:
         row("Instant judge: `rank`, with worker processes", f"{matches_a_second(workspace, 0):.0f} matches a second")
 
-    for questions, size in ((8, 8), (1, 64)):  # the same rollouts, with 224 or 2,016 matches between them
-        with simulated(0) as workspace:
-            workspace.run(*train(6, "--questions-per-batch", questions, "--group-size", size))
-            paid = statistics.fmean(step["judge/requests"] for step in workspace.metrics()[1:])
-            rate = paid / seconds_a_step(workspace)
-        row(f"Instant services: `train`, {questions} x {size}", f"{rate:.0f} judged matches a second")
+    for questions, size in ((1, 64), (8, 8)):  # the same rollouts, with 2,016 or 224 matches between them
+        apart, together = (training_rate(questions, size, roles) for roles in (ROLES, ()))
+        row(f"Instant services: `train`, {questions} x {size}", f"{apart:.0f} a second; {together:.0f} in one process")
 
     with judges(1, 0, groups=0) as workspace:
         workers = [
