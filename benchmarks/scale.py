@@ -5,7 +5,7 @@ import time
 import psutil
 
 from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
-from tests.browser import browser_page
+from tests.browser import CHROMIUM, browser_page
 from tests.harness import RedisServer, wait_until
 
 STEPS, MEGABYTE = 200, 2**20
@@ -51,7 +51,8 @@ def long_run():
             row(step, *(f"{size / MEGABYTE:.0f} MB" for size in sizes))
         processes[0].ends_with(0)
         report = workspace.folder / workspace.run("report", "run").out.strip()
-        print(f"Report: {report.stat().st_size / MEGABYTE:.0f} MB; a group shows after {seconds_to_open(report):.1f} s")
+        opening = f"a group shows after {seconds_to_open(report):.1f} s" if CHROMIUM else "install Chromium to time it"
+        print(f"Report: {report.stat().st_size / MEGABYTE:.0f} MB; {opening}")
 
         samples, started = server_state(workspace)["calls"]["sample"], time.monotonic()
         workspace.start(*train(STEPS + 2))
