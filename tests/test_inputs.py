@@ -17,9 +17,10 @@ from app.errors import InputError
 from app.files import json_line, read_rows
 from app.records import Message, Question, Rubric
 from app.settings.config import Config
-from app.settings.environment import Environment, load_environment, scrub
+from app.settings.environment import Environment, load_environment
 from app.settings.loading import SHIPPED, build_config, file_layer, flag_layers, set_layer
 from app.settings.requirements import equipment_of, lacks
+from app.settings.scrubbing import scrub
 from app.tasks.kinds import RESEARCH
 from app.text import printable
 from tests.harness import write_jsonl

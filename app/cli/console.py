@@ -9,7 +9,7 @@ import structlog
 from rich.console import Console
 from rich.text import Text
 
-from app.settings.environment import scrub
+from app.settings.scrubbing import scrub
 from app.text import printable
 
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)

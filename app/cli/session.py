@@ -25,8 +25,9 @@ from app.pipeline.status import STATUS_FILE, Progress, Status, status_of
 from app.pipeline.wire import REDIS_DOWN, WorkerCard
 from app.runs.folder import Folder
 from app.settings.config import Config
-from app.settings.environment import Environment, scrub
+from app.settings.environment import Environment
 from app.settings.requirements import equipment_of, lacks
+from app.settings.scrubbing import scrub
 from workers.roles import serve
 
 T = TypeVar("T")

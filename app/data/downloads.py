@@ -9,7 +9,7 @@ import stamina
 
 from app.errors import Stopped
 from app.files import MAX_DATA_BYTES, write_atomically
-from app.settings.environment import scrub
+from app.settings.scrubbing import scrub
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ from app.pipeline.queue import Consumer
 from app.pipeline.wire import REDIS_DOWN, Delivery, Report, WorkerCard
 from app.records import Record, Usage
 from app.services.calls import caller
-from app.settings.environment import Environment, scrub
+from app.settings.environment import Environment
 from app.settings.requirements import equipment_of, lacks
+from app.settings.scrubbing import scrub
 
 log = structlog.get_logger()
 Handler = Callable[[Any, "Job"], Awaitable[Record]]

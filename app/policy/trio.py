@@ -19,7 +19,7 @@ from app.services.models import on_model_thread
 from app.services.shelf import Shelf
 from app.services.threads import in_thread
 from app.settings.config import OptimizerSettings, PolicySettings
-from app.settings.environment import scrub
+from app.settings.scrubbing import scrub
 from app.tasks.agent import SampleRequest
 from app.text import excerpt
 

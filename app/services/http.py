@@ -15,7 +15,7 @@ import httpx
 import orjson
 
 from app.errors import Fault, ServiceError
-from app.settings.environment import scrub
+from app.settings.scrubbing import scrub
 from app.text import excerpt
 
 MAX_REPLY_BYTES = 20 * 2**20

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
@@ -15,10 +15,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from app.errors import InputError
 from app.files import MEGABYTE, read_text
 from app.settings.config import JudgeBackend
+from app.settings.scrubbing import guard_secrets
 from app.text import suggestion
 
-_SECRET_NAME = re.compile(r"(API_KEY|TOKEN|PASSWORD)$", re.IGNORECASE)
-_ADDRESS_NAME = re.compile(r"(URL|PROXY)$", re.IGNORECASE)
 # Libraries read these themselves, and only in upper case.
 _OTHERS_PREFIXES = ("HF_", "PYTRIO_", "TINKER_", "SWANLAB_", "WANDB_", "MODELSCOPE_")
 
@@ -143,8 +142,8 @@ def load_environment(file: Path = Path(".env")) -> Environment:
         if value and name.upper() not in present:
             recognised = name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES)
             os.environ[name.upper() if recognised else name] = value
-    for name in os.environ:
-        _secrets.update(_secrets_in(name, os.environ[name]))
+    for name, value in os.environ.items():
+        guard_secrets(name, value)
 
     written = {name.upper() for name in from_file}
     for name in sorted((present | written) - set(known)):
@@ -168,25 +167,3 @@ def _read_dotenv(file: Path) -> dict[str, str]:
             line = binding.original.line + statement[: len(statement) - len(statement.lstrip())].count("\n")
             raise InputError(f"{file}, line {line}: write NAME=value, and close any quote.")
     return {name: value or "" for name, value in dotenv_values(stream=io.StringIO(text)).items()}
-
-
-_secrets: set[str] = set()
-
-
-def _secrets_in(name: str, value: str) -> set[str]:
-    found = {value.strip()} if _SECRET_NAME.search(name) else set()
-    if _ADDRESS_NAME.search(name) and (login := re.match(r"(?:\w+://)?[^:/@]*:([^@]+)@", value)):
-        found |= {login[1], unquote(login[1])}
-    return {secret for secret in found if len(secret) >= 8}  # a shorter one would blank out ordinary words
-
-
-def guard_secret(secret: str) -> None:
-    """Makes `scrub` hide a key that came from elsewhere than the environment."""
-    _secrets.update(_secrets_in("API_KEY", secret))
-
-
-def scrub(text: str) -> str:
-    """`text` without this process's keys and passwords."""
-    for secret in sorted(_secrets, key=len, reverse=True):
-        text = text.replace(secret, "[hidden]")
-    return text

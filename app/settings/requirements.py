@@ -12,7 +12,8 @@ from pydantic import SecretStr
 from app import __version__
 from app.records import Record
 from app.settings.config import Config
-from app.settings.environment import Environment, guard_secret
+from app.settings.environment import Environment
+from app.settings.scrubbing import guard_secrets
 
 Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics"]
 _SEARCH_VARIABLES = {"deepseek": "DEEPSEEK_API_KEY", "serper": "SERPER_API_KEY", "searxng": "TGRPO_SEARXNG_URL"}
@@ -40,7 +41,7 @@ def saved_trio_login() -> dict[str, str]:
 
     profile = os.environ.get("PYTRIO_ENV") or read(root / "env.toml").get("active_env", "")
     saved = read((root if profile in ("", "default", "(default)") else root / "envs" / profile) / "config.toml")
-    guard_secret(saved.get("api_key", ""))
+    guard_secrets("api_key", saved.get("api_key", ""))
     return {f"PYTRIO_{key.upper()}": saved[key] for key in ("api_key", "base_url") if saved.get(key)}
 
 
