@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import psutil
 
+from app.pipeline.kinds import ROLES
 from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
 from tests.harness import RedisServer, wait_until, write_jsonl
 from tests.standin.world import LATENCY, prose, rng_for
 
 SLOTS = 16
-ROLES = ("rollout", "judge", "score", "trainer")
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def judges(count, latency, groups, slots=SLOTS, **variables):
         for _ in range(count):
             workspace.start("worker", "judge", "--concurrency", slots)
         workspace.start("worker", "score")
-        wait_until(lambda: redis.client.scard("tgrpo:workers") == count + 1)
+        redis.wait_for_workers(count + 1)
         yield workspace
 
 
@@ -43,7 +43,7 @@ def training_rate(questions, size, roles):
             workspace.environment["TGRPO_REDIS_URL"] = redis.url
         for role in roles:
             workspace.start("worker", role)
-        wait_until(lambda: redis.client.scard("tgrpo:workers") == len(roles))
+        redis.wait_for_workers(len(roles))
         workspace.run(*train(6, "--questions-per-batch", questions, "--group-size", size))
         return statistics.fmean(step["judge/requests"] for step in workspace.metrics()[1:]) / seconds_a_step(workspace)
 

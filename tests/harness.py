@@ -68,6 +68,9 @@ class RedisServer:
             return self.client.ping()
         return False
 
+    def wait_for_workers(self, count):
+        wait_until(lambda: self.client.scard("tgrpo:workers") == count)
+
     def stop(self):
         self.process.kill()
         self.process.wait()

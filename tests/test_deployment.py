@@ -15,7 +15,7 @@ import yaml
 
 from app.cli.stack import DEFAULT_PASSWORD, train_arguments
 from app.settings.environment import Environment, load_environment
-from tests.harness import ROOT, TGRPO, RedisServer, train, wait_until, write_jsonl
+from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
 
 COMPOSE = ROOT / "docker-compose.yml"
@@ -73,7 +73,7 @@ def test_make_train_trains_on_the_stacks_services(keyless, standin, stack_redis,
 
     threading.Thread(target=watch, daemon=True).start()
     workers = [start_service(keyless, stack_redis, role, standin.environment()) for role in (*ROLES, "judge")]
-    wait_until(lambda: stack_redis.client.scard("tgrpo:workers") == 5)
+    stack_redis.wait_for_workers(5)
     keyless.write_questions()
     (keyless.folder / "home/.pytrio").mkdir(parents=True)
     (keyless.folder / "home/.pytrio/config.toml").write_text('api_key = "from-login"')
@@ -101,7 +101,7 @@ def test_a_worker_with_another_judge_refuses_and_the_others_go_on(keyless, stand
         keyless, stack_redis, "judge", standin.environment() | {"TOURNAMENT_JUDGE_MODEL_NAME": "jev-9"}
     )
     keyless.start("worker", "score", TGRPO_REDIS_URL=stack_redis.url)
-    wait_until(lambda: stack_redis.client.scard("tgrpo:workers") == 2)
+    stack_redis.wait_for_workers(2)
     write_jsonl("groups.jsonl", [{"query": "q", "answers": [str(n) for n in range(12)]}])
     arguments = [
         "rank",
@@ -118,7 +118,7 @@ def test_a_worker_with_another_judge_refuses_and_the_others_go_on(keyless, stand
 
     standin.world.latency["judge"] = 0.05
     start_service(keyless, stack_redis, "judge", standin.environment())
-    wait_until(lambda: stack_redis.client.scard("tgrpo:workers") == 3)
+    stack_redis.wait_for_workers(3)
     assert json.loads(keyless.run(*arguments, TGRPO_REDIS_URL=stack_redis.url).out)["requests"] == 66
     assert {request.json["model"] for request in standin.world.requests["judge"]} == {"jev-1.14.0"}
     assert "refuses the job" in other.err
@@ -126,7 +126,7 @@ def test_a_worker_with_another_judge_refuses_and_the_others_go_on(keyless, stand
 
 def test_the_services_start_without_keys_and_redis_wants_its_password(keyless, stack_redis):
     workers = [start_service(keyless, stack_redis, role, {}) for role in ROLES]
-    wait_until(lambda: stack_redis.client.scard("tgrpo:workers") == 4)
+    stack_redis.wait_for_workers(4)
     assert [worker.poll() for worker in workers] == [None] * 4
     with pytest.raises(redis.AuthenticationError):
         redis.Redis(port=stack_redis.port).ping()

@@ -269,7 +269,7 @@ def test_everything_missing_is_reported_at_once_before_any_work(keyless, standin
 
     keyless.write_questions()
     keyless.start("worker", "all", TGRPO_REDIS_URL=redis_server.url)
-    wait_until(lambda: redis_server.client.scard("tgrpo:workers") == 4)
+    redis_server.wait_for_workers(4)
     error = keyless.run(*train(), status=2, TGRPO_REDIS_URL=redis_server.url, **standin.environment()).err
     assert all(name in error for name in (*names, "rollout worker"))
 
