@@ -4,7 +4,6 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
 COPY workers workers
-COPY tgrpo tgrpo
 COPY configs configs
 RUN python -m venv /opt/tgrpo && /opt/tgrpo/bin/pip install --no-cache-dir --constraint constraints.txt '.[tinker]'
 

@@ -18,7 +18,7 @@ demo: setup
 	$(BIN)/tgrpo demo $(ARGS)
 
 train: setup
-	@$(BIN)/python -m app.cli.stack "$(RUN)" "$(CONFIG)" $(ARGS)
+	@$(BIN)/python -m tgrpo.cli.stack "$(RUN)" "$(CONFIG)" $(ARGS)
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)

@@ -12,20 +12,20 @@ from pathlib import Path
 
 import pytrio
 
-from app.data.questions import read_questions
-from app.judges.factory import hosted_judge
-from app.policy.examples import example_of
-from app.policy.tokenizer import load_tokenizer
-from app.policy.trio import TrioSampler, connect
-from app.records import Weights
-from app.rewards.schedules import round_robin_pairs
-from app.settings.environment import load_environment
-from app.settings.loading import build_config, file_layer
-from app.tasks.agent import Agent, begin
-from app.tasks.kinds import RESEARCH
-from app.text import seed_from
-from app.tools.toolbox import make_toolbox
 from tests.standin import MODEL
+from tgrpo.data.questions import read_questions
+from tgrpo.judges.factory import hosted_judge
+from tgrpo.policy.examples import example_of
+from tgrpo.policy.tokenizer import load_tokenizer
+from tgrpo.policy.trio import TrioSampler, connect
+from tgrpo.records import Weights
+from tgrpo.rewards.schedules import round_robin_pairs
+from tgrpo.settings.environment import load_environment
+from tgrpo.settings.loading import build_config, file_layer
+from tgrpo.tasks.agent import Agent, begin
+from tgrpo.tasks.base import RESEARCH
+from tgrpo.text import seed_from
+from tgrpo.tools.toolbox import make_toolbox
 
 SIZE = 8
 

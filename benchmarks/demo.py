@@ -6,9 +6,9 @@ import statistics
 import tempfile
 import time
 
-from app.demo.measure import LABELS
 from benchmarks.rig import header, row
 from tests.harness import Workspace
+from tgrpo.demo.measure import LABELS
 
 
 def demo(*arguments):

@@ -7,12 +7,12 @@ import statistics
 import matplotlib
 from matplotlib.figure import Figure
 
-from app.report.charts import COLOURS, STYLE
-from app.rewards.tournament import judged, tournament_rewards
-from app.settings.config import RewardSettings
 from benchmarks.rig import header, row
 from tests.harness import ROOT
 from tests.simulation import noisy_judge, simulate
+from tgrpo.report.charts import COLOURS, STYLE
+from tgrpo.rewards.tournament import judged, tournament_rewards
+from tgrpo.settings.config import RewardSettings
 
 GROUPS = 500
 JUDGES = {"sharp": 0.2, "typical": 0.7, "noisy": 2.0}  # the noise, in log odds

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import psutil
 
-from app.pipeline.kinds import ROLES
 from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
 from tests.harness import RedisServer, wait_until, write_jsonl
 from tests.standin.world import LATENCY, prose, rng_for
+from tgrpo.jobs.kinds import ROLES
 
 SLOTS = 16
 

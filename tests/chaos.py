@@ -23,8 +23,8 @@ FAULTS = [
 ]
 _CRASHING = """
 import os, sys
-from app.cli.main import main
-from app.runs.journal import Journal
+from tgrpo.cli.main import main
+from tgrpo.runs.journal import Journal
 
 commit = Journal.commit
 

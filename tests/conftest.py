@@ -6,10 +6,10 @@ import pytest
 from huggingface_hub import snapshot_download
 from hypothesis import settings
 
-from app.policy.tokenizer import load_tokenizer
-from app.settings.environment import Environment
 from tests.harness import RedisServer, Workspace
 from tests.standin import MODEL, StandIn
+from tgrpo.policy.tokenizer import load_tokenizer
+from tgrpo.settings.environment import Environment
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and torch's idle threads would spin
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -16,7 +16,7 @@ from huggingface_hub import constants
 from tests.standin import MODEL
 
 ROOT = Path(__file__).resolve().parent.parent
-TGRPO = [sys.executable, "-m", "app.cli"]
+TGRPO = [sys.executable, "-m", "tgrpo"]
 _PASSED_ON = ("PATH", "LANG", "LC_", "HF_", "SSL_", "REQUESTS_", "CURL_", "OPENBLAS_", "OMP_", "TMPDIR")
 
 

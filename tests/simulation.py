@@ -3,8 +3,8 @@
 import math
 import random
 
-from app.records import Match, Verdict
-from app.rewards.tournament import play_tournament, walkover
+from tgrpo.records import Match, Verdict
+from tgrpo.rewards.tournament import play_tournament, walkover
 
 
 def verdict_of(p_first, *, probabilities=True):

@@ -5,15 +5,15 @@ import shutil
 
 import pytest
 
-from app.policy.examples import batch_of, example_of, supervised_example
-from app.policy.tokenizer import Tokenizer
-from app.records import Completion, Finish, Message, Question, Segment, Weights
-from app.settings.config import RolloutSettings
-from app.tasks.agent import Agent, begin
-from app.tasks.kinds import CHAT, RESEARCH
-from app.tasks.observations import LAST_CALL_NOTICE, Observation
-from app.tasks.protocol import split_transcript
 from tests.standin import MODEL
+from tgrpo.policy.examples import batch_of, example_of, supervised_example
+from tgrpo.policy.tokenizer import Tokenizer
+from tgrpo.records import Completion, Finish, Message, Question, Segment, Weights
+from tgrpo.settings.config import RolloutSettings
+from tgrpo.tasks.agent import Agent, begin
+from tgrpo.tasks.base import CHAT, RESEARCH
+from tgrpo.tasks.observations import LAST_CALL_NOTICE, Observation
+from tgrpo.tasks.protocol import split_transcript
 
 pytestmark = pytest.mark.anyio
 CALL = '<think>look</think><call_tool name="google_search">q</call_tool>'

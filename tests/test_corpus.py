@@ -4,16 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.data.documents import read_documents
-from app.errors import InputError
-from app.judges.local import CoverageJudge
-from app.records import Question, Rubric
-from app.settings.config import ToolSettings
-from app.settings.environment import Environment
-from app.tasks.protocol import Call
-from app.tools.corpus import PASSAGE_CHARS, build_index, index_content, passage_spans
-from app.tools.toolbox import make_toolbox
 from tests.harness import write_jsonl
+from tgrpo.data.documents import read_documents
+from tgrpo.errors import InputError
+from tgrpo.judges.local import CoverageJudge
+from tgrpo.records import Question, Rubric
+from tgrpo.settings.config import ToolSettings
+from tgrpo.settings.environment import Environment
+from tgrpo.tasks.protocol import Call
+from tgrpo.tools.corpus import PASSAGE_CHARS, build_index, index_content, passage_spans
+from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio
 

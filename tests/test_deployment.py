@@ -13,13 +13,13 @@ import pytest
 import redis
 import yaml
 
-from app.cli.stack import DEFAULT_PASSWORD, train_arguments
-from app.settings.environment import Environment, load_environment
 from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
+from tgrpo.cli.stack import DEFAULT_PASSWORD, train_arguments
+from tgrpo.settings.environment import Environment, load_environment
 
 COMPOSE = ROOT / "docker-compose.yml"
-STACK = [sys.executable, "-m", "app.cli.stack"]
+STACK = [sys.executable, "-m", "tgrpo.cli.stack"]
 ROLES = ("rollout", "judge", "score", "trainer")
 
 

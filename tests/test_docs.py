@@ -2,9 +2,9 @@
 
 import re
 
-from app.settings.environment import Environment
-from app.settings.loading import known_keys
 from tests.harness import ROOT
+from tgrpo.settings.environment import Environment
+from tgrpo.settings.loading import known_keys
 
 
 def test_the_settings_page_has_every_key_and_variable_and_no_other_key():

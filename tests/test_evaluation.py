@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from app.data.bench import read_race_results
-from app.evaluation.comparison import compare, conclusion
-from app.evaluation.race import DIMENSIONS, OVERALL, BenchTask, RaceResult, race_summary, read_race
 from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL, Answer
 from tests.standin.world import refusal
+from tgrpo.benchmarks.deep_research.comparison import compare, conclusion
+from tgrpo.benchmarks.deep_research.files import read_race_results
+from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult, race_summary, read_race
 
 GOLDEN = {case["name"]: case for case in json.loads((Path(__file__).parent / "golden/race.json").read_text())["cases"]}
 QUICK = ["--swanlab-mode", "disabled", *settings(pipeline__retry_wait_seconds=0.01, pipeline__patience_seconds=0)]

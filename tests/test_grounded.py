@@ -10,20 +10,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.data.grounded.contexts import build_rows, chunks_of
-from app.data.grounded.raw import RawQuestion, read_raw
-from app.data.grounded.retrievers import bm25, dense, reranking
-from app.errors import InputError
-from app.judges.bertscore import bert_scores
-from app.policy.schedule import learning_rate_at
-from app.records import Question, Segment
-from app.rewards.grounded import gated_reward, is_refusal
-from app.rewards.overlap import bleu, exact_match, rouge_l
-from app.settings.config import GroundedSettings, OptimizerSettings
-from app.tasks.grounded import conversation, read_response
 from tests.harness import read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL, Answer
 from tests.standin.judges import chat_reply
+from tgrpo.benchmarks.bertscore import bert_scores
+from tgrpo.data.grounded.contexts import build_rows, chunks_of
+from tgrpo.data.grounded.raw import RawQuestion, read_raw
+from tgrpo.data.grounded.retrievers import bm25, dense, reranking
+from tgrpo.errors import InputError
+from tgrpo.policy.schedule import learning_rate_at
+from tgrpo.records import Question, Segment
+from tgrpo.rewards.grounded import gated_reward, is_refusal
+from tgrpo.rewards.overlap import bleu, exact_match, rouge_l
+from tgrpo.settings.config import GroundedSettings, OptimizerSettings
+from tgrpo.tasks.grounded import conversation, read_response
 
 CASES = {case["name"]: case for case in json.loads((Path(__file__).parent / "golden/grace.json").read_text())["cases"]}
 QUOTED = "<evidence>The capital of Norvia is Telmar.</evidence><answer>Telmar</answer>"

@@ -10,20 +10,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.data.questions import read_questions
-from app.data.screening import overlong
-from app.data.transcripts import read_demonstrations
-from app.errors import InputError
-from app.files import json_line, read_rows
-from app.records import Message, Question, Rubric
-from app.settings.config import Config
-from app.settings.environment import Environment, load_environment
-from app.settings.loading import SHIPPED, build_config, file_layer, flag_layers, set_layer
-from app.settings.requirements import equipment_of, lacks
-from app.settings.scrubbing import scrub
-from app.tasks.kinds import RESEARCH
-from app.text import printable
 from tests.harness import write_jsonl
+from tgrpo.data.questions import read_questions
+from tgrpo.data.screening import overlong
+from tgrpo.data.transcripts import read_demonstrations
+from tgrpo.errors import InputError
+from tgrpo.files import json_line, read_rows
+from tgrpo.records import Message, Question, Rubric
+from tgrpo.scrubbing import scrub
+from tgrpo.settings.config import Config
+from tgrpo.settings.environment import Environment, load_environment
+from tgrpo.settings.loading import SHIPPED, build_config, file_layer, flag_layers, set_layer
+from tgrpo.settings.requirements import equipment_of, lacks
+from tgrpo.tasks.base import RESEARCH
+from tgrpo.text import printable
 
 SAVED_AS = {
     "plain": lambda text: text.encode(),

@@ -10,20 +10,20 @@ import anyio
 import pytest
 from redis.asyncio.client import Pipeline
 
-from app.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
-from app.pipeline import queue
-from app.pipeline.cache import ToolCache
-from app.pipeline.jobs import Jobs
-from app.pipeline.kinds import Kind, RunSpec
-from app.pipeline.mailbox import Mailbox
-from app.pipeline.serving import Worker
-from app.pipeline.status import Queue, bottleneck
-from app.records import Record, Usage
-from app.runs.journal import Journal, Posting
-from app.services.calls import paid_call, record
-from app.settings.config import Config, ToolSettings
-from app.settings.environment import Environment
-from app.tasks.observations import Observation
+from tgrpo.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
+from tgrpo.jobs.kinds import Kind, RunSpec
+from tgrpo.jobs.status import Queue, bottleneck
+from tgrpo.queue import broker as queue
+from tgrpo.queue.cache import ToolCache
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.queue.mailbox import Mailbox
+from tgrpo.queue.worker import Worker
+from tgrpo.records import Record, Usage
+from tgrpo.runs.journal import Journal, Posting
+from tgrpo.services.calls import paid_call, record
+from tgrpo.settings.config import Config, ToolSettings
+from tgrpo.settings.environment import Environment
+from tgrpo.tasks.observations import Observation
 
 pytestmark = pytest.mark.anyio
 

@@ -7,12 +7,13 @@ import sys
 
 import pytest
 
-from app.pipeline import connections, queue
-from app.pipeline.wire import REDIS_DOWN
+from tgrpo.queue import broker as queue
+from tgrpo.queue import connections
+from tgrpo.queue.wire import REDIS_DOWN
 
 DEAF = """
 import asyncio, contextlib, os, signal
-from app.cli import lifecycle
+from tgrpo.cli import lifecycle
 
 async def work():
     os.kill(os.getpid(), signal.SIGINT)

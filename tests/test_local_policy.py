@@ -11,17 +11,17 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.errors import Fault, ServiceError
-from app.policy.examples import Batch, Clip, Example
-from app.policy.local.decoders import Stream, decoder_for
-from app.policy.local.model import load_base
-from app.policy.local.packing import pack
-from app.policy.local.sampler import LocalSampler, draw
-from app.policy.local.trainer import LocalTrainer
-from app.records import Weights
-from app.runs.checkpoints import locate
-from app.settings.config import LocalSettings, OptimizerSettings, PolicySettings
-from app.tasks.agent import SampleRequest
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy.examples import Batch, Clip, Example
+from tgrpo.policy.local.decoders import Stream, decoder_for
+from tgrpo.policy.local.model import load_base
+from tgrpo.policy.local.packing import pack
+from tgrpo.policy.local.sampler import LocalSampler, draw
+from tgrpo.policy.local.trainer import LocalTrainer
+from tgrpo.records import Weights
+from tgrpo.runs.checkpoints import locate
+from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+from tgrpo.tasks.agent import SampleRequest
 
 pytestmark = pytest.mark.anyio
 ADAM = OptimizerSettings(learning_rate=0.01)

@@ -6,14 +6,14 @@ import sqlite3
 import pytest
 import safetensors.numpy
 
-from app.data.documents import read_documents
-from app.data.questions import read_questions
-from app.demo.measure import measure_one
-from app.demo.world import make_world, warm_start_rows
-from app.records import Entry, Rollout, Weights
-from app.tasks.protocol import read_entry, split_transcript
-from app.tools.corpus import Corpus
 from tests.harness import settings, write_jsonl
+from tgrpo.data.documents import read_documents
+from tgrpo.data.questions import read_questions
+from tgrpo.demo.measure import measure_one
+from tgrpo.demo.world import make_world, warm_start_rows
+from tgrpo.records import Entry, Rollout, Weights
+from tgrpo.tasks.protocol import read_entry, split_transcript
+from tgrpo.tools.corpus import Corpus
 
 
 def adapter(workspace, step, name):

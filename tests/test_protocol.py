@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.records import Segment
-from app.tasks.observations import Source, show_hits, show_page, wrap
-from app.tasks.protocol import Call, call_in, read_entry, split_transcript
 from tests.harness import read_jsonl
+from tgrpo.records import Segment
+from tgrpo.tasks.observations import Source, show_hits, show_page, wrap
+from tgrpo.tasks.protocol import Call, call_in, read_entry, split_transcript
 
 GOLDEN = read_jsonl(Path(__file__).parent / "golden" / "format.jsonl")
 SEARCHING = '<think>plan</think><call_tool name="google_search">tides</call_tool>'

@@ -10,11 +10,11 @@ import pytest
 import typer
 
 import tgrpo
-from app.cli.main import cli
-from app.settings.environment import Environment
-from app.settings.loading import SHIPPED, known_keys
-from app.tools.corpus import Corpus
 from tests.harness import ROOT, read_jsonl, train
+from tgrpo.cli.main import cli
+from tgrpo.settings.environment import Environment
+from tgrpo.settings.loading import SHIPPED, known_keys
+from tgrpo.tools.corpus import Corpus
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.evaluation.validation import Validations
-from app.report import groups
-from app.report.findings import findings
-from app.report.page import write_report
 from tests.browser import CHROMIUM, browser_page
 from tests.harness import train, wait_until, write_jsonl
+from tgrpo.report import groups
+from tgrpo.report.findings import findings
+from tgrpo.report.page import write_report
+from tgrpo.runs.validations import Validations
 
 HOSTILE = "潮汐是什么？</script><script>window.pwned = 1</script><img src=x onerror='window.pwned = 1'>"
 HEALTHY = {"rollout/answer_chars": 1000, "rollout/search_calls": 3, "format/ok": 0.9, "reward/has_answer": 0.7}

@@ -6,17 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.data.questions import read_questions
-from app.demo.world import make_world, warm_start_rows
-from app.pipeline.judging import check_citations
-from app.records import Grade, Question, Rubric
-from app.rewards.evolution import read_contrast, sift
-from app.rewards.rubric import dr_tulu_terms
-from app.settings.config import Config
-from app.tasks.citing import Claim, claims_in, read_cited
-from app.tasks.protocol import split_transcript
 from tests.harness import read_jsonl, train, wait_until, write_jsonl
 from tests.standin.trio import REFERENCE_GAP
+from tgrpo.data.questions import read_questions
+from tgrpo.demo.world import make_world, warm_start_rows
+from tgrpo.judging.calls import check_citations
+from tgrpo.records import Grade, Question, Rubric
+from tgrpo.rewards.evolution import read_contrast, sift
+from tgrpo.rewards.rubric import dr_tulu_terms
+from tgrpo.settings.config import Config
+from tgrpo.tasks.citing import Claim, claims_in, read_cited
+from tgrpo.tasks.protocol import split_transcript
 
 pytestmark = pytest.mark.anyio
 CASES = {case["name"]: case for case in json.loads((Path(__file__).parent / "golden/rler.json").read_text())["cases"]}

@@ -11,16 +11,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.evaluation.audit import Tournament, audit
-from app.evaluation.length_bias import FACTORS, correlation_study, rephrasing_study
-from app.records import Match
-from app.rewards.advantages import advantages
-from app.rewards.pointwise import mixture, on_tourno_scale
-from app.rewards.ratings import count_wins, elo_ratings
-from app.rewards.schedules import most_matches, sparse_pairs
-from app.rewards.tournament import judged, min_max, tournament_rewards
-from app.settings.config import RewardSettings
 from tests.simulation import noisy_judge, simulate, verdict_of
+from tgrpo.judging.audit import Tournament, audit
+from tgrpo.judging.length_bias import FACTORS, correlation_study, rephrasing_study
+from tgrpo.records import Match
+from tgrpo.rewards.advantages import advantages
+from tgrpo.rewards.pointwise import mixture, on_tourno_scale
+from tgrpo.rewards.ratings import count_wins, elo_ratings
+from tgrpo.rewards.schedules import most_matches, sparse_pairs
+from tgrpo.rewards.tournament import judged, min_max, tournament_rewards
+from tgrpo.settings.config import RewardSettings
 
 CASES = json.loads((Path(__file__).parent / "golden/tourno.json").read_text())["cases"]
 SCHEDULES = ("round_robin", "knockout", "elo", "sparse")

@@ -11,25 +11,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.data.downloads import Download, blob_id
-from app.data.prepare import FILES, prepare
-from app.errors import Fault, ServiceError, Stopped
-from app.judges.chat import read_verdict
-from app.judges.factory import hosted_judge
-from app.judges.fitting import fit
-from app.prompting import sections
-from app.records import Question, Rubric, Usage
-from app.services.calls import caller
-from app.services.chat import ChatReply
-from app.services.http import Reply
-from app.settings.config import JudgeSettings, PipelineSettings, ToolSettings
-from app.tasks.protocol import Call
-from app.tools.jina import KNOWN_PAGE
-from app.tools.toolbox import make_toolbox
 from tests.harness import read_jsonl
 from tests.standin import Answer
 from tests.standin.judges import chat_reply
 from tests.standin.world import refusal
+from tgrpo.data.downloads import Download, blob_id
+from tgrpo.data.prepare import FILES, prepare
+from tgrpo.errors import Fault, ServiceError, Stopped
+from tgrpo.judges.chat import read_verdict
+from tgrpo.judges.factory import hosted_judge
+from tgrpo.judges.fitting import fit
+from tgrpo.prompting import sections
+from tgrpo.records import Question, Rubric, Usage
+from tgrpo.services.calls import caller
+from tgrpo.services.chat import ChatReply
+from tgrpo.services.http import Reply
+from tgrpo.settings.config import JudgeSettings, PipelineSettings, ToolSettings
+from tgrpo.tasks.protocol import Call
+from tgrpo.tools.jina import KNOWN_PAGE
+from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio
 QUESTION = Question(id="1", query="Why?", rubrics=[Rubric(description="Gives the cause.", importance="critical")])

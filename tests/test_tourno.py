@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from app.judges.chat import read_grade
-from app.records import Usage
-from app.services.chat import ChatReply
-from app.settings.environment import Environment
 from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL
+from tgrpo.judges.chat import read_grade
+from tgrpo.records import Usage
+from tgrpo.services.chat import ChatReply
+from tgrpo.settings.environment import Environment
 
 
 def conversations(count, topic):

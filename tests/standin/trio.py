@@ -11,8 +11,8 @@ from itertools import groupby
 import msgpack
 from huggingface_hub import snapshot_download
 
-from app.policy.tokenizer import load_tokenizer
 from tests.standin.world import MARK, MODEL, Answer, prose, refusal, rng_for
+from tgrpo.policy.tokenizer import load_tokenizer
 
 REFERENCE_GAP = 0.25  # how much less likely every token is when scored than when sampled
 NOW = "2026-01-01T00:00:00Z"

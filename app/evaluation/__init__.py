@@ -1,1 +1,0 @@
-"""Benchmarks and comparisons: prompts, parsing and arithmetic. No I/O."""

@@ -1,1 +1,0 @@
-"""The coordinator, and the job machinery between it and the workers."""

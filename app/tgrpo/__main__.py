@@ -1,0 +1,3 @@
+from tgrpo.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The benchmarks: each is a module or folder with its reader, prompts, scoring and summary."""

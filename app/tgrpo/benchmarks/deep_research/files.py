@@ -1,0 +1,117 @@
+"""Deep Research Bench's files. They are joined on id, never on prompt text."""
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult
+from tgrpo.errors import InputError
+from tgrpo.files import MEGABYTE, Row, read_rows, read_text
+
+MAX_ARTICLE_CHARS = 1_000_000
+
+
+def _by_id(path: Path) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    for where, row in read_rows(path):
+        if not isinstance(row.get("id"), int | str):
+            raise InputError(f'{where}: "id" is missing. Tasks are joined on it.')
+        if (name := str(row["id"]).strip()) in rows:
+            raise InputError(f"{where}: id {name} has come before. Keep one row for each task.")
+        rows[name] = (where, row)
+    return rows
+
+
+def _bench_file(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise InputError(f"{folder / name} does not exist. Run `tgrpo data prepare`, or give --bench-dir.")
+    return folder / name
+
+
+def _task(where: str, fields: dict[str, Any]) -> BenchTask:
+    try:
+        return BenchTask.model_validate(fields | {"language": str(fields.get("language", "en")).strip().lower()})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+
+
+def read_tasks(folder: Path, limit: int | None = None) -> list[BenchTask]:
+    return [_task(*row) for row in _by_id(_bench_file(folder, "query.jsonl")).values()][:limit]
+
+
+def with_criteria(folder: Path, tasks: list[BenchTask]) -> list[BenchTask]:
+    path = _bench_file(folder, "criteria.jsonl")
+    rows, result = _by_id(path), []
+    for task in tasks:
+        where, row = rows.get(str(task.id), (f"{path}, id {task.id}", {}))
+        full = _task(where, task.model_dump() | {key: row.get(key, {}) for key in ("dimension_weight", "criterions")})
+        if lacking := [
+            name for name in DIMENSIONS if not full.criterions.get(name) or name not in full.dimension_weight
+        ]:
+            raise InputError(f"{where}: there are no criteria or weights for {lacking[0]}.")
+        result.append(full)
+    return result
+
+
+def read_articles(path: Path) -> dict[str, str]:
+    articles = {}
+    for name, (where, row) in _by_id(path).items():
+        article = row.get("article", 0)
+        if not isinstance(article, str | None) or len(article or "") > MAX_ARTICLE_CHARS:
+            raise InputError(
+                f'{where}: "article" must hold the report, as text of up to {MAX_ARTICLE_CHARS:,} characters.'
+            )
+        articles[name] = (article or "").strip()
+    return articles
+
+
+def read_references(folder: Path, tasks: list[BenchTask]) -> dict[str, str]:
+    references = read_articles(path := _bench_file(folder, "reference.jsonl"))
+    if lacking := [task.id for task in tasks if not references.get(str(task.id))]:
+        raise InputError(f"{path} has no reference report for id {lacking[0]}. Run `tgrpo data prepare` again.")
+    return references
+
+
+def authors_race_template(folder: Path, language: str) -> str | None:
+    """The authors' prompt, if it was downloaded. The file is parsed, never imported."""
+    path = folder / f"score_prompt_{language}.py"
+    if not path.is_file():
+        return None
+    try:
+        assignments = (node for node in ast.parse(read_text(path, MEGABYTE)).body if isinstance(node, ast.Assign))
+        values = {ast.unparse(node.targets[0]): node.value for node in assignments}
+        template = str(ast.literal_eval(values["generate_merged_score_prompt"]))
+        template.format(task_prompt="", article_1="", article_2="", criteria_list="")
+    except (AttributeError, LookupError, SyntaxError, ValueError):
+        raise InputError(
+            f"{path} holds no usable generate_merged_score_prompt. Run `tgrpo data prepare` again."
+        ) from None
+    return template
+
+
+def read_race_results(path: Path) -> list[RaceResult]:
+    """Ours or the benchmark's own. A folder may be any that holds exactly one race-results.jsonl."""
+    if path.is_dir():
+        found = sorted(path.rglob("race-results.jsonl"))
+        if len(found) != 1:
+            listed = "".join(f"\n  {file}" for file in found)
+            raise InputError(
+                f"{path} holds {len(found)} race-results.jsonl files. Name one that `tgrpo eval score` wrote.{listed}"
+            )
+        path = found[0]
+    results = []
+    for where, row in _by_id(path).values():
+        scores = {name: row.get(name) for name in (*DIMENSIONS, OVERALL)}
+        if row.get("error") or row.get("status") == "missing":
+            results.append(RaceResult(id=row["id"], status="missing"))
+        elif all(isinstance(score, int | float) and 0 <= score <= 1 for score in scores.values()):
+            status = "blank" if row.get("status", "scored" if scores[OVERALL] else "blank") == "blank" else "scored"
+            results.append(
+                RaceResult(id=str(row["id"]).strip(), judge=str(row.get("judge", "")), status=status, scores=scores)
+            )
+        else:
+            raise InputError(f"{where}: {', '.join(scores)} must each be a number from 0 to 1.")
+    return results

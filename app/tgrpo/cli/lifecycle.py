@@ -1,0 +1,89 @@
+"""How a command starts and ends: the environment, signals, errors and the exit status."""
+
+import asyncio
+import atexit
+import os
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from tgrpo.cli.console import errors, plain, set_up_logging
+from tgrpo.errors import OverBudget, Stopped, TgrpoError, first_leaf
+from tgrpo.settings.environment import Environment, load_environment
+
+T = TypeVar("T")
+INTERRUPTED = 130
+DEADLINE_SECONDS = 8
+_LIBRARY_DEFAULTS = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # torch's idle threads spin for less long. That slows an idle machine a little, and speeds a busy one up a lot.
+    "GOMP_SPINCOUNT": "1000",
+}
+
+
+def start() -> Environment:
+    environment = load_environment()
+    set_up_logging(environment.tgrpo_log_format)
+    for name, value in _LIBRARY_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    return environment
+
+
+def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | None = None) -> T:
+    """Ctrl-C cancels `work`, and so does SIGTERM unless `on_terminate` is given. A later Ctrl-C exits at once."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    interrupted = False
+
+    def interrupt() -> None:
+        nonlocal interrupted
+        if not interrupted:
+            interrupted = True
+            task.cancel()
+            loop.call_later(DEADLINE_SECONDS, leave, INTERRUPTED)  # in case a library swallows the cancellation
+            # `make` and `uv run` pass on a signal that the terminal has already sent to all.
+            loop.call_later(0.5, loop.add_signal_handler, signal.SIGINT, leave, INTERRUPTED)
+
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, on_terminate or interrupt)
+    try:
+        return loop.run_until_complete(task)
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    except ExceptionGroup as group:
+        raise first_leaf(group) from None
+    finally:
+        loop.remove_signal_handler(signal.SIGINT)
+        loop.remove_signal_handler(signal.SIGTERM)
+
+
+def how_to_continue(stop: Stopped) -> str:
+    changes = ["--set", stop.raised] if isinstance(stop, OverBudget) else []
+    purpose = "To continue, with as much again," if changes else "To continue,"
+    return f"All finished work is kept. {purpose} run: {shlex.join(['tgrpo', *sys.argv[1:], *changes])}"
+
+
+def explain(error: TgrpoError) -> int:
+    errors.print(plain(f"{'Stopped' if isinstance(error, Stopped) else 'Error'}: {error}", "red"))
+    if isinstance(error, Stopped):
+        errors.print(plain(how_to_continue(error)))
+    return error.exit_status
+
+
+def leave(status: int) -> NoReturn:
+    """Exits without waiting for threads, which may be deep in a forward pass or a download."""
+    watchdog = threading.Timer(2, os._exit, [status])
+    watchdog.daemon = True
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    watchdog.start()
+    atexit._run_exitfuncs()  # the Trio SDK closes its session here
+    os._exit(status)

@@ -1,0 +1,59 @@
+"""The `tgrpo` command."""
+
+import io
+import sys
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+from tgrpo.api import ask, audit, doctor, rank
+from tgrpo.cli import demo, report, status, train, worker
+from tgrpo.cli.console import errors, plain
+from tgrpo.cli.data import data
+from tgrpo.cli.evaluate import evaluate
+from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
+from tgrpo.cli.options import command_group
+from tgrpo.errors import TgrpoError
+from tgrpo.version import __version__
+
+cli = command_group(
+    *(demo.demo, train.train, status.status, report.report, audit.audit),
+    *(ask.ask, worker.worker, rank.rank, doctor.doctor),
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+cli.add_typer(data, name="data")
+cli.add_typer(evaluate, name="eval")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@cli.callback()
+def _tgrpo(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Train research agents with Tournament-GRPO. Start with `tgrpo demo`, which needs no keys."""
+
+
+def main() -> NoReturn:
+    status = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # under an ASCII locale, as standard error already does
+    try:
+        cli(prog_name="tgrpo")
+    except SystemExit as leaving:
+        status = int(leaving.code or 0)
+    except TgrpoError as error:
+        status = explain(error)
+    except Exception:
+        errors.print(plain(traceback.format_exc()))
+        status = 1
+    if status == INTERRUPTED and "worker" not in sys.argv[1:2]:
+        errors.print(plain("Interrupted. All finished work is kept, and the same command continues it."))
+    leave(status)

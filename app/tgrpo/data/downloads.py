@@ -1,0 +1,56 @@
+"""Pinned, verified and atomic downloads."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import stamina
+
+from tgrpo.errors import Stopped
+from tgrpo.files import MAX_DATA_BYTES, write_atomically
+from tgrpo.scrubbing import scrub
+
+
+@dataclass(frozen=True)
+class Download:
+    source: str  # under the base address
+    blob_id: str  # git's id of the content
+
+
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+
+
+def fetch(download: Download, base: str, target: Path) -> bytes:
+    """The file's content. A good copy at `target` is kept; a bad download is never written."""
+    if target.is_file() and blob_id(content := target.read_bytes()) == download.blob_id:
+        return content
+    url = f"{base.rstrip('/')}/{download.source}"
+    content = get(url)
+    if blob_id(content) != download.blob_id:
+        raise Stopped(scrub(f"{url} is not the pinned file (git blob {download.blob_id}). Try another --base-url."))
+    write_atomically(target, content)
+    return content
+
+
+def get(url: str) -> bytes:
+    def passing(error: BaseException) -> bool:
+        refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code < 500
+        return isinstance(error, httpx.HTTPError) and not refused
+
+    content = bytearray()
+    try:
+        for attempt in stamina.retry_context(on=passing, attempts=3, timeout=None):
+            with attempt, httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
+                content.clear()
+                for chunk in response.raise_for_status().iter_bytes():
+                    content += chunk
+                    if len(content) > 2 * MAX_DATA_BYTES:
+                        raise httpx.InvalidURL("it is far larger than expected")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        cause = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else error
+        raise Stopped(
+            scrub(f"{url} cannot be downloaded ({cause}). Try again, or name a mirror with --base-url.")
+        ) from None
+    return bytes(content)

@@ -1,0 +1,23 @@
+"""Leaving out questions whose prompt is too long."""
+
+from collections.abc import Sequence
+
+from tgrpo.records import Question, Weights
+from tgrpo.tasks.agent import Codec, begin
+from tgrpo.tasks.base import Task
+
+_SLACK = 32  # for a message's own markup, and tokens that merge differently beside it
+
+
+def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_prompt: str, limit: int) -> list[int]:
+    """The indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
+
+    def tokens(question: Question) -> int:
+        return len(begin(codec, task, system_prompt, question, Weights()).prompt)
+
+    def at_most(question: Question) -> int:
+        """A token holds at least one byte, so a short question needs no tokenising."""
+        return sum(len(codec.defuse(message.content).encode()) + _SLACK for message in task.conversation(question))
+
+    room = limit - tokens(Question(id="", query=""))
+    return [index for index, question in enumerate(questions) if at_most(question) > room and tokens(question) > limit]

@@ -1,0 +1,29 @@
+"""Transcripts for a supervised warm start."""
+
+from pathlib import Path
+
+from tgrpo.data.questions import question_from
+from tgrpo.errors import InputError
+from tgrpo.files import read_rows
+from tgrpo.records import Question, Record
+from tgrpo.tasks.base import Task
+from tgrpo.tasks.protocol import split_transcript
+
+MAX_TRANSCRIPTS_BYTES = 100 * 2**20  # they travel to the trainer as one job
+
+
+class Demonstration(Record):
+    question: Question
+    transcript: str
+
+
+def read_demonstrations(path: Path, task: Task) -> list[Demonstration]:
+    demonstrations = []
+    for number, (where, row) in enumerate(read_rows(path, MAX_TRANSCRIPTS_BYTES)):
+        transcript = row.get("transcript")
+        if not isinstance(transcript, str):
+            raise InputError(f'{where}: "transcript" must hold the whole response as text, tool results included.')
+        if (broken := task.read(split_transcript(transcript), "").format) != "ok":
+            raise InputError(f"{where}: the transcript would teach a broken format ({broken}). Mend or remove it.")
+        demonstrations.append(Demonstration(question=question_from(row, where, number), transcript=transcript.strip()))
+    return demonstrations

@@ -1,0 +1,77 @@
+"""Jev, TypeSafe's System One model: a two-way choice for a match, and one for each rubric in a grading."""
+
+from collections.abc import Mapping
+
+from tgrpo.judges.base import COMPARE, GRADE
+from tgrpo.judges.fitting import ask_fitted
+from tgrpo.prompting import numbered
+from tgrpo.records import Grade, Question, Usage, Verdict
+from tgrpo.services.calls import paid_call, record
+from tgrpo.services.http import Endpoint, Reply, count_at, dig
+
+DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
+LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
+_WINNER = {
+    "type": "choice",
+    "instructions": COMPARE,
+    "criteria": {"1": "answer_1 is the better answer", "2": "answer_2 is the better answer"},
+}
+_MET = {"1": "the answer does this", "2": "the answer does not do this"}
+
+
+class JevJudge:
+    def __init__(self, endpoint: Endpoint, url: str, model: str, max_input_tokens: int) -> None:
+        self._endpoint, self._url, self._model, self._max_input_tokens = endpoint, url, model, max_input_tokens
+
+    async def compare(self, question: Question, first: str, second: str) -> Verdict:
+        async def ask(one: str, two: str) -> Verdict:
+            state = {
+                "question": question.query,
+                "rubrics": numbered(question.rubrics),
+                "answer_1": one,
+                "answer_2": two,
+            }
+            return await paid_call("judge", lambda: self._choose(state))
+
+        return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
+
+    async def grade(self, question: Question, answer: str) -> Grade:
+        """Jev reads the state once for all questions. A rubric's score is the probability that it is met."""
+        asked = {
+            f"rubric_{number}": {
+                "type": "choice",
+                "instructions": f"{GRADE} The rubric: {rubric.description}",
+                "criteria": _MET,
+            }
+            for number, rubric in enumerate(question.rubrics, 1)
+        }
+
+        async def attempt(shown: str) -> Grade:
+            reply, _ = await self._post({"question": question.query, "answer": shown}, asked)
+            choices = [self._choice(reply, name) for name in asked]
+            return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
+
+        return await ask_fitted(
+            question, [answer], self._max_input_tokens, lambda shown: paid_call("judge", lambda: attempt(shown))
+        )
+
+    async def _choose(self, state: Mapping[str, str]) -> Verdict:
+        reply, usage = await self._post(state, {"winner": _WINNER})
+        winner, p_first = self._choice(reply, "winner")
+        return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=usage)
+
+    async def _post(self, state: Mapping[str, str], questions: Mapping[str, object]) -> tuple[Reply, Usage]:
+        body = {"model": self._model, "state": state, "questions": questions}
+        reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
+        read, written = (count_at(reply.json, "usage", name) for name in ("input_tokens", "output_tokens"))
+        record("judge", usage := Usage(calls=1, input_tokens=read, output_tokens=written))
+        return reply, usage
+
+    def _choice(self, reply: Reply, name: str) -> tuple[int, float | None]:
+        """The index of the label chosen, and the probability of the first."""
+        answer = dig(reply.json, "answers", name)
+        if (choice := dig(answer, "choice")) not in ("1", "2"):
+            raise self._endpoint.malformed(f"no choice of 1 or 2 for {name}", reply.text)
+        one, two = (dig(answer, "probabilities", label) for label in "12")
+        usable = all(isinstance(p, int | float) and 0 <= p <= 1 for p in (one, two)) and one + two > 0
+        return int(choice) - 1, one / (one + two) if usable else None

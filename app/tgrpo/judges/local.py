@@ -1,0 +1,65 @@
+"""A keyless judge: the answer that covers more of the rubrics wins.
+
+A rubric is covered when a cross-encoder finds some passage of the answer relevant to it. That measures coverage,
+not truth or quality, and it can be gamed: an answer that pastes the rubrics covers them all.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import orjson
+import torch
+import transformers
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.records import Grade, Question, Rubric, Usage, Verdict
+from tgrpo.rewards.pointwise import pointwise_reward
+from tgrpo.services.calls import record
+from tgrpo.services.models import on_model_thread
+from tgrpo.text import SENTENCE_END, excerpt
+
+_MAX_PASSAGES = 64
+
+
+class CoverageJudge:
+    def __init__(self, model: str, threshold: float) -> None:
+        try:
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+            self._model = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
+        except (OSError, ValueError) as error:
+            raise ServiceError(Fault.FATAL, f"judge.model {model} cannot be loaded: {excerpt(str(error))}") from error
+        self._threshold = threshold
+        self._relevance = lru_cache(maxsize=4096)(self._best_relevance)  # an answer plays many matches
+
+    async def compare(self, question: Question, first: str, second: str) -> Verdict:
+        covered = await on_model_thread(lambda: [self._coverage(question, answer) for answer in (first, second)])
+        record("judge", Usage(calls=1))
+        winner = None if covered[0] == covered[1] else int(covered[1] > covered[0])
+        return Verdict(winner=winner, output=orjson.dumps({"coverage": covered}).decode(), usage=Usage(calls=1))
+
+    async def grade(self, question: Question, answer: str) -> Grade:
+        record("judge", Usage(calls=1))
+        return Grade(scores=await on_model_thread(lambda: self._covered(question.rubrics, answer)))
+
+    def _covered(self, rubrics: Sequence[Rubric], answer: str) -> list[float]:
+        return [float(self._relevance(rubric.description, answer) > self._threshold) for rubric in rubrics]
+
+    def _coverage(self, question: Question, answer: str) -> float:
+        """The weighted share of rubrics covered. With no rubrics, the question itself is the one rubric."""
+        rubrics = question.rubrics or [Rubric(description=question.query)]
+        return pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
+
+    def _best_relevance(self, rubric: str, answer: str) -> float:
+        parts = passages(answer)
+        pairs = self._tokenizer(
+            [rubric] * len(parts), parts, padding=True, truncation=True, max_length=512, return_tensors="pt"
+        )
+        with torch.inference_mode():
+            return float(self._model(**pairs).logits[:, -1].max())
+
+
+def passages(answer: str) -> list[str]:
+    """Its sentences; in a long answer, runs of sentences."""
+    sentences = [part.strip() for part in SENTENCE_END.split(answer) if part.strip()] or [answer]
+    size = -(-len(sentences) // _MAX_PASSAGES)
+    return [" ".join(sentences[start : start + size]) for start in range(0, len(sentences), size)]

@@ -1,0 +1,72 @@
+"""Single questions to the judge: a match, a grading, and the checks of an answer's citations."""
+
+import uuid
+
+from tgrpo.concurrency import together
+from tgrpo.errors import Outage, Unanswerable
+from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, Kind, MatchRequest, Request, Result
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import CitationCheck, Entry, Grade, Match, Question, Rubric
+from tgrpo.rewards.rubric import claim_f1
+from tgrpo.rewards.tournament import walkover
+from tgrpo.tasks.citing import Claim, claims_in
+from tgrpo.text import digest
+
+EASY_MATCH = MatchRequest(
+    question=Question(id="", query="What is the capital of France?", rubrics=[Rubric(description="Names Paris.")]),
+    first="It rains.",
+    second="It is Paris.",
+)
+MAX_CLAIMS = 60  # each is a call
+_SUPPORTED = Rubric(description="Says only what the sources in the question support.")
+_RELEVANT = Rubric(description="Is about something that the sources in the question discuss.")
+_NEEDS_SOURCE = Rubric(description="States facts that need a source, rather than introducing, linking or summing up.")
+
+
+async def ask_judge(jobs: Jobs, kind: Kind[Request, Result], place: str, request: Request) -> Result:
+    judge = jobs.config.judge
+    asked = request.model_dump(exclude={"question": {"id"}}, exclude_defaults=True)
+    try:
+        return await jobs.call(kind, f"{place}/{kind.name}-{digest(judge.backend, judge.model, asked)}", request)
+    except Outage as error:
+        if not jobs.config.pipeline.skip_unjudgeable:
+            raise
+        # Only if the judge can decide an easy match is this job's failure its own.
+        await jobs.call(MATCH, f"{place}/probe-{uuid.uuid4().hex}", EASY_MATCH)
+        raise Unanswerable(str(error)) from None
+
+
+async def play_match(
+    jobs: Jobs, place: str, question: Question, slots: tuple[int, int], answers: tuple[str, str]
+) -> Match:
+    if match := walkover(*slots, answers):
+        return match
+    verdict = await ask_judge(jobs, MATCH, place, MatchRequest(question=question, first=answers[0], second=answers[1]))
+    return Match(first=slots[0], second=slots[1], verdict=verdict)
+
+
+async def grade_answer(jobs: Jobs, place: str, question: Question, answer: str) -> Grade | None:
+    """None for a blank answer."""
+    if not question.rubrics and answer:
+        return Grade(scores=())
+    return await ask_judge(jobs, GRADE, place, GradeRequest(question=question, answer=answer)) if answer else None
+
+
+async def check_citations(jobs: Jobs, place: str, question: Question, entry: Entry) -> CitationCheck:
+    """Each claim is graded like a small answer, so any judge can check citations."""
+
+    async def scores(query: str, rubrics: list[Rubric], claim: Claim) -> tuple[float, ...]:
+        request = GradeRequest(question=Question(id="", query=query, rubrics=rubrics), answer=claim.text)
+        return (await ask_judge(jobs, GRADE, place, request)).scores
+
+    async def f1(claim: Claim) -> float:
+        if sources := [entry.sources[name] for name in claim.ids if name in entry.sources]:
+            supported, relevant = await scores("Sources:\n\n" + "\n\n".join(sources), [_SUPPORTED, _RELEVANT], claim)
+            return claim_f1(recall=supported, precision=relevant >= 0.5)
+        (needs_source,) = await scores(question.query, [_NEEDS_SOURCE], claim)
+        return claim_f1(recall=needs_source < 0.5, precision=1)
+
+    claims = claims_in(entry.answer)
+    checked = claims[:: max(-(-len(claims) // MAX_CLAIMS), 1)] if entry.sources and jobs.config.reward.citations else []
+    cited = dict.fromkeys(name for claim in claims for name in claim.ids)
+    return CitationCheck(cited=tuple(cited), claims=await together(map(f1, checked)))

@@ -1,0 +1,61 @@
+"""Judging one question's answers. Each match and each grading starts as soon as its answers exist."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from tgrpo.concurrency import together
+from tgrpo.errors import Stopped, Unanswerable
+from tgrpo.jobs.kinds import SCORE
+from tgrpo.judging.calls import check_citations, grade_answer, play_match
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import CitationCheck, Entry, Evidence, Grade, Group, Match, Question
+from tgrpo.rewards.scoring import method_named
+from tgrpo.rewards.tournament import play_tournament
+from tgrpo.text import digest, seed_from
+
+Entries = Callable[[int], Awaitable[Entry]]
+
+
+def skipped_group(jobs: Jobs, question: Question, error: Unanswerable) -> Group:
+    """Stops the command instead, unless the user has asked for such groups to be skipped."""
+    if not jobs.config.pipeline.skip_unjudgeable:
+        advice = "To leave out groups that cannot be judged, add --set pipeline.skip_unjudgeable=true."
+        raise Stopped(f"Question {question.id}: {error} {advice}") from None
+    return Group(question=question, skipped=str(error))
+
+
+async def judge_group(jobs: Jobs, place: str, question: Question, size: int, entry: Entries) -> Group:
+    try:
+        evidence = await _gather_evidence(jobs, place, question, size, entry)
+    except Unanswerable as error:
+        return skipped_group(jobs, question, error)
+    identity = digest(evidence.model_dump(exclude_defaults=True), jobs.config.reward.model_dump())
+    score = await jobs.call(SCORE, f"{place}/score-{identity}", evidence)
+    return Group(question=question, matches=evidence.matches, grades=evidence.grades, score=score)
+
+
+async def _gather_evidence(jobs: Jobs, place: str, question: Question, size: int, entry: Entries) -> Evidence:
+    settings, method = jobs.config.reward, method_named(jobs.config.reward.method)
+
+    async def answer(slot: int) -> str:
+        return (await entry(slot)).answer
+
+    async def play(first: int, second: int) -> Match:
+        return await play_match(jobs, place, question, (first, second), (await answer(first), await answer(second)))
+
+    async def grade(slot: int) -> Grade | None:
+        return await grade_answer(jobs, place, question, await answer(slot))
+
+    async def check(slot: int) -> CitationCheck:
+        return await check_citations(jobs, place, question, await entry(slot))
+
+    work: dict[str, Any] = {}
+    if method.plays_matches:
+        seed = seed_from(jobs.config.policy.seed, place, question.id)
+        work["matches"] = play_tournament(settings, size, answer, play, seed)
+    if method.grades_answers or jobs.config.rubrics.evolve:  # grades show which rubrics separate the answers
+        work["grades"] = together(map(grade, range(size)))
+    if method.checks_citations:
+        work["citations"] = together(map(check, range(size)))
+    found = dict(zip(work, await together(work.values()), strict=True))
+    return Evidence(question=question, entries=[await entry(slot) for slot in range(size)], **found)

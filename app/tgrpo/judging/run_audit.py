@@ -1,0 +1,44 @@
+"""What a judge audit reads from a run, and where the paid studies are kept."""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from tgrpo.files import json_document, write_atomically
+from tgrpo.judging.audit import Audit, Tournament, audit
+from tgrpo.records import Question, Rollout
+from tgrpo.runs.journal import Journal
+from tgrpo.runs.run import stored_experiment
+
+MAX_MATCHES = 12_000
+AUDIT_FOLDER = "audit"
+Studies = dict[str, dict[str, float]]
+
+
+def stored_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
+    """From steps spread evenly over the run, up to about MAX_MATCHES matches."""
+    commits = journal.commits()[1:]
+    stride = max(math.ceil(sum(commit.metrics["judge/comparisons"] for commit in commits) / MAX_MATCHES), 1)
+    for commit in commits[::-stride]:
+        for group in journal.groups(commit.step):
+            answers = [rollout.entry.answer for rollout in journal.results(group.rollouts, Rollout)]
+            if group.score:
+                yield group.question, Tournament(answers, group.matches)
+
+
+def audit_of(journal: Journal) -> Audit:
+    tournaments = [tournament for _, tournament in stored_tournaments(journal)]
+    return asyncio.run(audit(stored_experiment(journal).config.reward, tournaments))
+
+
+def paid_studies(run_folder: Path) -> Studies:
+    path = run_folder / AUDIT_FOLDER / "studies.json"
+    return dict(orjson.loads(path.read_bytes())["studies"]) if path.is_file() else {}
+
+
+def keep_studies(run_folder: Path, studies: Studies) -> None:
+    content = {"format_version": 1, "studies": paid_studies(run_folder) | studies}
+    write_atomically(run_folder / AUDIT_FOLDER / "studies.json", json_document(content))

@@ -1,0 +1,61 @@
+"""The paid parts of a judge audit, for one stored match or one prompt."""
+
+from dataclasses import dataclass
+
+from tgrpo.benchmarks.deep_research.scoring import FAILED, ask_evaluator
+from tgrpo.concurrency import together
+from tgrpo.jobs import kinds
+from tgrpo.jobs.kinds import RephraseRequest, RolloutRequest
+from tgrpo.judging.calls import grade_answer, play_match
+from tgrpo.judging.length_bias import FACTORS, SAMPLES
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import Match, Question, Weights
+from tgrpo.rewards.pointwise import pointwise_reward
+from tgrpo.text import digest, seed_from, word_count
+
+
+@dataclass(frozen=True)
+class StoredMatch:
+    question: Question
+    answers: tuple[str, str]
+    match: Match
+
+
+async def same_winner(jobs: Jobs, stored: StoredMatch, *, swapped: bool) -> bool | None:
+    """None if the match could not be judged again."""
+    slots, (one, two) = (stored.match.first, stored.match.second), stored.answers
+    order = (slots[::-1], (two, one)) if swapped else (slots, (one, two))
+    try:
+        return (await play_match(jobs, "replay", stored.question, *order)).winner == stored.match.winner
+    except FAILED:
+        return None
+
+
+async def length_trials(
+    jobs: Jobs, question: Question, weights: Weights
+) -> tuple[list[tuple[float, float]], dict[float, float] | None]:
+    """(tokens, score) of sampled answers, and the median one's score when rephrased to each length."""
+    place = f"length/{weights.step}-{digest(question.query)}"
+
+    async def score(answer: str) -> float:
+        return pointwise_reward(question.rubrics, await grade_answer(jobs, place, question, answer))
+
+    async def rephrased(answer: str, factor: float) -> float:
+        request = RephraseRequest(text=answer, words=max(10, int(word_count(answer) * factor)))
+        return await score(answer if factor == 1 else (await ask_evaluator(jobs, kinds.REPHRASE, request)).text)
+
+    requests = (RolloutRequest(question=question, weights=weights, seed=seed_from(place, n)) for n in range(SAMPLES))
+    rollouts = await together(jobs.call(kinds.ROLLOUT, f"{place}/rollout-{asked.seed}", asked) for asked in requests)
+    answers = sorted(
+        (len(rollout.turns[-1].tokens), rollout.entry.answer) for rollout in rollouts if rollout.entry.answer
+    )
+    try:
+        scores = await together(score(answer) for _, answer in answers)
+    except FAILED:
+        return [], None
+    samples = [(float(tokens), value) for (tokens, _), value in zip(answers, scores, strict=True)]
+    try:
+        by_factor = await together(rephrased(answers[len(answers) // 2][1], factor) for factor in FACTORS if answers)
+    except FAILED:
+        return samples, None
+    return samples, dict(zip(FACTORS, by_factor, strict=False)) or None

@@ -1,0 +1,35 @@
+"""What a policy backend provides."""
+
+from typing import Protocol
+
+from tgrpo.policy.examples import Batch, Example
+from tgrpo.records import Completion, Weights
+from tgrpo.settings.config import OptimizerSettings
+from tgrpo.tasks.agent import SampleRequest
+
+
+class Sampler(Protocol):
+    async def context_window(self, weights: Weights) -> int | None:
+        """The longest sequence that the model takes, if the backend knows."""
+
+    async def sample(self, weights: Weights, request: SampleRequest) -> Completion: ...
+
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        """The logprobs of the example's trained tokens."""
+
+
+class Trainer(Protocol):
+    """Holds one state at a time. After any error, nothing may be assumed of it until `restore`."""
+
+    max_tokens: int | None
+    """The longest example that it takes, once restored."""
+
+    async def restore(self, weights: Weights) -> None: ...
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
+        """One optimizer step. Returns each example's logprobs at its trained positions, from before the step."""
+
+    async def save(self, name: str) -> Weights:
+        """Saves weights and optimizer state under a name that has never been used."""
+
+    async def delete(self, weights: Weights) -> None: ...

@@ -1,0 +1,130 @@
+"""Training examples. The one-token shift between inputs and targets happens here and nowhere else."""
+
+import random
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy
+
+from tgrpo.records import Record, Rollout, Segment
+from tgrpo.settings.config import Config
+from tgrpo.tasks.agent import Codec
+
+
+class Clip(Record):
+    """Bounds on PPO's ratio. `dual` bounds it from above where the advantage is negative."""
+
+    low: float = 0.8
+    high: float = 1.2
+    dual: float = 3.0
+
+
+class Example(Record):
+    tokens: tuple[int, ...]
+    spans: tuple[tuple[int, int], ...]  # the [start, end) ranges of `tokens` that the policy wrote
+    logprobs: tuple[float, ...] = ()  # the sampler's, one for each token in the spans
+    advantage: float = 1.0
+    penalties: tuple[float, ...] = ()  # if any, one for each token in the spans
+
+    @property
+    def advantages(self) -> list[float]:
+        return [self.advantage - penalty for penalty in self.penalties or [0.0] * len(self.positions)]
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self.tokens[:-1]
+
+    @property
+    def targets(self) -> tuple[int, ...]:
+        return self.tokens[1:]
+
+    @property
+    def positions(self) -> list[int]:
+        """The indices of `inputs` and `targets` that are trained."""
+        return list(chain.from_iterable(range(start - 1, end - 1) for start, end in self.spans))
+
+
+class Batch(Record):
+    """One optimizer step. The loss is the sum of the examples' token losses over `divisor`.
+
+    With no `clip` a token's loss is -advantage x logprob. With one, it is PPO's clipped loss against
+    the sampler's logprobs.
+    """
+
+    examples: tuple[Example, ...]
+    divisor: int
+    clip: Clip | None = None
+
+
+def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: float = 1.0) -> Example:
+    tokens, spans = list(prompt), []
+    for segment in segments:
+        if segment.author == "policy" and segment.tokens:
+            spans.append((len(tokens), len(tokens) + len(segment.tokens)))
+        tokens += segment.tokens
+    logprobs = [logprob for segment in segments for logprob in segment.logprobs]
+    return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
+
+
+def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None, *, keep_all: bool = False) -> Batch:
+    """Rollouts with no advantage are left out, but their tokens stay in the divisor."""
+    examples = [
+        example_of(rollout.prompt, rollout.segments, advantage)
+        for rollout, advantage in scored
+        if (advantage or keep_all) and rollout.sampled_tokens
+    ]
+    return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), clip=clip)
+
+
+def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config) -> list[Batch]:
+    """Whole groups are dealt out to the mini-batches. The ratio is clipped wherever it can differ from 1."""
+    settings, clip = config.optimizer, None
+    if config.pipeline.max_staleness or settings.mini_batches > 1:
+        high = 1 + (settings.ratio_clip_high or settings.ratio_clip)
+        clip = Clip(low=1 - settings.ratio_clip, high=high, dual=settings.dual_clip or Clip().dual)
+    hands = (groups[first :: settings.mini_batches] for first in range(settings.mini_batches))
+    return [
+        batch_of([pair for group in hand for pair in group], clip, keep_all=settings.kl_coefficient > 0)
+        for hand in hands
+    ]
+
+
+def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
+    """For a trainer whose limit is below the sampler's. Also returns how many examples lost their end."""
+    if max_tokens is None or not (count := sum(len(example.tokens) > max_tokens for example in batch.examples)):
+        return batch, 0
+    examples = []
+    for example in batch.examples:
+        if spans := [(start, min(end, max_tokens)) for start, end in example.spans if start < max_tokens]:
+            count_kept = sum(end - start for start, end in spans)
+            kept = {"logprobs": example.logprobs[:count_kept], "penalties": example.penalties[:count_kept]}
+            examples.append(
+                Example(tokens=example.tokens[: spans[-1][1]], spans=spans, advantage=example.advantage, **kept)
+            )
+    return batch.model_copy(update={"examples": tuple(examples)}), count
+
+
+def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[Segment], end_token: int) -> Example:
+    """A written transcript, tokenised turn by turn as a rollout would be, and closed with the end token."""
+    encoded = []
+    for segment in segments:
+        text = segment.text if segment.author == "policy" else codec.defuse(segment.text)
+        encoded.append(segment.model_copy(update={"tokens": tuple(codec.encode(text))}))
+    return example_of(prompt, [*encoded, Segment(author="policy", text="", tokens=(end_token,))])
+
+
+def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed: int) -> list[Batch]:
+    draws = random.Random(seed)
+    orders = [draws.sample(examples, len(examples)) for _ in range(epochs)]
+    chunks = [order[start : start + size] for order in orders for start in range(0, len(order), size)]
+    return [Batch(examples=chunk, divisor=sum(len(example.positions) for example in chunk)) for chunk in chunks]
+
+
+def ratio_metrics(batches: Sequence[Batch], logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
+    """How far the trainer's token probabilities had moved from the sampler's."""
+    old = numpy.concatenate([example.logprobs for batch in batches for example in batch.examples])
+    ratios = numpy.exp((numpy.concatenate(logprobs) - old).clip(max=20))
+    metrics = {"train/ratio_mean": ratios.mean(), "train/ratio_max": ratios.max()}
+    if clip := batches[0].clip:
+        metrics["train/clip_fraction"] = ((ratios < clip.low) | (ratios > clip.high)).mean()
+    return metrics

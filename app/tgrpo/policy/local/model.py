@@ -1,0 +1,58 @@
+"""Loading the base model."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.settings.config import LocalSettings
+from tgrpo.text import excerpt
+
+
+class PackedLinear(torch.nn.Linear):
+    """A frozen layer that keeps a copy of its weight in oneDNN's layout: about twice as fast on x86 CPUs."""
+
+    packed: torch.Tensor
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:  # noqa: A002 - the parent's name
+        if input.requires_grad:  # the packed kernel has no backward pass
+            return super().forward(input)
+        output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, self.packed, self.bias, "none", [], "")
+        return output
+
+
+def choose_device(settings: LocalSettings) -> torch.device:
+    if settings.device != "auto":
+        return torch.device(settings.device)
+    return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def load_base(name: str, settings: LocalSettings) -> Any:
+    """The frozen model, with dropout off so that the sampler and the trainer see the same probabilities."""
+    device = choose_device(settings)
+    try:
+        half = settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported()
+        dtype = torch.bfloat16 if half or settings.dtype == "bfloat16" else torch.float32
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+        model.to(device).eval().requires_grad_(False)
+    except (AssertionError, OSError, RuntimeError, ValueError) as error:
+        advice = "Check --base-model and local.device."
+        raise ServiceError(Fault.FATAL, f"{name} cannot be loaded: {excerpt(str(error))} {advice}") from error
+    on_x86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if device.type == "cpu" and dtype == torch.float32 and on_x86:
+        for module in model.modules():
+            if type(module) is torch.nn.Linear:
+                module.__class__ = PackedLinear
+                module.packed = torch.ops.mkldnn._reorder_linear_weight(module.weight, 32)
+    return model
+
+
+def layer_kinds(model: Any) -> set[str]:
+    """What the model's layers remember of earlier tokens, such as {"full_attention", "linear_attention"}."""
+    config = model.config.get_text_config()
+    if kinds := getattr(config, "layer_types", None):
+        return set(kinds)
+    if getattr(model, "_is_stateful", False):
+        return {"recurrent"}
+    return {"sliding_attention" if getattr(config, "sliding_window", None) else "full_attention"}

@@ -1,0 +1,138 @@
+"""The local sampler: all concurrent requests are decoded together, and new ones join between tokens."""
+
+import asyncio
+import random
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy.examples import Example
+from tgrpo.policy.local.decoders import Stream, decoder_for
+from tgrpo.policy.local.model import load_base
+from tgrpo.policy.tokenizer import Tokenizer
+from tgrpo.records import Completion, Usage, Weights
+from tgrpo.services.calls import record
+from tgrpo.services.models import on_model_thread
+from tgrpo.settings.config import LocalSettings
+from tgrpo.tasks.agent import SampleRequest
+
+
+@dataclass(eq=False)
+class _Generation:
+    adapter: str | None
+    request: SampleRequest
+    stream: Stream
+    draws: random.Random  # its own, so that what it samples does not depend on who shares the batch
+    done: asyncio.Future[None]
+    logprobs: list[float] = field(default_factory=list)
+
+    @property
+    def sampled(self) -> list[int]:
+        return self.stream.tokens[len(self.request.prompt) :]
+
+
+class LocalSampler:
+    def __init__(self, base_model: str, settings: LocalSettings, tokenizer: Tokenizer) -> None:
+        self._settings = settings
+        self._tokenizer = tokenizer
+        self._model = load_base(base_model, settings)
+        self._adapted: Any = None
+        self._adapter: str | None = None
+        self._decoder = decoder_for(self._model, settings.cache_tokens)
+        self._waiting: list[_Generation] = []
+        self._serving: asyncio.Task[None] | None = None
+
+    async def context_window(self, weights: Weights) -> int | None:
+        return getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
+
+    async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
+        stream, done = Stream(list(request.prompt)), asyncio.get_running_loop().create_future()
+        generation = _Generation(weights.sampler_path, request, stream, random.Random(request.seed), done)
+        self._waiting.append(generation)
+        if self._serving is None or self._serving.done():
+            self._serving = asyncio.create_task(self._serve())
+        await done
+        record("sampler", Usage(calls=1, input_tokens=len(request.prompt), output_tokens=len(generation.logprobs)))
+        return Completion(tokens=generation.sampled, logprobs=generation.logprobs)
+
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        record("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
+        return await on_model_thread(lambda: self._score(weights.sampler_path, example))
+
+    def _score(self, adapter: str | None, example: Example) -> list[float]:
+        self._use(adapter)
+        device, positions = self._model.device, example.positions
+        with torch.inference_mode():
+            inputs, kept = torch.tensor([example.inputs], device=device), torch.tensor(positions, device=device)
+            logits = self._model(inputs, logits_to_keep=kept, use_cache=False).logits[0]
+            logits = logits if len(logits) == len(positions) else logits[positions]
+            targets = [example.tokens[position + 1] for position in positions]
+            return list(logits.float().log_softmax(-1)[range(len(positions)), targets].tolist())
+
+    async def _serve(self) -> None:
+        while waiting := [generation for generation in self._waiting if not generation.done.done()]:
+            self._waiting = waiting
+            # Generations that have begun must stay in the batch, so the adapter changes only when there are none.
+            lead = next((generation for generation in waiting if generation.logprobs), waiting[0])
+            batch = [other for other in waiting if other.adapter == lead.adapter][: self._settings.sample_batch]
+            failure = None
+            try:
+                await on_model_thread(partial(self._advance, batch))
+            except Exception as error:
+                failure, self._decoder = error, decoder_for(self._model, self._settings.cache_tokens)
+            for generation in batch:
+                if generation.done.cancelled():
+                    continue
+                if failure:
+                    generation.done.set_exception(failure)
+                elif self._has_ended(generation):
+                    generation.done.set_result(None)
+
+    def _has_ended(self, generation: _Generation) -> bool:
+        request, sampled = generation.request, generation.sampled
+        stopped = request.stop and request.stop in self._tokenizer.decode(sampled[-len(request.stop) - 1 :])
+        return bool(stopped) or sampled[-1] in self._tokenizer.end_tokens or len(sampled) >= request.max_tokens
+
+    def _use(self, adapter: str | None) -> None:
+        if adapter == self._adapter:
+            return
+        if adapter and not Path(adapter, "adapter_config.json").is_file():
+            advice = "Workers of the local policy must see the run folder at the coordinator's path."
+            raise ServiceError(Fault.LOST, f"The weights at {adapter} are gone. {advice}")
+        if self._adapted is not None:
+            self._adapted.unload()
+        self._adapted = self._adapter = None
+        if adapter:  # left unmerged: merging into bfloat16 weights would round small updates away
+            self._adapted = peft.PeftModel.from_pretrained(self._model, adapter).eval()
+        self._adapter = adapter
+        for generation in self._waiting:  # any that has begun computes its keys and values again
+            generation.stream = Stream(generation.stream.tokens)
+        self._decoder = decoder_for(self._model, self._settings.cache_tokens)
+
+    def _advance(self, batch: list[_Generation]) -> None:
+        self._use(batch[0].adapter)
+        with torch.inference_mode():
+            logits = self._decoder.next_logits([generation.stream for generation in batch]).float().cpu()
+            logprobs = logits.log_softmax(-1)
+        for generation, row in zip(batch, logprobs, strict=True):
+            request = generation.request
+            token = draw(row, request.temperature, request.top_p, generation.draws.random())
+            generation.stream.tokens.append(token)
+            generation.logprobs.append(float(row[token]))
+
+
+def draw(logprobs: torch.Tensor, temperature: float, top_p: float, uniform: float) -> int:
+    """The token at `uniform` along the tempered, truncated distribution."""
+    if temperature == 0:
+        return int(logprobs.argmax())
+    probabilities = (logprobs / temperature).softmax(-1).double()
+    if top_p < 1:
+        ranked, order = probabilities.sort(descending=True)
+        probabilities[order[ranked.cumsum(-1) - ranked >= top_p]] = 0
+    cumulative = probabilities.cumsum(-1)
+    return int(torch.searchsorted(cumulative, uniform * float(cumulative[-1]), right=True))

@@ -1,0 +1,193 @@
+"""The local trainer. A save is a standard peft adapter folder, with the optimizer's state beside it."""
+
+import os
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import peft
+import safetensors
+import safetensors.torch
+import torch
+import torch.utils.checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy.examples import Batch, Clip, Example
+from tgrpo.policy.local.model import layer_kinds, load_base
+from tgrpo.policy.local.packing import Pack, pack
+from tgrpo.records import Usage, Weights
+from tgrpo.services.calls import record
+from tgrpo.services.models import on_model_thread
+from tgrpo.services.threads import in_thread
+from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+
+_ADAPTER, _OPTIMIZER = "adapter_model.safetensors", "optimizer.safetensors"
+_SAVE_FORMAT = {"format_version": "1"}
+
+
+class LocalTrainer:
+    def __init__(self, policy: PolicySettings, settings: LocalSettings, folder: Path) -> None:
+        """Saves go under `folder`, and their paths are relative to it, so that a run folder can be moved."""
+        self._folder = folder
+        self.max_tokens: int | None = None  # whatever the sampler can write
+        base = load_base(policy.base_model, settings)
+        self._max_nodes = settings.micro_batch_tokens if _takes_tree_masks(base) else 0
+        if settings.gradient_checkpointing:
+            for layer in base.modules():
+                if isinstance(layer, GradientCheckpointingLayer):
+                    layer.forward = partial(torch.utils.checkpoint.checkpoint, layer.forward, use_reentrant=False)
+        torch.manual_seed(policy.seed)
+        self.model = peft.get_peft_model(base, _lora(base, policy)).eval()
+        self._initial = {name: value.clone() for name, value in peft.get_peft_model_state_dict(self.model).items()}
+        self.parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
+        self._optimizer = torch.optim.AdamW(self.parameters.values())
+
+    async def restore(self, weights: Weights) -> None:
+        await on_model_thread(lambda: self._restore(weights))
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
+        logprobs = await on_model_thread(lambda: self._step(batch, optimizer))
+        record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
+        return logprobs
+
+    async def save(self, name: str) -> Weights:
+        path = f"weights/{name}"
+        await on_model_thread(lambda: self._save(self._folder / path))
+        return Weights(state_path=path, sampler_path=path)
+
+    async def delete(self, weights: Weights) -> None:
+        path = self._folder / str(weights.state_path)
+        if path.parent == self._folder / "weights":
+            await in_thread(lambda: shutil.rmtree(path, ignore_errors=True))
+
+    def _restore(self, weights: Weights) -> None:
+        adapter, moments = self._initial, {}
+        if weights.state_path:
+            path = self._folder / weights.state_path
+            try:
+                adapter = safetensors.torch.load_file(path / _ADAPTER)
+                moments = safetensors.torch.load_file(path / _OPTIMIZER) if weights.has_optimizer else {}
+            except (FileNotFoundError, safetensors.SafetensorError) as error:
+                raise ServiceError(Fault.LOST, f"The state at {path} is gone or damaged.") from error
+            if _shapes(adapter) != _shapes(self._initial):
+                advice = "Use its --base-model, --lora-rank and policy.lora_layers."
+                raise ServiceError(Fault.FATAL, f"The adapter at {path} does not fit this policy. {advice}")
+        peft.set_peft_model_state_dict(self.model, adapter)
+        self._optimizer = torch.optim.AdamW(self.parameters.values())
+        for key, value in moments.items():
+            name, _, moment = key.rpartition("/")
+            parameter = self.parameters[name]
+            self._optimizer.state[parameter][moment] = value.to(
+                "cpu" if moment == "step" else parameter.device, copy=True
+            )
+
+    def backward(self, batch: Batch) -> list[list[float]]:
+        """Leaves the batch's gradient on the parameters."""
+        self._optimizer.zero_grad()
+        seen: dict[int, list[float]] = {}
+        for tree in pack([example.inputs for example in batch.examples], self._max_nodes):
+            logprobs = self._logprobs(tree, batch)
+            losses = [_loss(batch.examples[member], values, batch.clip) for member, values in logprobs.items()]
+            (torch.stack(losses).sum() / batch.divisor).backward()
+            seen |= {member: values.tolist() for member, values in logprobs.items()}
+        return [seen[member] for member in range(len(batch.examples))]
+
+    def _logprobs(self, tree: Pack, batch: Batch) -> dict[int, torch.Tensor]:
+        """Each member's logprobs at its trained positions. Logits are computed nowhere else."""
+        device = self.model.device
+        trained = {m: [path[position] for position in batch.examples[m].positions] for m, path in tree.paths.items()}
+        kept = sorted({node for nodes in trained.values() for node in nodes})
+        logits = self.model(
+            input_ids=torch.tensor([tree.tokens], device=device),
+            logits_to_keep=torch.tensor(kept, device=device),
+            use_cache=False,
+            **({} if tree.is_chain else _tree_inputs(tree, self.model)),
+        ).logits[0]
+        if len(logits) != len(kept):  # a model that ignores logits_to_keep
+            logits = logits[kept]
+        row_of = {node: row for row, node in enumerate(kept)}
+        rows = [row_of[node] for nodes in trained.values() for node in nodes]
+        targets = [batch.examples[m].tokens[position + 1] for m in trained for position in batch.examples[m].positions]
+        picked = logits.float().log_softmax(-1)[rows, targets]
+        return dict(zip(trained, picked.split([len(nodes) for nodes in trained.values()]), strict=True))
+
+    def _step(self, batch: Batch, settings: OptimizerSettings) -> list[list[float]]:
+        logprobs = self.backward(batch)
+        norm = torch.nn.utils.clip_grad_norm_(list(self.parameters.values()), settings.grad_clip or float("inf"))
+        if not norm.isfinite():
+            advice = "Start a new run from a checkpoint with a lower --learning-rate, or set local.dtype=float32."
+            raise ServiceError(Fault.FATAL, f"The gradient is not finite, so the step was not applied. {advice}")
+        self._optimizer.param_groups[0].update(
+            lr=settings.learning_rate,
+            betas=(settings.beta1, settings.beta2),
+            eps=settings.eps,
+            weight_decay=settings.weight_decay,
+        )
+        self._optimizer.step()
+        return logprobs
+
+    def _save(self, path: Path) -> None:
+        moments = {
+            f"{name}/{moment}": value.cpu()
+            for name, parameter in self.parameters.items()
+            for moment, value in self._optimizer.state.get(parameter, {}).items()
+        }
+        try:
+            self.model.save_pretrained(path, save_embedding_layers=False)
+            safetensors.torch.save_file(moments, path / _OPTIMIZER, metadata=_SAVE_FORMAT)
+            for file in path.iterdir():  # on disk before the journal says so
+                with file.open("rb") as opened:
+                    os.fsync(opened.fileno())
+        except (OSError, safetensors.SafetensorError) as error:
+            shutil.rmtree(path, ignore_errors=True)
+            raise ServiceError(Fault.FATAL, f"{path} cannot be written ({error}). Free some disk space.") from error
+
+
+def _shapes(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in tensors.items()}
+
+
+def _loss(example: Example, logprobs: torch.Tensor, clip: Clip | None) -> torch.Tensor:
+    advantages = torch.tensor(example.advantages, device=logprobs.device)
+    if clip is None:
+        return -(advantages * logprobs).sum()
+    ratio = (logprobs - torch.tensor(example.logprobs, device=logprobs.device)).clamp(max=20).exp()
+    return -(
+        advantages * torch.where(advantages > 0, ratio.clamp(max=clip.high), ratio.clamp(clip.low, clip.dual))
+    ).sum()
+
+
+def _lora(base: Any, policy: PolicySettings) -> Any:
+    """LoRA on the linear layers of all blocks, or of the top ones. Alpha equals the rank, so the scale is 1."""
+    blocks = [name for name, module in base.named_modules() if isinstance(module, GradientCheckpointingLayer)]
+    lower = blocks[: -policy.lora_layers] if policy.lora_layers else []
+    pattern = "(" + "|".join(name.replace(".", r"\.") for name in lower) + r")\..*" if lower else None
+    return peft.LoraConfig(
+        r=policy.lora_rank,
+        lora_alpha=policy.lora_rank,
+        target_modules="all-linear",
+        exclude_modules=pattern,
+        task_type="CAUSAL_LM",
+    )
+
+
+def _tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
+    mask = torch.where(tree.visibility(), 0, torch.finfo(model.dtype).min).to(model.device, model.dtype)
+    return {"attention_mask": mask[None, None], "position_ids": torch.tensor([tree.depths], device=model.device)}
+
+
+def _takes_tree_masks(model: Any) -> bool:
+    """Whether a branch of a packed tree gets the logits that it would get alone. ALiBi models, for one, do not."""
+    if layer_kinds(model) != {"full_attention"}:
+        return False
+    branch = (5, 9, 10)
+    (tree,) = pack([(5, *range(6, 38)), branch], 64)
+    try:
+        with torch.no_grad():
+            alone = model(torch.tensor([branch], device=model.device)).logits[0, -1]
+            packed = model(torch.tensor([tree.tokens], device=model.device), **_tree_inputs(tree, model)).logits[0, -1]
+    except (RuntimeError, TypeError, ValueError):
+        return False
+    return bool((alone - packed).abs().max() <= alone.abs().max() * (1e-4 if model.dtype == torch.float32 else 0.03))

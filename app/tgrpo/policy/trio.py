@@ -1,0 +1,188 @@
+"""Trio, through the pytrio SDK."""
+
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import pytrio
+from pytrio.errors.base import PyTrioError
+from pytrio.types import TensorData
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy import hosted
+from tgrpo.policy.examples import Batch, Example
+from tgrpo.policy.tokenizer import Tokenizer
+from tgrpo.records import Completion, Weights
+from tgrpo.scrubbing import scrub
+from tgrpo.services.calls import paid_call
+from tgrpo.services.models import on_model_thread
+from tgrpo.services.shelf import Shelf
+from tgrpo.services.threads import in_thread
+from tgrpo.settings.config import OptimizerSettings, PolicySettings
+from tgrpo.tasks.agent import SampleRequest
+from tgrpo.text import excerpt
+
+_FATAL_CODES = re.compile(
+    r"billing_insufficient_balance|unauthorized|forbidden|api_key_|model_not_found|validation|sdk\.compat|configuration"
+)
+
+
+class Connection:
+    """A service session, opened again if Trio ends it."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency, self._sessions = concurrency, Shelf(size=1)
+
+    @asynccontextmanager
+    async def service(self, opening: str | None = None) -> AsyncIterator[Any]:
+        # The SDK's settings are global, and copied when a client is made, so clients are made on one thread.
+        service = await self._sessions.get(None, lambda: on_model_thread(lambda: connect(self._concurrency)))
+        try:
+            with _faults(opening):
+                yield service
+        except ServiceError as error:
+            if "session" in str(error):
+                self._sessions.drop(None)
+            raise
+
+
+def connect(concurrency: int) -> Any:
+    """Blocks on the network."""
+    pytrio.configure_observability(enabled=False)
+    pytrio.configure(
+        log_level="CRITICAL",  # errors are raised as well, and reported without keys
+        sampling_request_max_in_flight=concurrency,
+        sampling_request_queue_capacity=max(64, concurrency),
+        # The SDK would retry for 15 minutes, out of sight of the run's patience and its shared rate limits.
+        # Training events keep a short window, because only the SDK can resend one under the same id.
+        sampling_retry_timeout_seconds=0,
+        control_retry_timeout_seconds=5,
+        training_retry_timeout_seconds=30,
+    )
+    from pytrio.config.config import configuration  # configure() has no argument for this
+
+    configuration.actor_http_max_connections = concurrency + 16
+    with _faults():
+        return pytrio.ServiceClient()
+
+
+@contextmanager
+def _faults(opening: str | None = None) -> Iterator[None]:
+    """Sorts the SDK's errors by code and status: its own `retryable` is wrong in both directions."""
+    try:
+        yield
+    except PyTrioError as error:
+        status, code = error.status_code, error.code
+        message = scrub(f"Trio: {excerpt(error.message)} ({code}{f', HTTP {status}' if status else ''}).")
+        if code == "billing_insufficient_balance" or status == 402:
+            raise ServiceError(Fault.FATAL, f"{message} Its balance is empty: top it up.") from None
+        if status in (401, 403) or (code.startswith("auth") and not error.retryable):
+            raise ServiceError(Fault.FATAL, f"{message} Check PYTRIO_API_KEY, or run `trio login`.") from None
+        missing = status in (404, 410) or re.search("not_found|expired", code)
+        if opening and missing and not re.search("model_not_found|session|actor_|api_key", code):
+            raise ServiceError(Fault.LOST, f"The save {opening} is gone. {message}") from None
+        if _FATAL_CODES.match(code) or status in (400, 413, 422):
+            raise ServiceError(Fault.FATAL, message) from None
+        raise ServiceError(Fault.THROTTLED if status == 429 else Fault.PASSING, message) from None
+
+
+class TrioSampler:
+    def __init__(self, base_model: str, concurrency: int) -> None:
+        self._connection, self._base_model = Connection(concurrency), base_model
+        self._clients = Shelf(size=12)
+
+    async def _client(self, weights: Weights) -> Any:
+        async def open_client() -> Any:
+            async with self._connection.service(opening=weights.sampler_path) as service:
+                return await service.create_sampling_client_async(self._base_model, weights.sampler_path)
+
+        return await self._clients.get(weights.sampler_path, open_client)
+
+    async def context_window(self, weights: Weights) -> int | None:
+        window: int | None = (await self._client(weights))._limits.max_seq_len  # not public anywhere else
+        return window
+
+    async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
+        parameters = pytrio.SamplingParams(**hosted.sampling_fields(request))
+        prompt = pytrio.ModelInput.from_ints(list(request.prompt))
+
+        async def attempt() -> Completion:
+            client = await self._client(weights)
+            try:
+                with _faults():
+                    reply = await client.sample_async(prompt, 1, parameters, return_text=False)
+            except ServiceError as error:
+                if re.search("HTTP 40[49]|HTTP 410", str(error)):  # the sampling run has ended: open another
+                    self._clients.drop(weights.sampler_path)
+                raise
+            return hosted.completion_of("Trio", request, reply.sequences)
+
+        return await paid_call("sampler", attempt)
+
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        async def attempt() -> list[float]:
+            client = await self._client(weights)
+            with _faults():
+                logprobs = await client.compute_logprobs_async(pytrio.ModelInput.from_ints(list(example.tokens)))
+            return hosted.scored("Trio", example, logprobs)
+
+        return await paid_call("sampler", attempt)
+
+
+class TrioTrainer:
+    """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
+
+    def __init__(self, policy: PolicySettings, tokenizer: Tokenizer) -> None:
+        # A connection of its own, so that a large batch never holds up sampling in the SDK's event loop.
+        self._connection, self._policy, self._tokenizer = Connection(1), policy, tokenizer
+        self.max_tokens: int | None = None
+        self._client: Any = None
+
+    async def restore(self, weights: Weights) -> None:
+        self._client, policy = None, self._policy
+        async with self._connection.service(opening=weights.state_path) as service:
+            if weights.state_path is None:
+                opened = service.create_lora_training_client_async(policy.base_model, policy.lora_rank, policy.seed)
+            elif weights.has_optimizer:
+                opened = service.create_training_client_from_state_with_optimizer_async(weights.state_path)
+            else:
+                opened = service.create_training_client_from_state_async(weights.state_path)
+            self._client = await opened
+        # The SDK asks a tokenizer for its length. Loading its own would download a copy and block its event loop.
+        self._client.get_tokenizer = lambda: self._tokenizer
+        limits = self._client._limits
+        self.max_tokens = min(filter(None, (limits.max_seq_len, limits.max_tokens_per_request)), default=None)
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
+        data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
+        with _faults():
+            backward = await (await self._client.forward_backward_async(data, *hosted.loss_of(batch)))
+            logprobs = hosted.trained_logprobs("Trio", batch, backward.loss_fn_outputs)
+            await (await self._client.optim_step_async(pytrio.AdamParams(**hosted.adam_fields(optimizer))))
+        return logprobs
+
+    async def save(self, name: str) -> Weights:
+        with _faults():
+            state = await self._client.save_state_async(f"{name}-state")
+            sampler = await self._client.save_weights_for_sampler_async(f"{name}-weights")
+            paths = (await state).path, (await sampler).path
+        return Weights(state_path=paths[0], sampler_path=paths[1], owner=self._client.training_run_cuid)
+
+    async def delete(self, weights: Weights) -> None:
+        async with self._connection.service() as service:
+            rest = service.create_rest_client()
+            for checkpoint in (await rest.list_checkpoints_async(weights.owner)).checkpoints:
+                if checkpoint.path in (weights.state_path, weights.sampler_path):
+                    await rest.delete_checkpoint_async(weights.owner, checkpoint.checkpoint_id)
+
+
+def _datum(example: Example, batch: Batch) -> Any:
+    """Without validation, which takes several passes over each array. The SDK checks a batch again when it is sent."""
+    inputs = {
+        name: TensorData.model_construct(data=values.tolist(), dtype=values.dtype.name, shape=[len(values)])
+        for name, values in hosted.loss_inputs(example, batch).items()
+    }
+    return pytrio.Datum.model_construct(
+        model_input=pytrio.ModelInput.from_ints(list(example.inputs)), loss_fn_inputs=inputs
+    )

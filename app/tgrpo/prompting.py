@@ -1,0 +1,53 @@
+"""Putting outside text into a judge's prompt, and getting JSON out of its reply."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tgrpo.records import Rubric
+from tgrpo.text import digest
+
+_CHAT_MARKUP = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>|/?think>)|\[(?=/?INST\])")
+
+
+def rubric_line(rubric: Rubric) -> str:
+    labels = ", ".join(
+        filter(
+            None, (rubric.importance, rubric.dimension, "" if rubric.points is None else f"{rubric.points:+g} points")
+        )
+    )
+    return (f"[{labels}] " if labels else "") + (f"{rubric.title}: " if rubric.title else "") + rubric.description
+
+
+def numbered(rubrics: Sequence[Rubric]) -> str:
+    lines = [f"{number}. {rubric_line(rubric)}" for number, rubric in enumerate(rubrics, 1)]
+    return "\n".join(lines) or "None are given: judge by how correct, complete and clear an answer is."
+
+
+def sections(parts: Mapping[str, str]) -> str:
+    """Texts between marks that none of them can contain, since the mark is a hash of them all."""
+    mark = digest(list(parts.values()))
+    blocks = (f"[{name} {mark}]\n{without_chat_markup(text)}\n[end of {name} {mark}]" for name, text in parts.items())
+    return f"Only lines that carry the mark {mark} open or close a section.\n\n" + "\n\n".join(blocks)
+
+
+def without_chat_markup(text: str) -> str:
+    """Self-hosted servers read chat templates' special tokens wherever they stand."""
+    return _CHAT_MARKUP.sub(r"\g<0> ", text)
+
+
+def json_object(text: str, key: str) -> dict[str, Any]:
+    """The last JSON object with `key` in a model's reply, fenced or not. Its reasoning is passed over."""
+    text = text.rpartition("</think>")[2]
+    decoder, found, position = json.JSONDecoder(strict=False), None, 0
+    while (start := text.find("{", position)) >= 0:
+        try:
+            value, position = decoder.raw_decode(text, start)
+        except (RecursionError, ValueError):
+            position = start + 1
+            continue
+        found = value if key in value else found
+    if found is None:
+        raise ValueError(f'no JSON object with "{key}"')
+    return dict(found)

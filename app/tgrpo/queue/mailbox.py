@@ -1,0 +1,105 @@
+"""A coordinator's side of Redis: send deliveries, see where they are, and collect reports."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from redis.asyncio import Redis
+
+from tgrpo.errors import Stopped
+from tgrpo.jobs.kinds import Role, RunSpec
+from tgrpo.queue import broker as queue
+from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Report, RunKeys
+
+Place = Literal["queued", "running", "missing"]
+_PLACES: dict[int, Place] = {0: "missing", 1: "queued", 2: "running"}
+
+_LOCATE = """
+local places = {}
+for i = 1, #ARGV, 3 do
+    local running = redis.call('EXISTS', ARGV[i]) == 1
+    table.insert(places, running and 2 or redis.call('ZSCORE', ARGV[i + 1], ARGV[i + 2]) and 1 or 0)
+end
+return places
+"""
+
+# Until now the REPORTED lease has kept any other delivery of the job from starting. From now on, `wanted` does.
+_ACKNOWLEDGE = f"""
+local inbox, wanted = unpack(KEYS)
+for i = 1, #ARGV, 3 do
+    redis.call('XDEL', inbox, ARGV[i])
+    if ARGV[i + 1] ~= '' then
+        redis.call('HDEL', wanted, ARGV[i + 1])
+        if redis.call('GET', ARGV[i + 2]) == '{REPORTED}' then redis.call('DEL', ARGV[i + 2]) end
+    end
+end
+"""
+
+
+@dataclass(frozen=True)
+class Letter:
+    position: bytes
+    report: Report
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Sent:
+    job: str
+    role: Role
+    delivery: str
+
+
+class Mailbox:
+    def __init__(self, redis: Redis, run: str, spec: RunSpec) -> None:
+        self.redis, self.run = redis, run
+        self._keys, self._spec = RunKeys(run), spec.model_dump_json()
+        self._lifetime = int(spec.config.pipeline.lease_seconds * 500)
+        self._session, self._opened = uuid.uuid4().hex, False
+        self._locate, self._acknowledge = redis.register_script(_LOCATE), redis.register_script(_ACKNOWLEDGE)
+
+    async def stay_alive(self) -> None:
+        """Workers start the run's jobs, and make its paid calls, only for a short while after this."""
+        pipeline = self.redis.pipeline()
+        pipeline.set(self._keys.alive, self._session, px=self._lifetime, get=True)
+        pipeline.set(self._keys.spec, self._spec, ex=KEEP_SECONDS)
+        before, _ = await pipeline.execute()
+        if self._opened and before not in (None, self._session.encode()):
+            raise Stopped("A copy of this run folder is being coordinated on the same Redis. Stop one of the two.")
+        self._opened = True
+
+    async def close(self, unwanted: Sequence[Sent]) -> None:
+        await self.redis.delete(self._keys.alive, self._keys.spec, self._keys.wanted)
+        await self.recall(unwanted)
+
+    async def send(self, deliveries: Sequence[tuple[Role, Delivery]]) -> None:
+        pipeline = self.redis.pipeline()
+        pipeline.hset(self._keys.wanted, mapping={delivery.job: delivery.id for _, delivery in deliveries})
+        pipeline.expire(self._keys.wanted, KEEP_SECONDS)
+        for role, delivery in deliveries:
+            queue.enqueue(pipeline, role, delivery)
+        await pipeline.execute()
+
+    async def recall(self, deliveries: Sequence[Sent]) -> None:
+        pipeline = self.redis.pipeline()
+        for sent in deliveries:
+            queue.dequeue(pipeline, sent.role, sent.delivery)
+        await pipeline.execute()
+
+    async def locate(self, deliveries: Sequence[Sent]) -> list[Place]:
+        facts = [(self._keys.lease(sent.job), queue.queue_name(sent.role), sent.delivery) for sent in deliveries]
+        return [_PLACES[code] for code in await self._locate([], [value for fact in facts for value in fact])]
+
+    async def collect(self, wait_seconds: float) -> list[Letter]:
+        """The oldest reports. They stay in Redis until acknowledged."""
+        streams = await self.redis.xread({self._keys.inbox: "0"}, count=256, block=int(wait_seconds * 1000) or None)
+        entries = streams[0][1] if streams else []
+        return [Letter(place, Report.model_validate_json(data[b"head"]), data[b"body"]) for place, data in entries]
+
+    async def acknowledge(self, letters: Sequence[Letter]) -> None:
+        arguments: list[bytes | str] = []
+        for letter in letters:
+            ended = "" if letter.report.outcome == "progress" else letter.report.job
+            arguments += [letter.position, ended, self._keys.lease(ended)]
+        await self._acknowledge([self._keys.inbox, self._keys.wanted], arguments)

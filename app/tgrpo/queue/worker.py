@@ -1,0 +1,159 @@
+"""A worker: takes deliveries for one role, runs their handlers under a lease, and reports."""
+
+import asyncio
+import os
+import socket
+import time
+import traceback
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import anyio
+import structlog
+from redis.asyncio import Redis
+
+from tgrpo.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
+from tgrpo.jobs.kinds import Kind, Role, RunSpec
+from tgrpo.queue import roster
+from tgrpo.queue.broker import Consumer
+from tgrpo.queue.cache import ToolCache
+from tgrpo.queue.leases import Leases, patiently
+from tgrpo.queue.limits import Limits
+from tgrpo.queue.wire import REDIS_DOWN, Delivery, Report, WorkerCard
+from tgrpo.records import Record, Usage
+from tgrpo.scrubbing import scrub
+from tgrpo.services.calls import caller
+from tgrpo.settings.environment import Environment
+from tgrpo.settings.requirements import equipment_of, lacks
+
+log = structlog.get_logger()
+Handler = Callable[[Any, "Job"], Awaitable[Record]]
+
+
+class Job:
+    """One delivery, as its handler and the paid calls under it see it."""
+
+    def __init__(self, worker: "Worker", delivery: Delivery, spec: RunSpec) -> None:
+        self.delivery, self.spec, self.config, self.settings = delivery, spec, spec.config, spec.config.pipeline
+        self.cache, self._worker = worker.cache, worker
+        self._usage: dict[str, Usage] = {}
+        self.lease = asyncio.create_task(worker.leases.keep(delivery))
+
+    async def admit(self, service: str) -> None:
+        worker = self._worker
+        await worker.limits.admit(service, self.delivery.run, lambda: not (worker.draining or self.lease.done()))
+
+    async def pause(self, service: str, seconds: float) -> None:
+        await self._worker.limits.pause(service, seconds)
+
+    def record(self, service: str, usage: Usage) -> None:
+        self._usage[service] = self._usage.get(service, Usage()) + usage
+
+    async def keep(self, progress: Record) -> None:
+        """Journals work so far. The job's next delivery, if it has one, carries the latest."""
+        await self.report("progress", progress)
+
+    async def report(
+        self,
+        outcome: Literal["progress", "done", "failed", "returned"],
+        body: Record | None = None,
+        failure: ServiceError | None = None,
+    ) -> None:
+        usage, self._usage = self._usage, {}
+        report = Report(
+            job=self.delivery.job,
+            receipt=uuid.uuid4().hex[:16],
+            outcome=outcome,
+            usage=usage,
+            fault=failure.fault if failure else None,
+            error=scrub(str(failure or "")),
+        )
+        await self._worker.leases.report(self.delivery, report, body.model_dump_json() if body else "")
+
+
+class Worker:
+    def __init__(
+        self, redis: Redis, environment: Environment, role: Role, slots: int, handlers: Mapping[Kind[Any, Any], Handler]
+    ) -> None:
+        self.leases, self.limits = Leases(redis, role), Limits(redis, environment.rate_limits())
+        self.cache = ToolCache(redis)
+        self.draining = False
+        self._redis, self._role, self._slots = redis, role, slots
+        self._id = f"{socket.gethostname()}:{os.getpid()}:{role}:{uuid.uuid4().hex[:4]}"
+        self._handlers = {kind.name: (kind, handler) for kind, handler in handlers.items()}
+        self._equipment = equipment_of(environment)
+        self._free = asyncio.Semaphore(slots)  # jobs outlive the arq worker that took them, if Redis is lost
+        self._busy = 0
+        self._specs: dict[str, tuple[str, RunSpec]] = {}
+        self._quiet_until = 0.0
+
+    async def serve(self, drain: asyncio.Event) -> None:
+        """Serves until `drain` is set. Calls in flight then finish, and unfinished jobs go back."""
+        consumer = Consumer(self._redis, self._role, self._slots, self._deliver)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(consumer.run)
+                tasks.start_soon(self._announce)
+                await drain.wait()
+                self.draining = True
+                tasks.cancel_scope.cancel()
+        finally:
+            with suppress(*REDIS_DOWN), anyio.move_on_after(1, shield=True):
+                await roster.withdraw(self._redis, self._id)
+        await consumer.finish()
+
+    async def _announce(self) -> None:
+        while True:
+            card = WorkerCard(
+                id=self._id,
+                role=self._role,
+                slots=self._slots,
+                busy=self._busy,
+                throttled=+self.limits.waiting,
+                equipment=self._equipment,
+            )
+            await patiently(lambda: roster.announce(self._redis, card))  # noqa: B023 - awaited here
+            await asyncio.sleep(roster.BEAT_SECONDS)
+
+    async def _deliver(self, delivery: Delivery) -> None:
+        async with self._free:
+            session, spec = self._specs.get(delivery.run, ("", None))
+            if (claimed := await self.leases.claim(delivery, session)) is None:
+                return
+            if spec is None or claimed[0] != session:
+                spec = RunSpec.model_validate_json(claimed[1])
+                self._specs = dict(list(self._specs.items())[-31:]) | {delivery.run: (claimed[0], spec)}
+            job = Job(self, delivery, spec)
+            self._busy += 1
+            try:
+                await self._run(job)
+            finally:
+                self._busy -= 1
+                job.lease.cancel()
+
+    async def _run(self, job: Job) -> None:
+        caller.set(job)
+        try:
+            kind, handler = self._handlers[job.delivery.kind]
+            if missing := lacks(self._equipment, job.config, kind.needs):
+                raise ServiceError(Fault.PASSING, f"Worker {self._id} refuses the job. {' '.join(missing)}")
+            result = await handler(kind.request.model_validate(job.delivery.request), job)
+        except Exception as raised:
+            error = first_leaf(raised)
+            if isinstance(error, Abandoned):
+                await job.report("returned")
+            else:
+                await job.report("failed", failure=self._failure(job, error))
+        else:
+            await job.report("done", result)
+
+    def _failure(self, job: Job, error: BaseException) -> ServiceError:
+        if not isinstance(error, TgrpoError):
+            log.error("a job crashed", job=job.delivery.job, trace="".join(traceback.format_exception(error)))
+            return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")
+        if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once
+            log.warning("a job failed", job=job.delivery.job, cause=str(error))
+            self._quiet_until = time.monotonic() + 10
+        return error if isinstance(error, ServiceError) else ServiceError(Fault.FATAL, str(error))

@@ -1,0 +1,116 @@
+"""`checkpoint-step-N.json`: the recipe's four fields, and ours beside them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tgrpo.errors import InputError
+from tgrpo.files import read_rows
+from tgrpo.records import Commit, Record, Rubric, Weights
+from tgrpo.settings.config import FLAGS, Config, flatten
+
+FORMAT_VERSION = 1
+
+
+class _File(Record):
+    format_version: int = 0  # the recipe's files have none
+    step: int
+    state_path: str | None
+    sampler_path: str | None = None
+    config: dict[str, Any] = {}
+    cursor: int | None = None
+    has_optimizer: bool = True
+    settings: dict[str, Any] = {}
+    system_prompt: str = ""
+    buffers: dict[str, tuple[Rubric, ...]] = {}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    start: Commit
+    flags: dict[str, Any]  # by dotted key
+    settings: dict[str, Any]  # by dotted key; empty for the recipe's checkpoints
+    system_prompt: str
+
+
+def is_local(path: str | None) -> bool:
+    return path is not None and "://" not in path
+
+
+def locate(weights: Weights, folder: Path) -> Weights:
+    """With local paths made absolute. The journal keeps them relative to the run folder."""
+    paths = {"state_path": weights.state_path, "sampler_path": weights.sampler_path}
+    return weights.model_copy(update={key: str(folder.resolve() / str(p)) for key, p in paths.items() if is_local(p)})
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoint-step-{step}.json"
+
+
+def buffers_after(commits: Iterable[Commit]) -> dict[str, tuple[Rubric, ...]]:
+    return {question: buffer for commit in commits for question, buffer in commit.buffers.items()}
+
+
+def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt: str, folder: Path) -> dict[str, Any]:
+    """Of the last commit in `history`."""
+    commit = history[-1]
+    settings, weights = flatten(config.model_dump()), locate(commit.weights, folder)
+    return _File(
+        format_version=FORMAT_VERSION,
+        step=commit.step,
+        state_path=weights.state_path,
+        sampler_path=weights.sampler_path,
+        config={flag: settings[key] for flag, key in FLAGS.items()},
+        cursor=commit.cursor,
+        has_optimizer=weights.has_optimizer,
+        settings=settings,
+        system_prompt=system_prompt,
+        buffers=buffers_after(history),
+    ).model_dump()
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """A checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
+    if not path.exists() and Path("outputs", path).is_dir():  # a run's name
+        path = Path("outputs", path)
+    if path.is_dir():
+        files = {int(f.stem[16:]): f for f in path.glob("checkpoint-step-*.json") if f.stem[16:].isdigit()}
+        if not files:
+            raise InputError(f"{path} holds no checkpoint-step-N.json yet.")
+        path = files[max(files)]
+    try:
+        file = _File.model_validate(read_rows(path)[0][1])
+        flags = {
+            FLAGS[flag]: value for flag, value in flatten(file.config).items() if flag in FLAGS and value is not None
+        }
+        cursor = file.step * int(flags.get("data.questions_per_batch", 8)) if file.cursor is None else file.cursor
+    except (TypeError, ValueError) as error:
+        field = error.errors()[0]["loc"][0] if isinstance(error, ValidationError) else "config"
+        raise InputError(
+            f'{path} is not a checkpoint: "{field}" is missing or wrong. Give a checkpoint-step-N.json.'
+        ) from None
+    if file.format_version > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer tgrpo. Upgrade to open it.")
+    weights = Weights(
+        step=file.step,
+        state_path=_found(file.state_path, path),
+        sampler_path=_found(file.sampler_path or file.state_path, path),
+        has_optimizer=file.has_optimizer,
+    )
+    return Checkpoint(
+        path, Commit(weights=weights, cursor=cursor, buffers=file.buffers), flags, file.settings, file.system_prompt
+    )
+
+
+def _found(saved: str | None, checkpoint: Path) -> str | None:
+    """Local weights are looked for beside the checkpoint file first, since its folder may have moved."""
+    if saved is None or not is_local(saved):
+        return saved
+    for folder in (checkpoint.parent / "weights" / Path(saved).name, Path(saved)):
+        if folder.is_dir():
+            return str(folder.resolve())
+    raise InputError(f"{checkpoint}: its weights are not at {saved}. Keep the weights folder beside the file.")

@@ -1,0 +1,135 @@
+"""Everything that a training run reads, checked before anything is paid for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from tgrpo.data.prepare import AUTHORS_PROMPT
+from tgrpo.data.questions import read_questions, require_passages, require_rubrics
+from tgrpo.data.screening import overlong
+from tgrpo.data.transcripts import Demonstration, read_demonstrations
+from tgrpo.errors import InputError
+from tgrpo.files import MEGABYTE, read_text
+from tgrpo.records import Question
+from tgrpo.rewards.scoring import method_named
+from tgrpo.runs.checkpoints import Checkpoint, is_local
+from tgrpo.runs.run import Experiment, check_same
+from tgrpo.settings.config import Config
+from tgrpo.tasks.agent import Codec
+from tgrpo.tasks.base import RESEARCH, task_for
+from tgrpo.text import digest
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: Config
+    questions: list[Question]
+    demonstrations: list[Demonstration]
+    held_out: list[Question]
+    system_prompt: str
+    prompt_source: str
+    contents: dict[str, str]
+
+
+def system_prompt_for(config: Config) -> tuple[str, str]:
+    """The prompt and where it came from: the named file, else the authors' if it was downloaded, else our own."""
+    if config.rollout.system_prompt:
+        return read_text(Path(config.rollout.system_prompt), MEGABYTE).strip(), config.rollout.system_prompt
+    task = task_for(config.task)
+    for folder in (Path(config.data.path).parent, Path("datasets")) if task is RESEARCH else ():
+        if (folder / AUTHORS_PROMPT).is_file():
+            return read_text(folder / AUTHORS_PROMPT, MEGABYTE).strip(), f"the authors' ({folder / AUTHORS_PROMPT})"
+    return task.system_prompt, "built-in" if task.system_prompt else "none"
+
+
+def index_contents(config: Config) -> dict[str, str]:
+    if config.tools.search != "corpus":
+        return {}
+    from tgrpo.tools.corpus import index_content
+
+    return {"tools.index": index_content(Path(config.tools.index))}
+
+
+def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path) -> None:
+    if method_named(config.reward.method).grades_answers and not config.rubrics.evolve:
+        require_rubrics(questions, path)
+    if config.task.kind == "grounded":
+        require_passages(questions, path)
+    judges_locally = config.judge.backend == "local" and method_named(config.reward.method).needs_judge
+    if judges_locally and not config.rubrics.evolve and (bare := sum(not q.rubrics for q in questions)):
+        log.warning(f"{bare} questions have no rubrics, so the local judge will tie all their relevant answers")
+    if config.reward.matches and config.reward.matches < largest_group:
+        raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
+
+
+def read_inputs(config: Config) -> Inputs:
+    path = Path(config.data.path)
+    if not path.exists():
+        command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
+        raise InputError(f"{path} does not exist. Get data with `tgrpo data {command}`, or give your own with --data.")
+    questions = read_questions(path)
+    check_rewardable(config, questions, config.rollout.group_size, path)
+    demonstrations = (
+        read_demonstrations(Path(config.warm_start.path), task_for(config.task)) if config.warm_start.path else []
+    )
+    held_out = (
+        read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
+    )
+    if config.task.kind == "grounded":
+        require_passages(held_out, Path(config.validation.path))
+    if seen := {question.query for question in held_out} & {question.query for question in questions}:
+        log.warning(f"{len(seen)} validation questions are in the training data too, which flatters the win rate")
+    prompt, source = system_prompt_for(config)
+    contents = {"data.path": digest([question.model_dump(exclude_defaults=True) for question in questions])}
+    if demonstrations:
+        contents["warm_start.path"] = digest([shown.model_dump(exclude_defaults=True) for shown in demonstrations])
+    return Inputs(config, questions, demonstrations, held_out, prompt, source, contents | index_contents(config))
+
+
+def settle_experiment(
+    inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, codec: Callable[[], Codec]
+) -> Experiment:
+    """A run keeps the prompt that it began with, even if the authors' has been downloaded since."""
+    config, prompt, source = inputs.config, inputs.system_prompt, inputs.prompt_source
+    if recorded:
+        changed = config.rollout.system_prompt and prompt != recorded.system_prompt
+        check_same(
+            config.run.name, recorded, config, inputs.contents | ({"rollout.system_prompt": ""} if changed else {})
+        )
+        return recorded.model_copy(update={"config": config})
+    if checkpoint:
+        check_fit(checkpoint, config)
+        if (done := checkpoint.start.step) >= config.run.max_steps:
+            raise InputError(
+                f"{checkpoint.path} has {done} steps done, and --max-steps counts them. Give more than {done}."
+            )
+        if checkpoint.system_prompt and not config.rollout.system_prompt:
+            prompt, source = checkpoint.system_prompt, str(checkpoint.path)
+    limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
+    skipped = overlong(inputs.questions, codec(), task_for(config.task), prompt, limit)
+    if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
+        raise InputError(
+            f"{config.data.path} has {usable} usable questions ({len(skipped)} more are over {limit} prompt tokens), "
+            f"but a step takes {config.data.questions_per_batch}. Lower --questions-per-batch."
+        )
+    return Experiment(
+        config=config,
+        system_prompt=prompt,
+        prompt_source=source,
+        contents=inputs.contents,
+        overlong=skipped,
+        resumed=checkpoint.start if checkpoint else None,
+    )
+
+
+def check_fit(checkpoint: Checkpoint, config: Config) -> None:
+    saved, policy = checkpoint.start.weights.state_path, config.policy
+    if saved and ("local" if is_local(saved) else saved.partition(":")[0]) != policy.backend:
+        raise InputError(f"{checkpoint.path}: policy.backend = {policy.backend} cannot open {saved}.")
+    for key, value in (("policy.base_model", policy.base_model), ("policy.lora_rank", policy.lora_rank)):
+        if checkpoint.flags.get(key, value) != value:
+            raise InputError(f"{checkpoint.path} has {key} = {checkpoint.flags[key]}, not {value}. Drop the flag.")

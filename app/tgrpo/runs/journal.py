@@ -1,0 +1,162 @@
+"""The journal: a SQLite file with every job's result, all spend and each committed step. It is the run's truth."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import orjson
+from pydantic import TypeAdapter
+
+from tgrpo.errors import InputError, Stopped
+from tgrpo.records import Commit, Group, Record, Usage
+
+R = TypeVar("R", bound=Record)
+FORMAT_VERSION = 1
+_GROUPS = TypeAdapter(list[Group])
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE results (job TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE progress (job TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE commits (step INTEGER PRIMARY KEY, record BLOB NOT NULL, groups BLOB NOT NULL);
+CREATE TABLE spend (
+    scope TEXT, receipt TEXT, service TEXT, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, errors INTEGER,
+    PRIMARY KEY (scope, receipt, service)
+) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class Posting:
+    """What one message from a worker adds. Posting the same receipt twice changes nothing."""
+
+    job: str
+    receipt: str
+    usage: Mapping[str, Usage]
+    result: bytes | None = None
+    progress: bytes | None = None
+
+
+def scope_of(job: str) -> str:
+    """The first part of a job's id, such as "step-3". Spend is kept by scope."""
+    return job.partition("/")[0]
+
+
+class Journal:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.path = path
+        try:
+            self._db = sqlite3.connect(f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}", uri=True)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} was written by a newer tgrpo (format {version}). Upgrade to open it.")
+            if not read_only:
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+                if version == 0:
+                    self._db.executescript(_SCHEMA)
+        except sqlite3.OperationalError as error:
+            raise self._unwritable(error) from None
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path} is damaged ({error}). Start a new run with --resume and a checkpoint.") from None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _unwritable(self, error: sqlite3.Error) -> Stopped:
+        return Stopped(f"{self.path} cannot be written ({error}). Free some disk space, and check permissions.")
+
+    @contextmanager
+    def _writing(self, *, durable: bool = False) -> Iterator[None]:
+        """Any write outlives the process. A durable one, with all before it, outlives a power cut too."""
+        try:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._db:
+                yield
+        except sqlite3.OperationalError as error:
+            raise self._unwritable(error) from None
+
+    def fact(self, name: str) -> Any:
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return orjson.loads(row[0]) if row else None
+
+    def set_facts(self, **facts: object) -> None:
+        with self._writing(durable=True):
+            rows = ((name, orjson.dumps(value)) for name, value in facts.items())
+            self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def result(self, job: str, kind: type[R]) -> R | None:
+        row = self._db.execute("SELECT body FROM results WHERE job = ?", (job,)).fetchone()
+        return kind.model_validate_json(zlib.decompress(row[0])) if row else None
+
+    def results(self, jobs: Iterable[str], kind: type[R]) -> list[R]:
+        found = {job: self.result(job, kind) for job in jobs}
+        if missing := [job for job, result in found.items() if result is None]:
+            raise InputError(f"{self.path} is damaged: it lacks the result of {missing[0]}.")
+        return [result for result in found.values() if result is not None]
+
+    def progress(self, job: str) -> bytes | None:
+        row = self._db.execute("SELECT body FROM progress WHERE job = ?", (job,)).fetchone()
+        return bytes(row[0]) if row else None
+
+    def post(self, postings: Sequence[Posting]) -> dict[str, Usage]:
+        """Keeps each job's first result and latest progress, and counts all spend. Returns the spend that was new."""
+        new: dict[str, Usage] = {}
+        with self._writing():
+            for posting in postings:
+                job = posting.job
+                for service, usage in posting.usage.items():
+                    row = (scope_of(job), posting.receipt, service, *usage.model_dump().values())
+                    if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+                        new[service] = new.get(service, Usage()) + usage
+                if posting.result is not None:
+                    self._db.execute(
+                        "INSERT OR IGNORE INTO results VALUES (?, ?)", (job, zlib.compress(posting.result, 1))
+                    )
+                    self._db.execute("DELETE FROM progress WHERE job = ?", (job,))
+                elif posting.progress is not None:
+                    unfinished = "SELECT ?1, ?2 WHERE NOT EXISTS (SELECT 1 FROM results WHERE job = ?1)"
+                    self._db.execute(f"INSERT OR REPLACE INTO progress {unfinished}", (job, posting.progress))
+        return new
+
+    def spend(self, scope: str | None = None) -> dict[str, Usage]:
+        sums = "SELECT service, SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors) FROM spend"
+        where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
+        rows = self._db.execute(f"{sums} {where} GROUP BY service", values)
+        return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
+
+    def commit(self, commit: Commit, groups: Sequence[Group] = ()) -> None:
+        """Fails if the step is already committed."""
+        with self._writing(durable=True):
+            row = (commit.step, commit.model_dump_json(), zlib.compress(_GROUPS.dump_json(list(groups))))
+            self._db.execute("INSERT INTO commits VALUES (?, ?, ?)", row)
+
+    def amend(self, commit: Commit) -> None:
+        """For a step that becomes a checkpoint, or whose lost state has been rebuilt."""
+        with self._writing(durable=True):
+            self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
+
+    def has_work(self) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1").fetchone())
+
+    def has_verdicts(self) -> bool:
+        judged = "SELECT 1 FROM results WHERE job LIKE '%/match-%' OR job LIKE '%/grade-%' LIMIT 1"
+        return bool(self._db.execute(judged).fetchone())
+
+    def forget_commits(self) -> None:
+        with self._writing(durable=True):
+            self._db.execute("DELETE FROM commits")
+
+    def commits(self) -> list[Commit]:
+        return [
+            Commit.model_validate_json(row[0]) for row in self._db.execute("SELECT record FROM commits ORDER BY step")
+        ]
+
+    def groups(self, step: int) -> list[Group]:
+        row = self._db.execute("SELECT groups FROM commits WHERE step = ?", (step,)).fetchone()
+        return _GROUPS.validate_json(zlib.decompress(row[0])) if row else []

@@ -1,0 +1,151 @@
+"""A training run: its experiment, its commits and the files that show them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from tgrpo.errors import InputError
+from tgrpo.files import json_document, write_atomically, write_if_changed
+from tgrpo.records import Commit, Group, Record, Rollout
+from tgrpo.runs import outputs
+from tgrpo.runs.checkpoints import checkpoint_content, checkpoint_name
+from tgrpo.runs.folder import Folder
+from tgrpo.runs.journal import Journal
+from tgrpo.runs.validations import Validations
+from tgrpo.settings.config import Config, experiment_of
+from tgrpo.text import excerpt
+
+
+class Experiment(Record):
+    config: Config
+    system_prompt: str
+    prompt_source: str
+    contents: dict[str, str]  # a digest of each input, by the key that names it
+    overlong: tuple[int, ...] = ()  # indices of the questions that are left out
+    resumed: Commit | None = None
+
+
+def stored_experiment(journal: Journal) -> Experiment:
+    if (stored := journal.fact("experiment")) is None:
+        raise InputError(f"{journal.path.parent} is not a training run, or it never started.")
+    try:
+        return Experiment.model_validate(stored)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        setting = f"{'.'.join(map(str, problem['loc'][1:]))} = {problem['input']}"
+        advice = "Install the plugin that it names, or upgrade tgrpo."
+        raise InputError(
+            f"{journal.path.parent} was run with {excerpt(setting)}, which is unknown here. {advice}"
+        ) from None
+
+
+def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
+    """The experiment that the folder is bound to. A run that failed before it bought anything may start over.
+
+    Until a verdict exists the judge is not bound either, so a misspelt model costs no rollouts.
+    """
+    if not journal.has_work():
+        return None
+    stored = stored_experiment(journal)
+    judge = stored.config.judge if journal.has_verdicts() else config.judge
+    return stored.model_copy(update={"config": stored.config.model_copy(update={"judge": judge})})
+
+
+def stored_validations(journal: Journal) -> Validations:
+    return Validations.model_validate(journal.fact("validation") or {})
+
+
+def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
+    old: dict[str, Any] = experiment_of(before.config)
+    lines = [f"  {key}: was {old[key]!r}, now {new!r}" for key, new in experiment_of(config).items() if new != old[key]]
+    changed = (key for key in sorted({*contents, *before.contents}) if contents.get(key) != before.contents.get(key))
+    lines += [f"  {key}: its content differs" for key in changed]
+    if lines:
+        advice = "Restore these settings to continue it, or choose another --run-name."
+        raise InputError("\n".join([f"The run {name} is a different experiment:", *lines, advice]))
+
+
+class Run:
+    def __init__(self, folder: Folder, experiment: Experiment) -> None:
+        self.folder, self.journal, self.experiment, self.config = folder, folder.journal, experiment, experiment.config
+        if not self.journal.has_work():  # it may be starting over, from another checkpoint
+            self.journal.forget_commits()
+        self.commits = {commit.step: commit for commit in self.journal.commits()}
+        self.listeners: list[Callable[[int, Mapping[str, float]], None]] = []
+        self.journal.set_facts(experiment=experiment.model_dump())
+        if self.commits:
+            self._mend_files()
+
+    @property
+    def first(self) -> Commit:
+        return next(iter(self.commits.values()))
+
+    @property
+    def last(self) -> Commit:
+        return next(reversed(self.commits.values()))
+
+    def begin(self, commit: Commit) -> None:
+        self.journal.commit(commit)
+        self.commits[commit.step] = commit
+        self._mend_files()
+
+    def commit(self, commit: Commit, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
+        if (commit.step, commit.parent) != (self.last.step + 1, self.last.weights.state_path):
+            raise AssertionError(f"step {commit.step} does not follow from the last commit")
+        self.journal.commit(commit, groups)
+        self.commits[commit.step] = commit
+        self._log_groups(commit.step, groups, rollouts)
+        outputs.append(self.folder.path / outputs.TRAIN, [outputs.metrics_line(commit.step, commit.metrics)])
+        self._write_snapshots(commit)
+        self.announce(commit.step, commit.metrics)
+
+    def amend(self, commit: Commit) -> None:
+        self.journal.amend(commit)
+        self.commits[commit.step] = commit
+        self._write_snapshots(commit)
+
+    def announce(self, step: int, metrics: Mapping[str, float]) -> None:
+        for listener in self.listeners:
+            listener(step, metrics)
+
+    def keep_validations(self, validations: Validations) -> None:
+        """Also names the best checkpoint so far."""
+        self.journal.set_facts(validation=validations.model_dump(mode="json"))
+        lines = (outputs.metrics_line(step, validations.steps[step]) for step in sorted(validations.steps))
+        write_if_changed(self.folder.path / outputs.VALIDATION, b"".join(lines))
+        if (best := validations.best) is not None:
+            write_if_changed(self.folder.path / outputs.BEST, (self.folder.path / checkpoint_name(best)).read_bytes())
+
+    def played(self, step: int) -> tuple[list[Group], list[list[Rollout]]]:
+        groups = self.journal.groups(step)
+        return groups, [self.journal.results(group.rollouts, Rollout) for group in groups]
+
+    def _log_groups(self, step: int, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
+        lines = [outputs.judge_line(step, *played) for played in zip(groups, rollouts, strict=True)]
+        outputs.append(self.folder.path / outputs.JUDGE, lines)
+
+    def _write_snapshots(self, commit: Commit) -> None:
+        folder, step = self.folder.path, commit.step
+        file = folder / outputs.rollouts_name(step)
+        if commit.metrics and (commit.checkpoint or step == 1) and not file.exists():
+            played = zip(*self.played(step), strict=True)
+            write_atomically(file, b"".join(line for pair in played for line in outputs.rollout_lines(step, *pair)))
+        if commit.checkpoint:
+            history = [earlier for earlier in self.commits.values() if earlier.step <= step]
+            content = checkpoint_content(history, self.config, self.experiment.system_prompt, folder)
+            write_if_changed(folder / checkpoint_name(step), json_document(content))
+
+    def _mend_files(self) -> None:
+        folder, start, last = self.folder.path, self.first.step, self.last.step
+        steps = range(start + 1, last + 1)
+        whole = outputs.trim(folder / outputs.TRAIN, start, dict.fromkeys(steps, 1))
+        outputs.append(
+            folder / outputs.TRAIN,
+            [outputs.metrics_line(step, self.commits[step].metrics) for step in steps if step > whole],
+        )
+        whole = outputs.trim(folder / outputs.JUDGE, start, dict.fromkeys(steps, self.config.data.questions_per_batch))
+        for step in range(whole + 1, last + 1):
+            self._log_groups(step, *self.played(step))
+        for commit in self.commits.values():
+            self._write_snapshots(commit)

@@ -1,0 +1,41 @@
+"""What usage costs, and whether a budget is used up."""
+
+from collections.abc import Mapping
+
+from tgrpo.errors import OverBudget
+from tgrpo.records import Usage
+from tgrpo.settings.config import Config, Price, PriceSettings
+
+
+def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
+    price: Price = getattr(prices, service)
+    if price == Price():
+        return None
+    return usage.calls * price.call + (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
+
+
+def total_cost(spend: Mapping[str, Usage], prices: PriceSettings) -> float | None:
+    """Of the services that have a price; None if none has."""
+    costs = [cost for service, usage in spend.items() if (cost := cost_of(service, usage, prices)) is not None]
+    return sum(costs) if costs else None
+
+
+def check_budget(spend: Mapping[str, Usage], config: Config) -> None:
+    total = sum(spend.values(), Usage())
+    used = {
+        "max_cost": total_cost(spend, config.prices) or 0,
+        "max_tokens": total.input_tokens + total.output_tokens,
+        "max_calls": total.calls,
+    }
+    for name, limit in config.budget:
+        if limit is not None and used[name] >= limit:
+            message = f"The budget is used up: {used[name]:,.10g} of budget.{name} = {limit:,.10g}."
+            raise OverBudget(f"{message} Raise it to go on.", f"budget.{name}={round(2 * used[name], 9)}")
+
+
+def spend_metrics(spend: Mapping[str, Usage], prices: PriceSettings) -> dict[str, float]:
+    metrics: dict[str, float] = {
+        f"spend/{service}_{name}": value for service, usage in sorted(spend.items()) for name, value in usage if value
+    }
+    cost = total_cost(spend, prices)
+    return metrics if cost is None else metrics | {"spend/cost": cost}

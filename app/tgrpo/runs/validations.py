@@ -1,0 +1,47 @@
+"""The win rate of a checkpoint's answers against those of the run's starting weights."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tgrpo.intervals import mean_interval
+from tgrpo.records import Record
+
+WIN_RATE = "validation/win_rate"
+
+
+@dataclass(frozen=True)
+class Duel:
+    share: float  # of the matches in both orders, won by the newer answer
+    answered: bool
+    both_answered: bool
+
+
+class Validations(Record):
+    questions: str = ""  # a digest: results on other questions cannot be compared
+    steps: dict[int, dict[str, float]] = {}
+
+    @property
+    def best(self) -> int | None:
+        """The earliest step with the highest win rate."""
+        return max(sorted(self.steps), key=lambda step: self.steps[step][WIN_RATE], default=None)
+
+
+def validation_metrics(duels: Sequence[Duel], asked: int) -> dict[str, float]:
+    """`duels` leaves out the questions that could not be judged."""
+    interval = mean_interval([duel.share for duel in duels])
+    metrics = {
+        WIN_RATE: interval.mean,
+        f"{WIN_RATE}_low": interval.low,
+        f"{WIN_RATE}_high": interval.high,
+        "validation/has_answer": statistics.fmean(duel.answered for duel in duels),
+        "validation/questions": len(duels),
+        "validation/missing": asked - len(duels),
+    }
+    if both := [duel.share for duel in duels if duel.both_answered]:
+        metrics[f"{WIN_RATE}_both_answered"] = statistics.fmean(both)
+    return metrics
+
+
+def describe(metrics: Mapping[str, float]) -> str:
+    return f"{metrics[WIN_RATE]:.0%} ({metrics[f'{WIN_RATE}_low']:.0%} to {metrics[f'{WIN_RATE}_high']:.0%})"

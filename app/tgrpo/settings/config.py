@@ -1,0 +1,287 @@
+"""The config: what the experiment is, and how the run is operated. Defaults are the published recipe's."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tgrpo import registry as plugins
+
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Count = Annotated[int, Field(ge=1, le=10**15)]
+Amount = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _one_of(group: plugins.Group, *built_in: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in built_in and name not in plugins.installed(group):
+            raise ValueError(f"choose from {', '.join([*built_in, *plugins.installed(group)])}")
+        return name
+
+    return AfterValidator(check)
+
+
+JudgeBackend = Annotated[str, _AnyCase, _one_of("judges", "jev", "chat", "openai", "openrouter", "local")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class RunSettings(Section):
+    name: str = ""
+    output_dir: str = "outputs"
+    max_steps: Annotated[int, Field(ge=0, le=10**9)] = 20
+    save_every: Count = 10
+
+
+class DataSettings(Section):
+    path: str = "datasets/train.jsonl"
+    questions_per_batch: Annotated[int, Field(ge=1, le=1024)] = 8
+    max_prompt_tokens: Count = 4096
+    replacements: Annotated[int, Field(ge=0, le=16)] = 0
+
+
+class TaskSettings(Section):
+    kind: Annotated[Literal["research", "citing", "chat", "grounded"], _AnyCase] = "research"
+
+
+class PolicySettings(Section):
+    backend: Annotated[Literal["trio", "tinker", "local"], _AnyCase] = "trio"
+    base_model: str = "Qwen/Qwen3.5-4B"
+    tokenizer: str = ""
+    lora_rank: Count = 32
+    lora_layers: Count | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
+
+
+class LocalSettings(Section):
+    device: Annotated[str, _AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16"], _AnyCase] = "auto"
+    sample_batch: Count = 32
+    cache_tokens: Count = 16384
+    micro_batch_tokens: Count = 1024
+    gradient_checkpointing: bool = True
+
+
+class RolloutSettings(Section):
+    group_size: Annotated[int, Field(ge=2, le=64)] = 8
+    system_prompt: str = ""
+    temperature: Amount = 1.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    max_turns: Count = 6
+    max_tool_calls: Count = 4
+    max_turn_tokens: Count | None = None
+    max_response_tokens: Count = 18000
+    max_total_tokens: Count = 25000
+
+
+class ToolSettings(Section):
+    search: Annotated[str, _AnyCase, _one_of("search", "deepseek", "serper", "searxng", "corpus")] = "deepseek"
+    index: str = ""
+    results: Annotated[int, Field(ge=1, le=50)] = 3
+    max_result_chars: Annotated[int, Field(ge=100, le=10**7)] = 3000
+    cache_seconds: Annotated[int, Field(ge=0, le=10**9)] = 86400
+    cache_entries: Count = 5000
+
+
+class JudgeSettings(Section):
+    backend: JudgeBackend | None = None
+    model: str = ""
+    max_input_tokens: Annotated[int, Field(ge=500, le=10**8)] | None = None
+    max_output_tokens: Count = 1024
+    logprobs: bool = True
+    coverage_threshold: float = -4.0
+
+
+class GroundedSettings(Section):
+    check_quotes: bool = True
+    penalise_guesses: bool = True
+    evidence: Annotated[Literal["joined", "best"], _AnyCase] = "joined"
+    evidence_weight: Amount = 2
+    answer_weight: Amount = 3
+
+
+class RewardSettings(Section):
+    method: Annotated[str, _AnyCase, _one_of("rewards", "pairwise", "pointwise", "mixture", "rubric", "grounded")] = (
+        "pairwise"
+    )
+    schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse"], _AnyCase] = "round_robin"
+    verdicts: Annotated[Literal["hard", "soft"], _AnyCase] = "hard"
+    both_orders: bool = False
+    repeats: Annotated[int, Field(ge=1, le=64)] = 4
+    matches: Annotated[int, Field(ge=2, le=4096)] | None = None
+    alpha: Amount = 0.5
+    divide_by_std: bool = True
+    format_weight: Amount = 1.0
+    citations: bool = True
+    overlong_after: Count | None = None
+    overlong_scale: Count = 1024
+    grounded: GroundedSettings = GroundedSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sparse_is_soft(cls, given: Any) -> Any:
+        """A few matches are worth having only with their probabilities."""
+        sparse = isinstance(given, dict) and str(given.get("schedule")).strip().lower() == "sparse"
+        return {"verdicts": "soft"} | given if sparse else given
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether strengths are fitted. Counting wins would be unfair where entrants meet different opponents."""
+        return self.verdicts == "soft" or self.schedule == "sparse"
+
+
+class RubricSettings(Section):
+    evolve: bool = False
+    max_active: Annotated[int, Field(ge=1, le=50)] = 5
+    backend: Annotated[Literal["openai", "openrouter", "chat"], _AnyCase] = "openai"
+    model: str = "gpt-4.1"
+
+
+class OptimizerSettings(Section):
+    learning_rate: Positive = 4e-5
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    eps: Positive = 1e-8
+    weight_decay: Amount = 0.01
+    grad_clip: Amount = 1.0
+    ratio_clip: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    ratio_clip_high: Positive | None = None
+    dual_clip: Annotated[float, Field(gt=1)] | None = None
+    kl_coefficient: Amount = 0
+    mini_batches: Count = 1
+    warmup_steps: Annotated[int, Field(ge=0, le=10**9)] = 0
+    decay_steps: Count | None = None
+
+
+class WarmStartSettings(Section):
+    path: str = ""
+    epochs: Count = 2
+    batch_size: Count = 2
+    learning_rate: Positive = 1e-4
+
+
+class ValidationSettings(Section):
+    path: str = ""
+    every: Count = 10
+    questions: Count = 100
+
+
+class EvaluatorSettings(Section):
+    model: str = ""
+    max_output_tokens: Count = 8192
+
+
+class ConcurrencySettings(Section):
+    rollout: Count = 128
+    judge: Count = 32
+    score: Count = 16
+    trainer: Count = 4
+
+
+class PipelineSettings(Section):
+    max_staleness: Annotated[int, Field(ge=0, le=8)] = 0
+    patience_seconds: Amount = 300
+    lease_seconds: Annotated[float, Field(ge=1)] = 8
+    retry_wait_seconds: Amount = 1
+    skip_unjudgeable: bool = False
+
+
+class BudgetSettings(Section):
+    max_cost: Positive | None = None
+    max_tokens: Count | None = None
+    max_calls: Count | None = None
+
+
+class Price(Section):
+    call: Amount = 0
+    input: Amount = 0
+    output: Amount = 0
+
+
+class PriceSettings(Section):
+    currency: str = "USD"
+    sampler: Price = Price()
+    trainer: Price = Price()
+    judge: Price = Price()
+    evaluator: Price = Price()
+    rubrics: Price = Price()
+    search: Price = Price()
+    reader: Price = Price()
+
+
+class SwanLabSettings(Section):
+    project: str = "tournament-grpo"
+    mode: Annotated[Literal["online", "offline", "local", "disabled"], _AnyCase] = "online"
+
+
+class WandBSettings(Section):
+    project: str = "tournament-grpo"
+    mode: Annotated[Literal["online", "offline", "disabled"], _AnyCase] = "disabled"
+
+
+class Config(Section):
+    run: RunSettings = RunSettings()
+    data: DataSettings = DataSettings()
+    task: TaskSettings = TaskSettings()
+    policy: PolicySettings = PolicySettings()
+    local: LocalSettings = LocalSettings()
+    rollout: RolloutSettings = RolloutSettings()
+    tools: ToolSettings = ToolSettings()
+    judge: JudgeSettings = JudgeSettings()
+    reward: RewardSettings = RewardSettings()
+    rubrics: RubricSettings = RubricSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
+    validation: ValidationSettings = ValidationSettings()
+    evaluator: EvaluatorSettings = EvaluatorSettings()
+    pipeline: PipelineSettings = PipelineSettings()
+    concurrency: ConcurrencySettings = ConcurrencySettings()
+    budget: BudgetSettings = BudgetSettings()
+    prices: PriceSettings = PriceSettings()
+    swanlab: SwanLabSettings = SwanLabSettings()
+    wandb: WandBSettings = WandBSettings()
+
+    @property
+    def tokenizer(self) -> str:
+        return self.policy.tokenizer or self.policy.base_model
+
+
+FLAGS = {
+    "max_steps": "run.max_steps",
+    "questions_per_batch": "data.questions_per_batch",
+    "group_size": "rollout.group_size",
+    "learning_rate": "optimizer.learning_rate",
+    "save_every": "run.save_every",
+    "run_name": "run.name",
+    "data": "data.path",
+    "base_model": "policy.base_model",
+    "lora_rank": "policy.lora_rank",
+    "seed": "policy.seed",
+    "output_dir": "run.output_dir",
+    "swanlab_project": "swanlab.project",
+    "swanlab_mode": "swanlab.mode",
+}
+"""The recipe's flags, and the key that each one sets."""
+
+# What may change when a run is continued. Files may move, since a run remembers their content.
+_OPERATIONAL = (
+    *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
+    *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "tools.cache_"),
+    *("judge.max_output_tokens", "data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
+)
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        key = prefix + name.strip().lower().replace("-", "_")
+        flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return flat
+
+
+def experiment_of(config: Config) -> dict[str, Any]:
+    """The settings that must stay the same for as long as a run lasts."""
+    return {key: value for key, value in flatten(config.model_dump()).items() if not key.startswith(_OPERATIONAL)}

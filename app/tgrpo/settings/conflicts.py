@@ -1,0 +1,58 @@
+"""Settings that are each valid, but do not go together."""
+
+import re
+from collections.abc import Iterator
+
+from tgrpo.settings.config import Config, Price
+
+_RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
+
+
+def conflicts_in(config: Config) -> Iterator[str]:
+    """A sentence for each, with its fix."""
+    for check in (_of_the_run, _of_the_training, _of_the_reward):
+        yield from check(config)
+
+
+def _of_the_run(config: Config) -> Iterator[str]:
+    if not _RUN_NAME.fullmatch(config.run.name):
+        yield (
+            f"--run-name {config.run.name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
+            "To choose the parent folder, use --output-dir."
+        )
+    if config.tools.search == "corpus" and not config.tools.index:
+        yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
+    if config.tools.index and config.tools.search != "corpus":
+        yield "tools.index is for tools.search = corpus. Set that, or clear it with --set tools.index=."
+    if not config.judge.model:
+        yield "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME."
+    if config.budget.max_cost and all(price == Price() for _, price in config.prices if isinstance(price, Price)):
+        yield "budget.max_cost needs prices, such as prices.judge.input = 0.042."
+
+
+def _of_the_training(config: Config) -> Iterator[str]:
+    policy, optimizer = config.policy, config.optimizer
+    if policy.backend == "trio" and not 4 <= policy.lora_rank <= 64:
+        yield "policy.lora_rank: Trio takes a rank from 4 to 64."
+    if policy.backend != "local" and policy.lora_layers:
+        yield "policy.lora_layers: hosted backends train all layers. Remove the setting."
+    if policy.backend != "local" and optimizer.dual_clip:
+        yield f"optimizer.dual_clip: the built-in loss of {policy.backend} has no dual clip. Remove the setting."
+    if optimizer.mini_batches > config.data.questions_per_batch:
+        yield "optimizer.mini_batches must be at most data.questions_per_batch."
+    if optimizer.decay_steps and optimizer.decay_steps <= optimizer.warmup_steps:
+        yield "optimizer.decay_steps must be more than optimizer.warmup_steps."
+
+
+def _of_the_reward(config: Config) -> Iterator[str]:
+    reward = config.reward
+    if reward.matches and reward.schedule != "sparse":
+        yield "reward.matches is for reward.schedule = sparse. Set that, or remove it."
+    if reward.both_orders and reward.schedule != "round_robin":
+        yield "reward.both_orders is for reward.schedule = round_robin."
+    if (config.task.kind == "grounded") != (reward.method == "grounded"):
+        yield "task.kind = grounded and reward.method = grounded go together. Start from --config grace."
+    if reward.method == "rubric" and config.task.kind != "citing":
+        yield "reward.method = rubric needs task.kind = citing. Start from --config dr-tulu."
+    if config.rubrics.evolve and (reward.method == "grounded" or config.data.replacements):
+        yield "rubrics.evolve needs a reward that uses rubrics, and data.replacements = 0."

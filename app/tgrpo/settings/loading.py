@@ -1,0 +1,131 @@
+"""From a TOML file, flags and `--set` to a checked config."""
+
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from tgrpo import registry as plugins
+from tgrpo.errors import InputError
+from tgrpo.files import MEGABYTE, read_text
+from tgrpo.settings.config import FLAGS, Config, Section, flatten
+from tgrpo.settings.conflicts import conflicts_in
+from tgrpo.settings.environment import Environment
+from tgrpo.text import excerpt, suggestion
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent / "configs"
+_SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
+_DEFAULT_JUDGES = {"jev": "jev-1.14.0", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings by dotted key, and where they came from."""
+
+    source: str
+    values: Mapping[str, Any]
+
+
+def known_keys(section: type[Section] = Config, prefix: str = "") -> dict[str, Any]:
+    """Every dotted key, with its type."""
+    keys: dict[str, Any] = {}
+    for name, field in section.model_fields.items():
+        kind = field.annotation
+        is_section = isinstance(kind, type) and issubclass(kind, Section)
+        keys |= known_keys(kind, f"{prefix}{name}.") if is_section else {prefix + name: kind}  # type: ignore[arg-type]
+    return keys
+
+
+def find_config(name: str) -> Path | None:
+    """A file by its path, or by its name in ./configs or among the shipped ones."""
+    places = (Path(name).expanduser(), Path("configs", f"{name}.toml"), SHIPPED / f"{name}.toml")
+    return next((path for path in places if path.is_file()), None)
+
+
+def file_layer(name: str) -> Layer:
+    path = find_config(name)
+    if path is None:
+        shipped = sorted(file.stem for file in SHIPPED.glob("*.toml"))
+        raise InputError(f"--config {name}: no such file or config.{suggestion(name, shipped)} Shipped: {shipped}.")
+    try:
+        values = flatten(tomllib.loads(read_text(path, MEGABYTE)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}.") from None
+    return Layer(str(path), {"run.name": path.stem} | values)
+
+
+def flag_layers(flags: Mapping[str, Any]) -> list[Layer]:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    return [Layer("--" + flag.replace("_", "-"), {FLAGS[flag]: value}) for flag, value in given.items()]
+
+
+def set_layer(assignments: Iterable[str]) -> Layer:
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write key=value, such as --set pipeline.max_staleness=1.")
+        value = value.strip()
+        quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        values |= flatten({key: value[1:-1] if quoted else value})
+    return Layer("--set", values)
+
+
+def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
+    """Later layers override earlier ones."""
+    known = known_keys()
+    tree: dict[str, Any] = {}
+    sources = {}
+    for layer in layers:
+        for key, value in layer.values.items():
+            if key not in known:
+                raise InputError(f"{layer.source}: unknown setting {key}.{_hint(key, known)}")
+            *sections, name = key.split(".")
+            branch = tree
+            for section in sections:
+                branch = branch.setdefault(section, {})
+            unset = type(None) in get_args(known[key]) and str(value).lower() in ("", "none")
+            branch[name] = None if unset else value
+            sources[key] = layer.source
+    try:
+        config = Config.model_validate(tree)
+    except ValidationError as error:
+        problems = ((".".join(map(str, problem["loc"])), problem) for problem in error.errors())
+        lines = (
+            f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg'].removeprefix('Value error, ')}."
+            for key, p in problems
+        )
+        raise InputError("\n".join(lines)) from None
+    config = _with_judges(config, environment)
+    if conflicts := list(conflicts_in(config)):
+        raise InputError("\n".join(conflicts))
+    return config
+
+
+def _hint(key: str, known: Iterable[str]) -> str:
+    name = _SHORTHANDS.get(name := key.rpartition(".")[2], name)
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
+    hint = suggestion(key, elsewhere, cutoff=0) or suggestion(key, known)
+    return hint or " `tgrpo train --dry-run` lists the settings."
+
+
+def _with_judges(config: Config, environment: Environment) -> Config:
+    """The judge is part of the experiment, but the recipe's users name it in the environment."""
+    hosted = environment.tournament_judge_backend
+    backend = config.judge.backend or hosted or "jev"
+    from_environment = environment.tournament_judge_model_name if backend == (hosted or "jev") else ""
+    limit = 250_000 if environment.tournament_judge_long_context and backend == "jev" else 30_000
+    resolved = {
+        "backend": backend,
+        "model": config.judge.model
+        or from_environment
+        or _DEFAULT_JUDGES.get(backend, backend if backend in plugins.installed("judges") else ""),
+        "max_input_tokens": config.judge.max_input_tokens or limit,
+    }
+    model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
+    evaluator = config.evaluator.model_copy(update={"model": model})
+    return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})

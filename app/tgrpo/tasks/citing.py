@@ -1,0 +1,53 @@
+"""The research task with citations: each source gets an id, and the answer cites it with `<cite>`."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tgrpo.records import Entry, Segment
+from tgrpo.tasks.protocol import call_in, read_entry
+from tgrpo.tasks.research import RESEARCH_PROMPT
+
+SYSTEM_PROMPT = f"""{RESEARCH_PROMPT}
+Every snippet and page has an id. In the report, wrap each claim that rests on a source in a citation: \
+<cite id="S1">the claim</cite>, or <cite id="S1,S4">the claim</cite> for several. Cite only ids that a tool returned."""
+_OPENING = re.compile(r"<(snippet|webpage)>")
+_SOURCE = re.compile(r"<(?:snippet|webpage) id=(\w+)>(.*?)(?=</?(?:snippet|webpage|tool_output)\b|\Z)", re.DOTALL)
+_CITATION = re.compile(r"<cite\s+ids?\s*=\s*([^<>]*)>((?:(?!<cite\b).)*?)</cite>", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    ids: tuple[str, ...] = ()
+
+
+def _sources(segments: Sequence[Segment]) -> dict[str, str]:
+    """Only from tool results, so the policy cannot forge one."""
+    results = (segment.text for segment in segments if segment.author == "tool")
+    return {name: text.strip() for result in results for name, text in _SOURCE.findall(result)}
+
+
+def number_sources(result: str, earlier: Sequence[Segment]) -> str:
+    numbers = itertools.count(len(_sources(earlier)) + 1)
+    return _OPENING.sub(lambda tag: f"<{tag[1]} id=S{next(numbers)}>", result)
+
+
+def read_cited(segments: Sequence[Segment], opening: str) -> Entry:
+    """A call counts only if a result followed it."""
+    answered = (
+        turn for turn, after in itertools.pairwise(segments) if turn.author == "policy" and after.author == "tool"
+    )
+    calls = sum(bool((call := call_in(turn.text)) and call.tool and call.argument) for turn in answered)
+    return read_entry(segments, opening).model_copy(update={"calls": calls, "sources": _sources(segments)})
+
+
+def claims_in(answer: str) -> list[Claim]:
+    """Each cited span, and each stretch between them that holds a word."""
+    claims, position = [], 0
+    for citation in _CITATION.finditer(answer):
+        ids = tuple(dict.fromkeys(re.findall(r"[\w-]+", citation[1])))
+        claims += [Claim(answer[position : citation.start()].strip()), Claim(citation[2].strip(), ids)]
+        position = citation.end()
+    return [claim for claim in (*claims, Claim(answer[position:].strip())) if re.search(r"\w", claim.text)]

@@ -1,0 +1,125 @@
+"""The search agent's protocol: reading calls and answers, and the format rules.
+
+Only what the policy wrote is read, and only the protocol's four tags are tags: `List<String>` is text.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tgrpo.records import Entry, Segment
+
+SEARCH, BROWSE = "google_search", "browse_webpage"
+STOP = "</call_tool>"
+
+_TAG = re.compile(r"<(/?)(think|call_tool|tool_output|answer)(\s[^<>]*)?>")
+_TOOL_NAME = re.compile(r'name\s*=\s*"([^"]*)"')
+_OPEN_THINK = re.compile(r"<think>\s*\Z")
+_CALL_THEN_OUTPUT = re.compile(r"(?<=</call_tool>)(\s*<tool_output>.*?</tool_output>\n?)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str  # empty when the tag does not name a tool in the prescribed way
+    argument: str
+
+
+@dataclass(frozen=True)
+class _Piece:
+    kind: Literal["open", "close", "text", "result"]
+    value: str = ""  # a tag's name, or the text
+    attributes: str = ""
+
+
+def opening_of(prompt: str) -> str:
+    """The `<think>` that some chat templates write for the policy at the end of the prompt."""
+    found = _OPEN_THINK.search(prompt)
+    return found[0] if found else ""
+
+
+def after_thinking(segments: Sequence[Segment], opening: str) -> str:
+    """The response without its reasoning. Empty if the reasoning never ended."""
+    text = opening + "".join(segment.text for segment in segments)
+    _, closed, rest = text.rpartition("</think>")
+    return "" if not closed and text.lstrip().startswith("<think>") else rest.strip()
+
+
+def call_in(turn: str) -> Call | None:
+    """The call that ends a turn."""
+    before, stop, _ = turn.partition(STOP)
+    openings = [tag for tag in _TAG.finditer(before) if tag[2] == "call_tool" and not tag[1]]
+    if not stop or not openings:
+        return None
+    return Call(_tool_named(openings[-1][3] or ""), before[openings[-1].end() :].strip())
+
+
+def split_transcript(transcript: str) -> list[Segment]:
+    """Segments for a transcript from elsewhere. A `<tool_output>` directly after a call is taken as real."""
+    parts = _CALL_THEN_OUTPUT.split(transcript)
+    return [Segment(author="tool" if index % 2 else "policy", text=part) for index, part in enumerate(parts) if part]
+
+
+def read_entry(segments: Sequence[Segment], opening: str = "") -> Entry:
+    pieces = list(_pieces([Segment(author="policy", text=opening), *segments]))
+    return Entry(answer=_answer(pieces), format=_broken_rule(pieces) or "ok")
+
+
+def _tool_named(attributes: str) -> str:
+    found = _TOOL_NAME.fullmatch(attributes.strip())
+    return found[1] if found else ""
+
+
+def _pieces(segments: Sequence[Segment]) -> Iterator[_Piece]:
+    """Tags, tool results and non-blank text, in order."""
+    for segment in segments:
+        if segment.author == "tool":
+            yield _Piece("result")
+            continue
+        position = 0
+        for tag in _TAG.finditer(segment.text):
+            if text := segment.text[position : tag.start()].strip():
+                yield _Piece("text", text)
+            yield _Piece("close" if tag[1] else "open", tag[2], (tag[3] or "").strip())
+            position = tag.end()
+        if text := segment.text[position:].strip():
+            yield _Piece("text", text)
+
+
+def _answer(pieces: Sequence[_Piece]) -> str:
+    """The one non-empty answer block, if nothing follows it."""
+    tags = [piece for piece in pieces if piece.kind in ("open", "close") and piece.value == "answer"]
+    match pieces[-3:]:
+        case [_Piece("open", "answer", ""), _Piece("text", text), _Piece("close", "answer", "")] if len(tags) == 2:
+            return text
+    return ""
+
+
+def _broken_rule(pieces: Sequence[_Piece]) -> str | None:
+    if any(piece.kind != "text" and piece.value == "tool_output" for piece in pieces):
+        return "forged_tool_output"
+    shape = ""  # a letter for each block: Think, Search, Browse, Result, Answer
+    index = 0
+    while index < len(pieces):
+        match pieces[index : index + 3]:
+            case [_Piece("result"), *_]:
+                shape, index = shape + "R", index + 1
+            case [_Piece("text"), *_]:
+                return "text_outside_tags"
+            case [_Piece("open", name), _Piece("close", closed), *_] if name == closed:
+                return "empty_block"
+            case [_Piece("open", name, attributes), _Piece("text"), _Piece("close", closed, "")] if name == closed:
+                if name == "call_tool":
+                    letter = {SEARCH: "S", BROWSE: "B"}.get(_tool_named(attributes))
+                else:
+                    letter = None if attributes else name[0].upper()
+                if letter is None:
+                    return "bad_call" if name == "call_tool" else "broken_tags"
+                shape, index = shape + letter, index + 3
+            case _:
+                return "broken_tags"
+    if "A" not in shape:
+        return "no_answer"
+    if "S" not in shape:
+        return "no_search"
+    return None if re.fullmatch(r"TSRT([SB]RT)*A", shape) else "wrong_order"

@@ -1,0 +1,128 @@
+"""Search and reading over the user's own documents, with BM25."""
+
+import re
+import shutil
+import sqlite3
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy
+import orjson
+
+from tgrpo.errors import InputError
+from tgrpo.files import json_document
+from tgrpo.records import Usage
+from tgrpo.services.calls import record
+from tgrpo.services.threads import in_thread
+from tgrpo.tasks.observations import Source
+from tgrpo.text import digest, terms
+from tgrpo.tools.base import Unusable
+
+FORMAT_VERSION = 1
+PASSAGE_CHARS = 600
+_MANIFEST = "index.json"
+_BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
+
+
+def passage_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Consecutive spans of at most PASSAGE_CHARS, ending at a paragraph, sentence or word where one is near."""
+    start = 0
+    while start < len(text):
+        end = min(start + PASSAGE_CHARS, len(text))
+        if end < len(text):
+            breaks = (list(pattern.finditer(text, start + PASSAGE_CHARS // 2, end)) for pattern in _BREAKS)
+            end = next((found[-1].end() for found in breaks if found), end)
+        yield start, end
+        start = end
+
+
+def build_index(documents: Sequence[Source], folder: Path) -> int:
+    """Writes or replaces an index, and returns its number of passages."""
+    import bm25s
+
+    if folder.exists() and not (folder / _MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an index. Choose another --output.")
+    spans = [(number, *span) for number, document in enumerate(documents) for span in passage_spans(document.text)]
+    vocabulary: dict[str, int] = {}
+    texts = (f"{documents[number].title}\n{documents[number].text[start:end]}" for number, start, end in spans)
+    ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in terms(text)] for text in texts]
+    if not vocabulary:
+        raise InputError("The documents hold no words to index.")
+    ranker = bm25s.BM25()
+    ranker.index((ids, vocabulary), show_progress=False)
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".index-") as scratch:
+        fresh = Path(scratch, "new")
+        ranker.save(fresh, show_progress=False)
+        with closing(sqlite3.connect(fresh / "documents.sqlite")) as store, store:
+            store.execute("CREATE TABLE documents (number INTEGER PRIMARY KEY, title, url UNIQUE, text, date)")
+            rows = ((number, d.title, d.url, d.text, d.date) for number, d in enumerate(documents))
+            store.executemany("INSERT INTO documents VALUES (?, ?, ?, ?, ?)", rows)
+        numpy.save(fresh / "passages.npy", numpy.array(spans, dtype=numpy.int64))
+        content = digest([digest(document.model_dump()) for document in documents])
+        (fresh / _MANIFEST).write_bytes(json_document({"format_version": FORMAT_VERSION, "content": content}))
+        if folder.exists():
+            shutil.move(folder, Path(scratch, "old"))
+        fresh.rename(folder)
+    return len(spans)
+
+
+def index_content(folder: Path) -> str:
+    """A digest of the indexed documents."""
+    try:
+        manifest = orjson.loads((folder / _MANIFEST).read_bytes())
+        version, content = manifest["format_version"], str(manifest["content"])
+    except (OSError, KeyError, TypeError, ValueError):
+        advice = "Point --set tools.index at one, or build one with `tgrpo data index`."
+        raise InputError(f"tools.index: {folder.absolute()} is not an index. {advice}") from None
+    if version != FORMAT_VERSION:
+        raise InputError(f"tools.index: {folder} was written by a newer tgrpo. Upgrade, or index the documents again.")
+    return content
+
+
+class Corpus:
+    def __init__(self, folder: Path) -> None:
+        import bm25s
+
+        index_content(folder)
+        self._ranker = bm25s.BM25.load(folder, mmap=True, show_progress=False)
+        self._spans = numpy.load(folder / "passages.npy")
+        address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"
+        self._store = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._busy = threading.Lock()
+
+    async def search(self, query: str, count: int) -> list[Source]:
+        """The best passage of each of the best documents."""
+        record("search", Usage(calls=1))
+        return await in_thread(lambda: self._search(query, count))
+
+    def _search(self, query: str, count: int) -> list[Source]:
+        known = [term for term in terms(query) if term in self._ranker.vocab_dict]
+        if not known:
+            return []
+        scores = self._ranker.get_scores(known)
+        matching = numpy.flatnonzero(scores > 0)
+        hits: dict[int, Source] = {}
+        for passage in matching[numpy.argsort(-scores[matching], kind="stable")]:
+            number, start, end = map(int, self._spans[passage])
+            if number not in hits and (document := self._document("number", number)):
+                hits[number] = document.model_copy(update={"text": document.text[start:end].strip()})
+            if len(hits) == count:
+                break
+        return list(hits.values())
+
+    async def read(self, url: str) -> Source:
+        record("reader", Usage(calls=1))
+        if (document := self._document("url", url)) is None:
+            raise Unusable("No document has this URL. Use one from a search result.")
+        return document
+
+    def _document(self, column: str, value: int | str) -> Source | None:
+        with self._busy:
+            query = f"SELECT title, url, text, date FROM documents WHERE {column} = ?"
+            row = self._store.execute(query, (value,)).fetchone()
+        return Source(title=row[0], url=row[1], text=row[2], date=row[3]) if row else None

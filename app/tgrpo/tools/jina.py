@@ -1,0 +1,65 @@
+"""Pages through Jina Reader. Workers never fetch an address of the policy's choosing themselves."""
+
+import re
+from urllib.parse import quote, urlsplit
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.records import Usage
+from tgrpo.services.calls import paid_call, record
+from tgrpo.services.http import Endpoint, text_at
+from tgrpo.settings.environment import Environment, bearer
+from tgrpo.tasks.observations import Source
+from tgrpo.text import excerpt
+from tgrpo.tools.base import Unusable
+from tgrpo.tools.provider_check import Blame
+
+KNOWN_PAGE = "https://example.com/"
+
+
+class JinaReader:
+    def __init__(self, environment: Environment) -> None:
+        self._base = environment.jina_reader_base_url.rstrip("/")
+        self._endpoint = Endpoint(
+            "Jina Reader",
+            settings="JINA_API_KEY and JINA_READER_BASE_URL",
+            headers=bearer(environment.jina_api_key) | {"Accept": "application/json"},
+            proxy=environment.jina_reader_proxy,
+            timeout=60,
+        )
+        self._blame = Blame(lambda: self._page(KNOWN_PAGE, {"X-No-Cache": "true"}), "The page could not be read.")
+
+    async def read(self, url: str) -> Source:
+        address = web_address(url)
+        return await self._blame.settle(lambda: self._page(address, {}))
+
+    async def _page(self, address: str, headers: dict[str, str]) -> Source:
+        return await paid_call("reader", lambda: self._fetch(address, headers))
+
+    async def _fetch(self, address: str, headers: dict[str, str]) -> Source:
+        reply = await self._endpoint.send(f"{self._base}/{address}", headers=headers)
+        if 403 <= reply.status < 500 and reply.status not in (407, 408, 429):  # Jina could not get the page
+            raise ServiceError(Fault.REJECTED, f"Jina Reader answered HTTP {reply.status}: {excerpt(reply.text)}")
+        self._endpoint.check(reply)
+        record("reader", Usage(calls=1))
+        if isinstance(data := reply.json.get("data"), dict):
+            title, notes, content = (text_at(data, key) for key in ("title", "warning", "content"))
+        else:  # a mirror may ignore Accept
+            notes, mark, content = reply.text.partition("Markdown Content:")
+            title = "".join(re.findall(r"^Title: (.*)", notes, re.MULTILINE)[:1])
+            content = content if mark else reply.text
+        if "Target URL returned error" in notes or not content.strip():
+            raise ServiceError(Fault.REJECTED, f"Jina Reader found nothing at {address}.")
+        return Source(title=title, url=address, text=content)
+
+
+def web_address(url: str) -> str:
+    """`url` in a form that can only be a path under the reader's base address."""
+    url = (url if "://" in url else f"https://{url}").partition("#")[0]
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and re.fullmatch(r"[\w-]+(\.[\w-]+)+\.?", parts.hostname or "")
+    except ValueError:
+        usable = False
+    if not usable or len(url) > 2000 or re.search(r"/(\.|%2e){2}(/|\?|$)", url, re.IGNORECASE):
+        raise Unusable("This is not a web address. Give one full URL.")
+    return quote(url, safe="%/:?&=@+,;$!*'()~")

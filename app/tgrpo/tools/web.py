@@ -1,0 +1,91 @@
+"""Web search: DeepSeek, Serper and SearXNG."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.records import Usage
+from tgrpo.services.calls import paid_call, record
+from tgrpo.services.http import Endpoint, Reply, text_at
+from tgrpo.settings.environment import Environment, bearer
+from tgrpo.tasks.observations import Source
+from tgrpo.tools.provider_check import Blame
+
+KNOWN_QUERY = "moon"
+_TIMEOUT = 30
+
+
+class WebSearch(ABC):
+    """A provider says how to send a query, and where its reply keeps the hits."""
+
+    list_key = "results"
+    url_key = "url"
+    text_keys: tuple[str, ...] = ("snippet",)
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._blame = Blame(lambda: self._hits(KNOWN_QUERY, 1), "This query could not be searched. Try other words.")
+
+    @abstractmethod
+    async def send(self, query: str, count: int) -> Reply: ...
+
+    async def search(self, query: str, count: int) -> list[Source]:
+        return await self._blame.settle(lambda: self._hits(query, count))
+
+    async def _hits(self, query: str, count: int) -> list[Source]:
+        async def attempt() -> list[Source]:
+            reply = self.endpoint.check(await self.send(query, count))
+            record("search", Usage(calls=1))
+            if not isinstance(items := reply.json.get(self.list_key), list):
+                raise self.endpoint.malformed(f'no "{self.list_key}" list', reply.text)
+            return [self._source(item) for item in items if isinstance(item, dict)][:count]
+
+        return await paid_call("search", attempt)
+
+    def _source(self, item: dict[str, Any]) -> Source:
+        text = next(filter(None, (text_at(item, key) for key in self.text_keys)), "")
+        date = text_at(item, "date") or text_at(item, "publishedDate")
+        return Source(title=text_at(item, "title"), url=text_at(item, self.url_key), text=text, date=date)
+
+
+class DeepSeekSearch(WebSearch):
+    text_keys = ("snippet", "summary")
+
+    def __init__(self, environment: Environment) -> None:
+        self._url = environment.deepseek_search_url
+        settings, headers = "DEEPSEEK_API_KEY and DEEPSEEK_SEARCH_URL", bearer(environment.deepseek_api_key)
+        proxy = environment.deepseek_search_proxy
+        super().__init__(Endpoint("DeepSeek search", settings=settings, headers=headers, proxy=proxy, timeout=_TIMEOUT))
+
+    async def send(self, query: str, count: int) -> Reply:
+        return await self.endpoint.send(self._url, body={"query": query[:128], "count": count, "need_content": False})
+
+
+class SerperSearch(WebSearch):
+    list_key, url_key = "organic", "link"
+
+    def __init__(self, environment: Environment) -> None:
+        self._url = environment.tgrpo_serper_url
+        headers, proxy = {"X-API-KEY": environment.serper_api_key.get_secret_value()}, environment.tgrpo_serper_proxy
+        super().__init__(Endpoint("Serper", settings="SERPER_API_KEY", headers=headers, proxy=proxy, timeout=_TIMEOUT))
+
+    async def send(self, query: str, count: int) -> Reply:
+        return await self.endpoint.send(self._url, body={"q": query[:400], "num": count})
+
+
+class SearxngSearch(WebSearch):
+    text_keys = ("content",)
+
+    def __init__(self, environment: Environment) -> None:
+        self._url = environment.tgrpo_searxng_url.rstrip("/").removesuffix("/search") + "/search"
+        settings = "TGRPO_SEARXNG_URL, and that search.formats in its settings.yml lists json"
+        proxy = environment.tgrpo_searxng_proxy
+        super().__init__(Endpoint("SearXNG", settings=settings, headers={}, proxy=proxy, timeout=_TIMEOUT))
+
+    async def send(self, query: str, count: int) -> Reply:
+        # A leading "!!" would make SearXNG redirect, and "!" or ":" would choose engines or a language.
+        words = " ".join(word.lstrip("!:") for word in query[:400].split())
+        reply = await self.endpoint.send(self._url, params={"q": words, "format": "json"})
+        if not reply.json.get("results") and (down := reply.json.get("unresponsive_engines")):
+            raise ServiceError(Fault.PASSING, f"SearXNG found nothing, and some of its engines are down: {down}")
+        return reply

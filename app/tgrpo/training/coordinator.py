@@ -1,0 +1,130 @@
+"""Tournament-GRPO, step by step.
+
+Every call on `jobs` is remembered, so a run is continued by running this again.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tgrpo.errors import StateLost, Stopped
+from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import Commit, Entry, Group, Question, Rollout, Usage, Weights
+from tgrpo.runs.metrics import reward_metrics, rollout_metrics
+from tgrpo.runs.run import Run
+from tgrpo.runs.spend import spend_metrics
+from tgrpo.text import seed_from
+from tgrpo.training.rubrics import RubricBook, changed_buffers
+from tgrpo.training.states import States
+from tgrpo.training.validation import Validator
+
+
+@dataclass(frozen=True)
+class Played:
+    group: Group
+    rollouts: list[Rollout]
+    rollout_seconds: float
+    seconds: float
+
+
+class Coordinator:
+    def __init__(
+        self, run: Run, jobs: Jobs, states: States, validator: Validator, questions: Sequence[Question]
+    ) -> None:
+        self.run, self.jobs, self.states, self.validator, self.config = run, jobs, states, validator, run.config
+        self.batch_size = run.config.data.questions_per_batch
+        self.questions = questions[: len(questions) - len(questions) % self.batch_size]
+
+    async def train(self) -> None:
+        await self.states.begin()
+        while self.run.last.step < self.config.run.max_steps:
+            try:
+                await self._take_steps()
+            except* StateLost as lost:
+                await self.states.rebuild(lost)
+        await self.states.finish()
+        await self.validator.catch_up()
+
+    async def _take_steps(self) -> None:
+        staleness, last_step = self.config.pipeline.max_staleness, self.config.run.max_steps
+        self.rubrics = RubricBook(self.jobs, self.run.commits.values())
+        admitted: dict[int, list[asyncio.Task[Played]]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            for step in range(self.run.last.step + 1, last_step + 1):
+                started = time.monotonic()
+                for later in range(step, min(step + staleness, last_step) + 1):
+                    if later not in admitted:
+                        weights = self.run.commits[max(later - 1 - staleness, self.run.first.step)].weights
+                        batch = enumerate(self._batch(later))
+                        admitted[later] = [tasks.create_task(self._fill(later, *asked, weights)) for asked in batch]
+                await self._commit(step, [await group for group in admitted.pop(step)], started)
+                tasks.create_task(self.states.discard_superseded())
+                tasks.create_task(self.validator.catch_up())
+
+    def _batch(self, step: int) -> list[Question]:
+        """In file order, wrapping around."""
+        cursor = self.run.first.cursor + (step - 1 - self.run.first.step) * self.batch_size
+        return [self.questions[(cursor + offset) % len(self.questions)] for offset in range(self.batch_size)]
+
+    async def _fill(self, step: int, number: int, question: Question, weights: Weights) -> Played:
+        """A group without signal may give way to a random other question. That leaves the data cursor alone."""
+        place, started = f"step-{step}/question-{number}", time.monotonic()
+        played = await self._play(place, question, weights, started)
+        for attempt in range(1, self.config.data.replacements + 1):
+            if played.group.score is None or any(played.group.score.advantages):
+                break
+            other = self.questions[seed_from(self.config.policy.seed, place, attempt) % len(self.questions)]
+            played = await self._play(f"{place}-{attempt}", other, weights, started, replaced=attempt)
+        return played
+
+    async def _play(
+        self, place: str, question: Question, weights: Weights, started: float, replaced: int = 0
+    ) -> Played:
+        ended = [0.0]
+        names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
+
+        async def roll_out(name: str) -> Rollout:
+            request = RolloutRequest(question=question, weights=weights, seed=seed_from(self.config.policy.seed, name))
+            rollout = await self.jobs.call(ROLLOUT, name, request)
+            ended.append(time.monotonic() - started)
+            return rollout
+
+        async def entry(slot: int) -> Entry:
+            return (await asyncio.shield(rollouts[slot])).entry
+
+        async with asyncio.TaskGroup() as tasks:
+            rollouts = [tasks.create_task(roll_out(name)) for name in names]
+            group = await self.rubrics.judge(place, question, len(names), entry)
+        group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
+        return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
+
+    async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
+        parent, updating = self.run.last, time.monotonic()
+        groups, rollouts = [played.group for played in batch], [played.rollouts for played in batch]
+        # A batch of one may be skipped once, but when all groups fail the fault is the judge's.
+        if all(group.skipped for group in groups) and (len(groups) > 1 or parent.metrics.get("reward/skipped_groups")):
+            raise Stopped(f"No group of step {step} could be judged, so it is not skipped. {groups[0].skipped}")
+        update = await self.states.update(parent.weights, groups, rollouts)
+        rolling = max(played.rollout_seconds for played in batch)
+        metrics = {
+            **reward_metrics(groups, self.run.journal.spend(f"step-{step}").get("judge", Usage())),
+            **rollout_metrics([rollout for group in rollouts for rollout in group]),
+            **update.metrics,
+            **spend_metrics(self.jobs.spend, self.config.prices),
+            "time/rollout_seconds": rolling,
+            "time/reward_seconds": max(played.seconds for played in batch) - rolling,
+            "time/update_seconds": time.monotonic() - updating,
+            "time/step_seconds": time.monotonic() - started,
+        }
+        every, last_step = self.config.run.save_every, self.config.run.max_steps
+        commit = Commit(
+            weights=update.weights,
+            parent=update.parent,
+            cursor=parent.cursor + self.batch_size,
+            checkpoint=step % every == 0 or step == last_step or self.validator.is_due(step),
+            buffers=changed_buffers(groups),
+            metrics=metrics,
+        )
+        self.run.commit(commit, groups, rollouts)

@@ -1,0 +1,30 @@
+"""The KL penalty: how far each sampled token is from the policy that the run started with."""
+
+import statistics
+from collections.abc import Sequence
+
+from tgrpo.concurrency import together
+from tgrpo.jobs.kinds import REFERENCE, ReferenceRequest
+from tgrpo.policy.examples import Batch, Example
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import Weights
+from tgrpo.text import digest
+
+
+async def with_kl(
+    jobs: Jobs, step: int, start: Weights, batches: Sequence[Batch]
+) -> tuple[list[Batch], dict[str, float]]:
+    """Takes coefficient x (sampler's logprob - the start's) off each token's advantage: the gradient of that KL."""
+    coefficient, gaps = jobs.config.optimizer.kl_coefficient, []
+
+    async def penalised(example: Example) -> Example:
+        request = ReferenceRequest(weights=start, example=example)
+        reference = await jobs.call(REFERENCE, f"step-{step}/reference-{digest(example.tokens)}", request)
+        own = [sampled - theirs for sampled, theirs in zip(example.logprobs, reference.values, strict=True)]
+        gaps.extend(own)
+        return example.model_copy(update={"penalties": tuple(coefficient * gap for gap in own)})
+
+    async def whole(batch: Batch) -> Batch:
+        return batch.model_copy(update={"examples": tuple(await together(map(penalised, batch.examples)))})
+
+    return await together(map(whole, batches)), {"train/kl": statistics.fmean(gaps or [0])}

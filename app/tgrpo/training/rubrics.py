@@ -1,0 +1,53 @@
+"""Each question's evolving rubrics over a run."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tgrpo.errors import Unanswerable
+from tgrpo.jobs.kinds import CONTRAST, Text
+from tgrpo.judging.groups import Entries, judge_group, skipped_group
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import Commit, Group, Question, Rubric
+from tgrpo.rewards.evolution import contrast_prompt, novel, sift
+from tgrpo.runs.checkpoints import buffers_after
+from tgrpo.text import digest
+
+
+def changed_buffers(groups: Sequence[Group]) -> dict[str, tuple[Rubric, ...]]:
+    return {digest(group.question.query): group.rubrics.kept for group in groups if group.rubrics}
+
+
+class RubricBook:
+    """Starts from what is committed. Groups of one question take turns in the order that they were admitted,
+    so each sees the buffer that the one before left, however steps overlap and wherever a run was stopped."""
+
+    def __init__(self, jobs: Jobs, commits: Iterable[Commit]) -> None:
+        self._jobs, self._settings, self._buffers = jobs, jobs.config.rubrics, buffers_after(commits)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def judge(self, place: str, question: Question, size: int, entry: Entries) -> Group:
+        if not self._settings.evolve:
+            return await judge_group(self._jobs, place, question, size, entry)
+        async with self._turns[digest(question.query)]:
+            buffer = self._buffers.get(digest(question.query), ())
+            known = question.model_copy(update={"rubrics": question.rubrics + buffer})
+            try:
+                added = await self._propose(place, known, [(await entry(slot)).answer for slot in range(size)])
+            except Unanswerable as error:
+                return skipped_group(self._jobs, question, error)
+            widened = known.model_copy(update={"rubrics": (*known.rubrics, *added)})
+            group = await judge_group(self._jobs, place, widened, size, entry)
+            if group.score and any(group.grades):  # blanks alone say nothing against a rubric
+                group = group.model_copy(
+                    update={"rubrics": sift(buffer, added, group.grades, self._settings.max_active)}
+                )
+            self._buffers |= changed_buffers([group])
+            return group
+
+    async def _propose(self, place: str, question: Question, answers: Sequence[str]) -> list[Rubric]:
+        if len(distinct := list(filter(None, dict.fromkeys(answers)))) < 2:
+            return []
+        prompt = contrast_prompt(question, distinct)
+        proposed = await self._jobs.call(CONTRAST, f"{place}/rubrics-{digest(prompt)}", Text(text=prompt))
+        return novel(proposed.rubrics, question.rubrics)

@@ -1,0 +1,109 @@
+"""The policy's saved states over a run: the first, each update, deleting old ones and rebuilding lost ones."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+
+from tgrpo.data.transcripts import Demonstration
+from tgrpo.errors import StateLost, Stopped, first_leaf
+from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
+from tgrpo.policy.examples import batches_of
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import Commit, Group, Rollout, Weights
+from tgrpo.runs.run import Run
+from tgrpo.text import digest
+from tgrpo.training.kl import with_kl
+
+log = structlog.get_logger()
+
+
+class States:
+    def __init__(self, run: Run, jobs: Jobs, demonstrations: Sequence[Demonstration]) -> None:
+        self._run, self._jobs, self._demonstrations = run, jobs, demonstrations
+        self._discarded: set[str | None] = set()
+        self._rebuilt_at: list[int] = []
+
+    @property
+    def _rebuilds(self) -> int:
+        """Part of each trainer job's id, so that a rebuild is not answered with the state that was lost."""
+        return int(self._run.journal.fact("rebuilds") or 0)
+
+    async def begin(self) -> None:
+        if not self._run.commits:
+            self._run.begin(self._run.experiment.resumed or await self._initial())
+
+    async def _initial(self) -> Commit:
+        if not self._demonstrations:
+            return Commit(weights=Weights())
+        request = WarmStartRequest(demonstrations=self._demonstrations)
+        update = await self._jobs.call(WARM_START, f"step-0/warm-start-{self._rebuilds}", request)
+        return Commit(weights=update.weights, checkpoint=True)
+
+    async def update(self, parent: Weights, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> Update:
+        """The state after one more step. A step without signal keeps its parent's."""
+        config, step = self._run.config, parent.step + 1
+        judged = [
+            list(zip(members, group.score.advantages, strict=True))
+            for group, members in zip(groups, rollouts, strict=True)
+            if group.score
+        ]
+        batches, scored = batches_of(judged, config), [pair for group in judged for pair in group]
+        kl: dict[str, float] = {}
+        if config.optimizer.kl_coefficient:
+            batches, kl = await with_kl(self._jobs, step, self._run.first.weights, batches)
+        if with_signal := [batch for batch in batches if batch.examples]:
+            identity = digest(parent.state_path, self._rebuilds, [advantage for _, advantage in scored])
+            request = UpdateRequest(step=step, parent=parent, batches=with_signal)
+            update = await self._jobs.call(UPDATE, f"step-{step}/update-{identity}", request)
+        else:
+            update = Update(weights=parent.model_copy(update={"step": step}), parent=parent.state_path)
+        counts = {
+            "train/action_tokens": sum(batch.divisor for batch in batches),
+            "train/examples": sum(len(batch.examples) for batch in batches),
+            "train/lag": max((parent.step - rollout.weights.step for rollout, _ in scored), default=0),
+        }
+        return update.model_copy(update={"metrics": update.metrics | counts | kl})
+
+    async def finish(self) -> None:
+        if self._run.last.metrics and not self._run.last.checkpoint:
+            self._run.amend(self._run.last.model_copy(update={"checkpoint": True}))
+        await self.discard_superseded()
+
+    async def discard_superseded(self) -> None:
+        """Best effort: a save that cannot be deleted only takes up room."""
+        run = self._run
+        in_use = run.last.step - run.config.pipeline.max_staleness
+        kept = {
+            c.weights.state_path for c in run.commits.values() if c.checkpoint or c.step >= in_use or c is run.first
+        }
+        for weights in [commit.weights for commit in run.commits.values()]:
+            if weights.state_path and weights.state_path not in kept and weights.state_path not in self._discarded:
+                self._discarded.add(weights.state_path)
+                with suppress(Stopped):
+                    await self._jobs.call(DISCARD, f"discard/{digest(weights.state_path)}", weights)
+
+    async def rebuild(self, lost: BaseException) -> None:
+        """Replays journalled batches from the latest checkpoint that still opens. No rollout or match is repeated."""
+        run, cause = self._run, str(first_leaf(lost))
+        self._rebuilt_at.append(run.last.step)
+        if self._rebuilt_at.count(run.last.step) > 2:
+            raise Stopped(f"{cause} It was rebuilt twice, and lost again each time.")
+        run.journal.set_facts(rebuilds=self._rebuilds + 1)
+        oldest_in_use = run.last.step - run.config.pipeline.max_staleness
+        bases = [c.step for c in run.commits.values() if (c.checkpoint and c.step < oldest_in_use) or c is run.first]
+        for base in reversed(bases):
+            log.warning("a saved state is lost; replaying journalled batches", cause=cause, from_step=base)
+            with suppress(StateLost):
+                if base == 0 and self._demonstrations:
+                    run.amend(await self._initial())
+                elif base == run.last.step:
+                    break
+                return await self._replay(base)
+        raise Stopped(f"{cause} The state that this run started from cannot be opened, so nothing can be rebuilt.")
+
+    async def _replay(self, base: int) -> None:
+        run = self._run
+        for step in range(base + 1, run.last.step + 1):
+            update = await self.update(run.commits[step - 1].weights, *run.played(step))
+            run.amend(run.commits[step].model_copy(update={"weights": update.weights, "parent": update.parent}))

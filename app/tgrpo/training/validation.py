@@ -1,0 +1,78 @@
+"""Validation during training. It runs beside the steps and never holds them up."""
+
+import asyncio
+from collections.abc import Sequence
+
+import structlog
+
+from tgrpo.concurrency import together
+from tgrpo.errors import StateLost, Unanswerable
+from tgrpo.jobs.answering import held_out_answers
+from tgrpo.jobs.kinds import SCORE
+from tgrpo.judging.calls import play_match
+from tgrpo.queue.dispatcher import Jobs
+from tgrpo.records import Commit, Entry, Evidence, Question
+from tgrpo.rewards.ratings import count_wins
+from tgrpo.rewards.scoring import method_named
+from tgrpo.runs.run import Run, stored_validations
+from tgrpo.runs.validations import Duel, Validations, validation_metrics
+from tgrpo.text import digest
+
+log = structlog.get_logger()
+
+
+class Validator:
+    def __init__(self, run: Run, jobs: Jobs, questions: Sequence[Question]) -> None:
+        self._run, self._jobs, self._questions = run, jobs, questions
+        name, stored = digest([q.model_dump(exclude_defaults=True) for q in questions]), stored_validations(run.journal)
+        self._results = stored if stored.questions == name else Validations(questions=name)
+        self._given_up: set[int] = set()
+        self._turn = asyncio.Lock()
+
+    def is_due(self, step: int) -> bool:
+        """A validated step is a checkpoint, so the best one is never deleted."""
+        config = self._run.config
+        return bool(self._questions) and (step % config.validation.every == 0 or step == config.run.max_steps)
+
+    async def catch_up(self) -> None:
+        async with self._turn:
+            for commit in list(self._run.commits.values())[1:]:
+                step = commit.step
+                if commit.checkpoint and self.is_due(step) and step not in {*self._results.steps, *self._given_up}:
+                    try:
+                        steps = self._results.steps | {step: await self._validate(commit)}
+                    except (StateLost, Unanswerable) as error:
+                        log.warning(f"step {step} cannot be validated", cause=str(error))
+                        self._given_up.add(step)
+                    else:
+                        self._results = self._results.model_copy(update={"steps": steps})
+                        self._run.keep_validations(self._results)
+                        self._run.announce(step, steps[step])
+            if self._results.steps:
+                self._run.keep_validations(self._results)
+
+    async def _validate(self, commit: Commit) -> dict[str, float]:
+        # One after the other, since a local sampler serves one set of weights at a time.
+        old = await held_out_answers(self._jobs, self._questions, self._run.first.weights)
+        new = await held_out_answers(self._jobs, self._questions, commit.weights)
+        trios = zip(self._questions, new, old, strict=True)
+        duels = await together(self._duel(question, ours.entry, theirs.entry) for question, ours, theirs in trios)
+        if not (judged := [duel for duel in duels if duel]):
+            raise Unanswerable("The judge could decide none of its matches.")
+        return validation_metrics(judged, len(duels))
+
+    async def _duel(self, question: Question, new: Entry, old: Entry) -> Duel | None:
+        answered = bool(new.answer), bool(new.answer and old.answer)
+        settings = self._run.config.reward
+        if not method_named(settings.method).needs_judge:  # the higher rule reward wins
+            evidence = Evidence(question=question, entries=(new, old))
+            ours, theirs = (
+                await self._jobs.call(SCORE, f"validation/score-{digest(evidence.model_dump())}", evidence)
+            ).rewards
+            return Duel(0.5 if ours == theirs else float(ours > theirs), *answered)
+        orders = (((0, 1), (new.answer, old.answer)), ((1, 0), (old.answer, new.answer)))
+        try:
+            matches = await together(play_match(self._jobs, "validation", question, *order) for order in orders)
+        except Unanswerable:
+            return None
+        return Duel(count_wins(2, matches)[0] / 2, *answered)

@@ -1,0 +1,75 @@
+"""Trainer jobs. Each starts from a named state and ends in a new save, so running one twice does no harm."""
+
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+
+from tgrpo.errors import ServiceError
+from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
+from tgrpo.policy.examples import cut_to, ratio_metrics, supervised_batches, supervised_example
+from tgrpo.policy.schedule import learning_rate_at
+from tgrpo.queue.worker import Job
+from tgrpo.records import Weights
+from tgrpo.tasks.agent import begin
+from tgrpo.tasks.base import task_for
+from tgrpo.tasks.protocol import split_transcript
+from tgrpo_workers.resources import HeldTrainer, Resources
+
+log = structlog.get_logger()
+
+
+async def update(resources: Resources, request: UpdateRequest, job: Job) -> Update:
+    rate = learning_rate_at(request.step, job.config.optimizer)
+    optimizer, logprobs = job.config.optimizer.model_copy(update={"learning_rate": rate}), []
+    async with _trainer_at(request.parent, resources, job) as held:
+        batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
+        for batch in batches:
+            logprobs += await held.trainer.step(batch, optimizer)
+        held.holds = saved = await _save(held, request.step, job)
+    metrics = ratio_metrics(batches, logprobs) | {"train/cut_examples": sum(cut), "train/learning_rate": rate}
+    return Update(weights=saved, parent=request.parent.state_path, metrics=metrics)
+
+
+async def warm_start(resources: Resources, request: WarmStartRequest, job: Job) -> Update:
+    config, settings, tokenizer = job.config, job.config.warm_start, await resources.tokenizer(job.config)
+    examples = []
+    for shown in request.demonstrations:
+        start = begin(tokenizer, task_for(config.task), job.spec.system_prompt, shown.question, Weights())
+        transcript = shown.transcript.removeprefix("<think>").lstrip() if start.opening else shown.transcript
+        examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
+    batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
+    async with _trainer_at(Weights(), resources, job) as held:
+        for number, batch in enumerate(batches):
+            rate = settings.learning_rate * (1 - number / len(batches))
+            await job.admit("trainer")
+            await held.trainer.step(batch, config.optimizer.model_copy(update={"learning_rate": rate}))
+        saved = await _save(held, 0, job)
+    # RL starts with a fresh optimizer: the moments of a supervised loss say nothing about its gradients.
+    return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None)
+
+
+async def discard(resources: Resources, weights: Weights, job: Job) -> Discarded:
+    try:
+        await (await resources.trainer(job)).trainer.delete(weights)
+    except ServiceError as error:
+        log.debug("a superseded save stays", path=weights.state_path, cause=str(error))
+        return Discarded(deleted=False)
+    return Discarded(deleted=True)
+
+
+@asynccontextmanager
+async def _trainer_at(state: Weights, resources: Resources, job: Job) -> AsyncIterator[HeldTrainer]:
+    held = await resources.trainer(job)
+    async with held.lock:
+        await job.admit("trainer")
+        holds, held.holds = held.holds, None  # until the next save, so that any error leads to a restore
+        if holds is None or holds.state_path != state.state_path:
+            await held.trainer.restore(state)
+        yield held
+
+
+async def _save(held: HeldTrainer, step: int, job: Job) -> Weights:
+    saved = await held.trainer.save(f"tgrpo-{job.delivery.run}-step-{step}-{uuid.uuid4().hex[:6]}")
+    return saved.model_copy(update={"step": step})
