@@ -14,7 +14,7 @@ import pytrio
 
 from tests.standin import MODEL
 from tgrpo.data.questions import read_questions
-from tgrpo.judges.factory import hosted_judge
+from tgrpo.judges.jev import build as build_judge
 from tgrpo.policy.examples import example_of
 from tgrpo.policy.tokenizer import load_tokenizer
 from tgrpo.policy.trio import TrioSampler, connect
@@ -23,7 +23,7 @@ from tgrpo.rewards.schedules import round_robin_pairs
 from tgrpo.settings.environment import load_environment
 from tgrpo.settings.loading import build_config, file_layer
 from tgrpo.tasks.agent import Agent, begin
-from tgrpo.tasks.base import RESEARCH
+from tgrpo.tasks.research import RESEARCH
 from tgrpo.text import seed_from
 from tgrpo.tools.toolbox import make_toolbox
 
@@ -57,8 +57,8 @@ class Loop:
             read_questions(Path(self.config.data.path)),
         )
         self.tools, self.judge = (
-            make_toolbox(self.config.tools, environment),
-            hosted_judge(self.config.judge, environment),
+            make_toolbox(self.config, environment),
+            build_judge(self.config.judge, environment),
         )
         self.trainer = connect(1).create_lora_training_client(MODEL)
         self.trainer.get_tokenizer = lambda: self.tokenizer

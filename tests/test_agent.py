@@ -11,9 +11,10 @@ from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Finish, Message, Question, Segment, Weights
 from tgrpo.settings.config import RolloutSettings
 from tgrpo.tasks.agent import Agent, begin
-from tgrpo.tasks.base import CHAT, RESEARCH
+from tgrpo.tasks.chat import CHAT
 from tgrpo.tasks.observations import LAST_CALL_NOTICE, Observation
 from tgrpo.tasks.protocol import split_transcript
+from tgrpo.tasks.research import RESEARCH
 
 pytestmark = pytest.mark.anyio
 CALL = '<think>look</think><call_tool name="google_search">q</call_tool>'

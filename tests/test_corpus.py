@@ -9,7 +9,7 @@ from tgrpo.data.documents import read_documents
 from tgrpo.errors import InputError
 from tgrpo.judges.local import CoverageJudge
 from tgrpo.records import Question, Rubric
-from tgrpo.settings.config import ToolSettings
+from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.tasks.protocol import Call
 from tgrpo.tools.corpus import PASSAGE_CHARS, build_index, index_content, passage_spans
@@ -34,13 +34,15 @@ async def test_indexing_searching_and_reading(keyless, notes):
     message = keyless.run("data", "index", notes, "--output", "index").err
     assert "4 documents" in message
     assert "photo.png" in message
-    tools = make_toolbox(ToolSettings(search="corpus", index="index"), Environment())
+    tools = make_toolbox(Config(tools={"search": "corpus", "index": "index"}), Environment())
 
-    (hit,) = await tools.search.search("NEAP", 3)
+    (hit,) = await tools.context.search.search("NEAP", 3)
     assert (hit.title, hit.url, hit.text.endswith("Neap tides are weak.")) == ("Ocean tides", "tides.MD", True)
-    assert len(hit.text) <= PASSAGE_CHARS < len((await tools.reader.read(hit.url)).text)
-    assert [hit.url for hit in await tools.search.search("是什么引起了潮汐？", 3)] == ["sub/潮汐.txt"]
-    assert (await tools.reader.read((await tools.search.search("lava", 1))[0].url)).text == "Lava cools."
+    assert len(hit.text) <= PASSAGE_CHARS < len((await tools.context.reader.read(hit.url)).text)
+    assert [hit.url for hit in await tools.context.search.search("是什么引起了潮汐？", 3)] == ["sub/潮汐.txt"]
+    assert (
+        await tools.context.reader.read((await tools.context.search.search("lava", 1))[0].url)
+    ).text == "Lava cools."
     assert "found nothing" in (await tools.use(Call("google_search", "zzz ???"))).body
     for call in (Call("browse_webpage", "../../etc/passwd"), Call("bing", "x"), Call("google_search", "")):
         assert (await tools.use(call)).failed

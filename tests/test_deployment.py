@@ -15,7 +15,7 @@ import yaml
 
 from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
-from tgrpo.cli.stack import DEFAULT_PASSWORD, train_arguments
+from tgrpo.api.stack import DEFAULT_PASSWORD, train_arguments
 from tgrpo.settings.environment import Environment, load_environment
 
 COMPOSE = ROOT / "docker-compose.yml"

@@ -21,8 +21,8 @@ from tgrpo.scrubbing import scrub
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment, load_environment
 from tgrpo.settings.loading import SHIPPED, build_config, file_layer, flag_layers, set_layer
-from tgrpo.settings.requirements import equipment_of, lacks
-from tgrpo.tasks.base import RESEARCH
+from tgrpo.settings.requirements import capabilities_of, lacks
+from tgrpo.tasks.research import RESEARCH
 from tgrpo.text import printable
 
 SAVED_AS = {
@@ -207,10 +207,10 @@ def test_shipped_configs_load_and_the_recipe_is_the_default():
 
 def test_a_saved_trio_login_counts_as_a_key(tmp_path):
     os.environ["HOME"] = str(tmp_path)
-    assert "PYTRIO_API_KEY is not set" in lacks(equipment_of(Environment()), config_from(), ["policy"])[0]
+    assert "PYTRIO_API_KEY is not set" in lacks(capabilities_of(Environment()), config_from(), ["policy"])[0]
     (tmp_path / ".pytrio").mkdir()
     file_with(".pytrio/config.toml", 'api_key = "saved-key-123"')
-    assert lacks(equipment_of(Environment()), config_from(), ["policy"]) == []
+    assert lacks(capabilities_of(Environment()), config_from(), ["policy"]) == []
     assert scrub("saved-key-123") == "[hidden]"
 
 

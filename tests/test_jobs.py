@@ -11,19 +11,19 @@ import pytest
 from redis.asyncio.client import Pipeline
 
 from tgrpo.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
-from tgrpo.jobs.kinds import Kind, RunSpec
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import JobKind
+from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Queue, bottleneck
-from tgrpo.queue import broker as queue
-from tgrpo.queue.cache import ToolCache
-from tgrpo.queue.dispatcher import Jobs
+from tgrpo.queue import broker
+from tgrpo.queue.cache import SharedCache
 from tgrpo.queue.mailbox import Mailbox
-from tgrpo.queue.worker import Worker
-from tgrpo.records import Record, Usage
+from tgrpo.queue.worker import Service, Worker
 from tgrpo.runs.journal import Journal, Posting
+from tgrpo.schema import Record, Usage
 from tgrpo.services.calls import paid_call, record
-from tgrpo.settings.config import Config, ToolSettings
+from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
-from tgrpo.tasks.observations import Observation
 
 pytestmark = pytest.mark.anyio
 
@@ -32,7 +32,7 @@ class Number(Record):
     value: int
 
 
-SQUARE = Kind("square", "judge", Number, Number)
+SQUARE = JobKind("square", "judge", Number, Number)
 
 
 async def until(condition):
@@ -62,23 +62,25 @@ class Rig:
         return self.tasks[-1]
 
     def worker(self, handler=None, slots=4, drain=None, **environment):
-        worker = Worker(
-            queue.connect(self.server.url), Environment(**environment), "judge", slots, {SQUARE: handler or self.square}
-        )
+        async def handle(job):
+            return await (handler or self.square)(Number.model_validate(job.delivery.request), job)
+
+        service = Service(handle, RunSpec, {}, Environment(**environment).rate_limits())
+        worker = Worker(broker.connect(self.server.url), "judge", slots, service)
         return self.spawn(worker.serve(drain or self.drain))
 
     def coordinate(self, values, budget=None, **pipeline):
         config = Config(pipeline={"lease_seconds": 2, "retry_wait_seconds": 0.01} | pipeline, budget=budget or {})
-        jobs = self.jobs = Jobs(
-            Mailbox(queue.connect(self.server.url), "run", RunSpec(config=config)), self.journal, config
-        )
+        spec = RunSpec(config=config)
+        mailbox = Mailbox(broker.connect(self.server.url), "run", spec, spec.timing)
+        jobs = self.jobs = Jobs(mailbox, self.journal, spec, self.journal.spend())
 
         async def work():
             async with asyncio.TaskGroup() as tasks:
                 calls = [tasks.create_task(jobs.call(SQUARE, f"test/{n}", Number(value=n))) for n in values]
             return [call.result().value for call in calls]
 
-        return self.spawn(jobs.run(work))
+        return self.spawn(jobs.dispatcher.run(work))
 
 
 @pytest.fixture
@@ -129,7 +131,7 @@ async def test_jobs_in_flight_and_in_line_survive_an_empty_redis(rig):
     run = rig.coordinate(range(6), lease_seconds=4)
     await until(lambda: len(rig.started) == 2)
     await asyncio.to_thread(rig.server.restart_empty)
-    await until(lambda: rig.server.client.zcard(queue.queue_name("judge")))
+    await until(lambda: rig.server.client.zcard(broker.queue_name("judge")))
     rig.release.set()
     assert await run == [0, 1, 4, 9, 16, 25]
     assert set(rig.started.values()) == {1}
@@ -152,7 +154,7 @@ async def test_a_worker_survives_losing_redis_while_arq_picks_up_a_job(rig, monk
 
 async def test_a_deleted_job_is_sent_again(rig):
     run = rig.coordinate([7])
-    await until(lambda: rig.server.client.delete(queue.queue_name("judge")))
+    await until(lambda: rig.server.client.delete(broker.queue_name("judge")))
     rig.worker()
     assert await run == [49]
 
@@ -180,7 +182,7 @@ async def test_a_job_still_running_for_an_earlier_coordinator_is_not_bought_agai
     first.cancel()
     await asyncio.wait([first])
     second = rig.coordinate([3])
-    await until(lambda: any(job.state == "running" for job in rig.jobs.pending.values()))
+    await until(lambda: any(job.state == "running" for job in rig.jobs.dispatcher.pending.values()))
     rig.release.set()
     assert (await second, rig.started) == ([9], {3: 1})
 
@@ -205,15 +207,19 @@ async def test_a_draining_worker_finishes_its_call_and_hands_back_its_progress(r
     await leaving
     assert turns == [0]
     rig.worker(three_turns)
-    assert (await run, turns, rig.journal.progress("test/1")) == ([1], [0, 1, 2], None)
+    assert (await run, turns, rig.journal.progress(rig.jobs.key(SQUARE, "test/1", Number(value=1)))) == (
+        [1],
+        [0, 1, 2],
+        None,
+    )
 
 
 @pytest.mark.parametrize(
     ("fault", "stop", "message", "parked"),
     [
-        (Fault.PASSING, Outage, "test/4 kept failing .*patience_seconds.* the cause", True),
-        (Fault.MALFORMED, Unanswerable, "test/4 kept failing", True),
-        (Fault.REJECTED, Unanswerable, "test/4 can never succeed. the cause", False),
+        (Fault.PASSING, Outage, "test/4/square.* kept failing .*patience_seconds.* the cause", True),
+        (Fault.MALFORMED, Unanswerable, "test/4/square.* kept failing", True),
+        (Fault.REJECTED, Unanswerable, "test/4/square.* can never succeed. the cause", False),
         (Fault.FATAL, Stopped, "^the cause$", False),
     ],
 )
@@ -254,7 +260,7 @@ async def test_a_budget_stops_the_run_and_raising_it_continues(rig):
 
 def test_the_first_result_counts_and_every_attempt_is_spend(tmp_path):
     journal, usage = Journal(tmp_path / "journal.sqlite"), {"judge": Usage(calls=1)}
-    first, second = (Posting("a/job", f"receipt-{n}", usage, result=b'{"value": %d}' % n) for n in (1, 2))
+    first, second = (Posting("a/job", "square", f"receipt-{n}", usage, result=b'{"value": %d}' % n) for n in (1, 2))
     journal.post([first, second, first])
     assert (journal.result("a/job", Number).value, journal.spend("a")["judge"].calls) == (1, 2)
 
@@ -296,7 +302,7 @@ async def test_a_429_pauses_every_worker(rig):
 
 
 async def test_the_tool_cache_is_shared_bounded_and_expires(redis_server):
-    fetched, settings = [], ToolSettings(cache_entries=2, cache_seconds=100)
+    fetched = []
 
     async def get(name, fail=False):
         async def fetch():
@@ -304,9 +310,9 @@ async def test_the_tool_cache_is_shared_bounded_and_expires(redis_server):
             await asyncio.sleep(0.1)
             if fail:
                 raise ServiceError(Fault.PASSING, "down")
-            return Observation(body=name)
+            return name, 100
 
-        return (await ToolCache(queue.connect(redis_server.url)).get(name, settings, fetch)).body
+        return await SharedCache(broker.connect(redis_server.url)).get(name, fetch, max_entries=2)
 
     with pytest.raises(ServiceError):
         await get("a", fail=True)

@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-from tgrpo.queue import broker as queue
-from tgrpo.queue import connections
+from tgrpo.queue import broker, connections
 from tgrpo.queue.wire import REDIS_DOWN
 
 DEAF = """
@@ -32,7 +31,7 @@ def test_one_ctrl_c_ends_work_that_swallows_cancellation():
 
 @pytest.mark.anyio
 async def test_a_redis_command_can_be_cancelled_at_any_moment(redis_server):
-    client = queue.connect(redis_server.url)
+    client = broker.connect(redis_server.url)
 
     async def echo():
         for number in range(2000):
@@ -49,7 +48,7 @@ async def test_a_redis_command_can_be_cancelled_at_any_moment(redis_server):
 
 @pytest.mark.anyio
 async def test_a_frozen_redis_counts_as_down_and_its_late_reply_is_not_read(redis_server, monkeypatch):
-    client = queue.connect(redis_server.url)
+    client = broker.connect(redis_server.url)
     await client.ping()
     redis_server.process.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:

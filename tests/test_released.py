@@ -36,7 +36,7 @@ def surface():
 
 
 def test_commands_flags_keys_and_variables_are_pinned():
-    assert surface() == set((RELEASED / "surface.txt").read_text().splitlines())
+    assert surface() == {line for file in RELEASED.glob("surface*.txt") for line in file.read_text().splitlines()}
 
 
 def test_a_run_folder_of_format_1_reports_and_resumes(hosted, standin):

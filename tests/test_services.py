@@ -15,18 +15,19 @@ from tests.harness import read_jsonl
 from tests.standin import Answer
 from tests.standin.judges import chat_reply
 from tests.standin.world import refusal
+from tgrpo import registry
 from tgrpo.data.downloads import Download, blob_id
 from tgrpo.data.prepare import FILES, prepare
 from tgrpo.errors import Fault, ServiceError, Stopped
 from tgrpo.judges.chat import read_verdict
-from tgrpo.judges.factory import hosted_judge
 from tgrpo.judges.fitting import fit
 from tgrpo.prompting import sections
-from tgrpo.records import Question, Rubric, Usage
-from tgrpo.services.calls import caller
+from tgrpo.records import Question, Rubric
+from tgrpo.schema import Usage
+from tgrpo.services.calls import Timing, caller
 from tgrpo.services.chat import ChatReply
 from tgrpo.services.http import Reply
-from tgrpo.settings.config import JudgeSettings, PipelineSettings, ToolSettings
+from tgrpo.settings.config import Config, JudgeSettings
 from tgrpo.tasks.protocol import Call
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.toolbox import make_toolbox
@@ -38,7 +39,7 @@ SEARCH, BROWSE = Call("google_search", "tides"), Call("browse_webpage", "https:/
 
 
 class Meter:
-    settings = PipelineSettings(retry_wait_seconds=0)
+    timing = Timing(patience_seconds=300)
 
     def __init__(self):
         self.usage, self.pauses = defaultdict(Usage), []
@@ -65,7 +66,7 @@ def judge(standin, environment, meter):
     def make(backend, max_input_tokens=30_000, **changes):
         address = {"tournament_judge_api_url": f"{standin.url}/v1"} if backend == "chat" else {}
         settings = JudgeSettings(backend=backend, model="m", max_input_tokens=max_input_tokens)
-        return hosted_judge(settings, environment(**address | changes))
+        return registry.load("judges", backend)(settings, environment(**address | changes))
 
     return make
 
@@ -74,7 +75,7 @@ def judge(standin, environment, meter):
 def tools(standin, environment, meter):
     def make(search="deepseek", **changes):
         others = {"tgrpo_serper_url": f"{standin.url}/serper", "tgrpo_searxng_url": f"{standin.url}/searxng/"}
-        return make_toolbox(ToolSettings(search=search), environment(serper_api_key="k", **others | changes))
+        return make_toolbox(Config(tools={"search": search}), environment(serper_api_key="k", **others | changes))
 
     return make
 

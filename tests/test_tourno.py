@@ -10,7 +10,7 @@ import pytest
 from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL
 from tgrpo.judges.chat import read_grade
-from tgrpo.records import Usage
+from tgrpo.schema import Usage
 from tgrpo.services.chat import ChatReply
 from tgrpo.settings.environment import Environment
 

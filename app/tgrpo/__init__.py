@@ -1,25 +1,86 @@
-"""What a plugin may import. These names are kept in every release; all under `app` and `workers` is internal."""
+"""Train research agents with Tournament-GRPO.
 
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.records import Entry, Evidence, Grade, Question, Rubric, Usage, Verdict
-from tgrpo.rewards.scoring import Method
-from tgrpo.services.calls import paid_call, record
-from tgrpo.tasks.observations import Source
-from tgrpo.tools.base import Unusable
+The names in `__all__`, and those of `tgrpo.aio`, are kept in every release. All else in the package is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tgrpo import aio
+    from tgrpo.api.ask import Answer
+    from tgrpo.api.evaluate import Evaluation
+    from tgrpo.api.reward import TournamentReward
+    from tgrpo.api.train import TrainingRun
+    from tgrpo.errors import Fault, InputError, ServiceError, Stopped, TgrpoError
+    from tgrpo.judging.ranking import Ranking
+    from tgrpo.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+    from tgrpo.rewards.base import Method
+    from tgrpo.schema import Usage
+    from tgrpo.services.calls import paid_call, record
+    from tgrpo.sync import ask, evaluate, rank, train
+    from tgrpo.tasks.observations import Source
+    from tgrpo.tools.base import Unusable
+    from tgrpo.version import __version__
 
 __all__ = [
+    "Answer",
     "Entry",
+    "Evaluation",
     "Evidence",
     "Fault",
     "Grade",
+    "InputError",
     "Method",
     "Question",
+    "Ranking",
     "Rubric",
     "ServiceError",
     "Source",
+    "Stopped",
+    "TgrpoError",
+    "TournamentReward",
+    "TrainingRun",
     "Unusable",
     "Usage",
     "Verdict",
+    "__version__",
+    "aio",
+    "ask",
+    "evaluate",
     "paid_call",
+    "rank",
     "record",
+    "train",
 ]
+
+# Each name is imported when it is first used, so that `import tgrpo` and `tgrpo --help` stay quick.
+_MODULES = {
+    "api.ask": ("Answer",),
+    "api.evaluate": ("Evaluation",),
+    "api.reward": ("TournamentReward",),
+    "api.train": ("TrainingRun",),
+    "errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError"),
+    "judging.ranking": ("Ranking",),
+    "records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Verdict"),
+    "rewards.base": ("Method",),
+    "schema": ("Usage",),
+    "services.calls": ("paid_call", "record"),
+    "sync": ("ask", "evaluate", "rank", "train"),
+    "tasks.observations": ("Source",),
+    "tools.base": ("Unusable",),
+    "version": ("__version__",),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "aio":
+        return import_module("tgrpo.aio")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"tgrpo.{module}"), name)
+    raise AttributeError(f"module 'tgrpo' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -12,17 +12,28 @@ TgrpoError
 """
 
 from enum import StrEnum
+from typing import Any
 
 
 class TgrpoError(Exception):
+    """The base of every error that tgrpo raises on purpose."""
+
     exit_status = 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets an error cross from one process to another, whatever arguments its class takes."""
+        return type(self).__new__, (type(self),), self.__dict__ | {"args": self.args}
 
 
 class InputError(TgrpoError):
+    """The input or the settings are wrong. The message says where, and how to mend it."""
+
     exit_status = 2
 
 
 class Stopped(TgrpoError):
+    """The work cannot go on for now. All that was paid for is kept, and the same call continues it."""
+
     exit_status = 3
 
 
@@ -43,6 +54,10 @@ class OverBudget(Stopped):
 
 class StateLost(Stopped):
     pass
+
+
+JOB_FAILED = (Outage, Unanswerable)
+"""The errors of a single job. A bad key or an empty balance stops the whole command instead."""
 
 
 class Fault(StrEnum):

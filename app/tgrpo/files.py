@@ -1,9 +1,9 @@
 """The one place that reads users' text files, and atomic writes."""
 
-import codecs
 import json
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,6 @@ from tgrpo.errors import InputError
 
 MEGABYTE = 2**20
 MAX_DATA_BYTES = 500 * MEGABYTE
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 
 Row = tuple[str, dict[str, Any]]
@@ -43,12 +37,9 @@ def read_bytes(path: Path, limit: int = MAX_DATA_BYTES) -> bytes:
 
 
 def decode(raw: bytes, path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32 text, with every line ending made a newline."""
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    """Returns UTF-8, UTF-16 or UTF-32 bytes as text, with every line ending made a newline."""
     try:
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
@@ -68,6 +59,26 @@ def read_rows(path: Path, limit: int = MAX_DATA_BYTES) -> list[Row]:
         rows.append((where, lower_keys(value)))
     if not rows:
         raise InputError(f"{path} holds no rows. Write one JSON object a line.")
+    return rows
+
+
+def python_rows(values: Iterable[object], name: str) -> list[Row]:
+    """Returns a Python caller's dicts as a file would give them, with tuples and arrays made lists."""
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"{name}: give a list of dicts, not a {type(values).__name__}.")
+
+    def plain(value: Any) -> object:
+        return value.tolist() if hasattr(value, "tolist") else dict(value) if isinstance(value, Mapping) else str(value)
+
+    rows = []
+    for number, value in enumerate(values):
+        where = f"{name}[{number}]"
+        if not isinstance(value, Mapping):
+            raise InputError(f"{where}: expected a dict, found a {type(value).__name__}.")
+        try:
+            rows.append((where, lower_keys(orjson.loads(orjson.dumps(value, plain, orjson.OPT_NON_STR_KEYS)))))
+        except TypeError as error:
+            raise InputError(f"{where}: this cannot be sent as JSON ({error}).") from None
     return rows
 
 
@@ -133,7 +144,7 @@ def json_document(value: object) -> bytes:
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:
         partial.write_bytes(content)
         partial.replace(path)

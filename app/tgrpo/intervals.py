@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy
 
-from tgrpo.records import Record
+from tgrpo.schema import Record
 
 _RESAMPLES = 4000
 

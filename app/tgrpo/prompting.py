@@ -51,3 +51,11 @@ def json_object(text: str, key: str) -> dict[str, Any]:
     if found is None:
         raise ValueError(f'no JSON object with "{key}"')
     return dict(found)
+
+
+def text_block(reply: str) -> str:
+    """Returns what a model wrote between <text> and </text>, which may be nothing."""
+    text, closed, _ = reply.partition("<text>")[2].rpartition("</text>")
+    if not closed:
+        raise ValueError("no <text> block")
+    return text.strip()

@@ -1,16 +1,14 @@
-"""The frozen records that travel through Redis and rest in the journal.
+"""The records of training: questions, rollouts, verdicts, scores and commits.
 
-Their JSON is a stored format: a new field needs a default, and no field may be renamed.
+They travel through Redis and are stored in the journal, so a new field needs a default and none may be renamed.
 """
 
 from enum import StrEnum
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import model_validator
 
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)  # JSON has neither, so they could not be read back
+from tgrpo.schema import Record, Usage
 
 
 class Rubric(Record):
@@ -117,21 +115,6 @@ class Completion(Record):
         if len(self.tokens) != len(self.logprobs):
             raise ValueError(f"{len(self.tokens)} tokens came with {len(self.logprobs)} logprobs")
         return self
-
-
-class Usage(Record):
-    calls: int = 0  # answered, and so billed, whether or not the reply was usable
-    input_tokens: int = 0
-    output_tokens: int = 0
-    errors: int = 0  # refused or unanswered
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            calls=self.calls + other.calls,
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            errors=self.errors + other.errors,
-        )
 
 
 class Verdict(Record):

@@ -1,20 +1,104 @@
-"""Judges, search providers and rewards from other packages.
+"""The tables of tools, tasks, backends, reward methods and benchmarks, and the plugins that add to them.
 
-They are found through entry points, so a config or a job can name only code that was installed on purpose.
+To add one, write its module and give it a line here. A module is imported only when its line is chosen.
+Plugins are found through entry points, so a config or a job can name only code that was installed on purpose.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pkgutil import resolve_name
 from typing import Any, Literal
 
-Group = Literal["judges", "search", "rewards"]
+Table = Literal["tools", "tasks", "policies", "judges", "search", "rewards", "benchmarks"]
+OPEN_TO_PLUGINS = ("tools", "judges", "search", "rewards")
+EXTRAS = {"local": ("peft", "torch"), "tinker": ("tinker",)}
+"""The packages that show whether each of the install's extras is present."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """Where one built-in part is defined, and what a worker needs in order to use it."""
+
+    target: str  # module:name, within the tgrpo package
+    variables: Mapping[str, str] = field(default_factory=dict)  # those that must be set, each with its purpose
+    extra: str = ""
+    is_local: bool = False  # it needs the coordinator's files or torch, so the compose stack cannot serve it
+    default_model: str = ""
+
+
+_JUDGE_KEY = {"TOURNAMENT_JUDGE_API_KEY": "for the judge; write EMPTY if it needs none"}
+TABLES: dict[Table, dict[str, Line]] = {
+    "tools": {
+        "google_search": Line("tools.browsing:GOOGLE_SEARCH"),
+        "browse_webpage": Line("tools.browsing:BROWSE_WEBPAGE"),
+    },
+    "tasks": {
+        "research": Line("tasks.research:RESEARCH"),
+        "citing": Line("tasks.citing:CITING"),
+        "chat": Line("tasks.chat:CHAT"),
+        "grounded": Line("tasks.grounded:GROUNDED"),
+    },
+    "policies": {
+        "trio": Line("policy.trio:BACKEND", {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"}),
+        "tinker": Line("policy.tinker:BACKEND", {"TINKER_API_KEY": "for Tinker"}, extra="tinker"),
+        "local": Line("policy.local.backend:BACKEND", extra="local", is_local=True),
+    },
+    "judges": {
+        "jev": Line("judges.jev:build", _JUDGE_KEY, default_model="jev-1.14.0"),
+        "chat": Line("judges.chat:build", {"TOURNAMENT_JUDGE_API_URL": "for the chat judge"} | _JUDGE_KEY),
+        "openai": Line("judges.chat:build", {"OPENAI_API_KEY": "for the judge"}),
+        "openrouter": Line("judges.chat:build", {"OPENROUTER_API_KEY": "for the judge"}),
+        "local": Line(
+            "judges.local:build", extra="local", is_local=True, default_model="cross-encoder/ms-marco-MiniLM-L6-v2"
+        ),
+    },
+    "search": {
+        "deepseek": Line("tools.web:DeepSeekSearch", {"DEEPSEEK_API_KEY": "for tools.search = deepseek"}),
+        "serper": Line("tools.web:SerperSearch", {"SERPER_API_KEY": "for tools.search = serper"}),
+        "searxng": Line("tools.web:SearxngSearch", {"TGRPO_SEARXNG_URL": "for tools.search = searxng"}),
+        "corpus": Line("tools.corpus:build", is_local=True),
+    },
+    "rewards": {
+        "pairwise": Line("rewards.tournament:PAIRWISE"),
+        "pointwise": Line("rewards.pointwise:POINTWISE"),
+        "mixture": Line("rewards.pointwise:MIXTURE"),
+        "rubric": Line("rewards.rubric:RUBRIC"),
+        "grounded": Line("rewards.grounded:GATED"),
+    },
+    "benchmarks": {
+        "race": Line("benchmarks.deep_research.scoring:RACE_BENCHMARK"),
+        "fact": Line("benchmarks.deep_research.scoring:FACT_BENCHMARK"),
+        "grounded": Line("benchmarks.grounded:BENCHMARK"),
+        "rubrics": Line("benchmarks.rubrics:BENCHMARK"),
+    },
+}
 
 
 @cache
-def installed(group: Group) -> dict[str, EntryPoint]:
-    return {point.name.lower(): point for point in entry_points(group=f"tgrpo.{group}")}
+def plugins(table: Table) -> dict[str, EntryPoint]:
+    """Returns the entry points that installed packages add to a table."""
+    points = entry_points(group=f"tgrpo.{table}") if table in OPEN_TO_PLUGINS else ()
+    return {point.name.lower(): point for point in points}
 
 
-def load(group: Group, name: str) -> Any:
-    """None if no package offers it."""
-    return installed(group)[name].load() if name in installed(group) else None
+def names(table: Table) -> list[str]:
+    return list(TABLES[table] | plugins(table))
+
+
+def line(table: Table, name: str | None) -> Line:
+    """Returns a part's line. A plugin's is empty, since it looks after its own keys and packages."""
+    return TABLES[table].get(str(name), Line(""))
+
+
+def load(table: Table, name: str) -> Any:
+    """Imports a built-in part, or else the plugin of that name."""
+    if name in TABLES[table]:
+        return resolve_name(f"tgrpo.{TABLES[table][name].target}")
+    return plugins(table)[name].load()
+
+
+def required_variables() -> set[str]:
+    """Returns every variable that some built-in part needs."""
+    return {name for table in TABLES.values() for entry in table.values() for name in entry.variables}

@@ -1,3 +1,3 @@
-"""Tournament-GRPO as a job pipeline. The public surface is the `tgrpo` command, its settings and its files."""
+"""The version of tgrpo. A worker serves only coordinators of its own version."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,1 +1,1 @@
-"""Job handlers, one module for each worker role."""
+"""The handlers that compute each kind of job, in one module for each worker role."""

@@ -1,15 +1,27 @@
-"""Judge jobs: one match, or one grading, each."""
+"""Judge jobs: a match, a grading, or one prompt to a chat model."""
 
-from tgrpo.jobs.kinds import GradeRequest, MatchRequest
-from tgrpo.queue.worker import Job
+from tgrpo.jobs.kinds import GradeRequest, MatchRequest, PromptKind, Request, Result
 from tgrpo.records import Grade, Verdict
-from tgrpo_workers.resources import Resources
+from tgrpo_workers.resources import Resources, RunJob
+
+_RUBRIC_TOKENS = 4096
 
 
-async def match(resources: Resources, request: MatchRequest, job: Job) -> Verdict:
-    judge = await resources.judge(job.config)
+async def match(resources: Resources, request: MatchRequest, job: RunJob) -> Verdict:
+    judge = await resources.judge(job.spec.config.judge)
     return await judge.compare(request.question, request.first, request.second)
 
 
-async def grade(resources: Resources, request: GradeRequest, job: Job) -> Grade:
-    return await (await resources.judge(job.config)).grade(request.question, request.answer)
+async def grade(resources: Resources, request: GradeRequest, job: RunJob) -> Grade:
+    judge = await resources.judge(job.spec.config.judge)
+    return await judge.grade(request.question, request.answer)
+
+
+async def prompt(kind: PromptKind[Request, Result], resources: Resources, request: Request, job: RunJob) -> Result:
+    """Asks the evaluator or the rubric writer. The reply is read here, so that an unusable one is asked for again."""
+    config = job.spec.config
+    if "rubrics" in kind.needs:
+        chat, limit = await resources.rubric_writer(config.rubrics), _RUBRIC_TOKENS
+    else:
+        chat, limit = await resources.evaluator(config.evaluator), config.evaluator.max_output_tokens
+    return await chat.ask(*kind.write(request), lambda reply: kind.read(request, reply.text), max_tokens=limit)

@@ -1,27 +1,30 @@
 """The models and clients of one worker process, each made when a job first needs it."""
 
 import asyncio
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import cast
 
+from async_lru import alru_cache
+
+from tgrpo import registry
+from tgrpo.jobs.spec import RunSpec
 from tgrpo.judges.base import Judge
 from tgrpo.judges.factory import evaluator_chat, make_judge, rubric_chat
-from tgrpo.policy.base import Sampler, Trainer
-from tgrpo.policy.factory import make_sampler, make_trainer
+from tgrpo.policy.base import PolicyBackend, Sampler, Trainer
 from tgrpo.policy.tokenizer import Tokenizer, load_tokenizer
 from tgrpo.queue.worker import Job
 from tgrpo.records import Weights
 from tgrpo.services.chat import Chat
 from tgrpo.services.http import Endpoint
-from tgrpo.services.shelf import Shelf
+from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config
+from tgrpo.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings
 from tgrpo.settings.environment import Environment, bearer
 from tgrpo.tools.toolbox import Toolbox, make_toolbox
 
-T = TypeVar("T")
+RunJob = Job[RunSpec]
 
 
 @dataclass
@@ -32,45 +35,59 @@ class HeldTrainer:
 
 
 class Resources:
+    """Each attribute is an async function with a cache, so that jobs that ask at the same time share one result."""
+
     def __init__(self, environment: Environment, sampling_slots: int) -> None:
         self._environment, self._sampling_slots = environment, sampling_slots
-        self._clients, self._samplers, self._trainers = Shelf(size=32), Shelf(size=2), Shelf(size=2)
+        self.tokenizer = alru_cache(4, key=lambda config: config.tokenizer)(self._tokenizer)
+        # An index may be rebuilt in place between runs, so each run has a toolbox of its own.
+        self.toolbox = alru_cache(16, key=lambda config, run="": (config.tools, config.task, run))(self._toolbox)
+        self.judge = alru_cache(16)(self._judge)
+        self.evaluator = alru_cache(16)(self._evaluator)
+        self.rubric_writer = alru_cache(16)(self._rubric_writer)
+        self.server = alru_cache(16)(self._server)
+        self.sampler = alru_cache(2, key=_sampler_key)(self._sampler)
+        self.trainer = alru_cache(2, key=_trainer_key)(self._trainer)
 
-    async def _client(self, key: Hashable, make: Callable[[], T]) -> T:
-        return await self._clients.get(key, lambda: in_thread(make))
+    async def _tokenizer(self, config: Config) -> Tokenizer:
+        return await in_thread(lambda: load_tokenizer(config.tokenizer, self._environment.tgrpo_model_hub))
 
-    async def tokenizer(self, config: Config) -> Tokenizer:
-        name = config.tokenizer
-        return await self._client(("tokenizer", name), lambda: load_tokenizer(name, self._environment.tgrpo_model_hub))
+    async def _toolbox(self, config: Config, run: str = "") -> Toolbox:
+        return await in_thread(lambda: make_toolbox(config, self._environment))
 
-    async def toolbox(self, config: Config, run: str = "") -> Toolbox:
-        """Kept for each run, since an index may be rebuilt in place between runs."""
-        return await self._client((config.tools, run), lambda: make_toolbox(config.tools, self._environment))
+    async def _judge(self, settings: JudgeSettings) -> Judge:
+        return await make_judge(settings, self._environment)
 
-    async def judge(self, config: Config) -> Judge:
-        return await self._clients.get(config.judge, lambda: make_judge(config.judge, self._environment))
+    async def _evaluator(self, settings: EvaluatorSettings) -> Chat:
+        return evaluator_chat(settings, self._environment)
 
-    async def evaluator(self, config: Config) -> Chat:
-        return await self._client(config.evaluator, lambda: evaluator_chat(config.evaluator, self._environment))
+    async def _rubric_writer(self, settings: RubricSettings) -> Chat:
+        return rubric_chat(settings, self._environment)
 
-    async def rubric_writer(self, config: Config) -> Chat:
-        return await self._client(config.rubrics, lambda: rubric_chat(config.rubrics, self._environment))
-
-    async def server(self, model: str) -> Chat:
+    async def _server(self, model: str) -> Chat:
         url, headers = self._environment.tgrpo_server_url, bearer(self._environment.tgrpo_server_api_key)
         endpoint = Endpoint(
             "The model's server", settings="--server and TGRPO_SERVER_API_KEY", headers=headers, timeout=600
         )
-        return await self._client(("server", model), lambda: Chat("sampler", endpoint, url, model))
+        return Chat("sampler", endpoint, url, model)
 
-    async def sampler(self, config: Config) -> Sampler:
-        tokenizer, key = await self.tokenizer(config), (config.policy.backend, config.policy.base_model, config.local)
-        return await self._samplers.get(key, lambda: make_sampler(config, tokenizer, self._sampling_slots))
+    async def _sampler(self, config: Config) -> Sampler:
+        tokenizer = await self.tokenizer(config)
+        return await on_model_thread(lambda: _backend(config).sampler(config, tokenizer, self._sampling_slots))
 
-    async def trainer(self, job: Job) -> HeldTrainer:
-        config, folder, tokenizer = job.config, Path(job.spec.folder), await self.tokenizer(job.config)
+    async def _trainer(self, job: RunJob) -> HeldTrainer:
+        config, folder = job.spec.config, Path(job.spec.folder)
+        tokenizer = await self.tokenizer(config)
+        return HeldTrainer(await on_model_thread(lambda: _backend(config).trainer(config, tokenizer, folder)))
 
-        async def make() -> HeldTrainer:
-            return HeldTrainer(await make_trainer(config, tokenizer, folder))
 
-        return await self._trainers.get((job.delivery.run, folder, config.policy, config.local), make)
+def _backend(config: Config) -> PolicyBackend:
+    return cast(PolicyBackend, registry.load("policies", config.policy.backend))
+
+
+def _sampler_key(config: Config) -> Hashable:
+    return config.policy.backend, config.policy.base_model, config.tokenizer, config.local
+
+
+def _trainer_key(job: RunJob) -> Hashable:
+    return job.delivery.run, job.spec.folder, job.spec.config.policy, job.spec.config.local

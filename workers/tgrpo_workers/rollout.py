@@ -2,28 +2,39 @@
 
 from pathlib import Path
 
-from tgrpo.jobs.kinds import Logprobs, ReferenceRequest, RolloutRequest, Text
-from tgrpo.queue.worker import Job
-from tgrpo.records import Rollout
+from tgrpo import registry
+from tgrpo.jobs.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, Text
+from tgrpo.records import Entry, Rollout, Segment
 from tgrpo.runs.checkpoints import locate
+from tgrpo.services.chat import ChatReply
 from tgrpo.tasks.agent import Agent, begin
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.observations import Observation
 from tgrpo.tasks.protocol import SEARCH, Call
-from tgrpo.text import digest
-from tgrpo_workers.resources import Resources
+from tgrpo.text import cut_middle, digest
+from tgrpo.tools.base import Unusable
+from tgrpo_workers.resources import Resources, RunJob
+
+_FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
+_PAGE_CHARS = 60_000
 
 
-async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Rollout:
-    config, tools = job.config, job.config.tools
+async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
+    config, tools = job.spec.config, job.spec.config.tools
     tokenizer, toolbox = await resources.tokenizer(config), await resources.toolbox(config, job.delivery.run)
     sampler, weights = await resources.sampler(config), locate(request.weights, Path(job.spec.folder))
 
     async def use_tool(call: Call) -> Observation:
-        if tools.search == "corpus":
+        async def fetch() -> tuple[str, int]:
+            observation = await toolbox.use(call)
+            seconds = min(tools.cache_seconds, _FAILURE_SECONDS) if observation.failed else tools.cache_seconds
+            return observation.model_dump_json(), seconds
+
+        tool = toolbox.tools.get(call.tool)
+        if not (tool and tool.is_cached and tools.cache_seconds) or registry.line("search", tools.search).is_local:
             return await toolbox.use(call)
         name = digest(tools.search, tools.results, tools.max_result_chars, call.tool, call.argument)
-        return await job.cache.get(name, tools, lambda: toolbox.use(call))
+        return Observation.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
 
     limits = config.rollout
     overrides = {
@@ -32,7 +43,7 @@ async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Ro
     }
     agent = Agent(
         codec=tokenizer,
-        task=task_for(config.task),
+        task=task_for(config),
         limits=limits.model_copy(update=overrides),
         sample=lambda asked: sampler.sample(weights, asked),
         use_tool=use_tool,
@@ -45,11 +56,32 @@ async def rollout(resources: Resources, request: RolloutRequest, job: Job) -> Ro
     )
 
 
-async def reference(resources: Resources, request: ReferenceRequest, job: Job) -> Logprobs:
-    sampler = await resources.sampler(job.config)
+async def reference(resources: Resources, request: ReferenceRequest, job: RunJob) -> Logprobs:
+    sampler = await resources.sampler(job.spec.config)
     return Logprobs(values=await sampler.score(locate(request.weights, Path(job.spec.folder)), request.example))
 
 
-async def look_up(resources: Resources, query: Text, job: Job) -> Text:
-    toolbox = await resources.toolbox(job.config, job.delivery.run)
+async def look_up(resources: Resources, query: Text, job: RunJob) -> Text:
+    toolbox = await resources.toolbox(job.spec.config, job.delivery.run)
     return Text(text=(await toolbox.use(Call(SEARCH, query.text))).body)
+
+
+async def read_page(resources: Resources, url: Text, job: RunJob) -> Text:
+    """Returns a page's text, or nothing for a dead page."""
+    toolbox = await resources.toolbox(job.spec.config, job.delivery.run)
+    try:
+        return Text(text=cut_middle((await toolbox.context.reader.read(url.text)).text, _PAGE_CHARS))
+    except Unusable:
+        return Text(text="")
+
+
+async def served(resources: Resources, request: ServedRequest, job: RunJob) -> Entry:
+    """Returns the answer of a model behind an OpenAI-compatible server. Running out of tokens is its own failure."""
+    task, chat = task_for(job.spec.config), await resources.server(request.model)
+    (asked,) = task.conversation(request.question)
+
+    def read(reply: ChatReply) -> Entry:
+        return task.read([Segment(author="policy", text=reply.text)])
+
+    limit = job.spec.config.rollout.max_response_tokens
+    return await chat.ask(job.spec.system_prompt, asked.content, read, max_tokens=limit, may_be_cut=True)

@@ -4,25 +4,21 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import structlog
-
 from tgrpo.errors import ServiceError
 from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
+from tgrpo.log import log
 from tgrpo.policy.examples import cut_to, ratio_metrics, supervised_batches, supervised_example
 from tgrpo.policy.schedule import learning_rate_at
-from tgrpo.queue.worker import Job
 from tgrpo.records import Weights
 from tgrpo.tasks.agent import begin
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.protocol import split_transcript
-from tgrpo_workers.resources import HeldTrainer, Resources
-
-log = structlog.get_logger()
+from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 
-async def update(resources: Resources, request: UpdateRequest, job: Job) -> Update:
-    rate = learning_rate_at(request.step, job.config.optimizer)
-    optimizer, logprobs = job.config.optimizer.model_copy(update={"learning_rate": rate}), []
+async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> Update:
+    rate = learning_rate_at(request.step, job.spec.config.optimizer)
+    optimizer, logprobs = job.spec.config.optimizer.model_copy(update={"learning_rate": rate}), []
     async with _trainer_at(request.parent, resources, job) as held:
         batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
         for batch in batches:
@@ -32,11 +28,15 @@ async def update(resources: Resources, request: UpdateRequest, job: Job) -> Upda
     return Update(weights=saved, parent=request.parent.state_path, metrics=metrics)
 
 
-async def warm_start(resources: Resources, request: WarmStartRequest, job: Job) -> Update:
-    config, settings, tokenizer = job.config, job.config.warm_start, await resources.tokenizer(job.config)
+async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJob) -> Update:
+    config, settings, tokenizer = (
+        job.spec.config,
+        job.spec.config.warm_start,
+        await resources.tokenizer(job.spec.config),
+    )
     examples = []
     for shown in request.demonstrations:
-        start = begin(tokenizer, task_for(config.task), job.spec.system_prompt, shown.question, Weights())
+        start = begin(tokenizer, task_for(config), job.spec.system_prompt, shown.question, Weights())
         transcript = shown.transcript.removeprefix("<think>").lstrip() if start.opening else shown.transcript
         examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
@@ -50,7 +50,7 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: Job) 
     return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None)
 
 
-async def discard(resources: Resources, weights: Weights, job: Job) -> Discarded:
+async def discard(resources: Resources, weights: Weights, job: RunJob) -> Discarded:
     try:
         await (await resources.trainer(job)).trainer.delete(weights)
     except ServiceError as error:
@@ -60,7 +60,7 @@ async def discard(resources: Resources, weights: Weights, job: Job) -> Discarded
 
 
 @asynccontextmanager
-async def _trainer_at(state: Weights, resources: Resources, job: Job) -> AsyncIterator[HeldTrainer]:
+async def _trainer_at(state: Weights, resources: Resources, job: RunJob) -> AsyncIterator[HeldTrainer]:
     held = await resources.trainer(job)
     async with held.lock:
         await job.admit("trainer")
@@ -70,6 +70,6 @@ async def _trainer_at(state: Weights, resources: Resources, job: Job) -> AsyncIt
         yield held
 
 
-async def _save(held: HeldTrainer, step: int, job: Job) -> Weights:
+async def _save(held: HeldTrainer, step: int, job: RunJob) -> Weights:
     saved = await held.trainer.save(f"tgrpo-{job.delivery.run}-step-{step}-{uuid.uuid4().hex[:6]}")
     return saved.model_copy(update={"step": step})

@@ -1,61 +1,52 @@
-"""`tgrpo ask`"""
+"""One answer from the base model or a checkpoint."""
 
 import asyncio
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from tgrpo.api.batch import for_each
-from tgrpo.api.policy import subject_of
-from tgrpo.cli.console import errors, output, plain
-from tgrpo.cli.lifecycle import start
-from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from tgrpo.api.configuring import Invocation
+from tgrpo.api.policy import policy_to_evaluate
+from tgrpo.api.workload import Workload
 from tgrpo.errors import InputError
-from tgrpo.jobs.answering import answer
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Question, Rollout, Segment
 from tgrpo.tasks.observations import sources_in
-from tgrpo.tasks.protocol import BROWSE, call_in
+from tgrpo.tasks.protocol import BROWSE, SEARCH, call_in
 from tgrpo.text import excerpt
 
 
-def _narrate(segment: Segment) -> None:
-    if segment.author == "tool":
-        for line in ["nothing usable came back"] if segment.failed else sources_in(segment.text):
-            errors.print(plain(f"    {excerpt(line, 110)}", "dim"))
-    elif call := call_in(segment.text):
-        errors.print(plain(f"{'Reading' if call.tool == BROWSE else 'Searching'}: {excerpt(call.argument)}", "cyan"))
+@dataclass(frozen=True)
+class Answer:
+    """What the agent made of one question."""
+
+    text: str  # empty if it gave no answer
+    transcript: str  # the whole response, with its reasoning and tool results
+    format: str  # "ok", or the first format rule that it broke
+    finish: str  # why it ended
 
 
-def ask(
-    question: Annotated[str, typer.Argument(help="What to research.")],
-    checkpoint: CheckpointFile = None,
-    base_model: BaseModel = None,
-    config: ConfigName = None,
-    assignments: Assignments = None,
-) -> None:
-    """One report from the base model or a checkpoint. Its searches are shown as they happen."""
-    if not question.strip():
-        raise InputError("The question is empty.")
-    environment = start()
-    subject = subject_of(environment, config, assignments, {"base_model": base_model}, checkpoint)
-    scope = subject.scope()
+async def ask_question(
+    invocation: Invocation, question: str, checkpoint: Path | None, narrate: Callable[[str], None] = lambda line: None
+) -> Answer:
+    """Runs the agent once. `narrate` gets a line about each tool call and each source, as they come."""
+    if not isinstance(question, str) or not question.strip():
+        raise InputError("The question is empty. Give it as text.")
+    policy = policy_to_evaluate(invocation, checkpoint)
 
     async def research(jobs: Jobs, query: str) -> Rollout:
-        answering = asyncio.create_task(answer(jobs, scope, Question(id="", query=query), subject.weights))
-        shown = 0
+        answering, shown = asyncio.create_task(policy.answer(jobs, Question(id="", query=query))), 0
         try:
             while True:
                 await asyncio.wait([answering], timeout=0.1)
-                kept = [
-                    Rollout.model_validate_json(body) for job in jobs.pending if (body := jobs.journal.progress(job))
-                ]
+                kept = (
+                    Rollout.model_validate_json(body) for key in jobs.waiting(ROLLOUT) if (body := jobs.progress(key))
+                )
                 for rollout in [answering.result()] if answering.done() else kept:
-                    for segment in rollout.segments[shown:]:
-                        _narrate(segment)
+                    for line in (line for segment in rollout.segments[shown:] for line in _lines_about(segment)):
+                        narrate(line)
                     shown = max(shown, len(rollout.segments))
                 if answering.done():
                     return answering.result()
@@ -63,19 +54,18 @@ def ask(
             answering.cancel()
 
     with tempfile.TemporaryDirectory(prefix="tgrpo-ask-") as folder:
-        (rollout,) = for_each(
-            [question.strip().encode(errors="replace").decode()],
-            research,
-            folder=Path(folder),
-            spec=subject.spec,
-            environment=environment,
-            kinds=[ROLLOUT],
-            phase="researching",
+        query = question.strip().encode(errors="replace").decode()
+        (rollout,) = await Workload(invocation, Path(folder), policy.spec, [ROLLOUT]).for_each(
+            [query], research, "researching"
         )
-    if not rollout.entry.answer:
-        errors.print(
-            plain(f"The model gave no answer ({rollout.finish}, {rollout.entry.format}). It ended with:", "yellow")
-        )
-        errors.print(plain(rollout.transcript[-500:]))
-        raise typer.Exit(3)
-    output.print(plain(rollout.entry.answer), soft_wrap=True)
+    return Answer(rollout.entry.answer, rollout.transcript, rollout.entry.format, str(rollout.finish))
+
+
+def _lines_about(segment: Segment) -> list[str]:
+    if segment.author == "tool":
+        found = ["nothing usable came back"] if segment.failed else sources_in(segment.text)
+        return [f"    {excerpt(line, 110)}" for line in found]
+    if call := call_in(segment.text):
+        action = {SEARCH: "Searching", BROWSE: "Reading"}.get(call.tool, f"Calling {call.tool}")
+        return [f"{action}: {excerpt(call.argument)}"]
+    return []

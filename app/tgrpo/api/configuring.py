@@ -1,64 +1,93 @@
-"""From a command's options to its config, and to what workers are told of it."""
+"""From what a caller gave, on the command line or in Python, to a config and to what workers are told of it."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from tgrpo.demo.files import DEMO_CONFIG, write_demo_files
-from tgrpo.jobs.kinds import RunSpec
+from tgrpo.errors import InputError
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.jobs.status import Status
 from tgrpo.runs.checkpoints import Checkpoint
+from tgrpo.runs.inputs import index_contents
 from tgrpo.settings.config import Config
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.loading import Layer, build_config, file_layer, flag_layers, set_layer
+from tgrpo.settings.environment import Environment, load_environment
+from tgrpo.settings.loading import Layer, build_config, file_layer, flag_layers, python_layer, set_layer
+from tgrpo.text import digest
 
+PathName = str | os.PathLike[str]
+Settings = Mapping[str, Any] | None
 _NOT_INHERITED = ("evaluator.", "budget.", "local.device")  # these belong to the command, not to the weights
+EVALUATION = Layer("evaluation", {"pipeline.patience_seconds": 60})
+"""An evaluation reports a judgement that keeps failing as missing, so it has less reason to wait."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One use of a command or of the Python API: its environment, and the settings that it names."""
+
+    environment: Environment
+    config_name: str | None = None
+    overrides: tuple[Layer, ...] = ()  # later ones win
+    show_status: Callable[[Status], None] | None = None  # called twice a second while jobs run
+
+    @classmethod
+    def from_python(cls, config: PathName | None, settings: Settings) -> Self:
+        if not isinstance(config, str | os.PathLike | None):
+            raise InputError("config: give a config's name or a TOML file. A dict of settings goes in `settings`.")
+        return cls(load_environment(), os.fspath(config) if config else None, (python_layer(settings),))
+
+    @classmethod
+    def from_command(cls, config: str | None, assignments: Sequence[str] | None, flags: Mapping[str, Any]) -> Self:
+        """`flags` are the recipe's flags by name, and `assignments` the values of --set."""
+        return cls(load_environment(), config, (*flag_layers(flags), set_layer(assignments or [])))
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that the caller named, by dotted key."""
+        return {key: value for layer in self.overrides for key, value in layer.values.items()}
+
+    def with_defaults(self, settings: Mapping[str, Any]) -> Self:
+        """Returns this with settings that beat the config, but not the caller."""
+        return replace(self, overrides=(Layer("this command", settings), *self.overrides))
+
+    def with_fixed(self, settings: Mapping[str, Any]) -> Self:
+        """Returns this with settings that the caller cannot change."""
+        return replace(self, overrides=(*self.overrides, Layer("this command", settings)))
+
+    def config(self, *beneath: Layer) -> Config:
+        """Builds the config from its file, then the layers `beneath`, then the caller's own settings."""
+        if self.config_name == DEMO_CONFIG:
+            write_demo_files()
+        return build_config([file_layer(self.config_name or "recipe"), *beneath, *self.overrides], self.environment)
+
+    def remembered_by(self, checkpoint: Checkpoint | None) -> list[Layer]:
+        """Returns what a checkpoint adds: its flags and, unless a config is named, all its settings."""
+        if checkpoint is None:
+            return []
+        settings = {} if self.config_name else inherited(checkpoint.settings)
+        return [Layer(str(checkpoint.path), checkpoint.flags | settings)]
 
 
 def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings of a run that hold wherever its weights are used."""
     return {key: value for key, value in settings.items() if not key.startswith(_NOT_INHERITED)}
 
 
-def evaluation_layer() -> Layer:
-    """A judgement that keeps failing is reported as missing, so there is less to wait for."""
-    return Layer("evaluation", {"pipeline.patience_seconds": 60})
+def spec_for(config: Config, environment: Environment, system_prompt: str = "", *, uses_tools: bool = True) -> RunSpec:
+    """Returns the spec for work outside a training run, where nothing else holds its inputs to what they were.
 
-
-def configure(
-    environment: Environment,
-    name: str | None,
-    assignments: Sequence[str] | None,
-    flags: Mapping[str, Any] | None = None,
-    checkpoint: Checkpoint | None = None,
-    *,
-    training: bool = True,
-) -> Config:
-    """The config, then what a checkpoint remembers, then flags, then --set."""
-    layers = [file_layer(name or "recipe")]
-    if name == DEMO_CONFIG:
-        write_demo_files()
-    if checkpoint:
-        remembered = checkpoint.flags if name else checkpoint.flags | inherited(checkpoint.settings)
-        layers.append(Layer(str(checkpoint.path), remembered))
-    layers += [] if training else [evaluation_layer()]
-    return build_config([*layers, *flag_layers(flags or {}), set_layer(assignments or [])], environment)
-
-
-def spec_for(config: Config, system_prompt: str = "", folder: Path | None = None) -> RunSpec:
-    """With local paths made absolute, since workers may have started in another directory."""
-
-    def anchored(name: str) -> str:
-        return str(Path(name).resolve()) if name and Path(name).is_dir() else name
-
-    policy, judge = config.policy, config.judge
-    sections = {
-        "policy": policy.model_copy(
-            update={"base_model": anchored(policy.base_model), "tokenizer": anchored(policy.tokenizer)}
-        ),
-        "tools": config.tools.model_copy(update={"index": anchored(config.tools.index)}),
-        "judge": judge.model_copy(update={"model": anchored(judge.model)}) if judge.backend == "local" else judge,
-    }
-    return RunSpec(
-        config=config.model_copy(update=sections),
-        system_prompt=system_prompt,
-        folder=str(folder.resolve()) if folder else "",
-    )
+    A self-hosted model's name says little, so its server's address counts too, by a digest.
+    """
+    addresses = {"server": environment.tgrpo_server_url}
+    if not environment.tgrpo_redis_url:  # otherwise only the workers know these
+        addresses |= {
+            "judge.server": "" if config.judge.backend == "jev" else environment.judge_access(config.judge.backend)[0],
+            "rubrics.server": environment.judge_access(config.rubrics.backend)[0],
+            "evaluator.server": environment.race_judge_api_url,
+        }
+    fingerprints = {name: digest(address.rstrip("/")) for name, address in addresses.items() if address}
+    fingerprints |= {} if config.local.dtype == "auto" else {"policy.dtype": config.local.dtype}
+    fingerprints |= index_contents(config) if uses_tools else {}
+    return RunSpec(config=config, system_prompt=system_prompt, fingerprints=fingerprints)

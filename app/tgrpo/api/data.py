@@ -1,75 +1,93 @@
-"""`tgrpo data grounded`"""
+"""Fetching and building data files. Each function does its work as it is iterated, and yields lines to report."""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from tgrpo.cli.console import errors, plain
-from tgrpo.cli.data.output import check_output
-from tgrpo.cli.lifecycle import start
+from tgrpo.data import healthbench, prepare
+from tgrpo.data.documents import read_documents
 from tgrpo.errors import InputError
 from tgrpo.files import write_lines
+from tgrpo.log import log
+from tgrpo.policy.tokenizer import load_tokenizer
 from tgrpo.records import Question
 from tgrpo.runs.folder import writing_to
+from tgrpo.settings.config import DataSettings, PolicySettings
+from tgrpo.settings.environment import Environment
 from tgrpo.tasks.grounded import ideal_response
+from tgrpo.tools.corpus import build_index
 
 
-def grounded(
-    file: Annotated[
-        str,
-        typer.Argument(help="Raw HotpotQA or QASPER, or one to download: hotpotqa:train|dev, qasper:train|dev|test."),
-    ],
-    output: Annotated[Path, typer.Option(help="The JSONL file to write.")],
-    insufficient: Annotated[
-        float, typer.Option(min=0, max=1, metavar="SHARE", help="Of rows without their evidence.")
-    ] = 0.2,
-    test: Annotated[
-        bool, typer.Option("--test", help="A test split: plain retrieval, labelled by what it finds.")
-    ] = False,
-    passages: Annotated[int, typer.Option(min=1, help="Passages a row.")] = 5,
-    retriever: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="bm25, or an embedding model. May be repeated.", show_default="bm25"),
-    ] = None,
-    reranker: Annotated[
-        str, typer.Option(metavar="MODEL", help="A cross-encoder to reorder what each retriever finds.")
-    ] = "",
-    skip: Annotated[int, typer.Option(min=0, help="Leave out the first N questions.")] = 0,
-    limit: Annotated[int | None, typer.Option(min=1, help="Take only N questions.")] = None,
-    seed: Annotated[int, typer.Option(help="Seeds the labels and the order of passages.")] = 42,
-    transcripts: Annotated[
-        bool, typer.Option("--transcripts", help="Add an ideal response to each row, for a warm start.")
-    ] = False,
-    base_url: Annotated[str | None, typer.Option(help="A mirror to download from.")] = None,
-) -> None:
-    """Build evidence-or-abstain rows."""
-    from tgrpo.data.grounded import contexts, raw, retrievers
+def check_output(output: Path, source: Path) -> None:
+    """Raises if --output could not be written, or would replace the input."""
+    if output.is_dir():
+        raise InputError(f"--output {output} is a folder. Name a file, such as {output / 'train.jsonl'}.")
+    if output.resolve() == source.resolve():
+        raise InputError(f"--output {output} is the input. Name another file.")
 
-    start()
+
+def fetch_recipe(
+    environment: Environment, folder: Path, base_model: str | None, max_prompt_tokens: int | None, base_url: str | None
+) -> Iterator[str]:
+    tokenizer = load_tokenizer(base_model or PolicySettings().base_model, environment.tgrpo_model_hub)
+    base_url = base_url or environment.tgrpo_data_url or prepare.BASE_URL
+    with writing_to(folder):
+        yield from prepare.prepare(folder, base_url, tokenizer, max_prompt_tokens or DataSettings().max_prompt_tokens)
+
+
+def fetch_healthbench(folder: Path, base_url: str | None) -> Iterator[str]:
+    with writing_to(folder):
+        yield from healthbench.fetch_healthbench(folder, base_url or healthbench.BASE_URL)
+
+
+def index_documents(source: Path, output: Path) -> Iterator[str]:
+    documents, passed_over = read_documents(source)
+    with writing_to(output):
+        passages = build_index(documents, output)
+    if passed_over:
+        log.warning(f"Passed over {len(passed_over)} files that are not text, such as {passed_over[0]}.")
+    yield f"Indexed {len(documents):,} documents in {passages:,} passages."
+    yield f"To search them, add: --set tools.search=corpus --set tools.index={output}"
+
+
+@dataclass(frozen=True)
+class GroundedRows:
+    """How to build evidence-or-abstain rows. The fields are the flags of `tgrpo data grounded`."""
+
+    insufficient: float
+    test: bool
+    passages: int
+    retrievers: Sequence[str]
+    reranker: str
+    skip: int
+    limit: int | None
+    seed: int
+    transcripts: bool
+    base_url: str | None
+
+
+def build_grounded(file: str, output: Path, options: GroundedRows) -> Iterator[str]:
+    from tgrpo.data.grounded import contexts, raw, retrievers  # the retrievers are slow to import
+
     check_output(output, Path(file))
-    if math.isnan(insufficient):
+    if math.isnan(options.insufficient):
         raise InputError("--insufficient must be a number from 0 to 1.")
     if file not in raw.DOWNLOADS and not Path(file).exists():
         raise InputError(f"{file} does not exist. Give a raw file, or one to download: {', '.join(raw.DOWNLOADS)}.")
+    passages, insufficient = options.passages, None if options.test else options.insufficient
     with writing_to(output):
-        source = raw.download(file, Path("datasets/raw"), base_url) if file in raw.DOWNLOADS else Path(file)
-        if not (questions := raw.read_raw(source)[skip:][:limit]):
-            raise InputError(f"{source} has no question left after --skip {skip}.")
-        rankers = [
-            retrievers.bm25 if name.lower() == "bm25" else retrievers.dense(name) for name in retriever or ["bm25"]
-        ]
-        rankers = list(map(retrievers.reranking(reranker, passages + 5), rankers)) if reranker else rankers
-        rows = list(contexts.build_rows(questions, rankers, passages, None if test else insufficient, seed))
-        if not rows:
+        source = raw.download(file, Path("datasets/raw"), options.base_url) if file in raw.DOWNLOADS else Path(file)
+        if not (questions := raw.read_raw(source)[options.skip :][: options.limit]):
+            raise InputError(f"{source} has no question left after --skip {options.skip}.")
+        rankers = [retrievers.bm25 if name.lower() == "bm25" else retrievers.dense(name) for name in options.retrievers]
+        if options.reranker:
+            rankers = list(map(retrievers.reranking(options.reranker, passages + 5), rankers))
+        if not (rows := list(contexts.build_rows(questions, rankers, passages, insufficient, options.seed))):
             raise InputError(f"None of the {len(questions)} questions has evidence that fits in {passages} passages.")
-        for row in rows if transcripts else ():
+        for row in rows if options.transcripts else ():
             row["transcript"] = ideal_response(Question.model_validate(row))
         write_lines(output, rows)
-    left_out = len({question.query for question in questions} - {row["query"] for row in rows})
-    errors.print(plain(f"{output}: {len(rows)} rows, {sum(not row['evidence'] for row in rows)} insufficient."))
-    if left_out:
-        errors.print(
-            plain(f"{left_out} questions were left out: their evidence is missing, or does not fit in the passages.")
-        )
+    yield f"{output}: {len(rows)} rows, {sum(not row['evidence'] for row in rows)} insufficient."
+    if left_out := len({question.query for question in questions} - {row["query"] for row in rows}):
+        yield f"{left_out} questions were left out: their evidence is missing, or does not fit in the passages."

@@ -1,72 +1,154 @@
-"""What the Deep Research Bench commands share."""
+"""Deep Research Bench in the recipe's separate steps and folders: generate, then score with RACE or FACT."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from tgrpo.api.policy import Subject, file_label, subject_of
-from tgrpo.benchmarks.deep_research.files import read_articles, read_tasks
-from tgrpo.benchmarks.deep_research.race import BenchTask
-from tgrpo.cli.console import output, plain
-from tgrpo.cli.display import table
-from tgrpo.cli.lifecycle import start
+from tgrpo.api.configuring import Invocation
+from tgrpo.api.policy import policy_to_evaluate
+from tgrpo.api.session import Kinds
+from tgrpo.api.workload import Workload
+from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
+from tgrpo.benchmarks.deep_research.comparison import Comparison, compare, conclusion
+from tgrpo.benchmarks.deep_research.files import authors_race_template, read_articles, read_race_results, read_tasks
+from tgrpo.benchmarks.deep_research.scoring import FACT_BENCHMARK, RACE_BENCHMARK, question_of, race_cases, score_race
+from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
 from tgrpo.errors import InputError
 from tgrpo.files import json_document, write_atomically
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.keys import deciding_settings
+from tgrpo.jobs.kinds import ROLLOUT
+from tgrpo.log import log
+from tgrpo.records import Entry, Rollout
+from tgrpo.runs.metrics import rollout_metrics
 from tgrpo.runs.tracker import tracking
-from tgrpo.settings.environment import Environment
 from tgrpo.text import digest
-
-BENCH, OUTPUT = Path("datasets/deep_research_bench"), Path("outputs/drb")
-Limit = Annotated[int | None, typer.Option(min=1, help="Only the first N tasks.")]
-BenchFolder = Annotated[Path, typer.Option(help="The benchmark's files.")]
-OutputFolder = Annotated[Path, typer.Option(help="Results go in a folder for each model and weights under this.")]
-Articles = Annotated[Path | None, typer.Option(help="Any system's reports, as JSONL of {id, article}.")]
-AtOnce = Annotated[int, typer.Option(min=1, help="Tasks at a time.")]
-Seed = Annotated[int | None, typer.Option(help="Passed to the sampler. Evaluation is greedy.")]
-TrackerName = Annotated[str | None, typer.Option("--run-name", help="The SwanLab run's name.")]
-TrackerMode = Annotated[str | None, typer.Option("--swanlab-mode", help="online, offline, local or disabled.")]
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    environment: Environment
-    subject: Subject
-    tasks: list[BenchTask]
-    folder: Path
-    articles_file: Path
+class Summary:
+    file: Path
+    figures: dict[str, Any]
+    failure: str = ""  # why nothing could be scored
 
-    def reports(self) -> list[tuple[BenchTask, str]]:
-        """Each task that has a report, with it."""
-        if not self.articles_file.exists() and self.articles_file.parent == self.folder:
-            raise InputError(
-                f"{self.articles_file} does not exist. Run `tgrpo eval generate` with the same flags first."
+
+class DeepResearchSteps:
+    """The steps for one policy's reports, or for a file of any system's."""
+
+    def __init__(
+        self,
+        invocation: Invocation,
+        checkpoint: Path | None,
+        bench_dir: Path,
+        output_dir: Path,
+        limit: int | None,
+        articles: Path | None = None,
+    ) -> None:
+        self._policy = policy_to_evaluate(invocation.with_defaults({"run.name": "evaluation"}), checkpoint)
+        self._checkpoint, self._bench_dir, self._all_tasks = checkpoint, bench_dir, read_tasks(bench_dir)
+        self._tasks = self._all_tasks[:limit]
+        self._folder = output_dir / (Path("articles", file_label(articles)) if articles else self._policy.folder)
+        self._articles_file = articles or self._folder / "articles.jsonl"
+
+    async def generate(self, at_once: int) -> Summary:
+        policy = self._policy
+        articles = ResultsFile(self._articles_file, {str(task.id): None for task in self._all_tasks})
+
+        def save(rollouts: Mapping[int, Rollout]) -> None:
+            claim_for(policy.settings, self._folder)
+            articles.save(
+                self._tasks[index].model_dump(include={"id", "prompt", "language"}) | {"article": rollout.entry.answer}
+                for index, rollout in rollouts.items()
             )
-        articles = read_articles(self.articles_file)
-        if not (found := [(task, articles[str(task.id)]) for task in self.tasks if str(task.id) in articles]):
-            raise InputError(f"{self.articles_file} has none of the benchmark's ids, such as {self.tasks[0].id}.")
-        return found
 
-    def conclude(self, file: Path, summary: Mapping[str, Any]) -> None:
+        rollouts = await self._workload(self._folder, [ROLLOUT]).for_each(
+            list(map(question_of, self._tasks)), policy.answer, "writing reports", at_once=at_once, save=save
+        )
+        counts = {"generation/questions": len(rollouts), "generation/blank": sum(not r.entry.answer for r in rollouts)}
+        names = {"base_model": policy.config.policy.base_model, "weights": policy.weights_name}
+        names |= {"checkpoint": str(self._checkpoint)} if self._checkpoint else {}
+        return await self._conclude(
+            self._folder / "generation-summary.json", names | counts | rollout_metrics(rollouts)
+        )
+
+    async def score(self, at_once: int, *, clean: bool) -> Summary:
+        articles, judge = self._articles(), self._policy.config.evaluator.model
+        cases = race_cases(self._bench_dir, [task for task in self._tasks if str(task.id) in articles])
+        templates = {language: authors_race_template(self._bench_dir, language) for language in ("en", "zh")}
+        file = self._folder / "race" / (folder_name(judge) + "-cleaned" * clean) / "race-results.jsonl"
+        benchmark = replace(RACE_BENCHMARK, score=partial(score_race, clean=clean))
+        rows = await self._score_all(benchmark, cases, articles, file, at_once, templates)
+        summary = {
+            "judge": judge,
+            "prompts": {language: "the authors'" if text else "built-in" for language, text in templates.items()},
+            "cleaned": clean,
+            **benchmark.summarise(rows),
+            "race/without_report": len(self._tasks) - len(cases),
+        }
+        return await self._conclude(file.with_name("race-summary.json"), summary, rows)
+
+    async def check_facts(self, at_once: int) -> Summary:
+        articles, judge = self._articles(), self._policy.config.evaluator.model
+        cases = [Case(question_of(task), task) for task in self._tasks if str(task.id) in articles]
+        file = self._folder / "fact" / folder_name(judge) / "fact-results.jsonl"
+        rows = await self._score_all(FACT_BENCHMARK, cases, articles, file, at_once)
+        summary = {"judge": judge, **FACT_BENCHMARK.summarise(rows)}
+        return await self._conclude(file.with_name("fact-summary.json"), summary, rows)
+
+    def _workload(self, folder: Path, kinds: Kinds) -> Workload:
+        return Workload(self._policy.invocation, folder, self._policy.spec, kinds)
+
+    def _articles(self) -> dict[str, str]:
+        file = self._articles_file
+        if not file.exists() and file.parent == self._folder:
+            raise InputError(f"{file} does not exist. Run `tgrpo eval generate` with the same flags first.")
+        articles = read_articles(file)
+        if not any(str(task.id) in articles for task in self._tasks):
+            raise InputError(f"{file} has none of the benchmark's ids, such as {self._tasks[0].id}.")
+        return articles
+
+    async def _score_all(
+        self,
+        benchmark: Benchmark[Any],
+        cases: Sequence[Case[Any]],
+        articles: Mapping[str, str],
+        file: Path,
+        at_once: int,
+        prompts: object = None,
+    ) -> list[ScoreRow]:
+        """Scores the cases, and returns their rows among those that earlier commands scored."""
+        judge = {
+            key: value for key, value in deciding_settings(self._policy.spec).items() if key.startswith("evaluator.")
+        }
+        marks = {str(task.id): digest(articles.get(str(task.id)), prompts, judge) for task in self._all_tasks}
+        results = ResultsFile(file, marks)
+
+        async def score(jobs: Jobs, case: Case[Any]) -> ScoreRow:
+            return await benchmark.score(jobs, case, Entry(answer=articles[case.question.id]))
+
+        def save(rows: Mapping[int, ScoreRow]) -> None:
+            results.save(rows.values())
+
+        workload = self._workload(file.parent, benchmark.kinds)
+        return results.save(await workload.for_each(cases, score, "scoring reports", at_once=at_once, save=save))
+
+    async def _conclude(self, file: Path, summary: Mapping[str, Any], rows: Sequence[ScoreRow] = ()) -> Summary:
         write_atomically(file, json_document(summary))
-        numbers = {key: value for key, value in summary.items() if "/" in key and value is not None}
-        shown = {key: numbers.get(key, "-") for key in summary if "/" in key}
-        rows = ((key, f"{value:.2f}" if isinstance(value, float) else value) for key, value in shown.items())
-        output.print(table(("", ""), rows))
-        output.print(plain(f"Saved in {file}"), soft_wrap=True)
-        with tracking(self.subject.config, self.folder, digest(str(file), dict(summary))[:12], {}) as track:
-            track(self.subject.weights.step, numbers)
+        figures = {key: value for key, value in summary.items() if "/" in key}
+        async with tracking(self._policy.config, self._folder, digest(str(file), dict(summary))[:12], {}) as track:
+            track(self._policy.weights.step, {key: value for key, value in figures.items() if value is not None})
+        if not (failed := [row for row in rows if row.get("status") == "missing"]):
+            return Summary(file, figures)
+        if all(row.get("status") in ("missing", "blank") for row in rows):
+            return Summary(file, figures, f"No report could be judged. {failed[0]['error']}")
+        advice = "Run this again to retry them."
+        log.warning(f"{len(failed)} tasks have no score. {advice}", first=failed[0]["id"], cause=failed[0]["error"])
+        return Summary(file, figures)
 
 
-def evaluation_of(given: Mapping[str, Any]) -> Evaluation:
-    """From a command's own parameters."""
-    environment, articles, output_dir = start(), given.get("articles"), Path(given["output_dir"])
-    flags = {"base_model": given["base_model"], "seed": given["seed"], "swanlab_mode": given["swanlab_mode"]}
-    flags["run_name"] = given["run_name"] or "evaluation"
-    checkpoint = Path(given["checkpoint"]) if given["checkpoint"] else None
-    subject = subject_of(environment, given["config"], given["assignments"], flags, checkpoint)
-    folder = output_dir / (Path("articles", file_label(Path(articles))) if articles else subject.folder)
-    tasks = read_tasks(Path(given["bench_dir"]), given["limit"])
-    return Evaluation(environment, subject, tasks, folder, Path(articles or folder / "articles.jsonl"))
+def compare_results(a: Path, b: Path) -> tuple[Comparison, str]:
+    """Compares two sets of RACE results, and says in a sentence what that shows."""
+    comparison = compare(read_race_results(a), read_race_results(b))
+    return comparison, conclusion(comparison)

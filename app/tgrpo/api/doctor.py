@@ -1,33 +1,29 @@
-"""`tgrpo doctor`"""
+"""Checking a config's services with one small real call each."""
 
 import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import anyio
-import typer
 
-from tgrpo.api.configuring import configure
+from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
-from tgrpo.api.session import KEYLESS_HINT, own_environment, reach_workers
-from tgrpo.cli.console import output, plain
-from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, ConfigName
+from tgrpo.api.session import missing_in_workers, own_environment, reach_workers
 from tgrpo.errors import InputError, TgrpoError
 from tgrpo.jobs.kinds import ROLES, training_kinds
 from tgrpo.judging.calls import EASY_MATCH
-from tgrpo.queue import broker as queue
-from tgrpo.queue import roster
+from tgrpo.queue import broker
 from tgrpo.records import Message, Weights
-from tgrpo.rewards.scoring import method_named
+from tgrpo.rewards.base import method_named
 from tgrpo.runs.inputs import read_inputs
+from tgrpo.services.closing import closing_clients
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import Part, equipment_of, lacks
+from tgrpo.settings.requirements import Part, capabilities_of, lacks
 from tgrpo.tasks.agent import SampleRequest
 from tgrpo.tasks.base import task_for
 from tgrpo.text import duration
@@ -36,7 +32,13 @@ from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo_workers.resources import Resources
 
 _SECONDS = 180
-_STYLES = {"FAIL": "red", "WARN": "yellow"}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    part: str
+    label: str  # ok, WARN, FAIL or skip
+    detail: str
 
 
 class _Remark(Exception):
@@ -55,7 +57,7 @@ class Checks:
         self.resources = Resources(self.environment, sampling_slots=1)
 
     def _require(self, part: Part) -> None:
-        if missing := lacks(equipment_of(self.environment), self.config, [part]):
+        if missing := lacks(capabilities_of(self.environment), self.config, [part]):
             if self.environment.tgrpo_redis_url:
                 raise _Remark("skip", "its keys are left to the workers. To try it, run the doctor where one runs")
             raise InputError(" ".join(missing))
@@ -63,11 +65,11 @@ class Checks:
     async def redis(self) -> str:
         if not self.environment.tgrpo_redis_url:
             async with private_redis() as url:
-                await queue.connect(url).ping()
+                await broker.connect(url).ping()
             return "a private server starts"
-        workers = await reach_workers(queue.connect(self.environment.tgrpo_redis_url))
+        workers = await reach_workers(broker.connect(self.environment.tgrpo_redis_url))
         absent = [f"No worker serves the {role} queue." for role in ROLES if all(w.role != role for w in workers)]
-        if problems := absent + roster.unfit_roles(workers, training_kinds(self.config), self.config):
+        if problems := absent + missing_in_workers(workers, self.config, training_kinds(self.config)):
             raise InputError(" ".join(problems))
         return f"{len(workers)} workers serve all queues"
 
@@ -84,7 +86,7 @@ class Checks:
 
     async def judge(self) -> str:
         self._require("judge")
-        judge = await self.resources.judge(self.config)
+        judge = await self.resources.judge(self.config.judge)
         verdict = await judge.compare(EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second)
         chances = "no probabilities" if verdict.p_first is None else "probabilities"
         if verdict.winner != 1:
@@ -93,19 +95,19 @@ class Checks:
 
     async def rubrics(self) -> str:
         self._require("rubrics")
-        chat = await self.resources.rubric_writer(self.config)
+        chat = await self.resources.rubric_writer(self.config.rubrics)
         await chat.ask("", "Say hello.", lambda reply: reply, max_tokens=16, may_be_cut=True)
         return f"{self.config.rubrics.model} answers"
 
     async def search(self) -> str:
         self._require("tools")
-        hits = await (await self.resources.toolbox(self.config)).search.search("tides and the moon", 1)
+        hits = await (await self.resources.toolbox(self.config)).context.search.search("tides and the moon", 1)
         return f"{self.config.tools.search} answered with {len(hits)} results"
 
     async def reader(self) -> str:
         if self.config.tools.search == "corpus":
             return "pages come from the index"
-        await (await self.resources.toolbox(self.config)).reader.read(KNOWN_PAGE)
+        await (await self.resources.toolbox(self.config)).context.reader.read(KNOWN_PAGE)
         limit = self.environment.rate_limits()["reader"]
         return f"Jina read a page; {f'{limit:g} pages a minute are allowed' if limit else 'no limit is set'}"
 
@@ -132,29 +134,13 @@ async def _attempt(check: Callable[[], Awaitable[str]]) -> tuple[str, str]:
         return remark.label, str(remark)
 
 
-def doctor(
-    config_name: ConfigName = None,
-    assignments: Assignments = None,
-    base_model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
-    data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON or Parquet.")] = None,
-) -> None:
-    """Make one small real call to each service that a config uses, and say what to fix."""
-    environment = start()
-    checks = Checks(
-        environment, configure(environment, config_name, assignments, {"base_model": base_model, "data": data})
-    )
+async def diagnose(invocation: Invocation) -> list[Diagnosis]:
+    """Checks every service that the config uses, side by side."""
+    checks = Checks(invocation.environment, invocation.config())
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
     chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
-    chosen += [checks.search, checks.reader] if task_for(checks.config.task).uses_tools else []
-
-    async def check_all() -> list[tuple[str, str]]:
-        return await asyncio.gather(*map(_attempt, chosen))
-
-    results = run_async(check_all())
-    for check, (label, line) in zip(chosen, results, strict=True):
-        output.print(plain(f"{label:5}{check.__name__:9}{line}", _STYLES.get(label, "")), soft_wrap=True)
-    if any(" is not set" in line for _, line in results):
-        output.print(plain(KEYLESS_HINT))
-    if any(label == "FAIL" for label, _ in results):
-        raise typer.Exit(2)
+    chosen += [checks.search, checks.reader] if task_for(checks.config).tools else []
+    async with closing_clients():
+        results = await asyncio.gather(*map(_attempt, chosen))
+    return [Diagnosis(check.__name__, *result) for check, result in zip(chosen, results, strict=True)]

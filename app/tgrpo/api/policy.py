@@ -1,40 +1,36 @@
 """The policy that an evaluation or a question is put to: the base model, or a checkpoint."""
 
-import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tgrpo.api.configuring import configure, spec_for
-from tgrpo.jobs.kinds import RunSpec
-from tgrpo.records import Weights
+import orjson
+
+from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.benchmarks.results import folder_name
+from tgrpo.jobs.answering import answer
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.records import Question, Rollout, Weights
 from tgrpo.runs.checkpoints import is_local, read_checkpoint
 from tgrpo.runs.inputs import check_fit, index_contents, system_prompt_for
 from tgrpo.settings.config import Config, experiment_of
-from tgrpo.settings.environment import Environment
 from tgrpo.text import digest
 
 
-def file_label(file: Path) -> str:
-    """Differs for two files of one name."""
-    return f"{folder_name(file.stem)}-{digest(str(file.resolve()))[:6]}"
-
-
-def folder_name(text: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9._-]+", "--", text)
-    return name if 0 < len(name) <= 200 and name.strip(".") else f"{name[:180]}--{digest(text)}"
-
-
 @dataclass(frozen=True)
-class Subject:
+class EvaluatedPolicy:
+    """Some weights, with the settings and the system prompt that they answer under."""
+
+    invocation: Invocation
     config: Config
     weights: Weights
     system_prompt: str
 
-    @property
+    @cached_property
     def spec(self) -> RunSpec:
-        return spec_for(self.config, self.system_prompt)
+        return spec_for(self.config, self.invocation.environment, self.system_prompt)
 
     @property
     def weights_name(self) -> str:
@@ -43,32 +39,30 @@ class Subject:
 
     @property
     def folder(self) -> Path:
+        """The relative folder for its results."""
         return Path(folder_name(self.config.policy.base_model), folder_name(self.weights_name))
 
+    @cached_property
     def settings(self) -> dict[str, Any]:
-        """All that its answers depend on."""
+        """All that its answers depend on. An empty setting that format 1 did not have is left out."""
         sections = ("policy.", "rollout.", "tools.", "task.")
-        settings = {key: value for key, value in experiment_of(self.config).items() if key.startswith(sections)}
+        settings = {k: v for k, v in experiment_of(self.config).items() if k.startswith(sections) and v not in ((), {})}
         contents = {"weights": self.weights_name, "system_prompt": self.system_prompt} | index_contents(self.config)
-        return settings | contents
+        return dict(orjson.loads(orjson.dumps(settings | contents)))
 
-    def scope(self) -> str:
-        return f"answers-{digest(self.settings())}"
+    async def answer(self, jobs: Jobs, question: Question) -> Rollout:
+        return await answer(jobs, f"answers-{digest(self.settings)}", question, self.weights)
 
 
-def subject_of(
-    environment: Environment,
-    name: str | None,
-    assignments: Sequence[str] | None,
-    flags: Mapping[str, Any],
-    path: Path | None,
-) -> Subject:
-    """A checkpoint brings the settings and the system prompt that it was trained with."""
+def policy_to_evaluate(invocation: Invocation, path: Path | None) -> EvaluatedPolicy:
+    """Returns the base model, or the checkpoint at `path` with the settings and the prompt that it was trained with."""
     checkpoint = read_checkpoint(path) if path else None
-    config = configure(environment, name, assignments, flags, checkpoint, training=False)
+    config = invocation.config(*invocation.remembered_by(checkpoint), EVALUATION)
     if checkpoint is None:
-        return Subject(config, Weights(), system_prompt_for(config)[0])
+        return EvaluatedPolicy(invocation, config, Weights(), system_prompt_for(config)[0])
     check_fit(checkpoint, config)
-    own = config.rollout.system_prompt in ("", checkpoint.settings.get("rollout.system_prompt"))
-    prompt = checkpoint.system_prompt if own and checkpoint.settings else system_prompt_for(config)[0]
-    return Subject(config, checkpoint.start.weights, prompt)
+    trained = checkpoint.settings
+    same_tools = list(config.tools.extra) == trained.get("tools.extra", [])
+    own = trained and same_tools and config.rollout.system_prompt in ("", trained.get("rollout.system_prompt"))
+    prompt = checkpoint.system_prompt if own else system_prompt_for(config)[0]
+    return EvaluatedPolicy(invocation, config, checkpoint.start.weights, prompt)

@@ -43,4 +43,4 @@ async def private_redis() -> AsyncIterator[str]:
             await asyncio.sleep(0.02)
         yield f"unix://{folder}/redis.sock"
     finally:
-        guard.communicate()
+        guard.communicate(b"\n")  # closing the pipe is not enough while a forked child holds it open

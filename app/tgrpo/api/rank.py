@@ -1,67 +1,73 @@
-"""`tgrpo rank`"""
+"""Ranking groups of answers from anywhere."""
 
-import sys
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
-
-from tgrpo.api.batch import cache_folder, for_each
-from tgrpo.api.configuring import configure, spec_for
-from tgrpo.cli.console import errors, plain
-from tgrpo.cli.lifecycle import start
-from tgrpo.cli.options import Assignments, ConfigName
-from tgrpo.data.answers import read_contests
-from tgrpo.files import json_line
-from tgrpo.jobs import kinds
-from tgrpo.judging.ranking import rank_one
-from tgrpo.queue.dispatcher import Jobs
+from tgrpo.api.configuring import Invocation, spec_for
+from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.data.answers import AnswerGroup, answer_groups_from
+from tgrpo.files import Row, read_rows
+from tgrpo.jobs.keys import deciding_settings
+from tgrpo.jobs.kinds import judging_kinds
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.judging.ranking import Ranking, rank_group
+from tgrpo.log import log
+from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.inputs import check_rewardable
-from tgrpo.settings.config import experiment_of
+from tgrpo.services.threads import in_thread
+from tgrpo.settings.config import Config
 from tgrpo.tasks.base import task_for
 from tgrpo.text import digest
 from tgrpo.training.narration import HARD_FALLBACK
 
+GROUPS_AT_ONCE = 32
+_FORMAT_1_JUDGE = ("backend", "model", "max_input_tokens", "logprobs", "coverage_threshold")
 
-def rank(
-    file: Annotated[
-        Path,
-        typer.Argument(
-            help="JSONL of {query, rubrics, answers} or {query, rubrics, transcripts}; - is standard input."
-        ),
-    ],
-    config_name: ConfigName = None,
-    assignments: Assignments = None,
-) -> None:
-    """Rewards and advantages for answers from anywhere, a JSON line each. Verdicts are paid for once."""
-    environment = start()
-    config = configure(environment, config_name, [*(assignments or []), "rubrics.evolve=false"])
-    contests = read_contests(Path("/dev/stdin") if str(file) == "-" else file, task_for(config.task))
-    check_rewardable(config, [c.question for c in contests], max(len(c.entries) for c in contests), file)
-    judge = {key: value for key, value in experiment_of(config).items() if key.startswith("judge.")}
-    printed = 0
 
-    def emit(lines: list[tuple[int, dict[str, Any]]]) -> None:
-        """Those that are new, up to the first that is still being played."""
-        nonlocal printed
-        while printed < len(lines) and lines[printed][0] == printed:
-            sys.stdout.buffer.write(json_line(lines[printed][1]))
-            printed += 1
-        sys.stdout.buffer.flush()
+def ranking_workload(invocation: Invocation) -> Workload:
+    """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
+    config = invocation.with_fixed({"rubrics.evolve": False}).config()
+    judge = {key: value for key, value in deciding_settings(RunSpec(config=config)).items() if key.startswith("judge.")}
+    spec = spec_for(config, invocation.environment, uses_tools=False)
+    return Workload(invocation, cache_folder() / "verdicts" / digest(judge), spec, judging_kinds(config), shared=True)
 
-    async def ranked(jobs: Jobs, index: int) -> tuple[int, dict[str, Any]]:
-        return index, await rank_one(jobs, contests[index])
 
-    lines = for_each(
-        range(len(contests)),
-        ranked,
-        folder=cache_folder() / "rank" / digest(judge, str(file.resolve())),
-        spec=spec_for(config),
-        environment=environment,
-        kinds=kinds.judging_kinds(config),
-        phase="ranking",
-        at_once=32,
-        save=emit,
-    )
-    if any(line.get("hard_fallback") for _, line in lines):
-        errors.print(plain(HARD_FALLBACK, "yellow"))
+def checked_groups(config: Config, rows: Sequence[Row], source: Path | str) -> list[AnswerGroup]:
+    """Reads the rows, and raises if the config's reward could not be computed for one of them."""
+    groups = answer_groups_from(rows, task_for(config))
+    largest = max((len(group.entries) for group in groups), default=0)
+    check_rewardable(config, [group.question for group in groups], largest, source)
+    return groups
+
+
+async def rank_rows(invocation: Invocation, rows: Sequence[Row], source: str) -> list[Ranking]:
+    workload = ranking_workload(invocation)
+    groups = checked_groups(workload.spec.config, rows, source)
+    return await _rank(workload, groups, lambda _: None) if groups else []
+
+
+async def rank_file(invocation: Invocation, file: Path, emit: Callable[[Ranking], None]) -> None:
+    """Ranks a file's groups, and passes each to `emit`, in order, soon after it is done."""
+    workload = ranking_workload(invocation)
+    config = workload.spec.config
+    groups = checked_groups(config, await in_thread(lambda: read_rows(file)), file)
+    judge = {f"judge.{name}": getattr(config.judge, name) for name in _FORMAT_1_JUDGE}
+    earlier = cache_folder() / "rank" / digest(judge, os.path.realpath(file)) / JOURNAL  # noqa: ASYNC240 - version 0.1 kept one for each file
+    await _rank(replace(workload, earlier_journal=earlier), groups, emit)
+
+
+async def _rank(workload: Workload, groups: Sequence[AnswerGroup], emit: Callable[[Ranking], None]) -> list[Ranking]:
+    emitted = 0
+
+    def emit_new(finished: Mapping[int, Ranking]) -> None:
+        nonlocal emitted
+        while emitted in finished:
+            emit(finished[emitted])
+            emitted += 1
+
+    rankings = await workload.for_each(groups, rank_group, "ranking", at_once=GROUPS_AT_ONCE, save=emit_new)
+    if any(ranking.hard_fallback for ranking in rankings):
+        log.warning(HARD_FALLBACK)
+    return rankings

@@ -1,29 +1,22 @@
-"""`tgrpo data rubrics`"""
+"""Writing first rubrics, grounded in a search, for questions that have none."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from tgrpo.api.batch import cache_folder, for_each
-from tgrpo.api.configuring import configure, spec_for
-from tgrpo.benchmarks.deep_research.scoring import FAILED
-from tgrpo.cli.console import errors, plain
-from tgrpo.cli.data.output import check_output
-from tgrpo.cli.lifecycle import start
-from tgrpo.cli.options import Assignments, ConfigName
+from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.api.data import check_output
+from tgrpo.api.workload import Workload, cache_folder
 from tgrpo.data.questions import read_questions
-from tgrpo.errors import InputError, Stopped
+from tgrpo.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.files import read_text, write_lines
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import FIRST_RUBRICS, LOOK_UP, Text
+from tgrpo.log import log
 from tgrpo.prompting import sections
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Question
 from tgrpo.runs.folder import writing_to
-from tgrpo.runs.inputs import index_contents
 from tgrpo.text import digest
 
-_SEARCH = ("task.kind=research", "reward.method=pairwise", "tools.results=8", "tools.max_result_chars=12000")
+_SEARCH = {"task.kind": "research", "reward.method": "pairwise", "tools.results": 8, "tools.max_result_chars": 12000}
 
 
 def _questions(file: Path) -> list[Question]:
@@ -34,7 +27,7 @@ def _questions(file: Path) -> list[Question]:
 
 
 def _holds_others(output: Path, questions: list[Question]) -> bool:
-    """Only an earlier result of this command may be replaced."""
+    """Whether `output` holds anything but an earlier result of this command, which alone may be replaced."""
     if not output.is_file() or not output.stat().st_size:
         return False
     try:
@@ -43,50 +36,37 @@ def _holds_others(output: Path, questions: list[Question]) -> bool:
         return True
 
 
-def rubrics(
-    file: Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")],
-    output: Annotated[Path, typer.Option(help="The JSONL file to write.")],
-    config_name: ConfigName = None,
-    assignments: Assignments = None,
-) -> None:
-    """Write search-grounded rubrics for the questions that have none. A rerun pays only for what is missing."""
-    environment, questions = start(), _questions(file)
-    if not questions:
+def _folder_for(file: Path) -> Path:
+    return cache_folder() / "rubrics" / digest(str(file.resolve()))
+
+
+async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> None:
+    if not (questions := _questions(file)):
         raise InputError(f"{file} holds no question. Write one a line.")
     check_output(output, file)
     if _holds_others(output, questions):
         raise InputError(
             f"--output {output} holds something other than these questions. Name another file, or delete it."
         )
-    config = configure(environment, config_name, [*_SEARCH, *(assignments or [])], training=False)
-    tools = digest(config.tools.model_dump(), index_contents(config))
-    writer = (config.rubrics.backend, config.rubrics.model)
+    failures: list[str] = []
 
     async def with_rubrics(jobs: Jobs, question: Question) -> Question:
         if question.rubrics:
             return question
         try:
-            found = await jobs.call(LOOK_UP, f"search/{digest(tools, question.query)}", Text(text=question.query))
+            found = await jobs.call(LOOK_UP, "search", Text(text=question.query))
             prompt = sections({"question": question.query, "search results": found.text})
-            written = await jobs.call(FIRST_RUBRICS, f"rubrics/{digest(writer, prompt)}", Text(text=prompt))
-        except FAILED as error:
+            written = await jobs.call(FIRST_RUBRICS, "rubrics", Text(text=prompt))
+        except JOB_FAILED as error:
             failures.append(f"Question {question.id}: {error}")
             return question
         return question.model_copy(update={"rubrics": written.rubrics})
 
-    failures: list[str] = []
-    folder, needed = cache_folder() / "rubrics" / digest(str(file.resolve())), (LOOK_UP, FIRST_RUBRICS)
-    done = for_each(
-        questions,
-        with_rubrics,
-        folder=folder,
-        spec=spec_for(config),
-        environment=environment,
-        kinds=needed,
-        phase="writing rubrics",
-    )
+    spec = spec_for(invocation.with_defaults(_SEARCH).config(EVALUATION), invocation.environment)
+    workload = Workload(invocation, _folder_for(file), spec, (LOOK_UP, FIRST_RUBRICS))
+    done = await workload.for_each(questions, with_rubrics, "writing rubrics")
     with writing_to(output):
         write_lines(output, (question.model_dump(exclude_defaults=True) for question in done))
-    errors.print(plain(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics."))
+    log.info(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics.")
     if failures:
         raise Stopped(f"{len(failures)} questions got none. {failures[0]}")

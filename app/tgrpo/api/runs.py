@@ -1,34 +1,116 @@
-"""A finished or running run, opened by a command that evaluates it."""
+"""Reading the runs in a folder, whether they are running, stopped or finished."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from tgrpo.api.configuring import evaluation_layer, inherited
-from tgrpo.api.policy import Subject
-from tgrpo.errors import InputError
+from tgrpo.api.configuring import EVALUATION, Invocation, inherited
+from tgrpo.api.policy import EvaluatedPolicy
+from tgrpo.errors import InputError, TgrpoError
+from tgrpo.jobs.status import STATUS_FILE, Status
+from tgrpo.log import log
 from tgrpo.records import Commit
-from tgrpo.runs.checkpoints import locate
-from tgrpo.runs.folder import JOURNAL
+from tgrpo.runs import outputs
+from tgrpo.runs.checkpoints import checkpoint_name, locate
+from tgrpo.runs.folder import JOURNAL, find_run, state_of
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import Experiment, stored_experiment
+from tgrpo.runs.run import Experiment, read_experiment, read_validations
+from tgrpo.runs.spend import total_cost
+from tgrpo.runs.validations import WIN_RATE, Validations, describe
+from tgrpo.schema import Usage
 from tgrpo.settings.config import flatten
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.loading import Layer, build_config, set_layer
+from tgrpo.settings.loading import Layer, build_config
 
 
 @dataclass(frozen=True)
-class StoredRun:
+class RunOverview:
+    """Where a run stands, and what it has spent."""
+
+    folder: Path
+    state: str  # running, finished or stopped
+    steps_done: int
+    steps: int
+    spend: dict[str, Usage]
+    cost: float | None
+    currency: str
+    status: Status | None  # the latest that its coordinator saved
+    metrics_file: Path
+    checkpoint: Path | None
+    best: str  # a sentence on the best validated checkpoint, if there is one
+
+    @property
+    def command_to_continue(self) -> str:
+        elsewhere = [] if self.folder.parent == Path("outputs") else ["--output-dir", str(self.folder.parent)]
+        return shlex.join(["tgrpo", "train", "--run-name", self.folder.name, *elsewhere])
+
+
+def overview(name: str, output_dir: Path) -> RunOverview:
+    folder = find_run(name, output_dir)
+    folder = folder if folder.name not in ("", "..") else folder.resolve()
+    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+        config, spend, commits = read_experiment(journal).config, journal.spend(), journal.commits()
+        validations = read_validations(journal)
+    try:
+        status = Status.model_validate_json((folder / STATUS_FILE).read_bytes())
+    except (OSError, ValueError):
+        status = None
+    done, saved = max((commit.step for commit in commits), default=0), [c.step for c in commits if c.checkpoint]
+    return RunOverview(
+        folder=folder,
+        state=state_of(folder, done, config.run.max_steps),
+        steps_done=done,
+        steps=max(config.run.max_steps, done),
+        spend=spend,
+        cost=total_cost(spend, config.prices),
+        currency=config.prices.currency,
+        status=status,
+        metrics_file=folder / outputs.TRAIN,
+        checkpoint=folder / checkpoint_name(saved[-1]) if saved else None,
+        best=_best_checkpoint(validations),
+    )
+
+
+def _best_checkpoint(validations: Validations) -> str:
+    if (best := validations.best) is None:
+        return ""
+    wins = validations.steps[best]
+    doubt = "" if wins[f"{WIN_RATE}_low"] > 0.5 else "; that shows no gain"
+    return f"Best checkpoint: step {best}, which wins {describe(wins)} against the start{doubt}."
+
+
+def list_runs(output_dir: Path) -> list[RunOverview]:
+    """Returns the runs in a folder, by name. One that cannot be opened is logged, and left out."""
+    found = []
+    for file in sorted(output_dir.glob(f"*/{JOURNAL}")):
+        try:
+            with closing(Journal(file, read_only=True)) as journal:
+                is_a_run = journal.fact("experiment") is not None
+            found += [overview(file.parent.name, output_dir)] if is_a_run else []
+        except TgrpoError as error:
+            log.warning(str(error))
+    return found
+
+
+def report(name: str, output_dir: Path, steps: Sequence[int] = ()) -> Path:
+    """Writes a run's report.html, with the groups of `steps` for certain, and returns its path."""
+    from tgrpo.report.page import write_report  # matplotlib is slow to import
+
+    return write_report(find_run(name, output_dir), steps)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """A run with at least one step, opened by a command that evaluates it."""
+
     folder: Path
     experiment: Experiment
     commits: list[Commit]
 
-    def subject(
-        self, commit: Commit, environment: Environment, assignments: Sequence[str] | None, judge: str = ""
-    ) -> Subject:
-        """`judge` is BACKEND:MODEL, or empty for the run's own."""
-        layers = [Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump()))), evaluation_layer()]
+    def policy_at(self, commit: Commit, invocation: Invocation, judge: str = "") -> EvaluatedPolicy:
+        """Returns one step's weights under the run's settings. `judge` is BACKEND:MODEL, or empty for the run's own."""
+        layers = [Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump()))), EVALUATION]
         if judge:
             backend, colon, model = judge.partition(":")
             if not colon:
@@ -36,13 +118,14 @@ class StoredRun:
             layers.append(
                 Layer("--judge", {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None})
             )
-        config = build_config([*layers, set_layer(assignments or [])], environment)
-        return Subject(config, locate(commit.weights, self.folder), self.experiment.system_prompt)
+        config = build_config([*layers, *invocation.overrides], invocation.environment)
+        return EvaluatedPolicy(invocation, config, locate(commit.weights, self.folder), self.experiment.system_prompt)
 
 
-def open_stored(folder: Path) -> StoredRun:
+def open_saved_run(name: str, output_dir: Path = Path("outputs")) -> SavedRun:
+    folder = find_run(name, output_dir)
     with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
-        run = StoredRun(folder, stored_experiment(journal), journal.commits())
+        run = SavedRun(folder, read_experiment(journal), journal.commits())
     if len(run.commits) < 2:
         raise InputError(f"{folder} has no committed step yet.")
     return run

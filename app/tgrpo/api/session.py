@@ -1,53 +1,64 @@
-"""A command's time on the queue: Redis, workers, checks before any work, and the display."""
+"""A command's time on the queue: starting Redis and workers, the checks before any work, and its status."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import TypeVar
 
 import anyio
-import structlog
 from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError, ResponseError
-from rich.live import Live
 
+from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
-from tgrpo.cli.console import errors
-from tgrpo.cli.display import live_view, progress_line
 from tgrpo.errors import InputError, Stopped, first_leaf
 from tgrpo.files import json_document, write_atomically
-from tgrpo.jobs.kinds import Kind, RunSpec
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import ROLES, AnyKind
+from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import STATUS_FILE, Progress, Status, status_of
-from tgrpo.queue import broker as queue
-from tgrpo.queue import roster
-from tgrpo.queue.dispatcher import Jobs
+from tgrpo.log import log
+from tgrpo.queue import broker, roster
 from tgrpo.queue.mailbox import Mailbox
 from tgrpo.queue.wire import REDIS_DOWN, WorkerCard
 from tgrpo.runs.folder import Folder
+from tgrpo.schema import Usage
 from tgrpo.scrubbing import scrub
-from tgrpo.settings.config import Config
+from tgrpo.services.closing import closing_clients
+from tgrpo.settings.config import ConcurrencySettings, Config
 from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import equipment_of, lacks
+from tgrpo.settings.requirements import Capabilities, capabilities_of, lacks
 from tgrpo_workers.roles import serve
 
 T = TypeVar("T")
-Kinds = Sequence[Kind[Any, Any]]
-log = structlog.get_logger()
+
+Kinds = Sequence[AnyKind]
 KEYLESS_HINT = "Put keys in .env (see .env.example). To try tgrpo without any key, run `make demo`."
 
 
 def own_environment(environment: Environment, config: Config) -> Environment:
-    """For workers in this process, where a config or --set may choose another model than the variable names."""
+    """Returns the environment for workers in this process, where the config may name another judge model."""
     return environment.model_copy(update={"tournament_judge_model_name": config.judge.model})
 
 
 def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list[str]:
-    """What this process lacks, if it is to run the workers itself."""
+    """Returns what this process lacks, if it is to run the workers itself."""
     if environment.tgrpo_redis_url:
         return []
     parts = [part for kind in kinds for part in kind.needs]
-    return lacks(equipment_of(own_environment(environment, config)), config, parts)
+    return lacks(capabilities_of(own_environment(environment, config)), config, parts)
+
+
+def missing_in_workers(workers: Sequence[WorkerCard], config: Config, kinds: Kinds) -> list[str]:
+    """Returns what is missing in each role that has workers, but none that could serve these kinds of job."""
+    problems = []
+    for kind in kinds:
+        able = (Capabilities.model_validate(worker.capabilities) for worker in workers if worker.role == kind.role)
+        if all(missing := [lacks(capabilities, config, kind.needs) for capabilities in able]):
+            problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
+    return list(dict.fromkeys(problems))
 
 
 def refuse(missing: Sequence[str]) -> InputError:
@@ -56,47 +67,55 @@ def refuse(missing: Sequence[str]) -> InputError:
 
 
 async def on_the_queue(
+    invocation: Invocation,
     folder: Folder,
     spec: RunSpec,
-    environment: Environment,
     kinds: Kinds,
     work: Callable[[Jobs], Awaitable[T]],
-    progress: Callable[[Jobs], Progress],
+    *,
+    spend: dict[str, Usage],
+    progress: Callable[[Jobs], Progress] | None = None,
 ) -> T:
-    async with _redis_and_workers(environment, spec.config, kinds) as redis:
-        jobs = Jobs(Mailbox(redis, folder.id, spec), folder.journal, spec.config)
+    """Runs `work` with a Redis and workers for `kinds`. With `progress`, the folder's status is kept up to date."""
+    environment = invocation.environment
+    try:
+        async with closing_clients(), _redis_and_workers(environment, spec.config, kinds) as redis:
+            jobs = Jobs(Mailbox(redis, folder.id, spec.with_absolute_paths(), spec.timing), folder.journal, spec, spend)
+            async with AsyncExitStack() as stack:
+                if progress:
+                    snapshot = partial(status_of, jobs, progress, {kind.role for kind in kinds})
+                    await stack.enter_async_context(_reporting(folder, snapshot, invocation.show_status))
+                await _wait_for_workers(redis, jobs, kinds, remote=bool(environment.tgrpo_redis_url))
+                return await jobs.dispatcher.run(lambda: work(jobs))
+    except ExceptionGroup as group:
+        raise first_leaf(group) from None
 
-        def snapshot() -> Status:
-            return status_of(jobs, progress(jobs), {kind.role for kind in kinds})
 
-        showing, stopped = asyncio.create_task(_show(folder, snapshot)), ""
-        try:
-            await _wait_for_workers(redis, jobs, kinds, remote=bool(environment.tgrpo_redis_url))
-            return await jobs.run(lambda: work(jobs))
-        except BaseException as error:
-            stopped = scrub(str(first_leaf(error))) or "Interrupted."
-            raise
-        finally:
-            showing.cancel()
-            _save_status(folder, snapshot().model_dump() | {"stopped": stopped})
-            await asyncio.wait([showing])
+async def serve_jobs(environment: Environment, role: str, concurrency: int | None, drain: asyncio.Event) -> None:
+    """Works for other coordinators, in one role or in "all", until `drain` is set."""
+    if not environment.tgrpo_redis_url:
+        raise InputError("TGRPO_REDIS_URL is not set. A worker needs the Redis that its coordinator uses.")
+    slots = {name: concurrency or getattr(ConcurrencySettings(), name) for name in ROLES if role in (name, "all")}
+    log.info("serving", **slots)
+    await serve(environment.tgrpo_redis_url, environment, slots, drain)
 
 
 @asynccontextmanager
 async def _redis_and_workers(environment: Environment, config: Config, kinds: Kinds) -> AsyncIterator[Redis]:
     if environment.tgrpo_redis_url:
-        yield queue.connect(environment.tgrpo_redis_url)
+        yield broker.connect(environment.tgrpo_redis_url)
         return
     if missing := missing_here(environment, config, kinds):
         raise refuse(missing)
     slots = {kind.role: getattr(config.concurrency, kind.role) for kind in kinds}
     async with private_redis() as url, anyio.create_task_group() as tasks:
         tasks.start_soon(serve, url, own_environment(environment, config), slots, asyncio.Event())
-        yield queue.connect(url)
+        yield broker.connect(url)
         tasks.cancel_scope.cancel()
 
 
 async def reach_workers(redis: Redis) -> list[WorkerCard]:
+    """Returns the live workers, or raises with what to do about a Redis that cannot be used."""
     try:
         return await roster.live_workers(redis)
     except AuthenticationError:
@@ -113,11 +132,11 @@ async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: b
     """Waits for every role to have a worker, so that nothing is paid for that could not be finished."""
     config, started, told = jobs.config, time.monotonic(), False
     while True:
-        jobs.workers = workers = await reach_workers(redis)
+        jobs.dispatcher.workers = workers = await reach_workers(redis)
         absent = sorted({kind.role for kind in kinds} - {worker.role for worker in workers})
         waited = time.monotonic() - started
         if not absent or waited > 2 * roster.BEAT_SECONDS:
-            if missing := roster.unfit_roles(workers, kinds, config):
+            if missing := missing_in_workers(workers, config, kinds):
                 raise refuse(missing)
             if not absent:
                 return
@@ -130,21 +149,29 @@ async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: b
         await asyncio.sleep(0.05)
 
 
-async def _show(folder: Folder, snapshot: Callable[[], Status]) -> None:
-    """On a terminal, a live display. Elsewhere, a line twice a minute."""
-    logged = time.monotonic()
-    with Live(console=errors, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+@asynccontextmanager
+async def _reporting(
+    folder: Folder, snapshot: Callable[[], Status], show: Callable[[Status], None] | None
+) -> AsyncIterator[None]:
+    """Saves and shows a status twice a second, and at the end saves why the work stopped."""
+
+    def save(status: Status) -> None:
+        with suppress(OSError):  # a full disk is the journal's to report
+            write_atomically(folder.path / STATUS_FILE, json_document(status.model_dump()))
+
+    async def report() -> None:
         while True:
             await asyncio.sleep(0.5)
-            status = snapshot()
-            _save_status(folder, status.model_dump())
-            if errors.is_terminal:
-                live.update(live_view(status), refresh=True)
-            elif time.monotonic() - logged > 30:
-                log.info(progress_line(status.progress))
-                logged = time.monotonic()
+            save(status := snapshot())
+            if show:
+                show(status)
 
-
-def _save_status(folder: Folder, status: object) -> None:
-    with suppress(OSError):  # a full disk is the journal's to report
-        write_atomically(folder.path / STATUS_FILE, json_document(status))
+    reporting, stopped = asyncio.create_task(report()), ""
+    try:
+        yield
+    except BaseException as error:
+        stopped = scrub(str(first_leaf(error))) or "Interrupted."
+        raise
+    finally:
+        reporting.cancel()
+        save(snapshot().model_copy(update={"stopped": stopped}))

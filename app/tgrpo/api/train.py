@@ -1,41 +1,49 @@
-"""What `train` and `demo` share: from settings to an open run on the queue."""
+"""Training: from a caller's settings to an open run on the queue."""
 
-import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
 
-import structlog
-
-from tgrpo.api.configuring import configure, spec_for
+from tgrpo.api.configuring import Invocation
 from tgrpo.api.session import missing_here, on_the_queue, refuse
-from tgrpo.cli.lifecycle import run_async
 from tgrpo.errors import InputError
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import training_kinds
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.log import log
 from tgrpo.policy.tokenizer import load_tokenizer
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import Checkpoint, read_checkpoint
-from tgrpo.runs.folder import hold_folder
+from tgrpo.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
+from tgrpo.runs.folder import JOURNAL, hold_folder
 from tgrpo.runs.inputs import Inputs, read_inputs, settle_experiment
-from tgrpo.runs.run import Experiment, Run, recorded_experiment
+from tgrpo.runs.journal import Journal
+from tgrpo.runs.run import Experiment, Run, read_experiment, recorded_experiment
 from tgrpo.runs.tracker import tracking
-from tgrpo.settings.environment import Environment
+from tgrpo.services.threads import in_thread
+from tgrpo.settings.config import Config, experiment_of, flatten
+from tgrpo.settings.loading import Layer
 from tgrpo.training.coordinator import Coordinator
-from tgrpo.training.narration import log_step, summarise
+from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
 
-T = TypeVar("T")
-log = structlog.get_logger()
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """A run whose steps are all done."""
+
+    folder: Path
+    metrics: list[dict[str, float]]  # a dict for each step, with its number under "step"
+    checkpoint: Path | None  # the latest checkpoint file; None if the run took no step
 
 
 @dataclass(frozen=True)
 class Plan:
-    environment: Environment
+    """A run that is ready to start: everything that it reads has been checked."""
+
+    invocation: Invocation
     inputs: Inputs
     checkpoint: Checkpoint | None
 
@@ -44,34 +52,67 @@ class Plan:
         return Path(self.inputs.config.run.output_dir, self.inputs.config.run.name)
 
     def experiment(self, recorded: Experiment | None) -> Experiment:
-        name, hub = self.inputs.config.tokenizer, self.environment.tgrpo_model_hub
+        name, hub = self.inputs.config.tokenizer, self.invocation.environment.tgrpo_model_hub
         return settle_experiment(self.inputs, recorded, self.checkpoint, lambda: load_tokenizer(name, hub))
 
 
-def plan_training(
-    environment: Environment,
-    name: str | None,
-    assignments: Sequence[str] | None,
-    flags: Mapping[str, Any],
-    resume: Path | None = None,
-    *,
-    dry_run: bool = False,
-) -> Plan:
+def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
+    """Returns the config to train with. A run that is named with no config continues with its own settings.
+
+    A command that spells out the run's experiment again stands by itself, so leaving a flag off it still undoes it.
+    """
+    given = invocation.given
+    folder = Path(str(given.get("run.output_dir", "outputs")), str(given.get("run.name")))
+    if checkpoint or invocation.config_name or "run.name" not in given or not (folder / JOURNAL).is_file():
+        return invocation.config(*invocation.remembered_by(checkpoint))
+    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+        if journal.fact("experiment") is None:
+            return invocation.config()
+        own = read_experiment(journal).config
+        if given.keys() & experiment_of(own).keys():
+            with suppress(InputError):
+                recorded = recorded_experiment(journal, spelt_out := invocation.config())
+                if recorded is None or experiment_of(recorded.config) == experiment_of(spelt_out):
+                    return spelt_out
+    return invocation.config(Layer(str(folder), flatten(own.model_dump()) | {"run.output_dir": str(folder.parent)}))
+
+
+def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run: bool = False) -> Plan:
+    """Reads and checks a run's inputs. Everything that is missing is reported at once."""
     checkpoint = read_checkpoint(resume) if resume else None
-    config = configure(environment, name, assignments, flags, checkpoint)
-    missing = [] if dry_run else missing_here(environment, config, training_kinds(config))
+    config = training_config(invocation, checkpoint)
+    missing = [] if dry_run else missing_here(invocation.environment, config, training_kinds(config))
     try:
         inputs = read_inputs(config)
     except InputError as error:
         raise refuse([*missing, str(error)]) if missing else error from None
     if missing:
         raise refuse(missing)
-    return Plan(environment, inputs, checkpoint)
+    return Plan(invocation, inputs, checkpoint)
 
 
-@contextmanager
-def open_run(plan: Plan) -> Iterator[Run]:
-    started = time.monotonic()
+async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:
+    """Trains to the last step. `afterwards` then runs with the same workers."""
+
+    async def work(jobs: Jobs) -> None:
+        skipped = set(run.experiment.overlong)
+        questions = [question for index, question in enumerate(plan.inputs.questions) if index not in skipped]
+        states, validator = States(run, jobs, plan.inputs.demonstrations), Validator(run, jobs, plan.inputs.held_out)
+        await Coordinator(run, jobs, states, validator, questions).train()
+        if afterwards:
+            await afterwards(jobs, run)
+
+    async with _open_run(plan) as run:
+        spec = RunSpec(config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder))
+        kinds, spend = training_kinds(run.config), run.journal.spend()
+        await on_the_queue(plan.invocation, run.folder, spec, kinds, work, spend=spend, progress=TrainingProgress(run))
+    metrics = [{"step": commit.step, **commit.metrics} for commit in run.commits.values() if commit.metrics]
+    checkpoint = plan.folder / checkpoint_name(run.last.step) if run.last.checkpoint else None
+    return TrainingRun(plan.folder, metrics, checkpoint)
+
+
+@asynccontextmanager
+async def _open_run(plan: Plan) -> AsyncIterator[Run]:
     with hold_folder(plan.folder) as folder:
         recorded = recorded_experiment(folder.journal, plan.inputs.config)
         if not folder.journal.fact("experiment") and outputs.foreign_files(folder.path):
@@ -79,7 +120,7 @@ def open_run(plan: Plan) -> Iterator[Run]:
                 advice = "Continue it with --resume and one of its checkpoints, or choose another --run-name."
                 raise InputError(f"{folder.path} holds a run that has no journal. {advice}")
             outputs.back_up(folder.path, plan.checkpoint.start.step)
-        run = Run(folder, plan.experiment(recorded))
+        run = Run(folder, await in_thread(lambda: plan.experiment(recorded)))
         config, experiment = run.config, run.experiment
         log.info(
             f"continuing after step {run.last.step}" if run.commits else "starting",
@@ -92,25 +133,9 @@ def open_run(plan: Plan) -> Iterator[Run]:
             log.warning(
                 "this run has a journal, so it goes on from there. To go back to --resume, add a new --run-name"
             )
-        with tracking(config, folder.path, folder.id, {"prompt": experiment.prompt_source}) as track:
+        async with tracking(config, folder.path, folder.id, {"prompt": experiment.prompt_source}) as track:
             # Online, SwanLab drops the steps that it already has, so this fills any gap that an outage left.
             for commit in list(run.commits.values())[1:]:
                 track(commit.step, commit.metrics)
             run.listeners += [track, log_step]
-            try:
-                yield run
-            finally:
-                summarise(run, time.monotonic() - started)
-
-
-def work_on(plan: Plan, run: Run, work: Callable[[Jobs], Awaitable[T]]) -> T:
-    """Runs `work` on the queue, with the workers and the display of a training run."""
-    spec, kinds = spec_for(run.config, run.experiment.system_prompt, run.folder.path), training_kinds(run.config)
-    return run_async(on_the_queue(run.folder, spec, plan.environment, kinds, work, TrainingProgress(run)))
-
-
-async def train_on(jobs: Jobs, run: Run, inputs: Inputs) -> None:
-    skipped = set(run.experiment.overlong)
-    questions = [question for index, question in enumerate(inputs.questions) if index not in skipped]
-    states, validator = States(run, jobs, inputs.demonstrations), Validator(run, jobs, inputs.held_out)
-    await Coordinator(run, jobs, states, validator, questions).train()
+            yield run

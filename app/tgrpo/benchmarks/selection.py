@@ -2,12 +2,17 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from tgrpo.errors import Stopped
 from tgrpo.intervals import bootstrap_error
-from tgrpo.records import Record
+from tgrpo.schema import Record
 
-Scores = Sequence[float | None]  # one for each question; None where the grading failed
+
+@dataclass(frozen=True)
+class Graded:
+    score: float | None  # None where the grading failed
+    is_blank: bool = False
 
 
 class Mean(Record):
@@ -15,6 +20,7 @@ class Mean(Record):
     error: float  # the standard deviation of 1,000 bootstrap means
     questions: int
     missing: int
+    blank: int = 0  # of the questions: those that got no answer, and so score 0
 
 
 class Selection(Record):
@@ -25,16 +31,24 @@ class Selection(Record):
     test: dict[str, Mean]  # by judge
 
 
-def means_by_step(scores: Mapping[int, Scores]) -> dict[int, Mean]:
-    """Over the questions that were graded at every step, so that a failure cannot favour one."""
-    rows = [row for row in zip(*scores.values(), strict=True) if None not in row]
+def means_by_step(graded: Mapping[int, Sequence[Graded]]) -> dict[int, Mean]:
+    """Returns each step's mean over the questions that were graded at every step, so that a failure favours none."""
+    rows = [row for row in zip(*graded.values(), strict=True) if all(one.score is not None for one in row)]
     if not rows:
         raise Stopped("No question could be graded at every step. Check the judge with `tgrpo doctor`.")
-    missing = len(next(iter(scores.values()))) - len(rows)
-    return {
-        step: Mean(mean=statistics.fmean(column), error=bootstrap_error(column), questions=len(rows), missing=missing)
-        for step, column in zip(scores, zip(*rows, strict=True), strict=True)
-    }
+    missing = len(next(iter(graded.values()))) - len(rows)
+
+    def mean(column: Sequence[Graded]) -> Mean:
+        scores, blank = [one.score or 0.0 for one in column], sum(one.is_blank for one in column)
+        return Mean(
+            mean=statistics.fmean(scores),
+            error=bootstrap_error(scores),
+            questions=len(rows),
+            missing=missing,
+            blank=blank,
+        )
+
+    return dict(zip(graded, map(mean, zip(*rows, strict=True)), strict=True))
 
 
 def best_step(validation: Mapping[str, Mapping[int, Mean]]) -> int:

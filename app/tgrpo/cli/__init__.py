@@ -1,1 +1,4 @@
-"""The `tgrpo` command: a thin module for each subcommand."""
+"""The `tgrpo` command: arguments and display only.
+
+Each command imports the API inside its function, so that `--help` loads nothing heavy.
+"""

@@ -1,11 +1,10 @@
-"""Standard error: logs, and the console that the progress display shares with them."""
+"""The terminal: standard output for results, and standard error for the log and the progress display."""
 
+import json
 import logging
 import sys
-from typing import Any
+from datetime import UTC, datetime
 
-import orjson
-import structlog
 from rich.console import Console
 from rich.text import Text
 
@@ -14,23 +13,43 @@ from tgrpo.text import printable
 
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 output = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
-_STYLES = {"warning": "yellow", "error": "red"}
+_STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Text from anywhere, safe to show: no keys, no control codes, no markup."""
+    """Returns text from anywhere in a form that is safe to show: no keys, no control codes, no markup."""
     return Text(printable(scrub(text)), style=style)
 
 
-def set_up_logging(log_format: str) -> None:
-    def show(_: object, level: str, event: Any) -> str:
-        if log_format == "json":
-            errors.print(plain(orjson.dumps(event | {"level": level}, default=str).decode()))
-        else:
-            head = f"{event.pop('timestamp')} {event.pop('event')}"
-            fields = "".join(f"  {name}={value}" for name, value in event.items())
-            errors.print(plain(head + fields, _STYLES.get(level, "")))
-        raise structlog.DropEvent
+def say(text: str = "", style: str = "") -> None:
+    """Prints a line of a command's result."""
+    output.print(plain(text, style), soft_wrap=True)
 
-    stamp = structlog.processors.TimeStamper("iso" if log_format == "json" else "%H:%M:%S", utc=log_format == "json")
-    structlog.configure(processors=[stamp, show], wrapper_class=structlog.make_filtering_bound_logger(logging.INFO))
+
+def remark(text: str, style: str = "") -> None:
+    """Prints a line on standard error."""
+    errors.print(plain(text, style))
+
+
+class _ConsoleHandler(logging.Handler):
+    def __init__(self, log_format: str) -> None:
+        super().__init__()
+        self._as_json = log_format == "json"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        when = datetime.fromtimestamp(record.created, UTC)
+        if self._as_json:
+            stamp = {"timestamp": when.isoformat().replace("+00:00", "Z"), "level": record.levelname.lower()}
+            remark(json.dumps(getattr(record, "fields", {}) | stamp))
+        else:
+            remark(f"{when.astimezone():%H:%M:%S} {record.getMessage()}", _STYLES.get(record.levelno, ""))
+
+
+def set_up_logging(log_format: str) -> None:
+    import structlog
+
+    from tgrpo.log import LOGGER, to_standard_logging
+
+    LOGGER.handlers, LOGGER.propagate = [_ConsoleHandler(log_format)], False
+    LOGGER.setLevel(logging.INFO)
+    structlog.configure(processors=[to_standard_logging])  # a plugin's own log would otherwise go to standard output

@@ -1,20 +1,25 @@
-"""The progress display, and tables of a status."""
+"""Tables, and the progress display."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from rich.console import Group, RenderableType
+from rich.console import Group
+from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from tgrpo.cli.console import plain
-from tgrpo.jobs.status import Progress, Status
-from tgrpo.records import Usage
+from tgrpo.cli.console import errors, plain
 from tgrpo.text import duration
 
+if TYPE_CHECKING:
+    from tgrpo.jobs.status import Progress, Status
+    from tgrpo.schema import Usage
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> Table:
-    """The first column holds names, and the rest figures."""
-    result = Table(box=None, pad_edge=False, title=plain(title, "bold") if title else None, title_justify="left")
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """Returns a table whose first column holds names, and the rest figures."""
+    result = Table(box=None, pad_edge=False)
     for index, column in enumerate(columns):
         result.add_column(plain(column), justify="right" if index else "left", overflow="fold")
     for row in rows:
@@ -22,27 +27,42 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str =
     return result
 
 
-def progress_line(progress: Progress) -> str:
+def progress_line(progress: "Progress") -> str:
     count = f"{int(progress.done)}/{progress.total:g} {progress.unit}" if progress.total else ""
     left = "" if progress.seconds_left is None else f"about {duration(progress.seconds_left)} left"
     return " | ".join(filter(None, (count, progress.phase, left)))
 
 
-def live_view(status: Status) -> RenderableType:
-    progress = status.progress
-    row = Table.grid(padding=(0, 1))
-    row.add_row(ProgressBar(progress.total or None, progress.done, width=20), plain(progress_line(progress)))
-    return Group(row, plain(status.bottleneck, "dim"))
-
-
-def spend_table(spend: Mapping[str, Usage]) -> Table:
+def spend_table(spend: Mapping[str, "Usage"]) -> Table:
     rows = ((name, u.calls, u.input_tokens, u.output_tokens, u.errors) for name, u in sorted(spend.items()))
     return table(("Service", "Calls", "Input tokens", "Output tokens", "Errors"), rows)
 
 
 def cost_line(cost: float | None, currency: str) -> str:
-    return (
-        "Cost: unknown, since no prices are set."
-        if cost is None
-        else f"Cost of priced services: {cost:,.4f} {currency}"
-    )
+    if cost is None:
+        return "Cost: unknown, since no prices are set."
+    return f"Cost of priced services: {cost:,.4f} {currency}"
+
+
+class ProgressDisplay:
+    """On a terminal, a live bar. Elsewhere, a line in the log twice a minute."""
+
+    def __init__(self) -> None:
+        self._live = Live(console=errors, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._logged = time.monotonic()
+
+    def show(self, status: "Status") -> None:
+        from tgrpo.log import log
+
+        progress = status.progress
+        if errors.is_terminal:
+            row = Table.grid(padding=(0, 1))
+            row.add_row(ProgressBar(progress.total or None, progress.done, width=20), plain(progress_line(progress)))
+            self._live.start()
+            self._live.update(Group(row, plain(status.bottleneck, "dim")), refresh=True)
+        elif time.monotonic() - self._logged > 30:
+            log.info(progress_line(progress))
+            self._logged = time.monotonic()
+
+    def close(self) -> None:
+        self._live.stop()

@@ -7,13 +7,17 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tgrpo.cli.console import errors, plain, set_up_logging
+from tgrpo.cli.display import ProgressDisplay
 from tgrpo.errors import OverBudget, Stopped, TgrpoError, first_leaf
-from tgrpo.settings.environment import Environment, load_environment
+
+if TYPE_CHECKING:
+    from tgrpo.api.configuring import Invocation
 
 T = TypeVar("T")
 INTERRUPTED = 130
@@ -28,16 +32,25 @@ _LIBRARY_DEFAULTS = {
 }
 
 
-def start() -> Environment:
-    environment = load_environment()
-    set_up_logging(environment.tgrpo_log_format)
+_display = ProgressDisplay()
+
+
+def start(config: str | None = None, assignments: Sequence[str] | None = None, **flags: Any) -> "Invocation":
+    """Reads the environment and sets up the log. `flags` are the recipe's flags, by name."""
+    from tgrpo.api.configuring import Invocation
+
+    invocation = Invocation.from_command(config, assignments, flags)
+    set_up_logging(invocation.environment.tgrpo_log_format)
     for name, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    return environment
+    return replace(invocation, show_status=_display.show)
 
 
 def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | None = None) -> T:
-    """Ctrl-C cancels `work`, and so does SIGTERM unless `on_terminate` is given. A later Ctrl-C exits at once."""
+    """Returns the result of `work`.
+
+    Ctrl-C cancels it, and so does SIGTERM unless `on_terminate` is given. A later Ctrl-C exits at once.
+    """
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
     interrupted = False
@@ -60,6 +73,7 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
     except ExceptionGroup as group:
         raise first_leaf(group) from None
     finally:
+        _display.close()
         loop.remove_signal_handler(signal.SIGINT)
         loop.remove_signal_handler(signal.SIGTERM)
 

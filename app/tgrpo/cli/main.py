@@ -7,25 +7,21 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tgrpo.api import ask, audit, doctor, rank
-from tgrpo.cli import demo, report, status, train, worker
+from tgrpo.cli import ask, audit, data, doctor, evaluate, rank, runs, train, worker
 from tgrpo.cli.console import errors, plain
-from tgrpo.cli.data import data
-from tgrpo.cli.evaluate import evaluate
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
 from tgrpo.errors import TgrpoError
 from tgrpo.version import __version__
 
 cli = command_group(
-    *(demo.demo, train.train, status.status, report.report, audit.audit),
+    *(train.demo, train.train, runs.runs, runs.status, runs.report, audit.audit),
     *(ask.ask, worker.worker, rank.rank, doctor.doctor),
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
 )
-cli.add_typer(data, name="data")
-cli.add_typer(evaluate, name="eval")
+cli.add_typer(data.commands, name="data")
+cli.add_typer(evaluate.commands, name="eval")
 
 
 def _show_version(asked: bool) -> None:

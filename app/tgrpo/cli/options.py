@@ -22,9 +22,12 @@ CheckpointFile = Annotated[
 BaseModel = Annotated[str | None, typer.Option(help="The model, when there is no checkpoint.")]
 
 
+JsonOutput = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
 def command_group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
     """Each command is listed with its whole first sentence, which would otherwise be cut off."""
-    group = typer.Typer(no_args_is_help=True, **options)
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, **options)
     for command in commands:
         group.command(short_help=re.split(r"(?<=[.?]) ", str(command.__doc__))[0])(command)
     return group

@@ -1,19 +1,26 @@
-"""`tgrpo train`"""
+"""`tgrpo train` and `tgrpo demo`"""
 
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tgrpo.api.train import open_run, plan_training, train_on, work_on
-from tgrpo.cli.dry_run import show_plan
-from tgrpo.cli.lifecycle import start
+from tgrpo.cli.console import errors, output, remark, say
+from tgrpo.cli.display import cost_line, spend_table, table
+from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName
-from tgrpo.settings.config import FLAGS
+from tgrpo.errors import Stopped, TgrpoError
+from tgrpo.text import duration
+
+if TYPE_CHECKING:
+    from tgrpo.api.forecast import Forecast
 
 
 def train(
-    context: typer.Context,
     config: ConfigName = None,
     assignments: Assignments = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="the config's name")] = None,
@@ -34,10 +41,106 @@ def train(
         bool, typer.Option("--dry-run", help="Show the settings and a forecast; pay for nothing.")
     ] = False,
 ) -> None:
-    """Train with Tournament-GRPO. The same command again continues the run."""
-    flags = {flag: context.params[flag] for flag in FLAGS}
-    plan = plan_training(start(), config, assignments, flags, resume, dry_run=dry_run)
+    """Train with Tournament-GRPO. The same command, or --run-name alone, continues the run."""
+    from tgrpo.api.forecast import forecast
+    from tgrpo.api.train import plan_training, run_training
+
+    invocation = start(
+        config,
+        assignments,
+        run_name=run_name,
+        data=data,
+        max_steps=max_steps,
+        questions_per_batch=questions_per_batch,
+        group_size=group_size,
+        learning_rate=learning_rate,
+        save_every=save_every,
+        base_model=base_model,
+        lora_rank=lora_rank,
+        seed=seed,
+        output_dir=output_dir,
+        swanlab_project=swanlab_project,
+        swanlab_mode=swanlab_mode,
+    )
+    plan = plan_training(invocation, resume, dry_run=dry_run)
     if dry_run:
-        return show_plan(plan)
-    with open_run(plan) as run:
-        return work_on(plan, run, lambda jobs: train_on(jobs, run, plan.inputs))
+        _show_forecast(forecast(plan))
+    else:
+        with _summarised(plan.folder):
+            run_async(run_training(plan))
+
+
+def demo(
+    seed: Annotated[int | None, typer.Option(help="Seeds the LoRA and the sampling.", show_default="0")] = None,
+    max_steps: Annotated[int | None, typer.Option(help="RL steps in all.")] = None,
+    run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="demo, or demo-seed-N")] = None,
+    output_dir: Annotated[str | None, typer.Option(help="The folder that holds runs.", show_default="outputs")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Real training on this machine, with no keys, and a before/after table on held-out questions."""
+    from tgrpo.api.demo import run_demo
+    from tgrpo.api.runs import report
+    from tgrpo.api.train import plan_training
+
+    name = run_name or (f"demo-seed-{seed}" if seed else None)
+    plan = plan_training(
+        start("demo", assignments, seed=seed, max_steps=max_steps, run_name=name, output_dir=output_dir)
+    )
+    with _summarised(plan.folder):
+        results = run_async(run_demo(plan))
+    say(f"\n{results['questions']} questions about unseen towns, scored by word match without the judge", "bold")
+    rows = (
+        (label, f"{results['before'][key]:.2f}", f"{results['after'][key]:.2f}")
+        for key, label in results["labels"].items()
+    )
+    output.print(table(("", "After the warm start", f"After {results['steps']} RL steps"), rows))
+    for example in results["examples"]:
+        say(f"\n{example['question']}")
+        for moment in ("before", "after"):
+            say(f"  {moment}: {example[moment] or '(no answer)'}")
+    say("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts.")
+    say(f"\nOpen the report: {report(plan.folder.name, plan.folder.parent)}", "bold")
+
+
+@contextmanager
+def _summarised(folder: Path) -> Iterator[None]:
+    """Shows the run's steps, spend and checkpoints when its work ends, unless it was refused."""
+    started = time.monotonic()
+    try:
+        yield
+    except (KeyboardInterrupt, Stopped):
+        _summarise(folder, started)
+        raise
+    _summarise(folder, started)
+
+
+def _summarise(folder: Path, started: float) -> None:
+    from tgrpo.api.runs import overview
+
+    with suppress(TgrpoError):  # the journal may be what stopped the run
+        if not (run := overview(folder.name, folder.parent)).spend:
+            return
+        took = duration(time.monotonic() - started)
+        remark(f"\n{folder.name}: {run.steps_done} of {run.steps} steps done; this command took {took}.", "bold")
+        errors.print(spend_table(run.spend))
+        cost = "" if run.cost is None else cost_line(run.cost, run.currency)
+        latest = f"Latest checkpoint: {run.checkpoint}" if run.checkpoint else ""
+        remark("\n".join(filter(None, (cost, f"Metrics: {run.metrics_file}", latest, run.best))))
+
+
+def _show_forecast(run: "Forecast") -> None:
+    for key, value in run.settings.items():
+        say(f"# {key} is not set" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}")
+    say(f"\nRun folder: {run.folder} ({run.steps_done} steps done, {run.steps_left} to go)", "bold")
+    say(f"Questions: {run.questions:,} ({run.too_long} more are too long and are left out)")
+    say(f"System prompt: {run.prompt_source}")
+    say(f"To do: {run.estimate.rollouts:,} rollouts and at most {run.estimate.matches:,} matches")
+    if run.estimate.seconds is not None:
+        say("\nA rough forecast, at the sizes and speeds of the recipe's published run:")
+        if run.is_partial:
+            say("It leaves out the calls for citation checks, evolving rubrics and the KL penalty.")
+        output.print(spend_table(run.estimate.spend))
+        say(cost_line(run.cost, run.currency))
+        say(f"Time: about {duration(run.estimate.seconds)}")
+    for warning in run.warnings:
+        say(f"Warning: {warning}", "yellow")

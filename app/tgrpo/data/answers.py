@@ -1,11 +1,11 @@
 """Groups of answers to rank."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tgrpo.data.questions import question_from
 from tgrpo.errors import InputError
-from tgrpo.files import read_rows
+from tgrpo.files import Row
 from tgrpo.records import Entry, Question
 from tgrpo.tasks.base import Task
 from tgrpo.tasks.protocol import split_transcript
@@ -14,15 +14,16 @@ MAX_GROUP = 64
 
 
 @dataclass(frozen=True)
-class Contest:
+class AnswerGroup:
     question: Question
     entries: list[Entry]
     has_format: bool  # bare answers have none to check
 
 
-def read_contests(path: Path, task: Task) -> list[Contest]:
-    contests = []
-    for number, (where, row) in enumerate(read_rows(path)):
+def answer_groups_from(rows: Sequence[Row], task: Task) -> list[AnswerGroup]:
+    """Reads rows of a question with either its answers or its whole transcripts."""
+    groups = []
+    for number, (where, row) in enumerate(rows):
         names = ("transcripts",) if "passages" in row else ("answers", "transcripts")  # there, answers are references
         fields = [field for field in names if row.get(field) is not None]
         if len(fields) != 1:
@@ -38,5 +39,5 @@ def read_contests(path: Path, task: Task) -> list[Contest]:
             else Entry(answer=(text or "").strip(), format="none")
             for text in texts
         ]
-        contests.append(Contest(question_from(row, where, number), entries, has_format))
-    return contests
+        groups.append(AnswerGroup(question_from(row, where, number), entries, has_format))
+    return groups

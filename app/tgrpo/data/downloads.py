@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import stamina
+import tenacity
 
 from tgrpo.errors import Stopped
 from tgrpo.files import MAX_DATA_BYTES, write_atomically
@@ -41,7 +41,8 @@ def get(url: str) -> bytes:
 
     content = bytearray()
     try:
-        for attempt in stamina.retry_context(on=passing, attempts=3, timeout=None):
+        retry, stop = tenacity.retry_if_exception(passing), tenacity.stop_after_attempt(3)
+        for attempt in tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_exponential(0.5), reraise=True):
             with attempt, httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
                 content.clear()
                 for chunk in response.raise_for_status().iter_bytes():

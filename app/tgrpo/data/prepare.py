@@ -8,7 +8,7 @@ from tgrpo.data.questions import question_from
 from tgrpo.data.screening import overlong
 from tgrpo.files import decode, json_line, read_rows, write_atomically
 from tgrpo.tasks.agent import Codec
-from tgrpo.tasks.base import RESEARCH
+from tgrpo.tasks.research import RESEARCH
 
 BASE_URL = "https://raw.githubusercontent.com/PuffYang/Tournament_GRPO/eea826cf66705cac9ec81823f746d0ccd6074228"
 AUTHORS_PROMPT = "raw/prompt.txt"

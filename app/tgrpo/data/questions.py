@@ -71,7 +71,7 @@ def _texts(fields: Mapping[str, Any], name: str, where: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def require_passages(questions: list[Question], path: Path) -> list[Question]:
+def require_passages(questions: list[Question], path: Path | str) -> list[Question]:
     for question in questions:
         if not question.passages or (question.evidence and not question.answers):
             raise InputError(
@@ -80,7 +80,7 @@ def require_passages(questions: list[Question], path: Path) -> list[Question]:
     return questions
 
 
-def require_rubrics(questions: list[Question], path: Path) -> list[Question]:
+def require_rubrics(questions: list[Question], path: Path | str) -> list[Question]:
     if bare := [question.id for question in questions if not question.rubrics]:
         others = f", nor have {len(bare) - 1} more" if bare[1:] else ""
         advice = "Grading needs them; `tgrpo data rubrics` writes some."

@@ -5,7 +5,8 @@ from pathlib import Path
 from tgrpo.data.questions import question_from
 from tgrpo.errors import InputError
 from tgrpo.files import read_rows
-from tgrpo.records import Question, Record
+from tgrpo.records import Question
+from tgrpo.schema import Record
 from tgrpo.tasks.base import Task
 from tgrpo.tasks.protocol import split_transcript
 

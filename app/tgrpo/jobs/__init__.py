@@ -1,1 +1,1 @@
-"""Jobs as remembered function calls: their kinds, their keys, and looking a result up before asking the queue for it."""
+"""Jobs as remembered function calls: their kinds, their keys, and the lookup that comes before the queue."""

@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 
 from tgrpo.concurrency import together
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Question, Rollout, Weights
-from tgrpo.text import digest
 
 
-async def answer(jobs: Jobs, scope: str, question: Question, weights: Weights) -> Rollout:
-    """`scope` must differ wherever the weights, the prompt or the tools do."""
+async def answer(jobs: Jobs, place: str, question: Question, weights: Weights) -> Rollout:
+    """Returns the agent's greedy rollout. `place` must differ wherever the weights do."""
     request = RolloutRequest(question=question, weights=weights, seed=jobs.config.policy.seed, greedy=True)
-    return await jobs.call(
-        ROLLOUT, f"{scope}/answer-{digest(question.model_dump(include={'id', 'query', 'passages'}))}", request
-    )
+    return await jobs.call(ROLLOUT, place, request)
 
 
 async def held_out_answers(jobs: Jobs, questions: Sequence[Question], weights: Weights) -> list[Rollout]:
-    """Within a training run, where a step names its weights."""
+    """Answers questions within a training run, where a step's number names its weights."""
     return await together(answer(jobs, f"held-out-{weights.step}", question, weights) for question in questions)

@@ -1,15 +1,15 @@
-"""The kinds of job: what each is asked, what it answers, and which workers serve it."""
+"""The kinds of job: what each is asked, what it answers, which workers serve it and what its result depends on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from tgrpo.benchmarks.deep_research.fact import Citations, Support
-from tgrpo.benchmarks.deep_research.race import BenchTask, RaceScore
 from tgrpo.data.transcripts import Demonstration
 from tgrpo.policy.examples import Batch, Example
-from tgrpo.records import Entry, Evidence, Grade, Question, Record, Rollout, Score, Verdict, Weights
-from tgrpo.rewards.evolution import Rubrics
-from tgrpo.rewards.scoring import method_named
+from tgrpo.records import Entry, Evidence, Grade, Question, Rollout, Score, Verdict, Weights
+from tgrpo.rewards.base import method_named
+from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
+from tgrpo.schema import Record
 from tgrpo.settings.config import Config
 from tgrpo.settings.requirements import Part
 
@@ -19,24 +19,45 @@ Request = TypeVar("Request", bound=Record)
 Result = TypeVar("Result", bound=Record)
 
 
+def _whole(request: Record) -> object:
+    return request.model_dump(exclude_defaults=True)
+
+
 @dataclass(frozen=True)
-class Kind(Generic[Request, Result]):
+class JobKind(Generic[Request, Result]):
+    """A function that workers compute."""
+
     name: str
     role: Role
     request: type[Request]
     result: type[Result]
-    needs: tuple[Part, ...] = ()
+    needs: tuple[Part, ...] = ()  # what its worker must have the keys and packages for
+    depends_on: tuple[str, ...] = ()  # prefixes of the settings that can change its result
+    identity: Callable[[Request], object] = _whole  # the part of a request that can change its result
 
 
-AnyKind = Kind[Any, Any]
+@dataclass(frozen=True, kw_only=True)
+class PromptKind(JobKind[Request, Result]):
+    """A job that is one prompt to a chat model and one parsed reply. One handler serves them all."""
+
+    write: Callable[[Request], tuple[str, str]]  # gives the instructions and the material
+    read: Callable[[Request, str], Result]  # raises ValueError for a reply that cannot be used
 
 
-class RunSpec(Record):
-    """What workers know of a run. It holds no key and no address."""
+def prompt_kind(
+    name: str,
+    request: type[Request],
+    result: type[Result],
+    write: Callable[[Request], tuple[str, str]],
+    read: Callable[[Request, str], Result],
+    model: Literal["evaluator", "rubrics"] = "evaluator",
+) -> PromptKind[Request, Result]:
+    """Declares a prompt to the evaluation's judge, or to the model that writes rubrics."""
+    settings = (f"{model}.model", f"{model}.backend", f"{model}.extra_body", f"{model}.server")
+    return PromptKind(name, "judge", request, result, (model,), settings, write=write, read=read)
 
-    config: Config
-    system_prompt: str = ""
-    folder: str = ""
+
+AnyKind = JobKind[Any, Any]
 
 
 class RolloutRequest(Record):
@@ -61,10 +82,13 @@ class UpdateRequest(Record):
     step: int
     parent: Weights
     batches: tuple[Batch, ...]  # an optimizer step each
+    advantages: tuple[float, ...]  # of all the step's rollouts; they stand for the batches in the job's key
+    rebuilds: int  # of lost states so far, so that a rebuild is not answered with the state that was lost
 
 
 class WarmStartRequest(Record):
     demonstrations: tuple[Demonstration, ...]
+    rebuilds: int
 
 
 class Update(Record):
@@ -81,28 +105,9 @@ class Text(Record):
     text: str
 
 
-class RaceRequest(Record):
-    task: BenchTask
-    prompt: str
-
-
-class CheckRequest(Record):
-    page: str
-    statements: tuple[str, ...]
-
-
-class RephraseRequest(Record):
-    text: str
-    words: int
-
-
 class ServedRequest(Record):
     question: Question
     model: str
-
-
-class YesOrNo(Record):
-    yes: bool
 
 
 class ReferenceRequest(Record):
@@ -114,37 +119,69 @@ class Logprobs(Record):
     values: tuple[float, ...]
 
 
-class Statements(Record):
-    statements: tuple[str, ...]
+def _rollout_identity(request: RolloutRequest) -> object:
+    """The job's place names the weights, since a rebuilt state is the same policy under new paths."""
+    return request.question.model_dump(include={"id", "query", "messages", "passages"}), request.seed, request.greedy
 
 
-ROLLOUT = Kind("rollout", "rollout", RolloutRequest, Rollout, needs=("policy", "tools"))
-MATCH = Kind("match", "judge", MatchRequest, Verdict, needs=("judge",))
-GRADE = Kind("grade", "judge", GradeRequest, Grade, needs=("judge",))
-SCORE = Kind("score", "score", Evidence, Score)
-UPDATE = Kind("update", "trainer", UpdateRequest, Update, needs=("policy",))
-WARM_START = Kind("warm_start", "trainer", WarmStartRequest, Update, needs=("policy",))
-DISCARD = Kind("discard", "trainer", Weights, Discarded, needs=("policy",))
+def judged_texts(request: Record) -> object:
+    """Returns what a judge is shown. The question's id is no part of that."""
+    return request.model_dump(exclude={"question": {"id"}}, exclude_defaults=True)
 
-RACE = Kind("race", "judge", RaceRequest, RaceScore, needs=("evaluator",))
-CLEAN = Kind("clean", "judge", Text, Text, needs=("evaluator",))
-FIND_CITATIONS = Kind("find_citations", "judge", Text, Citations, needs=("evaluator",))
-DISTINCT = Kind("distinct", "judge", Statements, Statements, needs=("evaluator",))
-CHECK_SUPPORT = Kind("check_support", "judge", CheckRequest, Support, needs=("evaluator",))
-READ_PAGE = Kind("read_page", "rollout", Text, Text)
-REPHRASE = Kind("rephrase", "judge", RephraseRequest, Text, needs=("evaluator",))
-SAME_MEANING = Kind("same_meaning", "judge", Text, YesOrNo, needs=("evaluator",))
-SERVED = Kind("served", "rollout", ServedRequest, Entry, needs=("server",))
-REFERENCE = Kind("reference", "rollout", ReferenceRequest, Logprobs, needs=("policy",))
-LOOK_UP = Kind("look_up", "rollout", Text, Text, needs=("tools",))
-CONTRAST = Kind("contrast", "judge", Text, Rubrics, needs=("rubrics",))
-FIRST_RUBRICS = Kind("first_rubrics", "judge", Text, Rubrics, needs=("rubrics",))
+
+def _update_identity(request: UpdateRequest) -> object:
+    return request.parent.state_path, request.rebuilds, request.advantages
+
+
+_AGENT = ("policy.", "rollout.", "tools.", "task.")
+ROLLOUT = JobKind("rollout", "rollout", RolloutRequest, Rollout, ("policy", "tools"), _AGENT, _rollout_identity)
+REFERENCE = JobKind(
+    "reference", "rollout", ReferenceRequest, Logprobs, ("policy",), ("policy.",), lambda asked: asked.example.tokens
+)
+SERVED = JobKind("served", "rollout", ServedRequest, Entry, ("server",), ("server", "task.", "rollout."))
+LOOK_UP = JobKind("look_up", "rollout", Text, Text, ("tools",), ("tools.",))
+READ_PAGE = JobKind("read_page", "rollout", Text, Text, depends_on=("tools.search", "tools.index"))
+
+MATCH = JobKind("match", "judge", MatchRequest, Verdict, ("judge",), ("judge.",), judged_texts)
+GRADE = JobKind("grade", "judge", GradeRequest, Grade, ("judge",), ("judge.",), judged_texts)
+CONTRAST = prompt_kind(
+    "contrast",
+    Text,
+    Rubrics,
+    lambda asked: (CONTRAST_PROMPT, asked.text),
+    lambda _, reply: read_contrast(reply),
+    "rubrics",
+)
+FIRST_RUBRICS = prompt_kind(
+    "first_rubrics",
+    Text,
+    Rubrics,
+    lambda asked: (FIRST_PROMPT, asked.text),
+    lambda _, reply: read_first(reply),
+    "rubrics",
+)
+SCORE = JobKind("score", "score", Evidence, Score, depends_on=("reward.",))
+
+_TRAINING = ("policy.", "optimizer.")
+UPDATE = JobKind("update", "trainer", UpdateRequest, Update, ("policy",), _TRAINING, _update_identity)
+WARM_START = JobKind(
+    "warm_start",
+    "trainer",
+    WarmStartRequest,
+    Update,
+    ("policy",),
+    (*_TRAINING, "warm_start."),
+    lambda asked: asked.rebuilds,
+)
+DISCARD = JobKind("discard", "trainer", Weights, Discarded, ("policy",), identity=lambda weights: weights.state_path)
 
 
 def judging_kinds(config: Config) -> list[AnyKind]:
+    """Returns the kinds of job that rewarding a group calls for."""
     return [MATCH, SCORE] if method_named(config.reward.method).needs_judge else [SCORE]
 
 
 def training_kinds(config: Config) -> list[AnyKind]:
+    """Returns the kinds of job that a training run calls for."""
     evolving: list[AnyKind] = [CONTRAST, GRADE] if config.rubrics.evolve else []
     return [ROLLOUT, *judging_kinds(config), *evolving, UPDATE]

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from tgrpo.jobs.kinds import ROLES
-from tgrpo.queue.dispatcher import Jobs
-from tgrpo.records import Record, Usage
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import DISCARD, ROLES
 from tgrpo.runs.spend import total_cost
+from tgrpo.schema import Record, Usage
 
 STATUS_FILE = "status.json"
 _LIMIT_ADVICE = {
@@ -47,25 +47,26 @@ class Status(Record):
     stopped: str = ""  # why, once the command has ended early
 
 
-def status_of(jobs: Jobs, progress: Progress, needed: Collection[str]) -> Status:
-    pending = [job for job in jobs.pending.values() if job.kind != "discard"]
+def status_of(jobs: Jobs, progress: Callable[[Jobs], Progress], needed: Collection[str]) -> Status:
+    workers = jobs.dispatcher.workers
+    pending = [job for job in jobs.dispatcher.pending.values() if job.kind != DISCARD.name]
     states = Counter((job.role, "queued" if job.state == "due" else job.state) for job in pending)
     queues = {
         str(role): Queue(
             queued=states[role, "queued"],
             running=states[role, "running"],
             parked=states[role, "parked"],
-            workers=sum(worker.role == role for worker in jobs.workers),
-            slots=sum(worker.slots for worker in jobs.workers if worker.role == role),
+            workers=sum(worker.role == role for worker in workers),
+            slots=sum(worker.slots for worker in workers if worker.role == role),
         )
         for role in ROLES
     }
-    throttled = sum((Counter(worker.throttled) for worker in jobs.workers), Counter[str]())
+    throttled = sum((Counter(worker.throttled) for worker in workers), Counter[str]())
     cause = next((job.cause for job in pending if job.state == "parked"), "")
     used = {role: queue for role, queue in queues.items() if role in needed}
     return Status(
         time=time.time(),
-        progress=progress,
+        progress=progress(jobs),
         queues=queues,
         spend=jobs.spend,
         cost=total_cost(jobs.spend, jobs.config.prices),

@@ -4,17 +4,19 @@ import math
 from functools import partial
 from typing import Any
 
-from tgrpo.judges.base import COMPARE, GRADE
+from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.judges.fitting import ask_fitted
 from tgrpo.prompting import json_object, numbered, sections
 from tgrpo.records import Grade, Question, Verdict
 from tgrpo.services.chat import Chat, ChatReply
 from tgrpo.services.http import dig, list_at, text_at
 from tgrpo.settings.config import JudgeSettings
+from tgrpo.settings.environment import Environment
 
-_INSTRUCTIONS = f'{COMPARE} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
+_INSTRUCTIONS = f'{COMPARE_INSTRUCTIONS} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
 _GRADING = (
-    f"Go through the numbered rubrics. {GRADE} Give 2 if it fully does, 1 if it partly does, and 0 if it does not. "
+    f"Go through the numbered rubrics. {GRADE_INSTRUCTIONS} "
+    "Give 2 if it fully does, 1 if it partly does, and 0 if it does not. "
     'Reply with JSON alone, with every rubric\'s number: {"scores": {"1": 2, "2": 0}}.'
 )
 
@@ -83,3 +85,10 @@ def _p_first(tokens: list[Any], label: str) -> float | None:
     unlisted = max(0.0, min([1 - sum(chances.values()), *chances.values()]))
     one, two = (sum(p for text, p in chances.items() if text.strip(' \n["]}') == digit) or unlisted for digit in "12")
     return one / (one + two) if chances and one + two > 0 else None
+
+
+def build(settings: JudgeSettings, environment: Environment) -> ChatJudge:
+    assert settings.max_input_tokens, "it is set when the config is built"
+    url, _ = environment.judge_access(settings.backend)
+    chat = Chat("judge", judge_endpoint(settings, environment), url, settings.model)
+    return ChatJudge(chat, settings, settings.max_input_tokens)

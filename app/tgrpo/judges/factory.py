@@ -1,46 +1,25 @@
-"""The judge that a run asks for, at the address that this process knows."""
+"""The judge and the chat models that a run asks for, at the addresses that this process knows."""
 
 from typing import cast
 
-from tgrpo import registry as plugins
+from tgrpo import registry
 from tgrpo.judges.base import Judge
-from tgrpo.judges.chat import ChatJudge
-from tgrpo.judges.jev import DEFAULT_URL, LONG_CONTEXT_HEADER, JevJudge
 from tgrpo.services.chat import Chat
 from tgrpo.services.http import Endpoint
 from tgrpo.services.models import on_model_thread
+from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import EvaluatorSettings, JudgeSettings, RubricSettings
 from tgrpo.settings.environment import Environment, bearer
 
 
 async def make_judge(settings: JudgeSettings, environment: Environment) -> Judge:
-    def local() -> Judge:
-        from tgrpo.judges.local import CoverageJudge
+    if plugin := registry.plugins("judges").get(str(settings.backend)):
+        return cast(Judge, plugin.load()(settings.model))
 
-        return CoverageJudge(settings.model, settings.coverage_threshold)
+    def build() -> Judge:
+        return cast(Judge, registry.load("judges", str(settings.backend))(settings, environment))
 
-    if plugin := plugins.load("judges", str(settings.backend)):
-        return cast(Judge, plugin(settings.model))
-    return await on_model_thread(local) if settings.backend == "local" else hosted_judge(settings, environment)
-
-
-def hosted_judge(settings: JudgeSettings, environment: Environment) -> Judge:
-    assert settings.max_input_tokens, "set when the config is built"
-    long_context = settings.backend == "jev" and environment.tournament_judge_long_context
-    url, key = environment.judge_access(settings.backend)
-    vendor = settings.backend in ("openai", "openrouter")
-    endpoint = Endpoint(
-        "The judge",
-        settings=f"{str(settings.backend).upper()}_API_KEY and judge.model"
-        if vendor
-        else "TOURNAMENT_JUDGE_API_URL, TOURNAMENT_JUDGE_API_KEY and TOURNAMENT_JUDGE_MODEL_NAME",
-        headers=bearer(key) | (LONG_CONTEXT_HEADER if long_context else {}),
-        proxy=environment.tgrpo_judge_proxy,
-        timeout=240,
-    )
-    if settings.backend == "jev":
-        return JevJudge(endpoint, url or DEFAULT_URL, settings.model, settings.max_input_tokens)
-    return ChatJudge(Chat("judge", endpoint, url, settings.model), settings, settings.max_input_tokens)
+    return await (on_model_thread if registry.line("judges", settings.backend).is_local else in_thread)(build)
 
 
 def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Chat:

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 
-from tgrpo.judges.base import COMPARE, GRADE
+from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.judges.fitting import ask_fitted
 from tgrpo.prompting import numbered
-from tgrpo.records import Grade, Question, Usage, Verdict
+from tgrpo.records import Grade, Question, Verdict
+from tgrpo.schema import Usage
 from tgrpo.services.calls import paid_call, record
 from tgrpo.services.http import Endpoint, Reply, count_at, dig
+from tgrpo.settings.config import JudgeSettings
+from tgrpo.settings.environment import Environment
 
 DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
 LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
 _WINNER = {
     "type": "choice",
-    "instructions": COMPARE,
+    "instructions": COMPARE_INSTRUCTIONS,
     "criteria": {"1": "answer_1 is the better answer", "2": "answer_2 is the better answer"},
 }
 _MET = {"1": "the answer does this", "2": "the answer does not do this"}
@@ -40,7 +43,7 @@ class JevJudge:
         asked = {
             f"rubric_{number}": {
                 "type": "choice",
-                "instructions": f"{GRADE} The rubric: {rubric.description}",
+                "instructions": f"{GRADE_INSTRUCTIONS} The rubric: {rubric.description}",
                 "criteria": _MET,
             }
             for number, rubric in enumerate(question.rubrics, 1)
@@ -75,3 +78,10 @@ class JevJudge:
         one, two = (dig(answer, "probabilities", label) for label in "12")
         usable = all(isinstance(p, int | float) and 0 <= p <= 1 for p in (one, two)) and one + two > 0
         return int(choice) - 1, one / (one + two) if usable else None
+
+
+def build(settings: JudgeSettings, environment: Environment) -> JevJudge:
+    assert settings.max_input_tokens, "it is set when the config is built"
+    headers = LONG_CONTEXT_HEADER if environment.tournament_judge_long_context else {}
+    url = environment.judge_access("jev")[0] or DEFAULT_URL
+    return JevJudge(judge_endpoint(settings, environment, headers), url, settings.model, settings.max_input_tokens)

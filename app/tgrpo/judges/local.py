@@ -12,10 +12,13 @@ import torch
 import transformers
 
 from tgrpo.errors import Fault, ServiceError
-from tgrpo.records import Grade, Question, Rubric, Usage, Verdict
+from tgrpo.records import Grade, Question, Rubric, Verdict
 from tgrpo.rewards.pointwise import pointwise_reward
+from tgrpo.schema import Usage
 from tgrpo.services.calls import record
 from tgrpo.services.models import on_model_thread
+from tgrpo.settings.config import JudgeSettings
+from tgrpo.settings.environment import Environment
 from tgrpo.text import SENTENCE_END, excerpt
 
 _MAX_PASSAGES = 64
@@ -63,3 +66,7 @@ def passages(answer: str) -> list[str]:
     sentences = [part.strip() for part in SENTENCE_END.split(answer) if part.strip()] or [answer]
     size = -(-len(sentences) // _MAX_PASSAGES)
     return [" ".join(sentences[start : start + size]) for start in range(0, len(sentences), size)]
+
+
+def build(settings: JudgeSettings, environment: Environment) -> CoverageJudge:
+    return CoverageJudge(settings.model, settings.coverage_threshold)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from tgrpo.intervals import Interval, ratio_interval
-from tgrpo.records import Match, Record
+from tgrpo.records import Match
 from tgrpo.rewards.ratings import has_probabilities
 from tgrpo.rewards.schedules import most_matches
 from tgrpo.rewards.tournament import judged, play_tournament, tournament_rewards, walkover
+from tgrpo.schema import Record
 from tgrpo.settings.config import RewardSettings
 
 MIN_GROUPS = 8

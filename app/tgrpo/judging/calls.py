@@ -4,13 +4,12 @@ import uuid
 
 from tgrpo.concurrency import together
 from tgrpo.errors import Outage, Unanswerable
-from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, Kind, MatchRequest, Request, Result
-from tgrpo.queue.dispatcher import Jobs
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, JobKind, MatchRequest, Request, Result
 from tgrpo.records import CitationCheck, Entry, Grade, Match, Question, Rubric
 from tgrpo.rewards.rubric import claim_f1
 from tgrpo.rewards.tournament import walkover
 from tgrpo.tasks.citing import Claim, claims_in
-from tgrpo.text import digest
 
 EASY_MATCH = MatchRequest(
     question=Question(id="", query="What is the capital of France?", rubrics=[Rubric(description="Names Paris.")]),
@@ -23,11 +22,9 @@ _RELEVANT = Rubric(description="Is about something that the sources in the quest
 _NEEDS_SOURCE = Rubric(description="States facts that need a source, rather than introducing, linking or summing up.")
 
 
-async def ask_judge(jobs: Jobs, kind: Kind[Request, Result], place: str, request: Request) -> Result:
-    judge = jobs.config.judge
-    asked = request.model_dump(exclude={"question": {"id"}}, exclude_defaults=True)
+async def ask_judge(jobs: Jobs, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
     try:
-        return await jobs.call(kind, f"{place}/{kind.name}-{digest(judge.backend, judge.model, asked)}", request)
+        return await jobs.call(kind, place, request)
     except Outage as error:
         if not jobs.config.pipeline.skip_unjudgeable:
             raise

@@ -5,13 +5,13 @@ from typing import Any
 
 from tgrpo.concurrency import together
 from tgrpo.errors import Stopped, Unanswerable
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import SCORE
 from tgrpo.judging.calls import check_citations, grade_answer, play_match
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import CitationCheck, Entry, Evidence, Grade, Group, Match, Question
-from tgrpo.rewards.scoring import method_named
+from tgrpo.rewards.base import method_named
 from tgrpo.rewards.tournament import play_tournament
-from tgrpo.text import digest, seed_from
+from tgrpo.text import seed_from
 
 Entries = Callable[[int], Awaitable[Entry]]
 
@@ -29,8 +29,7 @@ async def judge_group(jobs: Jobs, place: str, question: Question, size: int, ent
         evidence = await _gather_evidence(jobs, place, question, size, entry)
     except Unanswerable as error:
         return skipped_group(jobs, question, error)
-    identity = digest(evidence.model_dump(exclude_defaults=True), jobs.config.reward.model_dump())
-    score = await jobs.call(SCORE, f"{place}/score-{identity}", evidence)
+    score = await jobs.call(SCORE, place, evidence)
     return Group(question=question, matches=evidence.matches, grades=evidence.grades, score=score)
 
 

@@ -1,35 +1,46 @@
 """Rewards for answers from anywhere."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from tgrpo.data.answers import Contest
+from tgrpo.data.answers import AnswerGroup
+from tgrpo.jobs.client import Jobs
 from tgrpo.judging.groups import judge_group
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Entry
 from tgrpo.rewards.tournament import judged
 from tgrpo.text import digest
 
 
-async def rank_one(jobs: Jobs, contest: Contest) -> dict[str, Any]:
-    """Its place is named by content, so an edited file pays only for the lines that changed."""
-    entries, answers = contest.entries, [entry.answer for entry in contest.entries]
-    name = digest(contest.question.model_dump(exclude={"id"}, exclude_defaults=True))
+@dataclass(frozen=True)
+class Ranking:
+    """One group's rewards and advantages, with a value for each answer. They are None if the group was skipped."""
+
+    rewards: list[float] | None
+    advantages: list[float] | None
+    answers: list[str]
+    format: list[float] | None  # the format reward; None for bare answers, which have no format to check
+    requests: int | None  # the verdicts and grades that the rewards rest on
+    skipped: str = ""  # why the group could not be judged
+    hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
+
+
+async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
+    """Judges and scores one group. It is remembered by content, so an edited file pays only for what changed."""
+    entries, answers = given.entries, [entry.answer for entry in given.entries]
+    name = digest(given.question.model_dump(exclude={"id"}, exclude_defaults=True))
 
     async def entry(slot: int) -> Entry:
         return entries[slot]
 
-    group = await judge_group(jobs, f"rank-{name}", contest.question, len(entries), entry)
+    group = await judge_group(jobs, f"rank-{name}", given.question, len(entries), entry)
     if (score := group.score) is None:
-        return dict.fromkeys(("rewards", "advantages", "format", "requests")) | {
-            "answers": answers,
-            "skipped": group.skipped,
-        }
+        return Ranking(None, None, answers, None, None, skipped=group.skipped)
     compared = {(answers[match.first], answers[match.second]) for match in judged(group.matches)}
     graded = {answer for answer, grade in zip(answers, group.grades, strict=False) if grade}
-    return {
-        "rewards": score.rewards,
-        "advantages": score.advantages,
-        "answers": answers,
-        "format": score.format if contest.has_format else None,
-        "requests": len(compared) + len(graded),
-    } | ({"hard_fallback": True} if score.hard_fallback else {})
+    return Ranking(
+        rewards=list(score.rewards),
+        advantages=list(score.advantages),
+        answers=answers,
+        format=list(score.format) if given.has_format else None,
+        requests=len(compared) + len(graded),
+        hard_fallback=score.hard_fallback,
+    )

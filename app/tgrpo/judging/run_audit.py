@@ -1,6 +1,5 @@
 """What a judge audit reads from a run, and where the paid studies are kept."""
 
-import asyncio
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,14 +10,14 @@ from tgrpo.files import json_document, write_atomically
 from tgrpo.judging.audit import Audit, Tournament, audit
 from tgrpo.records import Question, Rollout
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import stored_experiment
+from tgrpo.runs.run import read_experiment
 
 MAX_MATCHES = 12_000
 AUDIT_FOLDER = "audit"
 Studies = dict[str, dict[str, float]]
 
 
-def stored_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
+def read_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
     """From steps spread evenly over the run, up to about MAX_MATCHES matches."""
     commits = journal.commits()[1:]
     stride = max(math.ceil(sum(commit.metrics["judge/comparisons"] for commit in commits) / MAX_MATCHES), 1)
@@ -29,9 +28,9 @@ def stored_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]
                 yield group.question, Tournament(answers, group.matches)
 
 
-def audit_of(journal: Journal) -> Audit:
-    tournaments = [tournament for _, tournament in stored_tournaments(journal)]
-    return asyncio.run(audit(stored_experiment(journal).config.reward, tournaments))
+async def audit_of(journal: Journal) -> Audit:
+    tournaments = [tournament for _, tournament in read_tournaments(journal)]
+    return await audit(read_experiment(journal).config.reward, tournaments)
 
 
 def paid_studies(run_folder: Path) -> Studies:

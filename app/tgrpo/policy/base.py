@@ -1,10 +1,14 @@
 """What a policy backend provides."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from tgrpo.policy.examples import Batch, Example
+from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
-from tgrpo.settings.config import OptimizerSettings
+from tgrpo.settings.config import Config, OptimizerSettings
 from tgrpo.tasks.agent import SampleRequest
 
 
@@ -33,3 +37,11 @@ class Trainer(Protocol):
         """Saves weights and optimizer state under a name that has never been used."""
 
     async def delete(self, weights: Weights) -> None: ...
+
+
+@dataclass(frozen=True)
+class PolicyBackend:
+    """How a backend builds its sampler and its trainer. Both are built on the model thread."""
+
+    sampler: Callable[[Config, Tokenizer, int], Sampler]  # the number is how many rollouts may run at once
+    trainer: Callable[[Config, Tokenizer, Path], Trainer]  # the path is the run's folder

@@ -6,7 +6,8 @@ from itertools import chain
 
 import numpy
 
-from tgrpo.records import Record, Rollout, Segment
+from tgrpo.records import Rollout, Segment
+from tgrpo.schema import Record
 from tgrpo.settings.config import Config
 from tgrpo.tasks.agent import Codec
 

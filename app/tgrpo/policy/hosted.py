@@ -8,7 +8,8 @@ import numpy
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Example
-from tgrpo.records import Completion, Usage
+from tgrpo.records import Completion
+from tgrpo.schema import Usage
 from tgrpo.services.calls import record
 from tgrpo.settings.config import OptimizerSettings
 from tgrpo.tasks.agent import SampleRequest

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import tinker
+from async_lru import alru_cache
 from tinker.lib.retry_handler import RetryConfig
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy import hosted
+from tgrpo.policy.base import PolicyBackend
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.records import Completion, Weights
 from tgrpo.scrubbing import scrub
 from tgrpo.services.calls import paid_call
-from tgrpo.services.shelf import Shelf
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
@@ -51,7 +52,8 @@ def _faults(opening: str | None = None) -> Iterator[None]:
 
 class TinkerSampler:
     def __init__(self, base_model: str) -> None:
-        self._service, self._base_model, self._clients = connect(), base_model, Shelf(size=12)
+        self._service, self._base_model = connect(), base_model
+        self._client = alru_cache(maxsize=12)(self._open_client)
 
     async def context_window(self, weights: Weights) -> int | None:
         return None
@@ -63,15 +65,14 @@ class TinkerSampler:
                 **source, retry_config=RetryConfig(enable_retry_logic=False)
             ).result()
 
-    async def _client(self, weights: Weights) -> Any:
-        path = weights.sampler_path
-        return await self._clients.get(path, lambda: in_thread(lambda: self._open(path)))
+    async def _open_client(self, path: str | None) -> Any:
+        return await in_thread(lambda: self._open(path))
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
         parameters = tinker.SamplingParams(**hosted.sampling_fields(request))
 
         async def attempt() -> Completion:
-            client = await self._client(weights)
+            client = await self._client(weights.sampler_path)
             with _faults():
                 reply = await client.sample(tinker.ModelInput.from_ints(list(request.prompt)), 1, parameters)
             return hosted.completion_of("Tinker", request, reply.sequences)
@@ -80,7 +81,7 @@ class TinkerSampler:
 
     async def score(self, weights: Weights, example: Example) -> list[float]:
         async def attempt() -> list[float]:
-            client, tokens = await self._client(weights), tinker.ModelInput.from_ints(list(example.tokens))
+            client, tokens = await self._client(weights.sampler_path), tinker.ModelInput.from_ints(list(example.tokens))
             with _faults():
                 reply = await client.sample(
                     tokens, 1, tinker.SamplingParams(max_tokens=1), include_prompt_logprobs=True
@@ -138,3 +139,9 @@ class TinkerTrainer:
         with _faults():
             for path in (weights.state_path, weights.sampler_path):
                 await self._rest.delete_checkpoint_from_tinker_path(path)
+
+
+BACKEND = PolicyBackend(
+    sampler=lambda config, *_: TinkerSampler(config.policy.base_model),
+    trainer=lambda config, *_: TinkerTrainer(config.policy),
+)

@@ -6,18 +6,20 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 import pytrio
+from async_lru import alru_cache
 from pytrio.errors.base import PyTrioError
 from pytrio.types import TensorData
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy import hosted
+from tgrpo.policy.base import PolicyBackend
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
 from tgrpo.scrubbing import scrub
 from tgrpo.services.calls import paid_call
+from tgrpo.services.closing import close_at_the_end
 from tgrpo.services.models import on_model_thread
-from tgrpo.services.shelf import Shelf
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
@@ -32,18 +34,23 @@ class Connection:
     """A service session, opened again if Trio ends it."""
 
     def __init__(self, concurrency: int) -> None:
-        self._concurrency, self._sessions = concurrency, Shelf(size=1)
+        self._concurrency, self._session = concurrency, alru_cache(maxsize=1)(self._open_session)
+
+    async def _open_session(self) -> Any:
+        # The SDK's settings are global, and copied when a client is made, so clients are made on one thread.
+        service = await on_model_thread(lambda: connect(self._concurrency))
+        close_at_the_end(lambda: in_thread(service._runtime.shutdown))  # otherwise it lasts until the process ends
+        return service
 
     @asynccontextmanager
     async def service(self, opening: str | None = None) -> AsyncIterator[Any]:
-        # The SDK's settings are global, and copied when a client is made, so clients are made on one thread.
-        service = await self._sessions.get(None, lambda: on_model_thread(lambda: connect(self._concurrency)))
+        service = await self._session()
         try:
             with _faults(opening):
                 yield service
         except ServiceError as error:
             if "session" in str(error):
-                self._sessions.drop(None)
+                self._session.cache_invalidate()
             raise
 
 
@@ -90,17 +97,14 @@ def _faults(opening: str | None = None) -> Iterator[None]:
 class TrioSampler:
     def __init__(self, base_model: str, concurrency: int) -> None:
         self._connection, self._base_model = Connection(concurrency), base_model
-        self._clients = Shelf(size=12)
+        self._client = alru_cache(maxsize=12)(self._open_client)
 
-    async def _client(self, weights: Weights) -> Any:
-        async def open_client() -> Any:
-            async with self._connection.service(opening=weights.sampler_path) as service:
-                return await service.create_sampling_client_async(self._base_model, weights.sampler_path)
-
-        return await self._clients.get(weights.sampler_path, open_client)
+    async def _open_client(self, path: str | None) -> Any:
+        async with self._connection.service(opening=path) as service:
+            return await service.create_sampling_client_async(self._base_model, path)
 
     async def context_window(self, weights: Weights) -> int | None:
-        window: int | None = (await self._client(weights))._limits.max_seq_len  # not public anywhere else
+        window: int | None = (await self._client(weights.sampler_path))._limits.max_seq_len  # not public anywhere else
         return window
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
@@ -108,13 +112,13 @@ class TrioSampler:
         prompt = pytrio.ModelInput.from_ints(list(request.prompt))
 
         async def attempt() -> Completion:
-            client = await self._client(weights)
+            client = await self._client(weights.sampler_path)
             try:
                 with _faults():
                     reply = await client.sample_async(prompt, 1, parameters, return_text=False)
             except ServiceError as error:
                 if re.search("HTTP 40[49]|HTTP 410", str(error)):  # the sampling run has ended: open another
-                    self._clients.drop(weights.sampler_path)
+                    self._client.cache_invalidate(weights.sampler_path)
                 raise
             return hosted.completion_of("Trio", request, reply.sequences)
 
@@ -122,7 +126,7 @@ class TrioSampler:
 
     async def score(self, weights: Weights, example: Example) -> list[float]:
         async def attempt() -> list[float]:
-            client = await self._client(weights)
+            client = await self._client(weights.sampler_path)
             with _faults():
                 logprobs = await client.compute_logprobs_async(pytrio.ModelInput.from_ints(list(example.tokens)))
             return hosted.scored("Trio", example, logprobs)
@@ -186,3 +190,9 @@ def _datum(example: Example, batch: Batch) -> Any:
     return pytrio.Datum.model_construct(
         model_input=pytrio.ModelInput.from_ints(list(example.inputs)), loss_fn_inputs=inputs
     )
+
+
+BACKEND = PolicyBackend(
+    sampler=lambda config, _, concurrency: TrioSampler(config.policy.base_model, concurrency),
+    trainer=lambda config, tokenizer, _: TrioTrainer(config.policy, tokenizer),
+)

@@ -1,14 +1,12 @@
 """The one module that knows arq. arq only delivers: results, retries and leases are decided elsewhere."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import orjson
-import structlog
 from arq.connections import ArqRedis
 from arq.constants import job_key_prefix
 from arq.jobs import serialize_job
@@ -16,26 +14,27 @@ from arq.worker import Worker, func
 from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 
-from tgrpo.jobs.kinds import Role
+from tgrpo.log import log
 from tgrpo.queue.connections import pool_for
 from tgrpo.queue.wire import KEEP_SECONDS, PREFIX, REDIS_DOWN, Delivery
+from tgrpo.services.closing import close_at_the_end
 
-log = structlog.get_logger()
-logging.getLogger("arq").setLevel(logging.ERROR)
 _FUNCTION = "deliver"
-_POLL_SECONDS, _DOZE_SECONDS = 0.06, 0.15
+_BUSY_SECONDS, _IDLE_SECONDS = 0.06, 1.0  # between looks at the queue, unless the bell rings first
 _PICKUP_SECONDS = 5  # how long a delivery stays with a worker that took it from arq and died before claiming it
 
 
 def connect(url: str) -> Redis:
-    return ArqRedis(pool_for(url))
+    pool = pool_for(url)
+    close_at_the_end(pool.disconnect)
+    return ArqRedis(pool)
 
 
-def queue_name(role: Role) -> str:
+def queue_name(role: str) -> str:
     return f"{PREFIX}:queue:{role}"
 
 
-def enqueue(pipeline: Pipeline, role: Role, delivery: Delivery) -> None:
+def enqueue(pipeline: Pipeline, role: str, delivery: Delivery) -> None:
     """What `enqueue_job` writes, without its three round trips to check an id that is known to be new."""
     now = int(time.time() * 1000) - 1
     job = serialize_job(_FUNCTION, (delivery,), {}, None, now, serializer=orjson.dumps)
@@ -44,7 +43,12 @@ def enqueue(pipeline: Pipeline, role: Role, delivery: Delivery) -> None:
     pipeline.zadd(queue_name(role), {delivery.id: now // 2})
 
 
-def dequeue(pipeline: Pipeline, role: Role, delivery_id: str) -> None:
+def ring(pipeline: Pipeline, role: str) -> None:
+    """Wakes every idle worker of a role, so that a new job need not wait for arq's next poll."""
+    pipeline.xadd(f"{queue_name(role)}:bell", {"": ""}, maxlen=1, approximate=False)
+
+
+def dequeue(pipeline: Pipeline, role: str, delivery_id: str) -> None:
     pipeline.zrem(queue_name(role), delivery_id)
     pipeline.delete(job_key_prefix + delivery_id)
 
@@ -54,22 +58,26 @@ def _deserialize(raw: bytes) -> dict[str, Any]:
     return dict(job, a=[Delivery(**fields) for fields in job["a"]])
 
 
-class _DozingWorker(Worker):
-    """Polls less often while no job has come for a minute."""
+class _WakingWorker(Worker):
+    """An arq worker that polls at a steady pace while it has jobs, and otherwise waits for the bell."""
 
-    awake_until = 0.0
+    last_ring = b"0"
 
     async def heart_beat(self) -> None:  # arq calls this after each poll. The roster replaces its health record.
-        if self.tasks:
-            self.awake_until = time.monotonic() + 60
-        elif time.monotonic() > self.awake_until:
-            await asyncio.sleep(_DOZE_SECONDS)
+        if self.job_counter:
+            await asyncio.wait(
+                [task for task in self.tasks.values() if not task.done()] or self.tasks.values(), timeout=_BUSY_SECONDS
+            )
+        elif rings := await self.pool.xread(
+            {f"{self.queue_name}:bell": self.last_ring}, block=int(_IDLE_SECONDS * 1000)
+        ):
+            self.last_ring = rings[0][1][-1][0]
 
 
 class Consumer:
     """An arq worker for one role, started afresh whenever Redis is lost."""
 
-    def __init__(self, redis: Redis, role: Role, slots: int, deliver: Callable[[Delivery], Awaitable[None]]) -> None:
+    def __init__(self, redis: Redis, role: str, slots: int, deliver: Callable[[Delivery], Awaitable[None]]) -> None:
         self._redis, self._role, self._slots, self._deliver = redis, role, slots, deliver
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -94,14 +102,14 @@ class Consumer:
             await self._deliver(*args)
 
         assert isinstance(self._redis, ArqRedis)
-        worker = _DozingWorker(
+        worker = _WakingWorker(
             [func(deliver, name=_FUNCTION)],
             queue_name=queue_name(self._role),
             redis_pool=self._redis,
             handle_signals=False,
             max_jobs=self._slots,
             queue_read_limit=self._slots + 16,  # a claimed job leaves the queue, so running jobs never crowd this
-            poll_delay=_POLL_SECONDS,
+            poll_delay=0,
             job_timeout=KEEP_SECONDS,
             max_tries=1_000_000,
             retry_jobs=False,

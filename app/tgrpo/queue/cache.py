@@ -1,4 +1,4 @@
-"""The search and page cache, shared by every worker and run on one Redis."""
+"""A cache of text, such as searches and pages, shared by every worker and run on one Redis."""
 
 import asyncio
 import time
@@ -10,12 +10,9 @@ from redis.asyncio import Redis
 
 from tgrpo.queue.leases import patiently
 from tgrpo.queue.wire import PREFIX, REDIS_DOWN
-from tgrpo.settings.config import ToolSettings
-from tgrpo.tasks.observations import Observation
 
 _INDEX = f"{PREFIX}:cache"
 _TURN_MILLISECONDS = 6000
-_FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
 
 _LOOK = """
 local entry = redis.call('GET', KEYS[1])
@@ -39,15 +36,16 @@ end
 """
 
 
-class ToolCache:
+class SharedCache:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._look, self._store = redis.register_script(_LOOK), redis.register_script(_STORE)
 
-    async def get(self, name: str, settings: ToolSettings, fetch: Callable[[], Awaitable[Observation]]) -> Observation:
-        """Of equal requests in flight, one holds the turn and fetches. If it dies, the turn lapses to another."""
-        if not settings.cache_seconds:
-            return await fetch()
+    async def get(self, name: str, fetch: Callable[[], Awaitable[tuple[str, int]]], max_entries: int) -> str:
+        """Returns the cached text, or calls `fetch`, which gives the text and how many seconds to keep it.
+
+        Of equal requests in flight, one holds the turn and fetches. If it dies, the turn lapses to another.
+        """
         entry, turn, me = f"{_INDEX}:{name}", f"{_INDEX}:{name}:turn", uuid.uuid4().hex
 
         async def look() -> bytes | int:
@@ -62,15 +60,13 @@ class ToolCache:
         while (found := await look()) == 0:  # noqa: ASYNC110 - the event is in another process
             await asyncio.sleep(0.05)
         if isinstance(found, bytes):
-            return Observation.model_validate_json(found)
+            return found.decode()
         holding = asyncio.create_task(hold_turn())
         try:
-            observation = await fetch()
-            seconds = min(settings.cache_seconds, _FAILURE_SECONDS) if observation.failed else settings.cache_seconds
+            text, seconds = await fetch()
             with suppress(*REDIS_DOWN):
-                stored = [observation.model_dump_json(), str(seconds), str(time.time()), str(settings.cache_entries)]
-                await self._store([entry, _INDEX], stored)
-            return observation
+                await self._store([entry, _INDEX], [text, str(seconds), str(time.time()), str(max_entries)])
+            return text
         finally:
             holding.cancel()
             with suppress(*REDIS_DOWN):

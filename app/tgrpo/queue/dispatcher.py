@@ -1,47 +1,51 @@
-"""Jobs as remembered function calls.
+"""The coordinator's side of the queue: sends each job until it has a result, and hands every report to a ledger.
 
-`await jobs.call(...)` returns the journalled result, or has a worker compute it. So resuming is running the same
-code again. A job may run twice: the first success counts, and every attempt counts as spend.
+A job may run twice: the first success counts, and every attempt counts as spend.
 """
 
 import asyncio
 import itertools
 import time
 import uuid
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import anyio
 import orjson
-import structlog
 
 from tgrpo.errors import Stopped, first_leaf
-from tgrpo.jobs.kinds import Kind, Request, Result
+from tgrpo.log import log
 from tgrpo.queue import roster
-from tgrpo.queue.mailbox import Letter, Mailbox, Sent
+from tgrpo.queue.mailbox import Mailbox, Sent
 from tgrpo.queue.pending import Pending
-from tgrpo.queue.wire import REDIS_DOWN, Delivery, WorkerCard
-from tgrpo.records import Usage
-from tgrpo.runs.journal import Journal, Posting, scope_of
-from tgrpo.runs.spend import check_budget
-from tgrpo.settings.config import Config
+from tgrpo.queue.wire import REDIS_DOWN, Delivery, Letter, WorkerCard
+from tgrpo.schema import Record
 from tgrpo.text import duration
 
 T = TypeVar("T")
-log = structlog.get_logger()
+
 _DRAIN_SECONDS, _HASTY_DRAIN_SECONDS = 120, 2
 
 
-class Jobs:
-    def __init__(self, mailbox: Mailbox, journal: Journal, config: Config) -> None:
-        self.journal, self.config = journal, config
+class Ledger(Protocol):
+    """Where a dispatcher keeps what workers report."""
+
+    def post(self, letters: Sequence[Letter]) -> None:
+        """Stores reports durably. They leave Redis only afterwards."""
+
+    def progress(self, job: str) -> bytes | None:
+        """Returns the latest progress of an unfinished job."""
+
+    def check_budget(self) -> None:
+        """Raises `Stopped` if nothing more may be spent."""
+
+
+class Dispatcher:
+    def __init__(self, mailbox: Mailbox, ledger: Ledger) -> None:
         self.pending: dict[str, Pending] = {}
-        self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
-        self.spend = journal.spend()
         self.workers: list[WorkerCard] = []
-        self._mailbox, self._settings = mailbox, config.pipeline
+        self._mailbox, self._ledger, self._settings = mailbox, ledger, mailbox.timing
         self._futures: dict[str, asyncio.Future[bytes]] = {}
         self._due: list[Pending] = []
         self._dropped: list[Sent] = []
@@ -50,16 +54,10 @@ class Jobs:
         self._waiting_since: dict[str, float] = {}
         self._ids = (f"{prefix}-{number:09}" for prefix in [uuid.uuid4().hex[:12]] for number in itertools.count())
 
-    async def call(self, kind: Kind[Request, Result], job: str, request: Request) -> Result:
-        """`job` names the call within the run: it must differ wherever the result may."""
-        if (result := self.journal.result(job, kind.result)) is None:
-            result = kind.result.model_validate_json(await self._compute(kind, job, request))
-        self.done[scope_of(job), kind.name] += 1
-        return result
-
-    async def _compute(self, kind: Kind[Request, Result], job: str, request: Request) -> bytes:
+    async def compute(self, job: str, kind: str, role: str, request: Record) -> bytes:
+        """Has a worker of `role` run the job, and returns its result as JSON. Equal jobs in flight go out once."""
         if job not in self.pending:
-            self.pending[job] = Pending(job, kind.name, kind.role, request.model_dump_json())
+            self.pending[job] = Pending(job, kind, role, request.model_dump_json())
             self._futures[job] = asyncio.get_running_loop().create_future()
             self._send(self.pending[job])
         pending, future = self.pending[job], self._futures[job]
@@ -140,7 +138,7 @@ class Jobs:
 
     def _delivery(self, pending: Pending) -> Delivery:
         pending.state, pending.delivery, pending.missing_since = "queued", next(self._ids), None
-        progress = self.journal.progress(pending.job)
+        progress = self._ledger.progress(pending.job)
         return Delivery(
             id=pending.delivery,
             run=self._mailbox.run,
@@ -153,12 +151,11 @@ class Jobs:
 
     def _check_budget(self) -> None:
         if any(not future.done() for future in self._futures.values()):
-            check_budget(self.spend, self.config)
+            self._ledger.check_budget()
 
     async def _receive(self, wait_seconds: float) -> Sequence[Letter]:
         if letters := await self._mailbox.collect(wait_seconds):
-            for service, usage in self.journal.post([_posting(letter) for letter in letters]).items():
-                self.spend[service] = self.spend.get(service, Usage()) + usage
+            self._ledger.post(letters)
             try:
                 await self._mailbox.acknowledge(letters)
             finally:
@@ -211,14 +208,3 @@ class Jobs:
         self._waiting_since = {what: since for what, since in self._waiting_since.items() if what in unserved}
         for role in sorted(unserved):
             self._wait_for(role, f"No worker serves the {role} queue. Start one with `tgrpo worker {role}`.")
-
-
-def _posting(letter: Letter) -> Posting:
-    report = letter.report
-    return Posting(
-        report.job,
-        report.receipt,
-        report.usage,
-        result=letter.body if report.outcome == "done" else None,
-        progress=letter.body if report.outcome == "progress" else None,
-    )

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from redis.asyncio import Redis
 
-from tgrpo.jobs.kinds import Role
 from tgrpo.queue.broker import queue_name
 from tgrpo.queue.wire import KEEP_SECONDS, REDIS_DOWN, REPORTED, Delivery, Report, RunKeys
 
@@ -53,7 +52,7 @@ async def patiently(command: Callable[[], Awaitable[T]]) -> T:
 
 
 class Leases:
-    def __init__(self, redis: Redis, role: Role) -> None:
+    def __init__(self, redis: Redis, role: str) -> None:
         self._role = role
         self._claim, self._renew, self._report = map(redis.register_script, (_CLAIM, _RENEW, _REPORT))
 

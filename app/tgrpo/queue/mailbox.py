@@ -8,9 +8,10 @@ from typing import Literal
 from redis.asyncio import Redis
 
 from tgrpo.errors import Stopped
-from tgrpo.jobs.kinds import Role, RunSpec
-from tgrpo.queue import broker as queue
-from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Report, RunKeys
+from tgrpo.queue import broker
+from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Letter, Report, RunKeys
+from tgrpo.schema import Record
+from tgrpo.services.calls import Timing
 
 Place = Literal["queued", "running", "missing"]
 _PLACES: dict[int, Place] = {0: "missing", 1: "queued", 2: "running"}
@@ -38,33 +39,28 @@ end
 
 
 @dataclass(frozen=True)
-class Letter:
-    position: bytes
-    report: Report
-    body: bytes
-
-
-@dataclass(frozen=True)
 class Sent:
     job: str
-    role: Role
+    role: str
     delivery: str
 
 
 class Mailbox:
-    def __init__(self, redis: Redis, run: str, spec: RunSpec) -> None:
-        self.redis, self.run = redis, run
-        self._keys, self._spec = RunKeys(run), spec.model_dump_json()
-        self._lifetime = int(spec.config.pipeline.lease_seconds * 500)
+    def __init__(self, redis: Redis, run: str, spec: Record, timing: Timing) -> None:
+        """`spec` is all that workers are told of the run, beside each job's own request."""
+        self.redis, self.run, self.timing = redis, run, timing
+        self._keys, self._spec = RunKeys(run), timing.model_dump_json() + "\n" + spec.model_dump_json()
+        self._lifetime = int(timing.lease_seconds * 500)
         self._session, self._opened = uuid.uuid4().hex, False
         self._locate, self._acknowledge = redis.register_script(_LOCATE), redis.register_script(_ACKNOWLEDGE)
 
     async def stay_alive(self) -> None:
         """Workers start the run's jobs, and make its paid calls, only for a short while after this."""
         pipeline = self.redis.pipeline()
-        pipeline.set(self._keys.alive, self._session, px=self._lifetime, get=True)
+        pipeline.get(self._keys.alive)
+        pipeline.set(self._keys.alive, self._session, px=self._lifetime)
         pipeline.set(self._keys.spec, self._spec, ex=KEEP_SECONDS)
-        before, _ = await pipeline.execute()
+        before, *_ = await pipeline.execute()
         if self._opened and before not in (None, self._session.encode()):
             raise Stopped("A copy of this run folder is being coordinated on the same Redis. Stop one of the two.")
         self._opened = True
@@ -73,22 +69,24 @@ class Mailbox:
         await self.redis.delete(self._keys.alive, self._keys.spec, self._keys.wanted)
         await self.recall(unwanted)
 
-    async def send(self, deliveries: Sequence[tuple[Role, Delivery]]) -> None:
+    async def send(self, deliveries: Sequence[tuple[str, Delivery]]) -> None:
         pipeline = self.redis.pipeline()
         pipeline.hset(self._keys.wanted, mapping={delivery.job: delivery.id for _, delivery in deliveries})
         pipeline.expire(self._keys.wanted, KEEP_SECONDS)
         for role, delivery in deliveries:
-            queue.enqueue(pipeline, role, delivery)
+            broker.enqueue(pipeline, role, delivery)
+        for role in {role for role, _ in deliveries}:
+            broker.ring(pipeline, role)
         await pipeline.execute()
 
     async def recall(self, deliveries: Sequence[Sent]) -> None:
         pipeline = self.redis.pipeline()
         for sent in deliveries:
-            queue.dequeue(pipeline, sent.role, sent.delivery)
+            broker.dequeue(pipeline, sent.role, sent.delivery)
         await pipeline.execute()
 
     async def locate(self, deliveries: Sequence[Sent]) -> list[Place]:
-        facts = [(self._keys.lease(sent.job), queue.queue_name(sent.role), sent.delivery) for sent in deliveries]
+        facts = [(self._keys.lease(sent.job), broker.queue_name(sent.role), sent.delivery) for sent in deliveries]
         return [_PLACES[code] for code in await self._locate([], [value for fact in facts for value in fact])]
 
     async def collect(self, wait_seconds: float) -> list[Letter]:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tgrpo.errors import Fault, Outage, StateLost, Stopped, Unanswerable
-from tgrpo.jobs.kinds import Role
-from tgrpo.settings.config import PipelineSettings
+from tgrpo.services.calls import Timing
 from tgrpo.text import duration
 
 _MAX_LOSSES = 10
@@ -15,7 +14,7 @@ _MAX_LOSSES = 10
 class Pending:
     job: str
     kind: str
-    role: Role
+    role: str
     request: str
     state: Literal["due", "queued", "running", "parked"] = "due"
     delivery: str = ""
@@ -27,7 +26,7 @@ class Pending:
     missing_since: float | None = None
     retry_at: float = 0
 
-    def seen(self, place: Literal["queued", "running", "missing"], now: float, settings: PipelineSettings) -> None:
+    def seen(self, place: Literal["queued", "running", "missing"], now: float, settings: Timing) -> None:
         """A missing job is sent again only after its worker, if alive, has had time to restore the lease."""
         if place != "missing":
             self.state, self.missing_since = place, None
@@ -42,7 +41,7 @@ class Pending:
     def progressed(self) -> None:
         self.failing_since, self.failures, self.losses = None, 0, 0
 
-    def failed(self, fault: Fault | None, cause: str, now: float, settings: PipelineSettings) -> None:
+    def failed(self, fault: Fault | None, cause: str, now: float, settings: Timing) -> None:
         """Parks the job, or raises if there is no point in trying again."""
         if fault is Fault.FATAL:
             raise Stopped(cause)

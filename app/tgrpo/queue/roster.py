@@ -1,14 +1,8 @@
-"""Which workers are alive, and whether they can serve a run."""
-
-from collections.abc import Sequence
-from typing import Any
+"""The list of live workers. Each announces itself once a second, and drops off the list when it stops."""
 
 from redis.asyncio import Redis
 
-from tgrpo.jobs.kinds import Kind
 from tgrpo.queue.wire import PREFIX, WorkerCard
-from tgrpo.settings.config import Config
-from tgrpo.settings.requirements import lacks
 
 BEAT_SECONDS = 1
 _ROSTER = f"{PREFIX}:workers"
@@ -36,13 +30,3 @@ async def withdraw(redis: Redis, worker_id: str) -> None:
 
 async def live_workers(redis: Redis) -> list[WorkerCard]:
     return [WorkerCard.model_validate_json(card) for card in await redis.register_script(_LIST)([_ROSTER])]
-
-
-def unfit_roles(workers: Sequence[WorkerCard], kinds: Sequence[Kind[Any, Any]], config: Config) -> list[str]:
-    """What is missing in each role that has workers, but none that could serve these kinds of job."""
-    problems = []
-    for kind in kinds:
-        missing = [lacks(worker.equipment, config, kind.needs) for worker in workers if worker.role == kind.role]
-        if all(missing):
-            problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
-    return list(dict.fromkeys(problems))

@@ -8,16 +8,15 @@ inbox     stream   reports that are not journalled yet
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from pydantic import AliasChoices, Field
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import OutOfMemoryError, ReadOnlyError, WatchError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from tgrpo.errors import Fault
-from tgrpo.jobs.kinds import Role
-from tgrpo.records import Record, Usage
-from tgrpo.settings.requirements import Equipment
+from tgrpo.schema import Record, Usage
 
 PREFIX = "tgrpo"
 REPORTED = "reported"
@@ -67,6 +66,7 @@ class Report(Record):
     """The head of a worker's message. A result or a progress record travels beside it, unparsed."""
 
     job: str
+    kind: str = ""
     receipt: str
     outcome: Literal["progress", "done", "failed", "returned"]
     usage: dict[str, Usage] = {}
@@ -78,8 +78,18 @@ class WorkerCard(Record):
     """How a live worker announces itself."""
 
     id: str
-    role: Role
+    role: str
     slots: int
     busy: int
     throttled: dict[str, int]  # jobs waiting for a rate limit, by service
-    equipment: Equipment
+    # What it can serve, in its own terms. Version 0.1's name is read too, so that such a worker is refused by version.
+    capabilities: dict[str, Any] = Field(validation_alias=AliasChoices("capabilities", "equipment"))
+
+
+@dataclass(frozen=True)
+class Letter:
+    """A report as a coordinator collects it: its place in the inbox, its head, and the result or progress."""
+
+    position: bytes
+    report: Report
+    body: bytes

@@ -8,35 +8,32 @@ import traceback
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
 
 import anyio
-import structlog
 from redis.asyncio import Redis
 
 from tgrpo.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
-from tgrpo.jobs.kinds import Kind, Role, RunSpec
+from tgrpo.log import log
 from tgrpo.queue import roster
 from tgrpo.queue.broker import Consumer
-from tgrpo.queue.cache import ToolCache
+from tgrpo.queue.cache import SharedCache
 from tgrpo.queue.leases import Leases, patiently
 from tgrpo.queue.limits import Limits
 from tgrpo.queue.wire import REDIS_DOWN, Delivery, Report, WorkerCard
-from tgrpo.records import Record, Usage
+from tgrpo.schema import Record, Usage
 from tgrpo.scrubbing import scrub
-from tgrpo.services.calls import caller
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import equipment_of, lacks
+from tgrpo.services.calls import Timing, caller
 
-log = structlog.get_logger()
-Handler = Callable[[Any, "Job"], Awaitable[Record]]
+Spec = TypeVar("Spec", bound=Record)
 
 
-class Job:
+class Job(Generic[Spec]):
     """One delivery, as its handler and the paid calls under it see it."""
 
-    def __init__(self, worker: "Worker", delivery: Delivery, spec: RunSpec) -> None:
-        self.delivery, self.spec, self.config, self.settings = delivery, spec, spec.config, spec.config.pipeline
+    def __init__(self, worker: "Worker[Spec]", delivery: Delivery, timing: Timing, spec: Spec) -> None:
+        self.delivery, self.timing, self.spec = delivery, timing, spec
         self.cache, self._worker = worker.cache, worker
         self._usage: dict[str, Usage] = {}
         self.lease = asyncio.create_task(worker.leases.keep(delivery))
@@ -64,6 +61,7 @@ class Job:
         usage, self._usage = self._usage, {}
         report = Report(
             job=self.delivery.job,
+            kind=self.delivery.kind,
             receipt=uuid.uuid4().hex[:16],
             outcome=outcome,
             usage=usage,
@@ -73,20 +71,27 @@ class Job:
         await self._worker.leases.report(self.delivery, report, body.model_dump_json() if body else "")
 
 
-class Worker:
-    def __init__(
-        self, redis: Redis, environment: Environment, role: Role, slots: int, handlers: Mapping[Kind[Any, Any], Handler]
-    ) -> None:
-        self.leases, self.limits = Leases(redis, role), Limits(redis, environment.rate_limits())
-        self.cache = ToolCache(redis)
+@dataclass(frozen=True)
+class Service(Generic[Spec]):
+    """What a process's workers do with the jobs that they take."""
+
+    handle: Callable[[Job[Spec]], Awaitable[Record]]
+    spec: type[Spec]
+    capabilities: Mapping[str, Any]  # announced to coordinators
+    rate_limits: Mapping[str, float]  # requests a minute, by outside service
+
+
+class Worker(Generic[Spec]):
+    def __init__(self, redis: Redis, role: str, slots: int, service: Service[Spec]) -> None:
+        self.leases, self.limits = Leases(redis, role), Limits(redis, service.rate_limits)
+        self.cache = SharedCache(redis)
         self.draining = False
         self._redis, self._role, self._slots = redis, role, slots
         self._id = f"{socket.gethostname()}:{os.getpid()}:{role}:{uuid.uuid4().hex[:4]}"
-        self._handlers = {kind.name: (kind, handler) for kind, handler in handlers.items()}
-        self._equipment = equipment_of(environment)
+        self._service = service
         self._free = asyncio.Semaphore(slots)  # jobs outlive the arq worker that took them, if Redis is lost
         self._busy = 0
-        self._specs: dict[str, tuple[str, RunSpec]] = {}
+        self._specs: dict[str, tuple[str, Timing, Spec]] = {}  # by run, with the coordinator's session
         self._quiet_until = 0.0
 
     async def serve(self, drain: asyncio.Event) -> None:
@@ -112,20 +117,21 @@ class Worker:
                 slots=self._slots,
                 busy=self._busy,
                 throttled=+self.limits.waiting,
-                equipment=self._equipment,
+                capabilities=self._service.capabilities,
             )
             await patiently(lambda: roster.announce(self._redis, card))  # noqa: B023 - awaited here
             await asyncio.sleep(roster.BEAT_SECONDS)
 
     async def _deliver(self, delivery: Delivery) -> None:
         async with self._free:
-            session, spec = self._specs.get(delivery.run, ("", None))
-            if (claimed := await self.leases.claim(delivery, session)) is None:
+            known = self._specs.get(delivery.run)
+            if (claimed := await self.leases.claim(delivery, known[0] if known else "")) is None:
                 return
-            if spec is None or claimed[0] != session:
-                spec = RunSpec.model_validate_json(claimed[1])
-                self._specs = dict(list(self._specs.items())[-31:]) | {delivery.run: (claimed[0], spec)}
-            job = Job(self, delivery, spec)
+            if known is None or claimed[0] != known[0]:
+                timing, _, spec = claimed[1].partition(b"\n")
+                known = (claimed[0], Timing.model_validate_json(timing), self._service.spec.model_validate_json(spec))
+                self._specs = dict(list(self._specs.items())[-31:]) | {delivery.run: known}
+            job = Job(self, delivery, *known[1:])
             self._busy += 1
             try:
                 await self._run(job)
@@ -133,13 +139,10 @@ class Worker:
                 self._busy -= 1
                 job.lease.cancel()
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, job: Job[Spec]) -> None:
         caller.set(job)
         try:
-            kind, handler = self._handlers[job.delivery.kind]
-            if missing := lacks(self._equipment, job.config, kind.needs):
-                raise ServiceError(Fault.PASSING, f"Worker {self._id} refuses the job. {' '.join(missing)}")
-            result = await handler(kind.request.model_validate(job.delivery.request), job)
+            result = await self._service.handle(job)
         except Exception as raised:
             error = first_leaf(raised)
             if isinstance(error, Abandoned):
@@ -149,7 +152,7 @@ class Worker:
         else:
             await job.report("done", result)
 
-    def _failure(self, job: Job, error: BaseException) -> ServiceError:
+    def _failure(self, job: Job[Spec], error: BaseException) -> ServiceError:
         if not isinstance(error, TgrpoError):
             log.error("a job crashed", job=job.delivery.job, trace="".join(traceback.format_exception(error)))
             return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")

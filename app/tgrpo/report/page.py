@@ -1,5 +1,6 @@
 """Putting the report together from a run's journal."""
 
+import asyncio
 import base64
 import hashlib
 import statistics
@@ -19,9 +20,9 @@ from tgrpo.judging.run_audit import audit_of, paid_studies
 from tgrpo.report.charts import Chart, Steps, line_chart
 from tgrpo.report.findings import MIN_STEPS, findings
 from tgrpo.report.groups import packed_steps
-from tgrpo.runs.folder import JOURNAL, is_held, writing_to
+from tgrpo.runs.folder import JOURNAL, state_of, writing_to
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import stored_experiment, stored_validations
+from tgrpo.runs.run import read_experiment, read_validations
 from tgrpo.runs.spend import cost_of, total_cost
 from tgrpo.runs.validations import WIN_RATE, Validations, describe
 from tgrpo.settings.config import flatten
@@ -44,17 +45,17 @@ def write_report(folder: Path, wanted: Sequence[int] = ()) -> Path:
 
 
 def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str, Any]:
-    experiment, commits, spend = stored_experiment(journal), journal.commits(), journal.spend()
-    config, validations = experiment.config, stored_validations(journal)
+    experiment, commits, spend = read_experiment(journal), journal.commits(), journal.spend()
+    config, validations = experiment.config, read_validations(journal)
     steps = {commit.step: commit.metrics for commit in commits[1:]}
     if unknown := [step for step in wanted if step not in steps]:
         raise InputError(f"--step {unknown[0]}: {folder} has no such committed step.")
-    audit = audit_of(journal)
+    audit = asyncio.run(audit_of(journal))
     done, best = max(steps, default=0), validations.best
     seconds = {label: sum(metrics[name] for metrics in steps.values()) for name, label in _STAGES.items()}
     return {
         "config": config,
-        "state": "running" if is_held(folder) else "finished" if done >= config.run.max_steps else "stopped",
+        "state": state_of(folder, done, config.run.max_steps),
         "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         "done": done,
         "steps": steps,

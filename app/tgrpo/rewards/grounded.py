@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from tgrpo.records import Entry, Question
+from tgrpo.records import Entry, Evidence, Question
+from tgrpo.rewards.base import Method, Terms
 from tgrpo.rewards.overlap import exact_match, rouge_l, words
-from tgrpo.settings.config import GroundedSettings
+from tgrpo.settings.config import GroundedSettings, RewardSettings
 from tgrpo.text import SENTENCE_END
 
 FORMAT, PATH, GUESSED_PATH = 0.5, 1.0, 0.5
@@ -58,3 +59,12 @@ def gated_reward(settings: GroundedSettings, question: Question, entry: Entry) -
         "evidence": settings.evidence_weight * rouge_l(entry.quote, references),
         "answer": settings.answer_weight * rouge_l(entry.answer, question.answers),
     }
+
+
+def _terms(settings: RewardSettings, evidence: Evidence) -> Terms:
+    gated = [gated_reward(settings.grounded, evidence.question, entry) for entry in evidence.entries]
+    terms: Terms = {name: [parts[name] for parts in gated] for name in ("path", "evidence", "answer")}
+    return terms | {"reward": [sum(parts.values()) for parts in gated]}
+
+
+GATED = Method(_terms)

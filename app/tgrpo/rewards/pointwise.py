@@ -4,7 +4,10 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from tgrpo.records import Grade, Rubric
+from tgrpo.records import Evidence, Grade, Rubric
+from tgrpo.rewards.base import Method, Terms, with_format
+from tgrpo.rewards.tournament import pairwise_terms
+from tgrpo.settings.config import RewardSettings
 
 
 def on_tourno_scale(points_earned: float, points: Sequence[float]) -> float:
@@ -25,3 +28,17 @@ def mixture(pointwise: Sequence[float], pairwise: Sequence[float], alpha: float)
     """The pairwise term fades as the group's pointwise scores rise."""
     share = math.exp(-alpha * statistics.fmean(pointwise))
     return [point + share * pair for point, pair in zip(pointwise, pairwise, strict=True)]
+
+
+def _pointwise_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
+    points = [pointwise_reward(evidence.question.rubrics, grade) for grade in evidence.grades]
+    return {"pointwise": points} | with_format(settings, evidence, points)
+
+
+def _mixture_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
+    terms = pairwise_terms(settings, evidence) | _pointwise_terms(settings, evidence)
+    return terms | with_format(settings, evidence, mixture(terms["pointwise"], terms["tournament"], settings.alpha))
+
+
+POINTWISE = Method(_pointwise_terms, grades_answers=True)
+MIXTURE = Method(_mixture_terms, plays_matches=True, grades_answers=True)

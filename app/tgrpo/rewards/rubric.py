@@ -3,7 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from tgrpo.records import CitationCheck, Entry, Grade, Rubric
+from tgrpo.records import CitationCheck, Entry, Evidence, Grade, Rubric
+from tgrpo.rewards.base import Method, Terms
+from tgrpo.settings.config import RewardSettings
 
 
 def rubric_reward(rubrics: Sequence[Rubric], grade: Grade) -> float:
@@ -33,3 +35,12 @@ def dr_tulu_terms(
     citation = citation_reward(entry, check) if citations else 0.0
     rest = 0.5 * rubric + 0.2 * citation + 0.1 * search if citations else 0.6 * rubric + 0.2 * search
     return {"reward": rest + 0.2 * form, "rubric": rubric, "citation": citation, "form": form, "search": search}
+
+
+def _terms(settings: RewardSettings, evidence: Evidence) -> Terms:
+    each = zip(evidence.entries, evidence.grades, evidence.citations, strict=True)
+    rows = [dr_tulu_terms(evidence.question.rubrics, *known, citations=settings.citations) for known in each]
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+RUBRIC = Method(_terms, grades_answers=True, checks_citations=True)

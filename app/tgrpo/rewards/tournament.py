@@ -3,7 +3,8 @@
 import random
 from collections.abc import Awaitable, Callable, Sequence
 
-from tgrpo.records import Match, Verdict
+from tgrpo.records import Evidence, Match, Verdict
+from tgrpo.rewards.base import Method, Terms, with_format
 from tgrpo.rewards.ratings import count_wins, elo_ratings, fitted_strengths
 from tgrpo.rewards.schedules import Play, play_schedule
 from tgrpo.settings.config import RewardSettings
@@ -75,3 +76,11 @@ def _fitted_rewards(answers: Sequence[str], matches: Sequence[Match], *, soft: b
     floor = 0 if all(answers) else 1 / len(entrants)
     scaled = min_max(fitted_strengths(len(entrants), merged, soft=soft), if_equal=1 if floor else 0.5)
     return [floor + (1 - floor) * scaled[entrants[answer]] if answer else 0.0 for answer in answers]
+
+
+def pairwise_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
+    won = tournament_rewards(settings, [entry.answer for entry in evidence.entries], evidence.matches)
+    return {"tournament": won} | with_format(settings, evidence, won)
+
+
+PAIRWISE = Method(pairwise_terms, plays_matches=True)

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from tgrpo.errors import InputError
 from tgrpo.files import read_rows
-from tgrpo.records import Commit, Record, Rubric, Weights
+from tgrpo.records import Commit, Rubric, Weights
+from tgrpo.schema import Record
 from tgrpo.settings.config import FLAGS, Config, flatten
 
 FORMAT_VERSION = 1

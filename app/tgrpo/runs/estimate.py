@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tgrpo.records import Usage
+from tgrpo.rewards.base import method_named
 from tgrpo.rewards.schedules import most_matches
-from tgrpo.rewards.scoring import method_named
+from tgrpo.schema import Usage
 from tgrpo.settings.config import Config
 from tgrpo.tasks.base import task_for
 
@@ -28,7 +28,7 @@ class Estimate:
 
 def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimate:
     size, questions = config.rollout.group_size, config.data.questions_per_batch
-    method, tools = method_named(config.reward.method), task_for(config.task).uses_tools
+    method, tools = method_named(config.reward.method), task_for(config).tools != ()
     rollouts, matches = questions * size, questions * most_matches(config.reward, size) * method.plays_matches
     judge_calls = matches + rollouts * method.grades_answers
     turns, sampled = _TURNS if tools else 1, min(_SAMPLED_TOKENS, config.rollout.max_response_tokens)

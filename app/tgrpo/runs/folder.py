@@ -1,10 +1,11 @@
-"""A folder with a journal, held by one coordinator at a time."""
+"""A folder with a journal. One coordinator holds a run's folder; several may share a cache of results."""
 
 import fcntl
+import itertools
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -23,21 +24,43 @@ class Folder:
 
 
 @contextmanager
-def hold_folder(path: Path) -> Iterator[Folder]:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = (path / _LOCK).open("a")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written ({error.strerror}). Choose another --output-dir.") from None
-    with lock:
-        if not _try_lock(lock, fcntl.LOCK_EX):
+def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
+    """Opens a folder's journal for writing.
+
+    Each holder of a shared folder takes the first free seat. The seat is part of its id, so the next holder of that
+    seat collects the results that a killed one left in Redis.
+    """
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            seat = _take_a_seat(path, stack, shared=shared)
+            opening = (path / f"{_LOCK}-opening").open("a")
+        except OSError as error:
+            raise InputError(f"{path} cannot be written ({error.strerror}). Choose another --output-dir.") from None
+        with opening:  # one holder at a time creates or migrates the journal
+            fcntl.flock(opening, fcntl.LOCK_EX)
+            try:
+                journal = stack.enter_context(closing(Journal(path / JOURNAL)))
+                if journal.fact("id") is None:
+                    journal.set_facts(id=uuid.uuid4().hex[:12])
+            finally:
+                fcntl.flock(opening, fcntl.LOCK_UN)
+        with writing_to(path):
+            yield Folder(path, journal, journal.fact("id") + seat)
+
+
+def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:
+    for number in itertools.count():
+        seat = f"-{number}" if number and shared else ""
+        lock = stack.enter_context((path / f"{_LOCK}{seat}").open("a"))
+        if _try_lock(lock, fcntl.LOCK_EX):
+            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing is not enough while a forked child lives
+            return seat
+        if not shared:
+            if number:
+                break
             time.sleep(0.2)  # `is_held` takes the lock for an instant
-            if not _try_lock(lock, fcntl.LOCK_EX):
-                raise InputError(f"{path} is in use by another tgrpo command. Stop that one, or use another name.")
-        with closing(Journal(path / JOURNAL)) as journal, writing_to(path):
-            if journal.fact("id") is None:
-                journal.set_facts(id=uuid.uuid4().hex[:12])
-            yield Folder(path, journal, journal.fact("id"))
+    raise InputError(f"{path} is in use by another tgrpo command. Stop that one, or use another name.")
 
 
 @contextmanager
@@ -59,6 +82,10 @@ def is_held(path: Path) -> bool:
             return not _try_lock(lock, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
+
+
+def state_of(folder: Path, steps_done: int, max_steps: int) -> str:
+    return "running" if is_held(folder) else "finished" if steps_done >= max_steps else "stopped"
 
 
 def _try_lock(file: IO[str], mode: int) -> bool:

@@ -4,24 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from tgrpo.data.prepare import AUTHORS_PROMPT
 from tgrpo.data.questions import read_questions, require_passages, require_rubrics
 from tgrpo.data.screening import overlong
 from tgrpo.data.transcripts import Demonstration, read_demonstrations
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
+from tgrpo.log import log
 from tgrpo.records import Question
-from tgrpo.rewards.scoring import method_named
+from tgrpo.rewards.base import method_named
 from tgrpo.runs.checkpoints import Checkpoint, is_local
 from tgrpo.runs.run import Experiment, check_same
 from tgrpo.settings.config import Config
 from tgrpo.tasks.agent import Codec
-from tgrpo.tasks.base import RESEARCH, task_for
+from tgrpo.tasks.base import task_for
 from tgrpo.text import digest
-
-log = structlog.get_logger()
+from tgrpo.tools.toolbox import with_extra_tools
 
 
 @dataclass(frozen=True)
@@ -36,11 +34,17 @@ class Inputs:
 
 
 def system_prompt_for(config: Config) -> tuple[str, str]:
-    """The prompt and where it came from: the named file, else the authors' if it was downloaded, else our own."""
+    """Returns the system prompt, with any further tools described at its end, and where it came from."""
+    prompt, source = _written_prompt(config)
+    return with_extra_tools(prompt, config.tools.extra), source
+
+
+def _written_prompt(config: Config) -> tuple[str, str]:
+    """Returns the named file, else the authors' prompt if it was downloaded, else our own."""
     if config.rollout.system_prompt:
         return read_text(Path(config.rollout.system_prompt), MEGABYTE).strip(), config.rollout.system_prompt
-    task = task_for(config.task)
-    for folder in (Path(config.data.path).parent, Path("datasets")) if task is RESEARCH else ():
+    task = task_for(config)
+    for folder in (Path(config.data.path).parent, Path("datasets")) if config.task.kind == "research" else ():
         if (folder / AUTHORS_PROMPT).is_file():
             return read_text(folder / AUTHORS_PROMPT, MEGABYTE).strip(), f"the authors' ({folder / AUTHORS_PROMPT})"
     return task.system_prompt, "built-in" if task.system_prompt else "none"
@@ -54,7 +58,7 @@ def index_contents(config: Config) -> dict[str, str]:
     return {"tools.index": index_content(Path(config.tools.index))}
 
 
-def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path) -> None:
+def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path | str) -> None:
     if method_named(config.reward.method).grades_answers and not config.rubrics.evolve:
         require_rubrics(questions, path)
     if config.task.kind == "grounded":
@@ -74,7 +78,7 @@ def read_inputs(config: Config) -> Inputs:
     questions = read_questions(path)
     check_rewardable(config, questions, config.rollout.group_size, path)
     demonstrations = (
-        read_demonstrations(Path(config.warm_start.path), task_for(config.task)) if config.warm_start.path else []
+        read_demonstrations(Path(config.warm_start.path), task_for(config)) if config.warm_start.path else []
     )
     held_out = (
         read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
@@ -110,7 +114,7 @@ def settle_experiment(
         if checkpoint.system_prompt and not config.rollout.system_prompt:
             prompt, source = checkpoint.system_prompt, str(checkpoint.path)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
-    skipped = overlong(inputs.questions, codec(), task_for(config.task), prompt, limit)
+    skipped = overlong(inputs.questions, codec(), task_for(config), prompt, limit)
     if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
         raise InputError(
             f"{config.data.path} has {usable} usable questions ({len(skipped)} more are over {limit} prompt tokens), "

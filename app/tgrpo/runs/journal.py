@@ -3,7 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,21 +12,33 @@ import orjson
 from pydantic import TypeAdapter
 
 from tgrpo.errors import InputError, Stopped
-from tgrpo.records import Commit, Group, Record, Usage
+from tgrpo.records import Commit, Group
+from tgrpo.schema import Record, Usage
 
 R = TypeVar("R", bound=Record)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _GROUPS = TypeAdapter(list[Group])
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
-CREATE TABLE results (job TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE results (job TEXT PRIMARY KEY, body BLOB NOT NULL, kind TEXT);
 CREATE TABLE progress (job TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE commits (step INTEGER PRIMARY KEY, record BLOB NOT NULL, groups BLOB NOT NULL);
 CREATE TABLE spend (
     scope TEXT, receipt TEXT, service TEXT, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, errors INTEGER,
     PRIMARY KEY (scope, receipt, service)
 ) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+# Format 1 had no column for a job's kind. Of its results, only the judge's have to be told from the rest.
+_FORMAT_1_KIND = "CASE WHEN job LIKE '%/match-%' THEN 'match' WHEN job LIKE '%/grade-%' THEN 'grade' END"
+_NOTE_FORMAT_1_KEYS = "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys', 'true')"
+_FROM_FORMAT_1 = f"""
+BEGIN;
+ALTER TABLE results ADD COLUMN kind TEXT;
+UPDATE results SET kind = {_FORMAT_1_KIND} WHERE {_FORMAT_1_KIND} IS NOT NULL;
+{_NOTE_FORMAT_1_KEYS};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -37,6 +49,7 @@ class Posting:
     """What one message from a worker adds. Posting the same receipt twice changes nothing."""
 
     job: str
+    kind: str
     receipt: str
     usage: Mapping[str, Usage]
     result: bytes | None = None
@@ -52,14 +65,17 @@ class Journal:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.path = path
         try:
-            self._db = sqlite3.connect(f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}", uri=True)
+            address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+            # Several commands may share a journal. Within one, threads take turns with it.
+            self._db = sqlite3.connect(address, uri=True, timeout=60, check_same_thread=False)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer tgrpo (format {version}). Upgrade to open it.")
             if not read_only:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-                if version == 0:
-                    self._db.executescript(_SCHEMA)
+                self._db.executescript({0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ""))
+            self._kind_column = _FORMAT_1_KIND if read_only and version == 1 else "kind"
+            self.has_format_1_keys = not read_only and bool(self.fact("has_format_1_keys"))
         except sqlite3.OperationalError as error:
             raise self._unwritable(error) from None
         except sqlite3.DatabaseError as error:
@@ -100,6 +116,25 @@ class Journal:
             raise InputError(f"{self.path} is damaged: it lacks the result of {missing[0]}.")
         return [result for result in found.values() if result is not None]
 
+    def rename(self, old: str, new: str, kind: str) -> None:
+        """Moves a job's result or progress to a new key. The first settings that ask for it keep it."""
+        found = "SELECT 1 FROM results WHERE job = ?1 UNION ALL SELECT 1 FROM progress WHERE job = ?1"
+        if self._db.execute(found, (old,)).fetchone():
+            with self._writing():
+                self._db.execute("UPDATE OR IGNORE results SET job = ?, kind = ? WHERE job = ?", (new, kind, old))
+                self._db.execute("UPDATE OR IGNORE progress SET job = ? WHERE job = ?", (new, old))
+
+    def take_in(self, other: Path) -> None:
+        """Copies the results of another journal, of format 1, into this one. Each is taken in once."""
+        if not other.is_file() or self.fact(taken := f"took in {other.parent.name}"):
+            return
+        with closing(Journal(other, read_only=True)) as source, self._writing():
+            rows = source._db.execute(f"SELECT job, body, {_FORMAT_1_KIND} FROM results")
+            self._db.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", rows)
+            self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, 'true')", (taken,))
+            self._db.execute(_NOTE_FORMAT_1_KEYS)
+        self.has_format_1_keys = True
+
     def progress(self, job: str) -> bytes | None:
         row = self._db.execute("SELECT body FROM progress WHERE job = ?", (job,)).fetchone()
         return bytes(row[0]) if row else None
@@ -115,9 +150,8 @@ class Journal:
                     if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
                         new[service] = new.get(service, Usage()) + usage
                 if posting.result is not None:
-                    self._db.execute(
-                        "INSERT OR IGNORE INTO results VALUES (?, ?)", (job, zlib.compress(posting.result, 1))
-                    )
+                    result = (job, zlib.compress(posting.result, 1), posting.kind)
+                    self._db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", result)
                     self._db.execute("DELETE FROM progress WHERE job = ?", (job,))
                 elif posting.progress is not None:
                     unfinished = "SELECT ?1, ?2 WHERE NOT EXISTS (SELECT 1 FROM results WHERE job = ?1)"
@@ -145,7 +179,7 @@ class Journal:
         return bool(self._db.execute("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1").fetchone())
 
     def has_verdicts(self) -> bool:
-        judged = "SELECT 1 FROM results WHERE job LIKE '%/match-%' OR job LIKE '%/grade-%' LIMIT 1"
+        judged = f"SELECT 1 FROM results WHERE {self._kind_column} IN ('match', 'grade') LIMIT 1"
         return bool(self._db.execute(judged).fetchone())
 
     def forget_commits(self) -> None:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tgrpo.records import Finish, Group, Rollout, Usage
+from tgrpo.records import Finish, Group, Rollout
+from tgrpo.schema import Usage
 from tgrpo.tasks.protocol import BROWSE, SEARCH
 
 

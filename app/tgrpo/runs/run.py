@@ -7,12 +7,13 @@ from pydantic import ValidationError
 
 from tgrpo.errors import InputError
 from tgrpo.files import json_document, write_atomically, write_if_changed
-from tgrpo.records import Commit, Group, Record, Rollout
+from tgrpo.records import Commit, Group, Rollout
 from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import checkpoint_content, checkpoint_name
 from tgrpo.runs.folder import Folder
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.validations import Validations
+from tgrpo.schema import Record
 from tgrpo.settings.config import Config, experiment_of
 from tgrpo.text import excerpt
 
@@ -26,7 +27,7 @@ class Experiment(Record):
     resumed: Commit | None = None
 
 
-def stored_experiment(journal: Journal) -> Experiment:
+def read_experiment(journal: Journal) -> Experiment:
     if (stored := journal.fact("experiment")) is None:
         raise InputError(f"{journal.path.parent} is not a training run, or it never started.")
     try:
@@ -47,12 +48,12 @@ def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
     """
     if not journal.has_work():
         return None
-    stored = stored_experiment(journal)
+    stored = read_experiment(journal)
     judge = stored.config.judge if journal.has_verdicts() else config.judge
     return stored.model_copy(update={"config": stored.config.model_copy(update={"judge": judge})})
 
 
-def stored_validations(journal: Journal) -> Validations:
+def read_validations(journal: Journal) -> Validations:
     return Validations.model_validate(journal.fact("validation") or {})
 
 

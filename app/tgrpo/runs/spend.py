@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tgrpo.errors import OverBudget
-from tgrpo.records import Usage
+from tgrpo.schema import Usage
 from tgrpo.settings.config import Config, Price, PriceSettings
 
 

@@ -8,30 +8,32 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import structlog
-
 from tgrpo.files import json_line
+from tgrpo.log import log
+from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config, flatten
 
-log = structlog.get_logger()
 Track = Callable[[int, Mapping[str, float]], None]
 _CLOSING_SECONDS = {"success": 30, "crashed": 5, "aborted": 1.5}
 
 
-@contextmanager
-def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str, object]) -> Iterator[Track]:
-    """`run_id` makes a continued run continue the same tracked run."""
-    start = {"name": config.run.name, "id": f"tgrpo{run_id}", "folder": str(folder.resolve())}
+@asynccontextmanager
+async def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str, object]) -> AsyncIterator[Track]:
+    """Yields a function that sends a step's metrics to each tracker.
+
+    `run_id` makes a continued run continue the same tracked run.
+    """
+    start = {"name": config.run.name, "id": f"tgrpo{run_id}", "folder": str(Path.cwd() / folder)}
     settings = {"config": flatten(config.model_dump()) | dict(facts)}
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         trackers = {"swanlab": config.swanlab.model_dump(), "wandb": config.wandb.model_dump()}
         children = [
-            stack.enter_context(_child(name, start | settings | tracker))
+            await stack.enter_async_context(_child(name, start | settings | tracker))
             for name, tracker in trackers.items()
             if tracker["mode"] != "disabled"
         ]
@@ -43,11 +45,13 @@ def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str, obje
         yield track
 
 
-@contextmanager
-def _child(name: str, start: object) -> Iterator[Callable[[bytes], None]]:
+@asynccontextmanager
+async def _child(name: str, start: object) -> AsyncIterator[Callable[[bytes], None]]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("tracker_process.py")), name]
     pipe = subprocess.PIPE
-    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+    child = subprocess.Popen(  # noqa: ASYNC220 - asyncio's child watcher would add a thread for nothing
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+    )
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     lines.put(json_line(start))
     threading.Thread(target=_feed, args=(child.stdin, lines), daemon=True).start()
@@ -63,11 +67,12 @@ def _child(name: str, start: object) -> Iterator[Callable[[bytes], None]]:
         lines.put(json_line({"finish": state}))
         lines.put(b"")
         try:
-            child.wait(_CLOSING_SECONDS[state])
+            await in_thread(lambda: child.wait(_CLOSING_SECONDS[state]))
         except subprocess.TimeoutExpired:
             log.warning(f"the {name} tracker did not finish in time; every metric is in the output files")
         finally:
             child.kill()
+            child.wait()
             listening.join(1)
 
 

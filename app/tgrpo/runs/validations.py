@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tgrpo.intervals import mean_interval
-from tgrpo.records import Record
+from tgrpo.schema import Record
 
 WIN_RATE = "validation/win_rate"
 

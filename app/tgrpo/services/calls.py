@@ -9,22 +9,29 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Protocol, TypeVar
 
-import stamina
+import tenacity
 
 from tgrpo.errors import Fault, ServiceError
-from tgrpo.records import Usage
-from tgrpo.settings.config import PipelineSettings
+from tgrpo.schema import Record, Usage
 
 T = TypeVar("T")
 RETRIES = 3
 _LONGEST_WAIT = 600.0
 
-stamina.instrumentation.set_on_retry_hooks([])
+
+class Timing(Record):
+    """How long to wait, in seconds. These are the settings of the same names under `pipeline`."""
+
+    patience_seconds: float = 0
+    lease_seconds: float = 8
+    retry_wait_seconds: float = 0
 
 
 class Caller(Protocol):
+    """The job that a paid call belongs to."""
+
     @property
-    def settings(self) -> PipelineSettings: ...
+    def timing(self) -> Timing: ...
 
     async def admit(self, service: str) -> None:
         """Waits for the service's rate limit. Raises `Abandoned` if the call is no longer wanted."""
@@ -38,7 +45,7 @@ class Caller(Protocol):
 class Unmetered:
     """The caller outside any job: nothing is shared or counted, and retries do not wait."""
 
-    settings = PipelineSettings(patience_seconds=0, retry_wait_seconds=0)
+    timing = Timing()
 
     async def admit(self, service: str) -> None:
         return None
@@ -59,20 +66,24 @@ def record(service: str, usage: Usage) -> None:
 
 async def paid_call(service: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Runs `attempt`, and up to three more after passing faults and unusable replies, with backoff."""
-    wait = caller.get().settings.retry_wait_seconds
-    retries = stamina.retry_context(
-        on=_backoff, attempts=1 + RETRIES, timeout=None, wait_initial=wait, wait_max=8 * wait, wait_jitter=wait / 2
+    wait = caller.get().timing.retry_wait_seconds
+    backoff = tenacity.wait_exponential(wait, 8 * wait) + tenacity.wait_random(0, wait / 2)
+
+    def seconds_to_wait(state: tenacity.RetryCallState) -> float:
+        asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
+        return min(asked, _LONGEST_WAIT) if asked else backoff(state)
+
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(_is_worth_retrying),
+        stop=tenacity.stop_after_attempt(1 + RETRIES),
+        wait=seconds_to_wait,
+        reraise=True,
     )
-    async for retry in retries:
-        with retry:
-            return await _when_admitted(service, attempt)
-    raise AssertionError("the last attempt returns or raises")
+    return await retrying(_when_admitted, service, attempt)
 
 
-def _backoff(error: BaseException) -> bool | float:
-    if not isinstance(error, ServiceError) or error.fault not in (Fault.PASSING, Fault.MALFORMED):
-        return False
-    return min(error.retry_after, _LONGEST_WAIT) if error.retry_after else True
+def _is_worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, ServiceError) and error.fault in (Fault.PASSING, Fault.MALFORMED)
 
 
 async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -88,9 +99,9 @@ async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]]) -> T
             if error.fault is not Fault.THROTTLED:
                 raise
             throttled_since = throttled_since or time.monotonic()
-            if time.monotonic() - throttled_since >= current.settings.patience_seconds:
+            if time.monotonic() - throttled_since >= current.timing.patience_seconds:
                 raise
             # With no Retry-After, as from the Trio SDK, each pause is about as long as all before it.
-            unit = max(current.settings.retry_wait_seconds, 0.05)
+            unit = max(current.timing.retry_wait_seconds, 0.05)
             wait = error.retry_after or min(max(time.monotonic() - throttled_since, 2 * unit), 60 * unit)
             await current.pause(service, min(wait, _LONGEST_WAIT))

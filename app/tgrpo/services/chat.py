@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import structlog
-
-from tgrpo.records import Usage
+from tgrpo.log import log
+from tgrpo.schema import Usage
 from tgrpo.services.calls import paid_call, record
 from tgrpo.services.http import Endpoint, Reply, count_at, dig, list_at, text_at
 from tgrpo.text import excerpt
 
-log = structlog.get_logger()
 T = TypeVar("T")
 
 

@@ -16,6 +16,7 @@ import orjson
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.scrubbing import scrub
+from tgrpo.services.closing import close_at_the_end
 from tgrpo.text import excerpt
 
 MAX_REPLY_BYTES = 20 * 2**20
@@ -94,9 +95,11 @@ class Endpoint:
 
     def _new_client(self) -> httpx.AsyncClient:
         timeout = httpx.Timeout(None, connect=20)
-        return httpx.AsyncClient(
+        client = httpx.AsyncClient(
             headers=self._headers, proxy=self._proxy or None, verify=_tls(), trust_env=False, timeout=timeout
         )
+        close_at_the_end(client.aclose)
+        return client
 
     def check(self, reply: Reply) -> Reply:
         if 200 <= reply.status < 300:

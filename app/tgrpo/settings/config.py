@@ -1,10 +1,12 @@
 """The config: what the experiment is, and how the run is operated. Defaults are the published recipe's."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tgrpo import registry as plugins
+from tgrpo import registry
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1, le=10**15)]
@@ -13,16 +15,21 @@ Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-def _one_of(group: plugins.Group, *built_in: str) -> AfterValidator:
+def _one_of(table: registry.Table) -> AfterValidator:
     def check(name: str) -> str:
-        if name not in built_in and name not in plugins.installed(group):
-            raise ValueError(f"choose from {', '.join([*built_in, *plugins.installed(group)])}")
+        if name not in registry.names(table):
+            raise ValueError(f"choose from {', '.join(registry.names(table))}")
         return name
 
     return AfterValidator(check)
 
 
-JudgeBackend = Annotated[str, _AnyCase, _one_of("judges", "jev", "chat", "openai", "openrouter", "local")]
+def _listed(value: object) -> object:
+    """Lets --set give a list as `a,b` or `["a", "b"]`."""
+    return re.findall(r"[^\s,\[\]\"']+", value) if isinstance(value, str) else value
+
+
+JudgeBackend = Annotated[str, _AnyCase, _one_of("judges")]
 
 
 class Section(BaseModel):
@@ -44,11 +51,11 @@ class DataSettings(Section):
 
 
 class TaskSettings(Section):
-    kind: Annotated[Literal["research", "citing", "chat", "grounded"], _AnyCase] = "research"
+    kind: Annotated[str, _AnyCase, _one_of("tasks")] = "research"
 
 
 class PolicySettings(Section):
-    backend: Annotated[Literal["trio", "tinker", "local"], _AnyCase] = "trio"
+    backend: Annotated[str, _AnyCase, _one_of("policies")] = "trio"
     base_model: str = "Qwen/Qwen3.5-4B"
     tokenizer: str = ""
     lora_rank: Count = 32
@@ -78,7 +85,8 @@ class RolloutSettings(Section):
 
 
 class ToolSettings(Section):
-    search: Annotated[str, _AnyCase, _one_of("search", "deepseek", "serper", "searxng", "corpus")] = "deepseek"
+    search: Annotated[str, _AnyCase, _one_of("search")] = "deepseek"
+    extra: Annotated[tuple[Annotated[str, _AnyCase, _one_of("tools")], ...], BeforeValidator(_listed)] = ()
     index: str = ""
     results: Annotated[int, Field(ge=1, le=50)] = 3
     max_result_chars: Annotated[int, Field(ge=100, le=10**7)] = 3000
@@ -104,9 +112,7 @@ class GroundedSettings(Section):
 
 
 class RewardSettings(Section):
-    method: Annotated[str, _AnyCase, _one_of("rewards", "pairwise", "pointwise", "mixture", "rubric", "grounded")] = (
-        "pairwise"
-    )
+    method: Annotated[str, _AnyCase, _one_of("rewards")] = "pairwise"
     schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse"], _AnyCase] = "round_robin"
     verdicts: Annotated[Literal["hard", "soft"], _AnyCase] = "hard"
     both_orders: bool = False
@@ -274,7 +280,8 @@ _OPERATIONAL = (
 )
 
 
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns nested settings by dotted key, in lower case."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
         key = prefix + name.strip().lower().replace("-", "_")
@@ -283,5 +290,5 @@ def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def experiment_of(config: Config) -> dict[str, Any]:
-    """The settings that must stay the same for as long as a run lasts."""
+    """Returns the settings that must stay the same for as long as a run lasts."""
     return {key: value for key, value in flatten(config.model_dump()).items() if not key.startswith(_OPERATIONAL)}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tgrpo import registry
 from tgrpo.settings.config import Config, Price
 
 _RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
@@ -24,6 +25,8 @@ def _of_the_run(config: Config) -> Iterator[str]:
         yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
     if config.tools.index and config.tools.search != "corpus":
         yield "tools.index is for tools.search = corpus. Set that, or clear it with --set tools.index=."
+    if config.tools.extra and not registry.load("tasks", config.task.kind).tools:
+        yield f"tools.extra: the {config.task.kind} task calls no tools. Remove it, or set task.kind = research."
     if not config.judge.model:
         yield "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME."
     if config.budget.max_cost and all(price == Price() for _, price in config.prices if isinstance(price, Price)):

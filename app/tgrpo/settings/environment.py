@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import threading
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -115,6 +116,13 @@ class Environment(BaseSettings):
         usual = (theirs for base, theirs in vendors.values() if urlsplit(base)[:2] == urlsplit(url)[:2])
         return url, key if key.get_secret_value() else next(usual, key)
 
+    def with_server(self, url: str) -> "Environment":
+        """Returns this with the address that --server gave."""
+        try:
+            return self.model_copy(update={"tgrpo_server_url": _address(url.strip())})
+        except ValueError as error:
+            raise InputError(f"--server: {error}.") from None
+
     def rate_limits(self) -> dict[str, float]:
         """Requests a minute by service; 0 is no limit."""
         jina = 500 if bearer(self.jina_api_key) else 20
@@ -133,15 +141,29 @@ def bearer(key: SecretStr) -> dict[str, str]:
     return {} if value.upper() in ("", "EMPTY") else {"Authorization": f"Bearer {value}"}
 
 
+_from_dotenv: dict[str, str] = {}  # what earlier loads put in this process's variables
+_loading = threading.Lock()
+
+
 def load_environment(file: Path = Path(".env")) -> Environment:
-    """Adds `file` to this process's variables, where the SDKs look too. Variables already set win."""
+    """Adds `file` to this process's variables, where the SDKs look too, and reads them. Variables already set win."""
+    with _loading:
+        return _load(file)
+
+
+def _load(file: Path) -> Environment:
     known = [name.upper() for name in Environment.model_fields]
     from_file = _read_dotenv(file) if file.is_file() else {}
-    present = {name.upper() for name, value in os.environ.items() if value}
+    earlier = {name for name, value in _from_dotenv.items() if os.environ.get(name) == value}
+    present = {name.upper() for name, value in os.environ.items() if value and name not in earlier}
+    _from_dotenv.clear()
     for name, value in from_file.items():
         if value and name.upper() not in present:
             recognised = name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES)
-            os.environ[name.upper() if recognised else name] = value
+            _from_dotenv[name.upper() if recognised else name] = value
+    os.environ.update(_from_dotenv)
+    for name in earlier - set(_from_dotenv):  # a notebook's next call sees an edited file
+        del os.environ[name]
     for name, value in os.environ.items():
         guard_secrets(name, value)
 

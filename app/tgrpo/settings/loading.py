@@ -1,5 +1,6 @@
 """From a TOML file, flags and `--set` to a checked config."""
 
+import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from tgrpo import registry as plugins
+from tgrpo import registry
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
 from tgrpo.settings.config import FLAGS, Config, Section, flatten
@@ -19,7 +20,6 @@ from tgrpo.text import excerpt, suggestion
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent / "configs"
 _SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
-_DEFAULT_JUDGES = {"jev": "jev-1.14.0", "local": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,14 @@ def set_layer(assignments: Iterable[str]) -> Layer:
     return Layer("--set", values)
 
 
+def python_layer(settings: Mapping[str, Any] | None) -> Layer:
+    """Returns the `settings` of a Python call as a layer. Paths may be path objects."""
+    if not isinstance(settings, Mapping | None) or not all(isinstance(key, str) for key in settings or {}):
+        raise InputError('settings: give a dict of dotted keys, such as {"run.max_steps": 1}.')
+    values = flatten(settings or {})
+    return Layer("settings", {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in values.items()})
+
+
 def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     """Later layers override earlier ones."""
     known = known_keys()
@@ -94,7 +102,9 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     try:
         config = Config.model_validate(tree)
     except ValidationError as error:
-        problems = ((".".join(map(str, problem["loc"])), problem) for problem in error.errors())
+        problems = (
+            (".".join(part for part in problem["loc"] if isinstance(part, str)), problem) for problem in error.errors()
+        )
         lines = (
             f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg'].removeprefix('Value error, ')}."
             for key, p in problems
@@ -123,7 +133,8 @@ def _with_judges(config: Config, environment: Environment) -> Config:
         "backend": backend,
         "model": config.judge.model
         or from_environment
-        or _DEFAULT_JUDGES.get(backend, backend if backend in plugins.installed("judges") else ""),
+        or registry.line("judges", backend).default_model
+        or (backend if backend in registry.plugins("judges") else ""),
         "max_input_tokens": config.judge.max_input_tokens or limit,
     }
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"

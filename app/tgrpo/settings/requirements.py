@@ -9,17 +9,17 @@ from typing import Literal
 
 from pydantic import SecretStr
 
-from tgrpo.records import Record
+from tgrpo import registry
+from tgrpo.schema import Record
 from tgrpo.scrubbing import guard_secrets
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.version import __version__
 
 Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics"]
-_SEARCH_VARIABLES = {"deepseek": "DEEPSEEK_API_KEY", "serper": "SERPER_API_KEY", "searxng": "TGRPO_SEARXNG_URL"}
 
 
-class Equipment(Record):
+class Capabilities(Record):
     """What a process can do. It names the variables that are set, and never holds a key or an address."""
 
     version: str
@@ -45,19 +45,20 @@ def saved_trio_login() -> dict[str, str]:
     return {f"PYTRIO_{key.upper()}": saved[key] for key in ("api_key", "base_url") if saved.get(key)}
 
 
-def equipment_of(environment: Environment) -> Equipment:
+def capabilities_of(environment: Environment) -> Capabilities:
     values = {name: value.get_secret_value() if isinstance(value, SecretStr) else value for name, value in environment}
     values["tournament_judge_api_key"] = environment.judge_access("chat")[1].get_secret_value()
-    return Equipment(
+    values = {name: os.environ.get(name.upper()) for name in map(str.lower, registry.required_variables())} | values
+    return Capabilities(
         version=__version__,
         variables={name.upper() for name, value in values.items() if value} | set(saved_trio_login()),
-        packages={name for name in ("torch", "peft", "tinker") if find_spec(name)},
+        packages={name for packages in registry.EXTRAS.values() for name in packages if find_spec(name)},
         judge_backend=environment.tournament_judge_backend or "jev",
         judge_model=environment.tournament_judge_model_name,
     )
 
 
-def lacks(equipment: Equipment, config: Config, parts: Iterable[Part]) -> list[str]:
+def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> list[str]:
     """One sentence for each thing missing."""
     checks = {
         "policy": _policy_lacks,
@@ -67,63 +68,61 @@ def lacks(equipment: Equipment, config: Config, parts: Iterable[Part]) -> list[s
         "server": _server_lacks,
         "rubrics": _rubrics_lack,
     }
-    problems = [problem for part in parts for problem in checks[part](equipment, config)]
-    if equipment.version != __version__:
-        problems.append(f"It runs tgrpo {equipment.version}, not {__version__}. Restart it on the same version.")
+    problems = [problem for part in parts for problem in checks[part](capabilities, config)]
+    if capabilities.version != __version__:
+        problems.append(f"It runs tgrpo {capabilities.version}, not {__version__}. Restart it on the same version.")
     return list(dict.fromkeys(problems))
 
 
-def _unset(equipment: Equipment, variable: str, purpose: str) -> list[str]:
-    return [] if variable in equipment.variables else [f"{variable} is not set ({purpose})."]
+def _unset(capabilities: Capabilities, variable: str, purpose: str) -> list[str]:
+    return [] if variable in capabilities.variables else [f"{variable} is not set ({purpose})."]
 
 
-def _uninstalled(equipment: Equipment, packages: set[str], extra: str) -> list[str]:
-    advice = f"run `make setup`, or install tournament-grpo with its {extra} extra"
-    return [f"{name} is not installed: {advice}." for name in sorted(packages - equipment.packages)]
+def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str | None) -> list[str]:
+    line = registry.line(table, name)
+    advice = f"run `make setup`, or install tournament-grpo with its {line.extra} extra"
+    absent = (package for package in registry.EXTRAS.get(line.extra, ()) if package not in capabilities.packages)
+    unset = (problem for needed in line.variables.items() for problem in _unset(capabilities, *needed))
+    return [*(f"{package} is not installed: {advice}." for package in absent), *unset]
 
 
-def _policy_lacks(equipment: Equipment, config: Config) -> list[str]:
-    if config.policy.backend == "local":
-        return _uninstalled(equipment, {"torch", "peft"}, "local")
-    if config.policy.backend == "tinker":
-        return _uninstalled(equipment, {"tinker"}, "tinker") + _unset(equipment, "TINKER_API_KEY", "for Tinker")
-    return _unset(equipment, "PYTRIO_API_KEY", "for Trio; `trio login` does as well")
+def _policy_lacks(capabilities: Capabilities, config: Config) -> list[str]:
+    return _backend_lacks(capabilities, "policies", config.policy.backend)
 
 
-def _tools_lack(equipment: Equipment, config: Config) -> list[str]:
-    variable = _SEARCH_VARIABLES.get(config.tools.search) if config.task.kind in ("research", "citing") else None
-    return _unset(equipment, variable, f"for tools.search = {config.tools.search}") if variable else []
-
-
-def _judge_lacks(equipment: Equipment, config: Config) -> list[str]:
-    judge = config.judge
-    if judge.backend == "local":
-        return _uninstalled(equipment, {"torch", "peft"}, "local")
-    if judge.backend in ("openai", "openrouter"):  # the run names the model, and one key serves any
-        return _unset(equipment, f"{judge.backend.upper()}_API_KEY", "for the judge")
-    if judge.backend not in ("jev", "chat"):  # a plugin looks after its own keys
+def _tools_lack(capabilities: Capabilities, config: Config) -> list[str]:
+    if not (tools := registry.load("tasks", config.task.kind).tools):
         return []
-    if equipment.judge_backend != judge.backend or equipment.judge_model not in ("", judge.model):
-        theirs = f"{equipment.judge_backend} {equipment.judge_model}".strip()
+    parts: list[tuple[registry.Table, str]] = [("tools", name) for name in (*tools, *config.tools.extra)]
+    return [
+        problem for part in [("search", config.tools.search), *parts] for problem in _backend_lacks(capabilities, *part)
+    ]
+
+
+def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
+    judge = config.judge
+    if judge.backend not in ("jev", "chat"):  # only these two are named by a worker's own variables
+        return _backend_lacks(capabilities, "judges", judge.backend)
+    if capabilities.judge_backend != judge.backend or capabilities.judge_model not in ("", judge.model):
+        theirs = f"{capabilities.judge_backend} {capabilities.judge_model}".strip()
         return [
             f"Its judge is {theirs}, but the run's is {judge.backend} {judge.model}. "
             "Set TOURNAMENT_JUDGE_BACKEND and TOURNAMENT_JUDGE_MODEL_NAME to match."
         ]
-    address = _unset(equipment, "TOURNAMENT_JUDGE_API_URL", "for the chat judge") if judge.backend == "chat" else []
-    return address + _unset(equipment, "TOURNAMENT_JUDGE_API_KEY", "for the judge; write EMPTY if it needs none")
+    return _backend_lacks(capabilities, "judges", judge.backend)
 
 
-def _evaluator_lacks(equipment: Equipment, config: Config) -> list[str]:
-    return _unset(equipment, "RACE_JUDGE_API_KEY", "for the evaluation's judge; write EMPTY if it needs none")
+def _evaluator_lacks(capabilities: Capabilities, config: Config) -> list[str]:
+    return _unset(capabilities, "RACE_JUDGE_API_KEY", "for the evaluation's judge; write EMPTY if it needs none")
 
 
-def _server_lacks(equipment: Equipment, config: Config) -> list[str]:
-    return _unset(equipment, "TGRPO_SERVER_URL", "for the served model; --server does as well")
+def _server_lacks(capabilities: Capabilities, config: Config) -> list[str]:
+    return _unset(capabilities, "TGRPO_SERVER_URL", "for the served model; --server does as well")
 
 
-def _rubrics_lack(equipment: Equipment, config: Config) -> list[str]:
+def _rubrics_lack(capabilities: Capabilities, config: Config) -> list[str]:
     backend = config.rubrics.backend
-    if backend == "chat" and equipment.judge_backend != "chat":
+    if backend == "chat" and capabilities.judge_backend != "chat":
         return ["rubrics.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."]
     variable = "TOURNAMENT_JUDGE_API_URL" if backend == "chat" else f"{backend.upper()}_API_KEY"
-    return _unset(equipment, variable, "for the model that writes rubrics")
+    return _unset(capabilities, variable, "for the model that writes rubrics")

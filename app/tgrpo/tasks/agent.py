@@ -87,7 +87,7 @@ class Agent:
             seed=seed_from(seed, len(rollout.segments)),
             temperature=self.limits.temperature,
             top_p=self.limits.top_p,
-            stop=STOP if self.task.uses_tools else None,
+            stop=self.task.stop,
         )
         completion = await self.sample(request)
         tokens = completion.tokens
@@ -106,7 +106,7 @@ class Agent:
 
     def _finish_after(self, rollout: Rollout, allowed: int) -> Finish | None:
         turn = rollout.segments[-1]
-        if not self.task.uses_tools or call_in(turn.text) is None:
+        if not self.task.tools or call_in(turn.text) is None:
             cut_off = len(turn.tokens) >= allowed and not self._ended(turn.tokens)
             return Finish.MAX_RESPONSE_TOKENS if cut_off else Finish.NO_TOOL_CALL
         if len(rollout.results) >= self.limits.max_tool_calls:

@@ -1,38 +1,37 @@
-"""The tasks: what each tells the policy, and how its response is read."""
+"""What a task declares: its prompt, its tools, and how a response is read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tgrpo import registry
 from tgrpo.records import Entry, Message, Question, Segment
-from tgrpo.settings.config import TaskSettings
-from tgrpo.tasks import citing, grounded
-from tgrpo.tasks.protocol import after_thinking, read_entry
-from tgrpo.tasks.research import RESEARCH_PROMPT
+from tgrpo.settings.config import Config
+
+Reading = Callable[[Sequence[Segment], str, Sequence[str]], Entry]
+"""From a response's segments, any tag that the chat template left open, and the tools on offer, to its entry."""
 
 
-def _conversation(question: Question) -> Sequence[Message]:
+def plain_conversation(question: Question) -> Sequence[Message]:
     return question.messages or [Message(role="user", content=question.query)]
 
 
 @dataclass(frozen=True)
 class Task:
+    """What the policy is asked to do."""
+
     system_prompt: str
-    read: Callable[[Sequence[Segment], str], Entry]  # from the segments, and any tag that the template left open
-    uses_tools: bool = False
-    conversation: Callable[[Question], Sequence[Message]] = _conversation
+    reading: Reading
+    tools: tuple[str, ...] = ()
+    stop: str | None = None  # the text at which a turn ends, so that a tool can run
+    conversation: Callable[[Question], Sequence[Message]] = plain_conversation
     label: Callable[[str, Sequence[Segment]], str] = lambda result, earlier: result  # a tool result, before it is shown
 
-
-def _read_chat(segments: Sequence[Segment], opening: str) -> Entry:
-    answer = after_thinking(segments, opening)
-    return Entry(answer=answer, format="ok" if answer else "no_answer")
-
-
-RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, uses_tools=True)
-CITING = Task(citing.SYSTEM_PROMPT, citing.read_cited, uses_tools=True, label=citing.number_sources)
-CHAT = Task("", _read_chat)
-GROUNDED = Task(grounded.SYSTEM_PROMPT, grounded.read_response, conversation=grounded.conversation)
+    def read(self, segments: Sequence[Segment], opening: str = "") -> Entry:
+        """Returns a response's answer, and the first format rule that it broke."""
+        return self.reading(segments, opening, self.tools)
 
 
-def task_for(settings: TaskSettings) -> Task:
-    return {"research": RESEARCH, "citing": CITING, "chat": CHAT, "grounded": GROUNDED}[settings.kind]
+def task_for(config: Config) -> Task:
+    """Returns the run's task, with the run's further tools on offer."""
+    task: Task = registry.load("tasks", config.task.kind)
+    return replace(task, tools=tuple(dict.fromkeys(task.tools + config.tools.extra))) if task.tools else task

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tgrpo.records import Entry, Segment
-from tgrpo.tasks.protocol import call_in, read_entry
+from tgrpo.tasks.base import Task
+from tgrpo.tasks.protocol import BROWSE, SEARCH, STOP, call_in, read_entry
 from tgrpo.tasks.research import RESEARCH_PROMPT
 
 SYSTEM_PROMPT = f"""{RESEARCH_PROMPT}
@@ -34,13 +35,13 @@ def number_sources(result: str, earlier: Sequence[Segment]) -> str:
     return _OPENING.sub(lambda tag: f"<{tag[1]} id=S{next(numbers)}>", result)
 
 
-def read_cited(segments: Sequence[Segment], opening: str) -> Entry:
+def read_cited(segments: Sequence[Segment], opening: str, tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
     """A call counts only if a result followed it."""
     answered = (
         turn for turn, after in itertools.pairwise(segments) if turn.author == "policy" and after.author == "tool"
     )
     calls = sum(bool((call := call_in(turn.text)) and call.tool and call.argument) for turn in answered)
-    return read_entry(segments, opening).model_copy(update={"calls": calls, "sources": _sources(segments)})
+    return read_entry(segments, opening, tools).model_copy(update={"calls": calls, "sources": _sources(segments)})
 
 
 def claims_in(answer: str) -> list[Claim]:
@@ -51,3 +52,6 @@ def claims_in(answer: str) -> list[Claim]:
         claims += [Claim(answer[position : citation.start()].strip()), Claim(citation[2].strip(), ids)]
         position = citation.end()
     return [claim for claim in (*claims, Claim(answer[position:].strip())) if re.search(r"\w", claim.text)]
+
+
+CITING = Task(SYSTEM_PROMPT, read_cited, tools=(SEARCH, BROWSE), stop=STOP, label=number_sources)

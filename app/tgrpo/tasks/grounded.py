@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tgrpo.records import Entry, Message, Question, Segment
+from tgrpo.tasks.base import Task
 from tgrpo.tasks.protocol import after_thinking
 
 REFUSAL = "I don't know."
@@ -22,7 +23,7 @@ def conversation(question: Question) -> list[Message]:
     ]
 
 
-def read_response(segments: Sequence[Segment], opening: str) -> Entry:
+def read_response(segments: Sequence[Segment], opening: str, tools: Sequence[str] = ()) -> Entry:
     """Exactly one answer block and one path block, side by side in either order. Stray text is allowed."""
     text = after_thinking(segments, opening)
     tags, between = _OUTPUT_TAG.findall(text), _OUTPUT_TAG.split(text)
@@ -40,3 +41,6 @@ def ideal_response(question: Question) -> str:
         return f"<llm>The references do not say.</llm><answer>{REFUSAL}</answer>"
     quote, answer = (_ANY_TAG.sub("< ", text) for text in (" ".join(question.evidence), question.answers[0]))
     return f"<evidence>{quote}</evidence><answer>{answer}</answer>"
+
+
+GROUNDED = Task(SYSTEM_PROMPT, read_response, conversation=conversation)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from tgrpo.records import Record
+from tgrpo.schema import Record
 from tgrpo.text import cut_middle
 
 LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
@@ -45,6 +45,12 @@ def show_hits(hits: Sequence[Source], limit: int) -> Observation:
 def show_page(page: Source, limit: int) -> Observation:
     lines = [f"Title: {_line(page.title)}", f"URL: {_line(page.url)}", f"Content: {neutralise(page.text.strip())}"]
     return Observation(body=cut_middle("\n".join(["<webpage>", *lines, "</webpage>"]), limit))
+
+
+def show_text(text: str, limit: int) -> Observation:
+    """Shows the result of a tool that is neither a search nor a page."""
+    whole = neutralise(text.encode(errors="replace").decode().strip())
+    return Observation(body=cut_middle(whole, limit) or "The tool returned nothing.")
 
 
 def show_failure(reason: str) -> Observation:

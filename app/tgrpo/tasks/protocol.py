@@ -60,9 +60,9 @@ def split_transcript(transcript: str) -> list[Segment]:
     return [Segment(author="tool" if index % 2 else "policy", text=part) for index, part in enumerate(parts) if part]
 
 
-def read_entry(segments: Sequence[Segment], opening: str = "") -> Entry:
+def read_entry(segments: Sequence[Segment], opening: str = "", tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
     pieces = list(_pieces([Segment(author="policy", text=opening), *segments]))
-    return Entry(answer=_answer(pieces), format=_broken_rule(pieces) or "ok")
+    return Entry(answer=_answer(pieces), format=_broken_rule(pieces, tools) or "ok")
 
 
 def _tool_named(attributes: str) -> str:
@@ -95,7 +95,8 @@ def _answer(pieces: Sequence[_Piece]) -> str:
     return ""
 
 
-def _broken_rule(pieces: Sequence[_Piece]) -> str | None:
+def _broken_rule(pieces: Sequence[_Piece], tools: Sequence[str]) -> str | None:
+    """Returns the first format rule that is broken. Any tool but the page reader counts as a search."""
     if any(piece.kind != "text" and piece.value == "tool_output" for piece in pieces):
         return "forged_tool_output"
     shape = ""  # a letter for each block: Think, Search, Browse, Result, Answer
@@ -110,7 +111,7 @@ def _broken_rule(pieces: Sequence[_Piece]) -> str | None:
                 return "empty_block"
             case [_Piece("open", name, attributes), _Piece("text"), _Piece("close", closed, "")] if name == closed:
                 if name == "call_tool":
-                    letter = {SEARCH: "S", BROWSE: "B"}.get(_tool_named(attributes))
+                    letter = {tool: "B" if tool == BROWSE else "S" for tool in tools}.get(_tool_named(attributes))
                 else:
                     letter = None if attributes else name[0].upper()
                 if letter is None:

@@ -1,4 +1,7 @@
-"""The system prompt that is used when the authors' is not at hand."""
+"""The research task: search, read, and write a report. Its prompt is used when the authors' is not at hand."""
+
+from tgrpo.tasks.base import Task
+from tgrpo.tasks.protocol import BROWSE, SEARCH, STOP, read_entry
 
 RESEARCH_PROMPT = """\
 You are a research agent. Investigate the user's question with the tools below, then write a report that answers it.
@@ -22,3 +25,4 @@ The reader sees only the report. Write it in the language of the question. Lead 
 part of the question with specific facts, say which source supports what, and say where the evidence is thin or \
 in conflict.
 """
+RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, tools=(SEARCH, BROWSE), stop=STOP)

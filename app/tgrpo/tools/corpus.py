@@ -14,9 +14,11 @@ import orjson
 
 from tgrpo.errors import InputError
 from tgrpo.files import json_document
-from tgrpo.records import Usage
+from tgrpo.schema import Usage
 from tgrpo.services.calls import record
 from tgrpo.services.threads import in_thread
+from tgrpo.settings.config import ToolSettings
+from tgrpo.settings.environment import Environment
 from tgrpo.tasks.observations import Source
 from tgrpo.text import digest, terms
 from tgrpo.tools.base import Unusable
@@ -126,3 +128,7 @@ class Corpus:
             query = f"SELECT title, url, text, date FROM documents WHERE {column} = ?"
             row = self._store.execute(query, (value,)).fetchone()
         return Source(title=row[0], url=row[1], text=row[2], date=row[3]) if row else None
+
+
+def build(settings: ToolSettings, environment: Environment) -> Corpus:
+    return Corpus(Path(settings.index))

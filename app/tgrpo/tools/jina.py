@@ -4,14 +4,14 @@ import re
 from urllib.parse import quote, urlsplit
 
 from tgrpo.errors import Fault, ServiceError
-from tgrpo.records import Usage
+from tgrpo.schema import Usage
 from tgrpo.services.calls import paid_call, record
 from tgrpo.services.http import Endpoint, text_at
 from tgrpo.settings.environment import Environment, bearer
 from tgrpo.tasks.observations import Source
 from tgrpo.text import excerpt
 from tgrpo.tools.base import Unusable
-from tgrpo.tools.provider_check import Blame
+from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_PAGE = "https://example.com/"
 
@@ -26,11 +26,13 @@ class JinaReader:
             proxy=environment.jina_reader_proxy,
             timeout=60,
         )
-        self._blame = Blame(lambda: self._page(KNOWN_PAGE, {"X-No-Cache": "true"}), "The page could not be read.")
+        self._provider = ProviderCheck(
+            lambda: self._page(KNOWN_PAGE, {"X-No-Cache": "true"}), "The page could not be read."
+        )
 
     async def read(self, url: str) -> Source:
         address = web_address(url)
-        return await self._blame.settle(lambda: self._page(address, {}))
+        return await self._provider.attempt(lambda: self._page(address, {}))
 
     async def _page(self, address: str, headers: dict[str, str]) -> Source:
         return await paid_call("reader", lambda: self._fetch(address, headers))

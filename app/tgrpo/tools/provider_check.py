@@ -11,14 +11,16 @@ T = TypeVar("T")
 _TRUST_SECONDS = 60
 
 
-class Blame:
+class ProviderCheck:
+    """Makes requests to one provider. When one fails, it checks with a probe whether the provider works at all."""
+
     def __init__(self, probe: Callable[[], Awaitable[object]], excuse: str) -> None:
         """`probe` makes a request that is known to be good. `excuse` is what the policy is told."""
         self._probe, self._excuse = probe, excuse
         self._worked_at = float("-inf")
 
-    async def settle(self, request: Callable[[], Awaitable[T]]) -> T:
-        """A failure is the request's own only while the provider is seen to serve others."""
+    async def attempt(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Returns the result. A failure is the request's own only while the provider is seen to serve others."""
         try:
             result = await request()
         except ServiceError as error:

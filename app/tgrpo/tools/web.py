@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from tgrpo.errors import Fault, ServiceError
-from tgrpo.records import Usage
+from tgrpo.schema import Usage
 from tgrpo.services.calls import paid_call, record
 from tgrpo.services.http import Endpoint, Reply, text_at
+from tgrpo.settings.config import ToolSettings
 from tgrpo.settings.environment import Environment, bearer
 from tgrpo.tasks.observations import Source
-from tgrpo.tools.provider_check import Blame
+from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_QUERY = "moon"
 _TIMEOUT = 30
@@ -24,13 +25,15 @@ class WebSearch(ABC):
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._blame = Blame(lambda: self._hits(KNOWN_QUERY, 1), "This query could not be searched. Try other words.")
+        self._provider = ProviderCheck(
+            lambda: self._hits(KNOWN_QUERY, 1), "This query could not be searched. Try other words."
+        )
 
     @abstractmethod
     async def send(self, query: str, count: int) -> Reply: ...
 
     async def search(self, query: str, count: int) -> list[Source]:
-        return await self._blame.settle(lambda: self._hits(query, count))
+        return await self._provider.attempt(lambda: self._hits(query, count))
 
     async def _hits(self, query: str, count: int) -> list[Source]:
         async def attempt() -> list[Source]:
@@ -51,11 +54,13 @@ class WebSearch(ABC):
 class DeepSeekSearch(WebSearch):
     text_keys = ("snippet", "summary")
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, settings: ToolSettings, environment: Environment) -> None:
         self._url = environment.deepseek_search_url
-        settings, headers = "DEEPSEEK_API_KEY and DEEPSEEK_SEARCH_URL", bearer(environment.deepseek_api_key)
+        variables, headers = "DEEPSEEK_API_KEY and DEEPSEEK_SEARCH_URL", bearer(environment.deepseek_api_key)
         proxy = environment.deepseek_search_proxy
-        super().__init__(Endpoint("DeepSeek search", settings=settings, headers=headers, proxy=proxy, timeout=_TIMEOUT))
+        super().__init__(
+            Endpoint("DeepSeek search", settings=variables, headers=headers, proxy=proxy, timeout=_TIMEOUT)
+        )
 
     async def send(self, query: str, count: int) -> Reply:
         return await self.endpoint.send(self._url, body={"query": query[:128], "count": count, "need_content": False})
@@ -64,7 +69,7 @@ class DeepSeekSearch(WebSearch):
 class SerperSearch(WebSearch):
     list_key, url_key = "organic", "link"
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, settings: ToolSettings, environment: Environment) -> None:
         self._url = environment.tgrpo_serper_url
         headers, proxy = {"X-API-KEY": environment.serper_api_key.get_secret_value()}, environment.tgrpo_serper_proxy
         super().__init__(Endpoint("Serper", settings="SERPER_API_KEY", headers=headers, proxy=proxy, timeout=_TIMEOUT))
@@ -76,11 +81,11 @@ class SerperSearch(WebSearch):
 class SearxngSearch(WebSearch):
     text_keys = ("content",)
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, settings: ToolSettings, environment: Environment) -> None:
         self._url = environment.tgrpo_searxng_url.rstrip("/").removesuffix("/search") + "/search"
-        settings = "TGRPO_SEARXNG_URL, and that search.formats in its settings.yml lists json"
+        variables = "TGRPO_SEARXNG_URL, and that search.formats in its settings.yml lists json"
         proxy = environment.tgrpo_searxng_proxy
-        super().__init__(Endpoint("SearXNG", settings=settings, headers={}, proxy=proxy, timeout=_TIMEOUT))
+        super().__init__(Endpoint("SearXNG", settings=variables, headers={}, proxy=proxy, timeout=_TIMEOUT))
 
     async def send(self, query: str, count: int) -> Reply:
         # A leading "!!" would make SearXNG redirect, and "!" or ":" would choose engines or a language.

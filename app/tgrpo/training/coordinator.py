@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tgrpo.errors import StateLost, Stopped
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
-from tgrpo.queue.dispatcher import Jobs
-from tgrpo.records import Commit, Entry, Group, Question, Rollout, Usage, Weights
+from tgrpo.records import Commit, Entry, Group, Question, Rollout, Weights
 from tgrpo.runs.metrics import reward_metrics, rollout_metrics
 from tgrpo.runs.run import Run
 from tgrpo.runs.spend import spend_metrics
+from tgrpo.schema import Usage
 from tgrpo.text import seed_from
 from tgrpo.training.rubrics import RubricBook, changed_buffers
 from tgrpo.training.states import States
@@ -84,9 +85,12 @@ class Coordinator:
     ) -> Played:
         ended = [0.0]
         names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
+        requests = {
+            name: RolloutRequest(question=question, weights=weights, seed=seed_from(self.config.policy.seed, name))
+            for name in names
+        }
 
-        async def roll_out(name: str) -> Rollout:
-            request = RolloutRequest(question=question, weights=weights, seed=seed_from(self.config.policy.seed, name))
+        async def roll_out(name: str, request: RolloutRequest) -> Rollout:
             rollout = await self.jobs.call(ROLLOUT, name, request)
             ended.append(time.monotonic() - started)
             return rollout
@@ -95,9 +99,10 @@ class Coordinator:
             return (await asyncio.shield(rollouts[slot])).entry
 
         async with asyncio.TaskGroup() as tasks:
-            rollouts = [tasks.create_task(roll_out(name)) for name in names]
+            rollouts = [tasks.create_task(roll_out(*asked)) for asked in requests.items()]
             group = await self.rubrics.judge(place, question, len(names), entry)
-        group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
+        keys = tuple(self.jobs.key(ROLLOUT, *asked) for asked in requests.items())
+        group = group.model_copy(update={"rollouts": keys, "replaced": replaced})
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
 
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:

@@ -4,11 +4,10 @@ import statistics
 from collections.abc import Sequence
 
 from tgrpo.concurrency import together
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import REFERENCE, ReferenceRequest
 from tgrpo.policy.examples import Batch, Example
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Weights
-from tgrpo.text import digest
 
 
 async def with_kl(
@@ -19,7 +18,7 @@ async def with_kl(
 
     async def penalised(example: Example) -> Example:
         request = ReferenceRequest(weights=start, example=example)
-        reference = await jobs.call(REFERENCE, f"step-{step}/reference-{digest(example.tokens)}", request)
+        reference = await jobs.call(REFERENCE, f"step-{step}", request)
         own = [sampled - theirs for sampled, theirs in zip(example.logprobs, reference.values, strict=True)]
         gaps.extend(own)
         return example.model_copy(update={"penalties": tuple(coefficient * gap for gap in own)})

@@ -3,8 +3,9 @@
 import statistics
 import time
 
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import ROLLOUT, UPDATE
 from tgrpo.jobs.status import Progress
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.runs.run import Run
 
 
@@ -28,7 +29,7 @@ class TrainingProgress:
         rolled = min(jobs.done[f"step-{step}", "rollout"], rollouts)
         scored = min(jobs.done[f"step-{step}", "score"], questions)
         phase = f"rollouts {rolled}/{rollouts}, verdicts {jobs.done[f'step-{step}', 'match']}"
-        if any(job.kind == "update" for job in jobs.pending.values()):
+        if jobs.waiting(UPDATE):
             phase = "update"
         share = 0.6 * rolled / rollouts + 0.2 * scored / questions
 
@@ -41,7 +42,7 @@ class TrainingProgress:
         return Progress(phase=f"step {step}: {phase}", done=step - 1 + share, total=total, seconds_left=left)
 
     def _after_training(self, jobs: Jobs) -> Progress:
-        waiting = sum(job.kind == "rollout" for job in jobs.pending.values())
+        waiting = len(jobs.waiting(ROLLOUT))
         if not waiting:
             return Progress(phase="finishing", done=self._run.last.step, total=self._run.config.run.max_steps)
         done = sum(

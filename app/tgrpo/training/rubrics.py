@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from tgrpo.errors import Unanswerable
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import CONTRAST, Text
 from tgrpo.judging.groups import Entries, judge_group, skipped_group
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Commit, Group, Question, Rubric
 from tgrpo.rewards.evolution import contrast_prompt, novel, sift
 from tgrpo.runs.checkpoints import buffers_after
@@ -49,5 +49,5 @@ class RubricBook:
         if len(distinct := list(filter(None, dict.fromkeys(answers)))) < 2:
             return []
         prompt = contrast_prompt(question, distinct)
-        proposed = await self._jobs.call(CONTRAST, f"{place}/rubrics-{digest(prompt)}", Text(text=prompt))
+        proposed = await self._jobs.call(CONTRAST, place, Text(text=prompt))
         return novel(proposed.rubrics, question.rubrics)

@@ -3,19 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-import structlog
-
 from tgrpo.data.transcripts import Demonstration
 from tgrpo.errors import StateLost, Stopped, first_leaf
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
+from tgrpo.log import log
 from tgrpo.policy.examples import batches_of
-from tgrpo.queue.dispatcher import Jobs
 from tgrpo.records import Commit, Group, Rollout, Weights
 from tgrpo.runs.run import Run
-from tgrpo.text import digest
 from tgrpo.training.kl import with_kl
-
-log = structlog.get_logger()
 
 
 class States:
@@ -26,7 +22,7 @@ class States:
 
     @property
     def _rebuilds(self) -> int:
-        """Part of each trainer job's id, so that a rebuild is not answered with the state that was lost."""
+        """How many times a lost state has been rebuilt in this run."""
         return int(self._run.journal.fact("rebuilds") or 0)
 
     async def begin(self) -> None:
@@ -36,8 +32,8 @@ class States:
     async def _initial(self) -> Commit:
         if not self._demonstrations:
             return Commit(weights=Weights())
-        request = WarmStartRequest(demonstrations=self._demonstrations)
-        update = await self._jobs.call(WARM_START, f"step-0/warm-start-{self._rebuilds}", request)
+        request = WarmStartRequest(demonstrations=self._demonstrations, rebuilds=self._rebuilds)
+        update = await self._jobs.call(WARM_START, "step-0", request)
         return Commit(weights=update.weights, checkpoint=True)
 
     async def update(self, parent: Weights, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> Update:
@@ -53,9 +49,11 @@ class States:
         if config.optimizer.kl_coefficient:
             batches, kl = await with_kl(self._jobs, step, self._run.first.weights, batches)
         if with_signal := [batch for batch in batches if batch.examples]:
-            identity = digest(parent.state_path, self._rebuilds, [advantage for _, advantage in scored])
-            request = UpdateRequest(step=step, parent=parent, batches=with_signal)
-            update = await self._jobs.call(UPDATE, f"step-{step}/update-{identity}", request)
+            advantages = [advantage for _, advantage in scored]
+            request = UpdateRequest(
+                step=step, parent=parent, batches=with_signal, advantages=advantages, rebuilds=self._rebuilds
+            )
+            update = await self._jobs.call(UPDATE, f"step-{step}", request)
         else:
             update = Update(weights=parent.model_copy(update={"step": step}), parent=parent.state_path)
         counts = {
@@ -81,7 +79,7 @@ class States:
             if weights.state_path and weights.state_path not in kept and weights.state_path not in self._discarded:
                 self._discarded.add(weights.state_path)
                 with suppress(Stopped):
-                    await self._jobs.call(DISCARD, f"discard/{digest(weights.state_path)}", weights)
+                    await self._jobs.call(DISCARD, "discard", weights)
 
     async def rebuild(self, lost: BaseException) -> None:
         """Replays journalled batches from the latest checkpoint that still opens. No rollout or match is repeated."""

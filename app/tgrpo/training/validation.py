@@ -3,28 +3,25 @@
 import asyncio
 from collections.abc import Sequence
 
-import structlog
-
 from tgrpo.concurrency import together
 from tgrpo.errors import StateLost, Unanswerable
 from tgrpo.jobs.answering import held_out_answers
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import SCORE
 from tgrpo.judging.calls import play_match
-from tgrpo.queue.dispatcher import Jobs
+from tgrpo.log import log
 from tgrpo.records import Commit, Entry, Evidence, Question
+from tgrpo.rewards.base import method_named
 from tgrpo.rewards.ratings import count_wins
-from tgrpo.rewards.scoring import method_named
-from tgrpo.runs.run import Run, stored_validations
+from tgrpo.runs.run import Run, read_validations
 from tgrpo.runs.validations import Duel, Validations, validation_metrics
 from tgrpo.text import digest
-
-log = structlog.get_logger()
 
 
 class Validator:
     def __init__(self, run: Run, jobs: Jobs, questions: Sequence[Question]) -> None:
         self._run, self._jobs, self._questions = run, jobs, questions
-        name, stored = digest([q.model_dump(exclude_defaults=True) for q in questions]), stored_validations(run.journal)
+        name, stored = digest([q.model_dump(exclude_defaults=True) for q in questions]), read_validations(run.journal)
         self._results = stored if stored.questions == name else Validations(questions=name)
         self._given_up: set[int] = set()
         self._turn = asyncio.Lock()
@@ -66,9 +63,7 @@ class Validator:
         settings = self._run.config.reward
         if not method_named(settings.method).needs_judge:  # the higher rule reward wins
             evidence = Evidence(question=question, entries=(new, old))
-            ours, theirs = (
-                await self._jobs.call(SCORE, f"validation/score-{digest(evidence.model_dump())}", evidence)
-            ).rewards
+            ours, theirs = (await self._jobs.call(SCORE, "validation", evidence)).rewards
             return Duel(0.5 if ours == theirs else float(ours > theirs), *answered)
         orders = (((0, 1), (new.answer, old.answer)), ((1, 0), (old.answer, new.answer)))
         try:

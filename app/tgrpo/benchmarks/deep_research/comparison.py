@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, RaceResult
 from tgrpo.errors import InputError
 from tgrpo.intervals import Interval, mean_interval
-from tgrpo.records import Record
+from tgrpo.schema import Record
 
 
 class Difference(Record):

@@ -1,6 +1,7 @@
 """Deep Research Bench's files. They are joined on id, never on prompt text."""
 
 import ast
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, Row, read_rows, read_text
+from tgrpo.services.http import count_at
 
 MAX_ARTICLE_CHARS = 1_000_000
 
@@ -102,16 +104,21 @@ def read_race_results(path: Path) -> list[RaceResult]:
                 f"{path} holds {len(found)} race-results.jsonl files. Name one that `tgrpo eval score` wrote.{listed}"
             )
         path = found[0]
-    results = []
-    for where, row in _by_id(path).values():
-        scores = {name: row.get(name) for name in (*DIMENSIONS, OVERALL)}
-        if row.get("error") or row.get("status") == "missing":
-            results.append(RaceResult(id=row["id"], status="missing"))
-        elif all(isinstance(score, int | float) and 0 <= score <= 1 for score in scores.values()):
-            status = "blank" if row.get("status", "scored" if scores[OVERALL] else "blank") == "blank" else "scored"
-            results.append(
-                RaceResult(id=str(row["id"]).strip(), judge=str(row.get("judge", "")), status=status, scores=scores)
-            )
-        else:
-            raise InputError(f"{where}: {', '.join(scores)} must each be a number from 0 to 1.")
-    return results
+    return [race_result_from(row, where) for where, row in _by_id(path).values()]
+
+
+def race_result_from(row: Mapping[str, Any], where: str = "A RACE result") -> RaceResult:
+    """Reads one line of a race-results.jsonl, ours or the benchmark's own."""
+    scores = {name: row.get(name) for name in (*DIMENSIONS, OVERALL)}
+    if row.get("error") or row.get("status") == "missing":
+        return RaceResult(id=row["id"], status="missing", error=str(row.get("error", "")))
+    if not all(isinstance(score, int | float) and 0 <= score <= 1 for score in scores.values()):
+        raise InputError(f"{where}: {', '.join(scores)} must each be a number from 0 to 1.")
+    return RaceResult(
+        id=str(row["id"]).strip(),
+        judge=str(row.get("judge", "")),
+        status="blank" if row.get("status", "scored" if scores[OVERALL] else "blank") == "blank" else "scored",
+        scores=scores,
+        reworded_criteria=count_at(row, "reworded_criteria"),
+        omitted_criteria=count_at(row, "omitted_criteria"),
+    )

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from tgrpo.jobs.kinds import prompt_kind
 from tgrpo.prompting import json_object, sections, without_chat_markup
-from tgrpo.records import Record
+from tgrpo.schema import Record
 
 DIMENSIONS = ("comprehensiveness", "insight", "instruction_following", "readability")
 OVERALL = "overall_score"
@@ -43,6 +44,11 @@ class BenchTask(Record):
     language: Literal["en", "zh"] = "en"
     dimension_weight: dict[str, Weight] = {}
     criterions: dict[str, tuple[Criterion, ...]] = {}
+
+
+class RaceRequest(Record):
+    task: BenchTask
+    prompt: str
 
 
 class RaceScore(Record):
@@ -99,6 +105,11 @@ def _matching(name: str, criteria: Sequence[Criterion]) -> Criterion | None:
     by_name = {criterion.criterion.strip().lower(): criterion for criterion in criteria}
     overlapping = (criterion for ours, criterion in by_name.items() if name in ours or ours in name)
     return by_name.get(name) or next(overlapping, None)
+
+
+RACE = prompt_kind(
+    "race", RaceRequest, RaceScore, lambda asked: ("", asked.prompt), lambda asked, reply: read_race(asked.task, reply)
+)
 
 
 class RaceResult(Record):

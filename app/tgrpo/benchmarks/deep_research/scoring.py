@@ -1,77 +1,128 @@
-"""RACE and FACT for one report, as jobs. Each job is named by all that it is asked, and by who is asked."""
+"""RACE and FACT as benchmarks: loading their tasks, and the jobs that score one report."""
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-from tgrpo.benchmarks.deep_research import cleaning as rewriting
-from tgrpo.benchmarks.deep_research import fact
-from tgrpo.benchmarks.deep_research.fact import FactResult
-from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult, race_prompt
+from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
+from tgrpo.benchmarks.deep_research.cleaning import CLEAN, without_citations
+from tgrpo.benchmarks.deep_research.fact import (
+    CHECK_SUPPORT,
+    DISTINCT,
+    FIND_CITATIONS,
+    CheckRequest,
+    FactResult,
+    Statements,
+    by_url,
+    fact_summary,
+)
+from tgrpo.benchmarks.deep_research.files import (
+    authors_race_template,
+    race_result_from,
+    read_references,
+    read_tasks,
+    with_criteria,
+)
+from tgrpo.benchmarks.deep_research.race import (
+    DIMENSIONS,
+    OVERALL,
+    RACE,
+    BenchTask,
+    RaceRequest,
+    RaceResult,
+    race_prompt,
+    race_summary,
+)
 from tgrpo.concurrency import together
-from tgrpo.errors import Outage, Unanswerable
-from tgrpo.jobs import kinds
-from tgrpo.jobs.kinds import CheckRequest, Kind, RaceRequest, Request, Result, Statements, Text
-from tgrpo.queue.dispatcher import Jobs
-from tgrpo.text import digest
+from tgrpo.errors import JOB_FAILED
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import READ_PAGE, Text
+from tgrpo.records import Entry, Question
 
-FAILED = (Outage, Unanswerable)  # of one judgement. A bad key or an empty balance still stops the command.
-
-
-async def ask_evaluator(jobs: Jobs, kind: Kind[Request, Result], request: Request) -> Result:
-    return await jobs.call(kind, f"{kind.name}/{digest(jobs.config.evaluator.model, request.model_dump())}", request)
+DATA, FOLDER = Path("datasets/deep_research_bench"), "drb"
 
 
-async def race(
-    jobs: Jobs, task: BenchTask, article: str, reference: str, template: str | None, *, clean: bool
-) -> RaceResult:
-    names = {"id": task.id, "prompt": task.prompt, "judge": jobs.config.evaluator.model}
-    if not article:
-        return RaceResult(**names, status="blank", scores=dict.fromkeys((*DIMENSIONS, OVERALL), 0.0))
+@dataclass(frozen=True)
+class RaceMaterial:
+    task: BenchTask
+    reference: str
+    authors_template: str | None
+
+
+def question_of(task: BenchTask) -> Question:
+    return Question(id=str(task.id), query=task.prompt)
+
+
+def race_cases(folder: Path, tasks: list[BenchTask]) -> list[Case[RaceMaterial]]:
+    tasks = with_criteria(folder, tasks)
+    references = read_references(folder, tasks)
+    templates = {language: authors_race_template(folder, language) for language in ("en", "zh")}
+    return [
+        Case(question_of(task), RaceMaterial(task, references[str(task.id)], templates[task.language]))
+        for task in tasks
+    ]
+
+
+async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clean: bool = False) -> ScoreRow:
+    task, material = case.material.task, case.material
+    result = partial(RaceResult, id=task.id, prompt=task.prompt, judge=jobs.config.evaluator.model)
+    if not entry.answer:
+        return result(status="blank", scores=dict.fromkeys((*DIMENSIONS, OVERALL), 0.0)).line()
     try:
-        article = await _cleaned(jobs, article) if clean else article
-        request = RaceRequest(task=task, prompt=race_prompt(task, article, reference, template))
-        score = await ask_evaluator(jobs, kinds.RACE, request)
-    except FAILED as error:
-        return RaceResult(**names, status="missing", error=str(error))
-    return RaceResult(**names, scores=score.scores, reworded_criteria=score.reworded, omitted_criteria=score.omitted)
+        article = await without_citations(jobs, entry.answer) if clean else entry.answer
+        prompt = race_prompt(task, article, material.reference, material.authors_template)
+        score = await jobs.call(RACE, "race", RaceRequest(task=task, prompt=prompt))
+    except JOB_FAILED as error:
+        return result(status="missing", error=str(error)).line()
+    return result(scores=score.scores, reworded_criteria=score.reworded, omitted_criteria=score.omitted).line()
 
 
-async def _cleaned(jobs: Jobs, article: str) -> str:
-    parts = await together(ask_evaluator(jobs, kinds.CLEAN, Text(text=part)) for part in rewriting.parts_of(article))
-    cleaned = "\n\n".join(part.text for part in parts if part.text)
-    if len(cleaned) < min(100, len(article) // 2):
-        raise Unanswerable("Cleaning left almost nothing of the report. Score it without --clean.")
-    return cleaned
-
-
-async def check_facts(jobs: Jobs, task: BenchTask, article: str) -> FactResult:
-    if not article:
-        return FactResult(id=task.id, status="blank")
+async def score_fact(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRow:
+    result = partial(FactResult, id=case.material.id)
+    if not entry.answer:
+        return result(status="blank").model_dump()
     try:
-        citations = await ask_evaluator(jobs, kinds.FIND_CITATIONS, Text(text=article))
-    except FAILED as error:
-        return FactResult(id=task.id, status="missing", error=str(error))
-    checked = await together(_check_source(jobs, *source) for source in fact.by_url(citations).items())
-    return FactResult(id=task.id, **Counter(result for results in checked for result in results))
+        citations = await jobs.call(FIND_CITATIONS, "find_citations", Text(text=entry.answer))
+    except JOB_FAILED as error:
+        return result(status="missing", error=str(error)).model_dump()
+    checked = await together(_check_source(jobs, *source) for source in by_url(citations).items())
+    return result(**Counter(outcome for outcomes in checked for outcome in outcomes)).model_dump()
 
 
 async def _check_source(jobs: Jobs, url: str, statements: Sequence[str]) -> Sequence[str]:
-    tools = jobs.config.tools
-    try:
-        source = tools.index if tools.search == "corpus" else "web"
-        page = await jobs.call(kinds.READ_PAGE, f"page/{digest(source, url)}", Text(text=url))
-        if page.text and len(statements) > 1:
-            statements = await _distinct(jobs, statements)
-        if page.text:
-            request = CheckRequest(page=page.text, statements=statements)
-            return (await ask_evaluator(jobs, kinds.CHECK_SUPPORT, request)).results
-    except FAILED:
-        pass
+    with suppress(*JOB_FAILED):
+        if page := (await jobs.call(READ_PAGE, "page", Text(text=url))).text:
+            statements = await _distinct(jobs, statements) if len(statements) > 1 else statements
+            return (
+                await jobs.call(CHECK_SUPPORT, "check_support", CheckRequest(page=page, statements=statements))
+            ).results
     return ["unknown"] * len(statements)
 
 
 async def _distinct(jobs: Jobs, statements: Sequence[str]) -> Sequence[str]:
     try:
-        return (await ask_evaluator(jobs, kinds.DISTINCT, Statements(statements=statements))).statements
-    except FAILED:
+        return (await jobs.call(DISTINCT, "distinct", Statements(statements=statements))).statements
+    except JOB_FAILED:
         return statements
+
+
+RACE_BENCHMARK = Benchmark(
+    load=lambda folder, limit: race_cases(folder, read_tasks(folder, limit)),
+    score=score_race,
+    summarise=lambda rows: race_summary([race_result_from(row) for row in rows]),
+    data=DATA,
+    folder=FOLDER,
+    kinds=(RACE,),
+    optional_kinds=(CLEAN,),
+)
+FACT_BENCHMARK = Benchmark(
+    load=lambda folder, limit: [Case(question_of(task), task) for task in read_tasks(folder, limit)],
+    score=score_fact,
+    summarise=lambda rows: fact_summary([FactResult.model_validate(row) for row in rows]),
+    data=DATA,
+    folder=FOLDER,
+    kinds=(FIND_CITATIONS, DISTINCT, CHECK_SUPPORT, READ_PAGE),
+)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tgrpo.data.grounded.raw import RawQuestion
-from tgrpo.data.grounded.retrievers import Ranker
+from tgrpo.data.grounded.retrievers import Retriever
 
 CHUNK_WORDS, OVERLAP_WORDS = 384, 48  # about 512 and 64 tokens
 
@@ -71,7 +71,11 @@ def _material(question: RawQuestion, passages: int, *, plain: bool) -> _Material
 
 
 def build_rows(
-    questions: Sequence[RawQuestion], rankers: Sequence[Ranker], passages: int, insufficient: float | None, seed: int
+    questions: Sequence[RawQuestion],
+    retrievers: Sequence[Retriever],
+    passages: int,
+    insufficient: float | None,
+    seed: int,
 ) -> Iterator[dict[str, Any]]:
     """With no `insufficient` share, this is a test split: plain retrieval, labelled by what it happens to find."""
     materials = [
@@ -83,8 +87,8 @@ def build_rows(
     withheld = set(draws.sample(answerable, max(wanted, 0)))
     for index, material in enumerate(materials):
         question, contexts = material.question, set[tuple[int, ...]]()
-        for ranker in rankers:
-            order = ranker(question.query, tuple(chunk.text for chunk in material.chunks))
+        for retriever in retrievers:
+            order = retriever(question.query, tuple(chunk.text for chunk in material.chunks))
             if insufficient is not None:
                 gold = [] if question.unanswerable or index in withheld else material.cover(order)
                 order = gold + [chunk for chunk in order if chunk not in material.gold]

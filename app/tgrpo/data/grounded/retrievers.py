@@ -10,7 +10,7 @@ import numpy
 from tgrpo.errors import InputError
 from tgrpo.text import excerpt, terms
 
-Ranker = Callable[[str, tuple[str, ...]], list[int]]
+Retriever = Callable[[str, tuple[str, ...]], list[int]]
 """From a query and chunks to the chunks' indices, best first."""
 
 
@@ -19,10 +19,10 @@ def _best_first(scores: Any) -> list[int]:
 
 
 def bm25(query: str, chunks: Sequence[str]) -> list[int]:
-    ranker = bm25s.BM25(k1=1.5, b=0.75)
-    ranker.index([terms(chunk) or ["-"] for chunk in chunks], show_progress=False)
-    known = [term for term in terms(query) if term in ranker.vocab_dict]
-    return _best_first(ranker.get_scores(known)) if known else list(range(len(chunks)))
+    retriever = bm25s.BM25(k1=1.5, b=0.75)
+    retriever.index([terms(chunk) or ["-"] for chunk in chunks], show_progress=False)
+    known = [term for term in terms(query) if term in retriever.vocab_dict]
+    return _best_first(retriever.get_scores(known)) if known else list(range(len(chunks)))
 
 
 def _load(kind: str, name: str) -> Any:
@@ -36,7 +36,7 @@ def _load(kind: str, name: str) -> Any:
         raise InputError(f"{name} cannot be loaded: {excerpt(str(error))}") from None
 
 
-def dense(name: str) -> Ranker:
+def dense(name: str) -> Retriever:
     model = _load("SentenceTransformer", name)
 
     @lru_cache(maxsize=64)  # a paper has several questions
@@ -48,13 +48,13 @@ def dense(name: str) -> Ranker:
     )
 
 
-def reranking(name: str, depth: int) -> Callable[[Ranker], Ranker]:
-    """Wraps a ranker, so that a cross-encoder reorders its first `depth` chunks."""
+def reranking(name: str, depth: int) -> Callable[[Retriever], Retriever]:
+    """Wraps a retriever, so that a cross-encoder reorders its first `depth` chunks."""
     model = _load("CrossEncoder", name)
 
-    def wrap(ranker: Ranker) -> Ranker:
+    def wrap(retriever: Retriever) -> Retriever:
         def rank(query: str, chunks: tuple[str, ...]) -> list[int]:
-            order = ranker(query, chunks)
+            order = retriever(query, chunks)
             scores = model.predict([(query, chunks[index]) for index in order[:depth]], show_progress_bar=False)
             return [order[place] for place in _best_first(scores)] + order[depth:]
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
-from tgrpo.policy.local.model import layer_kinds
+from tgrpo.policy.local.model import layer_types
 
 _PREFILL_CHUNK = 1024
 
@@ -31,7 +31,7 @@ class Decoder(Protocol):
 
 
 def decoder_for(model: Any, cache_tokens: int) -> Decoder:
-    if layer_kinds(model) <= {"full_attention", "sliding_attention"}:
+    if layer_types(model) <= {"full_attention", "sliding_attention"}:
         return SharedDecoder(model, cache_tokens)
     return PlainDecoder(model)
 

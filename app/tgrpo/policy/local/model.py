@@ -48,7 +48,7 @@ def load_base(name: str, settings: LocalSettings) -> Any:
     return model
 
 
-def layer_kinds(model: Any) -> set[str]:
+def layer_types(model: Any) -> set[str]:
     """What the model's layers remember of earlier tokens, such as {"full_attention", "linear_attention"}."""
     config = model.config.get_text_config()
     if kinds := getattr(config, "layer_types", None):

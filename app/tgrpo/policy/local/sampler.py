@@ -15,7 +15,8 @@ from tgrpo.policy.examples import Example
 from tgrpo.policy.local.decoders import Stream, decoder_for
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.tokenizer import Tokenizer
-from tgrpo.records import Completion, Usage, Weights
+from tgrpo.records import Completion, Weights
+from tgrpo.schema import Usage
 from tgrpo.services.calls import record
 from tgrpo.services.models import on_model_thread
 from tgrpo.settings.config import LocalSettings

@@ -15,9 +15,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Clip, Example
-from tgrpo.policy.local.model import layer_kinds, load_base
+from tgrpo.policy.local.model import layer_types, load_base
 from tgrpo.policy.local.packing import Pack, pack
-from tgrpo.records import Usage, Weights
+from tgrpo.records import Weights
+from tgrpo.schema import Usage
 from tgrpo.services.calls import record
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
@@ -180,7 +181,7 @@ def _tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
 
 def _takes_tree_masks(model: Any) -> bool:
     """Whether a branch of a packed tree gets the logits that it would get alone. ALiBi models, for one, do not."""
-    if layer_kinds(model) != {"full_attention"}:
+    if layer_types(model) != {"full_attention"}:
         return False
     branch = (5, 9, 10)
     (tree,) = pack([(5, *range(6, 38)), branch], 64)

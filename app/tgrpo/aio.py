@@ -1,0 +1,71 @@
+"""The Python API, for async code. `tgrpo.train` and its siblings wrap these.
+
+In each, `config` is a shipped config's name or a TOML file, and `settings` is a dict of the dotted keys that `--set`
+takes. Bad input raises `tgrpo.InputError`. `tgrpo.Stopped` means that the same call will continue the work.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tgrpo.api.ask import Answer, ask_question
+from tgrpo.api.configuring import Invocation, PathName, Settings
+from tgrpo.api.evaluate import Evaluation, run_benchmark
+from tgrpo.api.rank import rank_rows
+from tgrpo.api.train import TrainingRun, plan_training, run_training
+from tgrpo.files import python_rows
+from tgrpo.judging.ranking import Ranking
+from tgrpo.services.threads import in_thread
+
+__all__ = ["ask", "evaluate", "rank", "train"]
+
+
+async def train(
+    config: PathName | None = None, settings: Settings = None, *, resume: PathName | None = None
+) -> TrainingRun:
+    """Trains, by default with the recipe's config, and returns the finished run.
+
+    Given only the `run.name` of a stopped run, it continues that run with its own settings.
+    `resume` is a checkpoint file that a new run starts from.
+    """
+    invocation = Invocation.from_python(config, settings)
+    return await run_training(await in_thread(lambda: plan_training(invocation, _path(resume))))
+
+
+async def rank(
+    groups: Iterable[Mapping[str, Any]], config: PathName | None = None, settings: Settings = None
+) -> list[Ranking]:
+    """Returns the rewards and advantages of each group, in order. Verdicts are paid for once.
+
+    A group is a dict with `query`, optional `rubrics`, and 2 to 64 `answers` or `transcripts`.
+    """
+    return await rank_rows(Invocation.from_python(config, settings), python_rows(groups, "groups"), "groups")
+
+
+async def ask(
+    question: str, checkpoint: PathName | None = None, *, config: PathName | None = None, settings: Settings = None
+) -> Answer:
+    """Has the agent answer one question. `checkpoint` is a file or a run; without one, the base model answers."""
+    return await ask_question(Invocation.from_python(config, settings), question, _path(checkpoint))
+
+
+async def evaluate(
+    benchmark: str,
+    checkpoint: PathName | None = None,
+    *,
+    data: PathName | None = None,
+    limit: int | None = None,
+    config: PathName | None = None,
+    settings: Settings = None,
+) -> Evaluation:
+    """Has a checkpoint, or the base model, answer a benchmark, and scores it. A rerun pays only for what is missing.
+
+    `data` is the benchmark's file or folder, if it is not in its usual place. `limit` takes only the first questions.
+    """
+    return await run_benchmark(
+        Invocation.from_python(config, settings), benchmark, _path(checkpoint), _path(data), limit
+    )
+
+
+def _path(name: PathName | None) -> Path | None:
+    return None if name is None else Path(name).expanduser()

@@ -1,0 +1,35 @@
+"""The demo: real training with no keys, and its answers to held-out questions before and after."""
+
+from typing import Any
+
+from tgrpo.api.train import Plan, run_training
+from tgrpo.demo.measure import LABELS, measure
+from tgrpo.demo.world import make_world
+from tgrpo.files import json_document, write_atomically
+from tgrpo.jobs.answering import held_out_answers
+from tgrpo.jobs.client import Jobs
+from tgrpo.runs.run import Run
+
+
+async def run_demo(plan: Plan) -> dict[str, Any]:
+    """Trains, and returns what it writes to held-out.json."""
+    asks, results = make_world().held_out, dict[str, Any]()
+    questions = [ask.question for ask in asks]
+
+    async def answer_held_out(jobs: Jobs, run: Run) -> None:
+        before, after = [await held_out_answers(jobs, questions, commit.weights) for commit in (run.first, run.last)]
+        results.update(
+            questions=len(asks),
+            steps=run.last.step,
+            labels=LABELS,
+            before=measure(asks, before),
+            after=measure(asks, after),
+            examples=[
+                {"question": question.query, "before": old.entry.answer, "after": new.entry.answer}
+                for question, old, new in list(zip(questions, before, after, strict=True))[:3]
+            ],
+        )
+        write_atomically(run.folder.path / "held-out.json", json_document(results))
+
+    await run_training(plan, answer_held_out)
+    return results

@@ -1,0 +1,98 @@
+"""Tournaments as a reward function for other trainers."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tgrpo.api.background import BackgroundLoop
+from tgrpo.api.configuring import Invocation, PathName, Settings
+from tgrpo.api.distributed import TrainerProcesses
+from tgrpo.api.rank import checked_groups, ranking_workload
+from tgrpo.api.ranker import Ranker
+from tgrpo.data.answers import AnswerGroup
+from tgrpo.data.completions import GroupFinder, samples_from
+from tgrpo.judging.ranking import Ranking
+from tgrpo.settings.loading import file_layer
+
+
+class TournamentReward:
+    """A reward function in TRL's form: `reward(prompts=..., completions=..., rubrics=...)` gives a reward for each.
+
+    Consecutive completions of one prompt are a group. Its Redis and workers start at the first call, and last until
+    `close`, or until the program ends. Verdicts are remembered on disk, so a restarted trainer does not pay again.
+    """
+
+    def __init__(self, config: PathName | None = None, settings: Settings = None) -> None:
+        self.__name__ = "tournament"  # trainers log a reward under its function's name
+        self._arguments = (config, settings)
+        invocation = Invocation.from_python(config, settings)
+        self._workload = ranking_workload(invocation)
+        self._workload.check()
+        named = invocation.given | (dict(file_layer(invocation.config_name).values) if invocation.config_name else {})
+        self._groups = GroupFinder(
+            self._workload.spec.config.rollout.group_size if "rollout.group_size" in named else None
+        )
+        self._starting = threading.Lock()
+        self._running: _Running | None = None
+
+    def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
+        """Returns each completion's reward, or None throughout a group that was skipped as unjudgeable.
+
+        TRL splits a batch between processes without regard to groups, so under torch.distributed the batch is
+        gathered first. Every process must then make this call, as in TRL they all do.
+        """
+        own = samples_from(prompts, completions, columns)
+        trainer = TrainerProcesses()
+        shares = trainer.gather(own)
+        samples = [sample for share in shares for sample in share]
+        # TRL's gathered batch always holds whole groups, though it may evaluate with smaller ones than it trains with.
+        rows = self._groups.rows(
+            samples, known_whole=columns.get("trainer_state") is not None, may_be_a_slice=trainer.has_unreachable_peers
+        )
+        groups = checked_groups(self._workload.spec.config, rows, "completions")
+        rankings = trainer.share_out(groups, self._rank)
+        rewards = [r.rewards[slot] if r.rewards else None for r in rankings for slot in range(len(r.answers))]
+        start = sum(map(len, shares[: trainer.index]))
+        return rewards[start : start + len(own)]
+
+    def _rank(self, groups: Sequence[AnswerGroup]) -> list[Ranking]:
+        with self._starting:
+            if self._running is None or self._running.process != os.getpid():
+                loop, ranker = BackgroundLoop(), Ranker(self._workload)
+                stop = weakref.finalize(self, _stop, loop, ranker, os.getpid())
+                self._running = _Running(os.getpid(), loop, ranker, stop)
+            running = self._running
+        return running.loop.run(running.ranker.rank(groups))
+
+    def close(self) -> None:
+        """Stops its Redis and workers. A later call starts them again."""
+        with self._starting:
+            running, self._running = self._running, None
+        if running:
+            running.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process starts its own Redis and workers, and shares the remembered verdicts."""
+        return TournamentReward, self._arguments
+
+
+@dataclass(frozen=True)
+class _Running:
+    process: int
+    loop: BackgroundLoop
+    ranker: Ranker
+    stop: Callable[[], object]
+
+
+def _stop(loop: BackgroundLoop, ranker: Ranker, process: int) -> None:
+    if process == os.getpid():  # a forked child has a copy of the reward, but not its thread
+        loop.close(ranker.close())

@@ -1,0 +1,90 @@
+"""Working through a list of items on the queue, with a journal that remembers what was paid for."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tgrpo.api.configuring import Invocation
+from tgrpo.api.session import Kinds, missing_here, on_the_queue, refuse
+from tgrpo.concurrency import together
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.jobs.status import Progress
+from tgrpo.log import log
+from tgrpo.runs.folder import hold_folder
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tgrpo"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Where a list of items is worked on. A budget applies to one workload, not to all that its folder has seen."""
+
+    invocation: Invocation
+    folder: Path
+    spec: RunSpec
+    kinds: Kinds
+    shared: bool = False  # whether other commands may use the folder at the same time
+    earlier_journal: Path | None = None  # one of format 1 from another folder, whose results still count
+
+    def check(self) -> None:
+        """Raises if this process lacks a key or a package that the work needs."""
+        if missing := missing_here(self.invocation.environment, self.spec.config, self.kinds):
+            raise refuse(missing)
+
+    async def for_each(
+        self,
+        items: Sequence[Item],
+        work: Callable[[Jobs, Item], Coroutine[Any, Any, Outcome]],
+        phase: str,
+        *,
+        at_once: int = 64,
+        save: Callable[[dict[int, Outcome]], None] = lambda outcomes: None,
+    ) -> list[Outcome]:
+        """Returns each item's outcome. `save` gets those so far, by index: once a second, and however the work ends."""
+        self.check()
+        finished: dict[int, Outcome] = {}
+        started = saved = time.monotonic()
+
+        def save_now() -> None:
+            nonlocal saved
+            if finished:
+                save(finished)
+            saved = time.monotonic()
+
+        async def one(jobs: Jobs, index: int) -> Outcome:
+            finished[index] = await work(jobs, items[index])
+            if time.monotonic() - saved > 1:
+                save_now()
+            await asyncio.sleep(0)  # a long stretch of journalled results must not starve the heartbeat
+            return finished[index]
+
+        async def every(jobs: Jobs) -> list[Outcome]:
+            outcomes = await together((one(jobs, index) for index in range(len(items))), at_once)
+            paid = {f"new_{name}_calls": usage.calls for name, usage in sorted(jobs.spend.items())}
+            log.info(f"{phase}: finished", **paid)
+            return outcomes
+
+        def progress(jobs: Jobs) -> Progress:
+            done = len(finished)
+            left = (time.monotonic() - started) * (len(items) - done) / done if done else None
+            return Progress(phase=phase, done=done, total=len(items), unit="done", seconds_left=left)
+
+        with hold_folder(self.folder, shared=self.shared) as held:
+            if self.earlier_journal:
+                held.journal.take_in(self.earlier_journal)
+            try:
+                return await on_the_queue(
+                    self.invocation, held, self.spec, self.kinds, every, spend={}, progress=progress
+                )
+            finally:
+                save_now()

@@ -1,0 +1,47 @@
+"""Any questions with rubrics, graded by the run's judge on TournO's scale."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
+from tgrpo.data.questions import read_questions, require_rubrics
+from tgrpo.errors import JOB_FAILED
+from tgrpo.intervals import bootstrap_error
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import GRADE
+from tgrpo.judging.calls import grade_answer
+from tgrpo.records import Entry, Question
+from tgrpo.rewards.pointwise import pointwise_reward
+
+
+def _load(path: Path, limit: int | None) -> list[Case[None]]:
+    return [Case(question, None) for question in require_rubrics(read_questions(path)[:limit], path)]
+
+
+async def rubric_score(jobs: Jobs, question: Question, answer: str) -> float | None:
+    """Returns the answer's score from 0 to 1, or None if it could not be graded."""
+    try:
+        return pointwise_reward(question.rubrics, await grade_answer(jobs, "grades", question, answer))
+    except JOB_FAILED:
+        return None
+
+
+async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
+    score = await rubric_score(jobs, case.question, entry.answer)
+    status = "missing" if score is None else "scored" if entry.answer else "blank"
+    return {"id": case.question.id, "answer": entry.answer, "status": status, "score": score}
+
+
+def _summarise(rows: Sequence[ScoreRow]) -> dict[str, float | None]:
+    scores = [row["score"] for row in rows if row["status"] != "missing"]
+    return {
+        "rubrics/score": statistics.fmean(scores) if scores else None,
+        "rubrics/error": bootstrap_error(scores) if scores else None,
+        "rubrics/questions": len(scores),
+        "rubrics/blank": sum(row["status"] == "blank" for row in rows),
+        "rubrics/missing": len(rows) - len(scores),
+    }
+
+
+BENCHMARK = Benchmark(_load, _score, _summarise, Path("datasets/healthbench/test.jsonl"), "rubrics-eval", (GRADE,))

@@ -1,0 +1,113 @@
+"""`tgrpo data`"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tgrpo.cli.console import remark, set_up_logging
+from tgrpo.cli.lifecycle import run_async, start
+from tgrpo.cli.options import Assignments, ConfigName, command_group
+
+OutputFile = Annotated[Path, typer.Option(help="The JSONL file to write.")]
+OutputFolder = Annotated[Path, typer.Option(help="Where the files go.")]
+
+
+def _report(lines: Iterable[str]) -> None:
+    for line in lines:
+        remark(line)
+
+
+def prepare(
+    output_dir: OutputFolder = Path("datasets"),
+    base_model: Annotated[
+        str | None, typer.Option(help="Whose tokenizer measures prompts.", show_default="the recipe's")
+    ] = None,
+    max_prompt_tokens: Annotated[
+        int | None, typer.Option(min=1, help="Longer prompts are left out.", show_default="4096")
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(help="A mirror of the authors' repository.", show_default="TGRPO_DATA_URL")
+    ] = None,
+) -> None:
+    """Download, verify and filter the recipe's questions, prompts and benchmark."""
+    from tgrpo.api.data import fetch_recipe
+
+    _report(fetch_recipe(start().environment, output_dir, base_model, max_prompt_tokens, base_url))
+
+
+def index(
+    source: Annotated[
+        Path, typer.Argument(help="A folder of .txt and .md files, or JSONL, JSON or Parquet with a text field.")
+    ],
+    output: Annotated[Path, typer.Option(help="The index folder to write or replace.")] = Path("datasets/index"),
+) -> None:
+    """Index your own documents, for the agent to search and read."""
+    from tgrpo.api.data import index_documents
+
+    set_up_logging("text")
+    _report(index_documents(source, output))
+
+
+def healthbench(
+    output_dir: OutputFolder = Path("datasets/healthbench"),
+    base_url: Annotated[str | None, typer.Option(help="A mirror of TournO's repository.")] = None,
+) -> None:
+    """Download HealthBench, in TournO's train, val and test splits."""
+    from tgrpo.api.data import fetch_healthbench
+
+    start()
+    _report(fetch_healthbench(output_dir, base_url))
+
+
+def grounded(
+    file: Annotated[
+        str,
+        typer.Argument(help="Raw HotpotQA or QASPER, or one to download: hotpotqa:train|dev, qasper:train|dev|test."),
+    ],
+    output: OutputFile,
+    insufficient: Annotated[
+        float, typer.Option(min=0, max=1, metavar="SHARE", help="Of rows without their evidence.")
+    ] = 0.2,
+    test: Annotated[
+        bool, typer.Option("--test", help="A test split: plain retrieval, labelled by what it finds.")
+    ] = False,
+    passages: Annotated[int, typer.Option(min=1, help="Passages a row.")] = 5,
+    retriever: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="bm25, or an embedding model. May be repeated.", show_default="bm25"),
+    ] = None,
+    reranker: Annotated[
+        str, typer.Option(metavar="MODEL", help="A cross-encoder to reorder what each retriever finds.")
+    ] = "",
+    skip: Annotated[int, typer.Option(min=0, help="Leave out the first N questions.")] = 0,
+    limit: Annotated[int | None, typer.Option(min=1, help="Take only N questions.")] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the labels and the order of passages.")] = 42,
+    transcripts: Annotated[
+        bool, typer.Option("--transcripts", help="Add an ideal response to each row, for a warm start.")
+    ] = False,
+    base_url: Annotated[str | None, typer.Option(help="A mirror to download from.")] = None,
+) -> None:
+    """Build evidence-or-abstain rows."""
+    from tgrpo.api.data import GroundedRows, build_grounded
+
+    start()
+    retrievers = retriever or ["bm25"]
+    options = GroundedRows(insufficient, test, passages, retrievers, reranker, skip, limit, seed, transcripts, base_url)
+    _report(build_grounded(file, output, options))
+
+
+def rubrics(
+    file: Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")],
+    output: OutputFile,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write search-grounded rubrics for the questions that have none. A rerun pays only for what is missing."""
+    from tgrpo.api.rubrics import write_rubrics
+
+    run_async(write_rubrics(start(config, assignments), file, output))
+
+
+commands = command_group(prepare, index, healthbench, grounded, rubrics, help="Fetch or build data.")

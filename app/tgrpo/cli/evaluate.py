@@ -1,0 +1,199 @@
+"""`tgrpo eval`"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tgrpo.cli.console import output, say
+from tgrpo.cli.display import table
+from tgrpo.cli.lifecycle import run_async, start
+from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, JsonOutput, command_group
+from tgrpo.errors import Stopped
+
+if TYPE_CHECKING:
+    from tgrpo.api.deep_research import DeepResearchSteps, Summary
+    from tgrpo.intervals import Interval
+
+_BENCH, _OUTPUT, _HEALTHBENCH = Path("datasets/deep_research_bench"), Path("outputs/drb"), Path("datasets/healthbench")
+_SIDES = ("answerable", "unanswerable", "balanced", "all")
+Limit = Annotated[int | None, typer.Option(min=1, help="Only the first N tasks.")]
+BenchFolder = Annotated[Path, typer.Option(help="The benchmark's files.")]
+ResultsFolder = Annotated[Path, typer.Option(help="Results go in a folder for each model and weights under this.")]
+Articles = Annotated[Path | None, typer.Option(help="Any system's reports, as JSONL of {id, article}.")]
+AtOnce = Annotated[int, typer.Option(min=1, help="Tasks at a time.")]
+Seed = Annotated[int | None, typer.Option(help="Passed to the sampler. Evaluation is greedy.")]
+TrackerName = Annotated[str | None, typer.Option("--run-name", help="The SwanLab run's name.")]
+TrackerMode = Annotated[str | None, typer.Option("--swanlab-mode", help="online, offline, local or disabled.")]
+Results = Annotated[Path, typer.Argument(help="A race-results.jsonl, or a folder that holds one.")]
+
+
+def _steps(given: Mapping[str, Any]) -> "DeepResearchSteps":
+    """Reads the parameters that the three Deep Research Bench commands share."""
+    from tgrpo.api.deep_research import DeepResearchSteps
+
+    flags = {name: given[name] for name in ("base_model", "seed", "swanlab_mode", "run_name")}
+    checkpoint, articles = (Path(given[name]) if given.get(name) else None for name in ("checkpoint", "articles"))
+    invocation = start(given["config"], given["assignments"], **flags)
+    return DeepResearchSteps(
+        invocation, checkpoint, Path(given["bench_dir"]), Path(given["output_dir"]), given["limit"], articles
+    )
+
+
+def _show(summary: "Summary") -> None:
+    rows = (
+        (key, "-" if v is None else f"{v:.2f}" if isinstance(v, float) else v) for key, v in summary.figures.items()
+    )
+    output.print(table(("", ""), rows))
+    say(f"Saved in {summary.file}")
+    if summary.failure:
+        raise Stopped(summary.failure)
+
+
+def generate(
+    context: typer.Context,
+    checkpoint: CheckpointFile = None,
+    base_model: BaseModel = None,
+    limit: Limit = None,
+    batch_size: AtOnce = 100,
+    bench_dir: BenchFolder = _BENCH,
+    output_dir: ResultsFolder = _OUTPUT,
+    seed: Seed = None,
+    run_name: TrackerName = None,
+    swanlab_mode: TrackerMode = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write a report for each Deep Research Bench task. A rerun pays only for what is missing."""
+    _show(run_async(_steps(context.params).generate(batch_size)))
+
+
+def score(
+    context: typer.Context,
+    checkpoint: CheckpointFile = None,
+    base_model: BaseModel = None,
+    articles: Articles = None,
+    clean: Annotated[
+        bool, typer.Option("--clean", help="Have the judge strip citations from each report first.")
+    ] = False,
+    limit: Limit = None,
+    judge_concurrency: AtOnce = 32,
+    bench_dir: BenchFolder = _BENCH,
+    output_dir: ResultsFolder = _OUTPUT,
+    seed: Seed = None,
+    run_name: TrackerName = None,
+    swanlab_mode: TrackerMode = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score reports with RACE. A blank report scores 0; a failed judgement is reported as missing."""
+    _show(run_async(_steps(context.params).score(judge_concurrency, clean=clean)))
+
+
+def fact(
+    context: typer.Context,
+    checkpoint: CheckpointFile = None,
+    base_model: BaseModel = None,
+    articles: Articles = None,
+    limit: Limit = None,
+    judge_concurrency: AtOnce = 16,
+    bench_dir: BenchFolder = _BENCH,
+    output_dir: ResultsFolder = _OUTPUT,
+    seed: Seed = None,
+    run_name: TrackerName = None,
+    swanlab_mode: TrackerMode = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check with FACT whether the pages that reports cite support them."""
+    _show(run_async(_steps(context.params).check_facts(judge_concurrency)))
+
+
+def _with_interval(interval: "Interval") -> str:
+    return f"{interval.mean:+.2f} [{interval.low:+.2f}, {interval.high:+.2f}]"
+
+
+def compare(a: Results, b: Results, as_json: JsonOutput = False) -> None:
+    """B's gain over A in RACE, task by task, split into answering more often and answering better."""
+    from tgrpo.api.deep_research import compare_results
+
+    result, conclusion = compare_results(a, b)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+        return
+    rows = (
+        (name, f"{d.a:.2f}", f"{d.b:.2f}", *map(_with_interval, (d.gain, d.answered_more_often, d.answered_better)))
+        for name, d in result.differences.items()
+    )
+    output.print(table(("", "A", "B", "B - A", "Answered more often", "Answered better"), rows))
+    say(f"\n{result.tasks} tasks scored on both sides ({result.left_out} left out); 95% bootstrap intervals.")
+    say(f"Blank reports: {result.blank[0]} in A and {result.blank[1]} in B. Both answered {result.both_answered}.")
+    say(conclusion)
+    if len(result.judges) > 1:
+        say(f"The judges differ ({', '.join(result.judges)}), so the gap may be theirs.", "yellow")
+
+
+def healthbench(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs' names or folders.")],
+    judge: Annotated[
+        list[str] | None, typer.Option(metavar="BACKEND:MODEL", help="May be repeated.", show_default="the first run's")
+    ] = None,
+    val: Annotated[Path, typer.Option(help="Questions on which a checkpoint is chosen.")] = _HEALTHBENCH / "val.jsonl",
+    test: Annotated[Path, typer.Option(help="Questions on which only that one is tested.")] = _HEALTHBENCH
+    / "test.jsonl",
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions of each.")] = None,
+    output_dir: Annotated[Path, typer.Option(help="Where results and charts go.")] = Path("outputs/healthbench-eval"),
+    assignments: Assignments = None,
+) -> None:
+    """Grade each run's checkpoints against rubrics, choose one on validation, test it, and draw charts."""
+    from tgrpo.api.selection import select_checkpoints
+
+    selections, charts = run_async(
+        select_checkpoints(start(None, assignments), runs, judge or [], (val, test), limit, output_dir)
+    )
+    rows = (
+        (run.run, run.chosen_step, *(f"{m.mean:.3f} ± {m.error:.3f} on {m.questions}" for m in run.test.values()))
+        for run in selections
+    )
+    output.print(table(("Test scores", "Step", *selections[0].test), rows))
+    for run in selections:
+        if (tested := next(iter(run.test.values()))).blank:
+            cause = "`tgrpo doctor` shows what the model writes."
+            say(f"{run.run}: {tested.blank} of {tested.questions} answers are blank, and score 0. {cause}", "yellow")
+    say(f"Charts: {', '.join(map(str, charts))}")
+
+
+def grounded(
+    file: Annotated[Path, typer.Argument(help="Rows from `tgrpo data grounded`.")],
+    checkpoint: CheckpointFile = None,
+    base_model: BaseModel = None,
+    server_model: Annotated[str, typer.Option(help="Evaluate this model at an OpenAI-compatible server instead.")] = "",
+    server: Annotated[str, typer.Option(metavar="URL", help="That server.", show_default="TGRPO_SERVER_URL")] = "",
+    judge: Annotated[
+        bool, typer.Option("--llm-judge", help="Also ask the evaluation's judge whether each answer is right.")
+    ] = False,
+    bertscore: Annotated[
+        str, typer.Option(metavar="MODEL", help="Also compute BERTScore, such as with bert-base-uncased.")
+    ] = "",
+    limit: Limit = None,
+    batch_size: AtOnce = 32,
+    output_dir: ResultsFolder = Path("outputs/grounded-eval"),
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score answers and abstentions. A rerun pays only for what is missing."""
+    from tgrpo.api.grounded import GroundedOptions, evaluate_grounded
+
+    invocation = start(config, assignments, base_model=base_model)
+    options = GroundedOptions(server, server_model, judge, bertscore, limit, batch_size)
+    evaluation = run_async(evaluate_grounded(invocation, file, checkpoint, output_dir, options))
+    rows = (
+        (name, *(f"{row[side]:.3f}" if side in row else "-" for side in _SIDES), row["questions"])
+        for name, row in evaluation.summary.items()
+    )
+    output.print(table(("", *_SIDES, "questions"), rows))
+    say(f"The last two rows are path accuracies to beat. Saved in {evaluation.folder}")
+
+
+commands = command_group(generate, score, fact, compare, healthbench, grounded, help="Benchmarks and comparisons.")

@@ -1,0 +1,69 @@
+"""Jobs as remembered function calls.
+
+`await jobs.call(...)` returns the journalled result, or has a worker compute it. So continuing a run is running the
+same code again.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tgrpo.jobs.format_1_keys import format_1_key
+from tgrpo.jobs.keys import deciding_settings, job_key
+from tgrpo.jobs.kinds import SCORE, AnyKind, JobKind, Request, Result
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.queue.dispatcher import Dispatcher
+from tgrpo.queue.mailbox import Mailbox
+from tgrpo.queue.wire import Letter
+from tgrpo.runs.journal import Journal, Posting, scope_of
+from tgrpo.runs.spend import check_budget
+from tgrpo.schema import Usage
+
+
+class Jobs:
+    """One command's jobs: it looks each up in the journal, and sends what is missing to the queue."""
+
+    def __init__(self, mailbox: Mailbox, journal: Journal, spec: RunSpec, spend: dict[str, Usage]) -> None:
+        """`spend` is what already counts against the budget. It is updated in place."""
+        self.journal, self.config, self.spend = journal, spec.config, spend
+        self.dispatcher = Dispatcher(mailbox, self)
+        self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
+        self._spec, self._settings = spec, deciding_settings(spec)
+
+    def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
+        return job_key(kind, place, request, self._settings)
+
+    async def call(self, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
+        """Returns a job's result. `place` is where it stands in the run, such as "step-3/question-0"."""
+        key = self.key(kind, place, request)
+        if self.journal.has_format_1_keys and (old := format_1_key(kind.name, place, request, self._spec)):
+            self.journal.rename(old, key, kind.name)
+        if (result := self.journal.result(key, kind.result)) is None:
+            result = kind.result.model_validate_json(await self.dispatcher.compute(key, kind.name, kind.role, request))
+        self.done[scope_of(key), kind.name] += 1
+        return result
+
+    def waiting(self, kind: AnyKind) -> list[str]:
+        """Returns the keys of the jobs of one kind that have no result yet."""
+        return [pending.job for pending in self.dispatcher.pending.values() if pending.kind == kind.name]
+
+    def post(self, letters: Sequence[Letter]) -> None:
+        """Journals what workers report. Scoring is free, so it is not remembered, and an edited reward takes effect."""
+        postings = [
+            Posting(
+                letter.report.job,
+                letter.report.kind,
+                letter.report.receipt,
+                letter.report.usage,
+                result=letter.body if letter.report.outcome == "done" and letter.report.kind != SCORE.name else None,
+                progress=letter.body if letter.report.outcome == "progress" else None,
+            )
+            for letter in letters
+        ]
+        for service, usage in self.journal.post(postings).items():
+            self.spend[service] = self.spend.get(service, Usage()) + usage
+
+    def progress(self, job: str) -> bytes | None:
+        return self.journal.progress(job)
+
+    def check_budget(self) -> None:
+        check_budget(self.spend, self.config)

@@ -1,0 +1,40 @@
+"""What a reward method declares: what it gathers from the judge, and its terms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from tgrpo import registry
+from tgrpo.records import Entry, Evidence
+from tgrpo.settings.config import RewardSettings
+
+Terms = dict[str, Sequence[float]]
+"""Named parts of a reward, each with a value for every answer. "reward" is their total."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to reward a group. The flags say what is gathered into its evidence before `terms` is called."""
+
+    terms: Callable[[RewardSettings, Evidence], Terms]
+    plays_matches: bool = False
+    grades_answers: bool = False
+    checks_citations: bool = False
+
+    @property
+    def needs_judge(self) -> bool:
+        return self.plays_matches or self.grades_answers
+
+
+def method_named(name: str) -> Method:
+    return cast(Method, registry.load("rewards", name))
+
+
+def format_rewards(entries: Sequence[Entry]) -> list[float]:
+    return [float(entry.format == "ok") for entry in entries]
+
+
+def with_format(settings: RewardSettings, evidence: Evidence, values: Sequence[float]) -> Terms:
+    """Returns the total reward: `values` plus the weighted format reward."""
+    pairs = zip(values, format_rewards(evidence.entries), strict=True)
+    return {"reward": [value + settings.format_weight * formed for value, formed in pairs]}
