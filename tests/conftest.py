@@ -1,5 +1,6 @@
 import os
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,58 @@ from hypothesis import settings
 
 from tests.harness import RedisServer, Workspace
 from tests.standin import MODEL, StandIn
+from tgrpo import registry
+from tgrpo.errors import ServiceError
 from tgrpo.policy.tokenizer import load_tokenizer
+from tgrpo.records import Question, Rubric
+from tgrpo.schema import Usage
+from tgrpo.services.calls import Timing, caller
+from tgrpo.settings.config import JudgeSettings
 from tgrpo.settings.environment import Environment
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and torch's idle threads would spin
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+QUESTION = Question(id="1", query="Why?", rubrics=[Rubric(description="Gives the cause.", importance="critical")])
+WORSE, BETTER = "[[q=-1.50 #a]] worse", "[[q=+1.50 #b]] better"
+SAVED_AS = {
+    "plain": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be without a mark": lambda text: text.encode("utf-16-be"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+    "no last newline": lambda text: text.rstrip("\n").encode(),
+}
+saved_as = pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+
+
+def file_with(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Path(name)
+
+
+async def fault_of(call):
+    with pytest.raises(ServiceError) as error:
+        await call
+    return error.value.fault
+
+
+class Meter:
+    timing = Timing(patience_seconds=300)
+
+    def __init__(self):
+        self.usage, self.pauses = defaultdict(Usage), []
+
+    async def admit(self, service):
+        pass
+
+    async def pause(self, service, seconds):
+        self.pauses.append(seconds)
+
+    def record(self, service, usage):
+        self.usage[service] += usage
 
 
 @pytest.fixture
@@ -117,3 +164,20 @@ def make_model(tmp_path_factory, tokenizer_folder):
 @pytest.fixture(scope="session")
 def tiny_model(make_model):
     return make_model()
+
+
+@pytest.fixture
+async def meter():
+    token = caller.set(meter := Meter())
+    yield meter
+    caller.reset(token)
+
+
+@pytest.fixture
+def judge(standin, environment, meter):
+    def make(backend, max_input_tokens=30_000, **changes):
+        address = {"tournament_judge_api_url": f"{standin.url}/v1"} if backend == "chat" else {}
+        settings = JudgeSettings(backend=backend, model="m", max_input_tokens=max_input_tokens)
+        return registry.load("judges", backend)(settings, environment(**address | changes))
+
+    return make

@@ -1,10 +1,11 @@
 """Tournaments under a simulated judge, with no queue."""
 
+import asyncio
 import math
 import random
 
 from tgrpo.records import Match, Verdict
-from tgrpo.rewards.tournament import play_tournament, walkover
+from tgrpo.rewards.tournament import play_tournament, tournament_rewards, walkover
 
 
 def verdict_of(p_first, *, probabilities=True):
@@ -36,3 +37,7 @@ async def simulate(settings, answers, judge, seed=0):
         )
 
     return await play_tournament(settings, len(answers), answer, play, seed)
+
+
+def rewards_under(options, answers, judge):
+    return tournament_rewards(options, answers, asyncio.run(simulate(options, answers, judge)))

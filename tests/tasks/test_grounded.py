@@ -25,7 +25,9 @@ from tgrpo.rewards.overlap import bleu, exact_match, rouge_l
 from tgrpo.settings.config import GroundedSettings, OptimizerSettings
 from tgrpo.tasks.grounded import conversation, read_response
 
-CASES = {case["name"]: case for case in json.loads((Path(__file__).parent / "golden/grace.json").read_text())["cases"]}
+CASES = {
+    case["name"]: case for case in json.loads((Path(__file__).parents[1] / "golden/grace.json").read_text())["cases"]
+}
 QUOTED = "<evidence>The capital of Norvia is Telmar.</evidence><answer>Telmar</answer>"
 ABSTAINED = "<llm>No.</llm><answer>I don't know.</answer>"
 

@@ -14,7 +14,9 @@ from tgrpo.benchmarks.deep_research.comparison import compare, conclusion
 from tgrpo.benchmarks.deep_research.files import read_race_results
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult, race_summary, read_race
 
-GOLDEN = {case["name"]: case for case in json.loads((Path(__file__).parent / "golden/race.json").read_text())["cases"]}
+GOLDEN = {
+    case["name"]: case for case in json.loads((Path(__file__).parents[1] / "golden/race.json").read_text())["cases"]
+}
 QUICK = ["--swanlab-mode", "disabled", *settings(pipeline__retry_wait_seconds=0.01, pipeline__patience_seconds=0)]
 BASE = Path("outputs/drb/HuggingFaceTB--SmolLM2-135M-Instruct/base")
 RACE = BASE / "race/deepseek-flash"

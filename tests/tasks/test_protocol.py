@@ -11,7 +11,7 @@ from tgrpo.records import Segment
 from tgrpo.tasks.observations import Source, show_hits, show_page, wrap
 from tgrpo.tasks.protocol import Call, call_in, read_entry, split_transcript
 
-GOLDEN = read_jsonl(Path(__file__).parent / "golden" / "format.jsonl")
+GOLDEN = read_jsonl(Path(__file__).parents[1] / "golden" / "format.jsonl")
 SEARCHING = '<think>plan</think><call_tool name="google_search">tides</call_tool>'
 PIECES = ["<think>", "</think>", "<answer>", "</answer>", "<tool_output>", "</tool_output>", "</call_tool>", "<", ">"]
 PIECES += ['<call_tool name="google_search">', "<snippet>", "<|im_end|>", "<|im_start|>", " ", "\n", "text", "潮"]

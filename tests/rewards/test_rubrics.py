@@ -19,7 +19,9 @@ from tgrpo.tasks.citing import Claim, claims_in, read_cited
 from tgrpo.tasks.protocol import split_transcript
 
 pytestmark = pytest.mark.anyio
-CASES = {case["name"]: case for case in json.loads((Path(__file__).parent / "golden/rler.json").read_text())["cases"]}
+CASES = {
+    case["name"]: case for case in json.loads((Path(__file__).parents[1] / "golden/rler.json").read_text())["cases"]
+}
 NAMES = {
     "reward": "reward",
     "rubric": "rubric_reward",
