@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-SPEED = ("step_time", "throughput", "scale")
+SPEED = ("step_time", "throughput", "scale", "reward_call")
 OTHERS = ("chaos", "demo", "fidelity", "two_gaussians")
 
 for name in sys.argv[1:] or SPEED:

@@ -1,9 +1,11 @@
 """The one module that knows arq. arq only delivers: results, retries and leases are decided elsewhere."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import orjson
@@ -20,6 +22,9 @@ from tgrpo.queue.wire import KEEP_SECONDS, PREFIX, REDIS_DOWN, Delivery
 from tgrpo.services.closing import close_at_the_end
 
 _FUNCTION = "deliver"
+_in_our_worker = ContextVar("in_our_worker", default=False)
+# Our workers report for themselves. A program's own use of arq keeps its log.
+logging.getLogger("arq.worker").addFilter(lambda _: not _in_our_worker.get())
 _BUSY_SECONDS, _IDLE_SECONDS = 0.06, 1.0  # between looks at the queue, unless the bell rings first
 _PICKUP_SECONDS = 5  # how long a delivery stays with a worker that took it from arq and died before claiming it
 
@@ -83,6 +88,7 @@ class Consumer:
 
     async def run(self) -> None:
         """Takes deliveries until cancelled. Those already taken go on."""
+        _in_our_worker.set(True)
         connected = True
         while True:
             try:
@@ -130,6 +136,11 @@ class Consumer:
         self._tasks.discard(task)
         with suppress(asyncio.CancelledError, *REDIS_DOWN):
             task.result()
+
+    def abandon(self) -> None:
+        """After `run` is cancelled: cancels the deliveries in hand."""
+        for task in self._tasks:
+            task.cancel()
 
     async def finish(self) -> None:
         """After `run` is cancelled: waits for the deliveries in hand. Cancelling this cancels them."""

@@ -1,0 +1,85 @@
+"""`tgrpo.TournamentReward`, called as TRL calls a reward. tests/integration has TRL itself."""
+
+import os
+import pickle
+
+import psutil
+import pytest
+
+import tgrpo
+from tests.standin.world import refusal
+
+ANSWERS = ["[[q=-3.00 #a]]", "[[q=+3.00 #b]]", "[[q=+0.00 #c]]"]
+
+
+def redis_guards():
+    return [child.pid for child in psutil.Process().children() if "tgrpo-redis" in child.cmdline()]
+
+
+@pytest.fixture
+def reward(in_process):
+    with tgrpo.TournamentReward() as made:
+        yield made
+
+
+def test_plain_and_conversational_calls_share_one_redis_and_their_verdicts(reward, standin):
+    rubrics = [["Names the cause."]] * 3
+    assert reward(prompts=["Why?"] * 3, completions=ANSWERS, rubrics=rubrics, completion_ids=[[1]] * 3) == [0, 1, 0.5]
+    assert b"Names the cause." in standin.world.requests["judge"][0].body
+    (guard,) = redis_guards()
+
+    prompts = [[{"role": "user", "content": [{"type": "text", "text": "Why?"}]}]] * 3
+    completions = [[{"role": "assistant", "content": f"<think>Hm.</think>{answer}"}] for answer in ANSWERS]
+    assert reward(prompts=prompts, completions=completions, rubrics=rubrics) == [0, 1, 0.5]
+    with pickle.loads(pickle.dumps(reward)) as copy:
+        assert copy(prompts=["Why?"] * 3, completions=ANSWERS, rubrics=rubrics) == [0, 1, 0.5]
+    assert (redis_guards(), standin.world.calls["judge"]) == ([guard], 3)
+    reward.close()
+    assert not redis_guards()
+
+
+def test_a_prompt_that_comes_twice_in_a_row_is_two_groups(reward):
+    reward(prompts=["a"] * 3, completions=ANSWERS)
+    assert reward(prompts=["a"] * 6, completions=ANSWERS + ANSWERS[::-1]) == [0, 1, 0.5, 0.5, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "earlier", "prompts", "variables"),
+    [
+        ({}, "", "aaabb", {}),
+        ({}, "aaaa", "bb", {}),
+        ({}, "", "aa", {"WORLD_SIZE": "2"}),
+        ({"rollout.group_size": 4}, "", "aa", {}),
+        ({"rollout.group_size": 4}, "", "aabbbbcc", {}),
+    ],
+)
+def test_part_of_a_group_is_never_ranked(in_process, standin, settings, earlier, prompts, variables):
+    os.environ.update(variables)
+    with tgrpo.TournamentReward(settings=settings) as reward:
+        reward(prompts=list(earlier), completions=["same"] * len(earlier))
+        with pytest.raises(tgrpo.InputError, match="Part of a group cannot be ranked"):
+            reward(prompts=list(prompts), completions=[str(n) for n in range(len(prompts))])
+    assert not standin.world.calls
+
+
+def test_a_misnamed_rubrics_column_is_not_dropped(reward):
+    with pytest.raises(tgrpo.InputError, match='"rubric" looks like rubrics'):
+        reward(prompts=["a"] * 3, completions=ANSWERS, rubric=["r"] * 3)
+
+
+def test_it_goes_on_after_a_fault_and_its_budget_covers_all_calls(in_process, standin):
+    with tgrpo.TournamentReward(settings={"budget.max_calls": 4}) as reward:
+        standin.world.script["judge"].append(refusal(401))
+        with pytest.raises(tgrpo.Stopped, match="401"):
+            reward(prompts=["a"] * 2, completions=ANSWERS[:2])
+        for name in "abcd":
+            assert reward(prompts=[name] * 2, completions=ANSWERS[:2]) == [0, 1]
+        for _ in range(2):
+            with pytest.raises(tgrpo.Stopped, match="budget"):
+                reward(prompts=["e"] * 2, completions=ANSWERS[:2])
+    assert standin.world.calls["judge"] == 4
+
+
+def test_a_missing_key_shows_when_it_is_built():
+    with pytest.raises(tgrpo.InputError, match="TOURNAMENT_JUDGE_API_KEY"):
+        tgrpo.TournamentReward()
