@@ -65,5 +65,6 @@ class Jobs:
     def progress(self, job: str) -> bytes | None:
         return self.journal.progress(job)
 
-    def check_budget(self) -> None:
-        check_budget(self.spend, self.config)
+    def check_budget(self, kind: str) -> None:
+        if kind != SCORE.name:
+            check_budget(self.spend, self.config)

@@ -37,8 +37,8 @@ class Ledger(Protocol):
     def progress(self, job: str) -> bytes | None:
         """Returns the latest progress of an unfinished job."""
 
-    def check_budget(self) -> None:
-        """Raises `Stopped` if nothing more may be spent."""
+    def check_budget(self, kind: str) -> None:
+        """Raises `Stopped` if a job of this kind would cost more than may be spent."""
 
 
 class Dispatcher:
@@ -150,8 +150,8 @@ class Dispatcher:
         )
 
     def _check_budget(self) -> None:
-        if any(not future.done() for future in self._futures.values()):
-            self._ledger.check_budget()
+        for kind in {self.pending[job].kind for job, future in self._futures.items() if not future.done()}:
+            self._ledger.check_budget(kind)
 
     async def _receive(self, wait_seconds: float) -> Sequence[Letter]:
         if letters := await self._mailbox.collect(wait_seconds):

@@ -104,6 +104,11 @@ class Worker(Generic[Spec]):
                 await drain.wait()
                 self.draining = True
                 tasks.cancel_scope.cancel()
+        except BaseException:  # jobs must not outlive a cancelled worker on its caller's event loop
+            consumer.abandon()
+            with anyio.move_on_after(1, shield=True):
+                await consumer.finish()
+            raise
         finally:
             with suppress(*REDIS_DOWN), anyio.move_on_after(1, shield=True):
                 await roster.withdraw(self._redis, self._id)
