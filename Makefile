@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup redis demo train test lint bench
+.PHONY: setup redis demo train test integration lint bench
 
 setup: .venv/.installed redis
 
@@ -9,6 +9,10 @@ setup: .venv/.installed redis
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,tinker,wandb,dev]'
+	@touch $@
+
+.venv/.integration: .venv/.installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[integration]'
 	@touch $@
 
 redis:
@@ -21,7 +25,10 @@ train: setup
 	@$(BIN)/python -m tgrpo.cli.stack "$(RUN)" "$(CONFIG)" $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/integration $(ARGS)
+
+integration: setup .venv/.integration
+	$(BIN)/pytest --override-ini testpaths=tests/integration --timeout 1200 $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, T]], at_once: int | None = None) -> list[T]:
-    """Their results, in order. The first error cancels the rest, and is raised as itself."""
+    """Runs coroutines side by side, and returns their results in order.
+
+    The first error cancels the rest, and is raised as itself.
+    """
     tasks: list[asyncio.Task[T]] = []
     free = asyncio.Semaphore(at_once or 2**31)
     upcoming = iter(coroutines)

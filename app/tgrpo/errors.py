@@ -38,14 +38,16 @@ class Stopped(TgrpoError):
 
 
 class Unanswerable(Stopped):
-    pass
+    """One job can never succeed."""
 
 
 class Outage(Stopped):
-    pass
+    """One job kept failing for longer than the run's patience."""
 
 
 class OverBudget(Stopped):
+    """A budget is used up."""
+
     def __init__(self, message: str, raised: str) -> None:
         """`raised` is an assignment for --set that lets the run go on."""
         super().__init__(message)
@@ -53,7 +55,7 @@ class OverBudget(Stopped):
 
 
 class StateLost(Stopped):
-    pass
+    """Saved weights are gone."""
 
 
 JOB_FAILED = (Outage, Unanswerable)
@@ -61,6 +63,8 @@ JOB_FAILED = (Outage, Unanswerable)
 
 
 class Fault(StrEnum):
+    """The kind of a failed call, which decides what happens next."""
+
     PASSING = "passing"  # an outage or a timeout: try again
     THROTTLED = "throttled"  # HTTP 429: everyone waits, and no retry is spent
     MALFORMED = "malformed"  # the service answered and billed, but the reply is unusable: try again
@@ -70,6 +74,8 @@ class Fault(StrEnum):
 
 
 class ServiceError(TgrpoError):
+    """A call to an outside service failed."""
+
     exit_status = 3
 
     def __init__(self, fault: Fault, message: str, *, retry_after: float | None = None) -> None:
@@ -79,11 +85,11 @@ class ServiceError(TgrpoError):
 
 
 class Abandoned(TgrpoError):
-    pass
+    """A worker lets go of a job between two calls, because it or the run is stopping."""
 
 
 def first_leaf(error: BaseException) -> BaseException:
-    """The first real error inside however many task groups."""
+    """Returns the first real error inside however many task groups."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -50,7 +50,7 @@ def read_text(path: Path, limit: int = MAX_DATA_BYTES) -> str:
 
 
 def read_rows(path: Path, limit: int = MAX_DATA_BYTES) -> list[Row]:
-    """The objects of a JSONL, JSON or Parquet file, told apart by content. Keys are lower-cased."""
+    """Returns the objects of a JSONL, JSON or Parquet file, told apart by content. Keys are lower-cased."""
     raw = read_bytes(path, limit)
     rows = []
     for where, value in _parquet(raw, path) if raw.startswith(b"PAR1") else _json(decode(raw, path), path):
@@ -93,7 +93,7 @@ def _number(text: str) -> float:
 
 
 def _json(text: str, path: Path) -> Iterator[tuple[str, object]]:
-    """Any sequence of JSON values: one a line, pretty-printed, or inside an array."""
+    """Yields any sequence of JSON values: one a line, pretty-printed, or inside an array."""
     decoder, position, line = json.JSONDecoder(parse_float=_number), 0, 1
     while (start := _BLANK.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
@@ -130,7 +130,7 @@ def _parquet(raw: bytes, path: Path) -> Iterator[tuple[str, object]]:
 
 
 def json_line(value: object) -> bytes:
-    """One line of JSONL that stays one line for readers that also split on Unicode's line separators."""
+    """Returns one line of JSONL that stays one line for readers that also split on Unicode's line separators."""
     line = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE)
     for separator in "\x85\u2028\u2029":
         line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
@@ -142,7 +142,7 @@ def json_document(value: object) -> bytes:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Writes a file so that readers see the old one or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:

@@ -10,6 +10,8 @@ _RESAMPLES = 4000
 
 
 class Interval(Record):
+    """A mean, and the bounds of its confidence interval."""
+
     mean: float
     low: float
     high: float
@@ -19,7 +21,7 @@ class Interval(Record):
 
 
 def ratio_interval(totals: Sequence[float], counts: Sequence[float], level: float = 0.95) -> Interval:
-    """Of sum(totals) / sum(counts), resampling the pairs: for outcomes that come in correlated clusters."""
+    """Returns the interval of sum(totals) / sum(counts). Pairs are resampled, for outcomes that come in clusters."""
     pairs, draws = numpy.array([totals, counts], dtype=float), numpy.random.default_rng(0)
     sums = numpy.array([pairs[:, draws.integers(len(totals), size=len(totals))].sum(1) for _ in range(_RESAMPLES)])
     low, high = numpy.quantile(sums[:, 0] / sums[:, 1], [(1 - level) / 2, (1 + level) / 2])

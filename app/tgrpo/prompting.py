@@ -26,14 +26,14 @@ def numbered(rubrics: Sequence[Rubric]) -> str:
 
 
 def sections(parts: Mapping[str, str]) -> str:
-    """Texts between marks that none of them can contain, since the mark is a hash of them all."""
+    """Returns texts between marks that none of them can contain, since the mark is a hash of them all."""
     mark = digest(list(parts.values()))
     blocks = (f"[{name} {mark}]\n{without_chat_markup(text)}\n[end of {name} {mark}]" for name, text in parts.items())
     return f"Only lines that carry the mark {mark} open or close a section.\n\n" + "\n\n".join(blocks)
 
 
 def without_chat_markup(text: str) -> str:
-    """Self-hosted servers read chat templates' special tokens wherever they stand."""
+    """Breaks up chat templates' special tokens, since self-hosted servers read them wherever they stand."""
     return _CHAT_MARKUP.sub(r"\g<0> ", text)
 
 

@@ -12,6 +12,8 @@ from tgrpo.schema import Record, Usage
 
 
 class Rubric(Record):
+    """One thing that a good answer does, or that a bad one does."""
+
     description: str
     title: str = ""
     dimension: str = ""
@@ -24,11 +26,15 @@ class Rubric(Record):
 
 
 class Message(Record):
+    """One turn of a conversation."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
 
 class Question(Record):
+    """What the policy is asked, and what its answers are judged by."""
+
     id: str
     query: str  # what a judge is shown: for a conversation, all of it
     rubrics: tuple[Rubric, ...] = ()
@@ -60,6 +66,8 @@ class Segment(Record):
 
 
 class Finish(StrEnum):
+    """Why a rollout ended."""
+
     NO_TOOL_CALL = "no_tool_call"
     MAX_TURNS = "max_turns"
     MAX_TOOL_CALLS = "max_tool_calls"
@@ -78,6 +86,8 @@ class Entry(Record):
 
 
 class Rollout(Record):
+    """One run of the agent on one question, as token ids and as text."""
+
     weights: Weights
     prompt: tuple[int, ...]
     opening: str = ""  # a tag that the chat template left open at the end of the prompt
@@ -107,6 +117,8 @@ class Rollout(Record):
 
 
 class Completion(Record):
+    """The tokens that a sampler drew, with the logprob of each."""
+
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
 
@@ -118,6 +130,8 @@ class Completion(Record):
 
 
 class Verdict(Record):
+    """A judge's decision between two answers."""
+
     winner: Literal[0, 1] | None  # position shown; None is a tie
     p_first: float | None = None  # the judge's probability that the first answer is better
     output: str = ""
@@ -126,6 +140,8 @@ class Verdict(Record):
 
 
 class Match(Record):
+    """Two answers, by their places in the group, and the verdict on them."""
+
     first: int
     second: int
     verdict: Verdict
@@ -137,17 +153,23 @@ class Match(Record):
 
 
 class Grade(Record):
+    """A judge's scores for one answer."""
+
     scores: tuple[float, ...]  # how far the answer does what each rubric describes, from 0 to 1
     output: str = ""
     truncated: bool = False
 
 
 class CitationCheck(Record):
+    """What an answer cites, and how well its claims are supported."""
+
     cited: tuple[str, ...] = ()  # distinct ids, real or not
     claims: tuple[float, ...] = ()  # the F1 of each
 
 
 class RubricChange(Record):
+    """How a group changed its question's evolving rubrics."""
+
     added: tuple[Rubric, ...]
     kept: tuple[Rubric, ...]  # the buffer from now on
     retired: tuple[Rubric, ...]
@@ -164,6 +186,8 @@ class Evidence(Record):
 
 
 class Score(Record):
+    """A group's rewards and advantages, with a value for each answer."""
+
     wins: tuple[float, ...]
     tournament: tuple[float, ...]
     format: tuple[float, ...]

@@ -17,7 +17,7 @@ def guard_secrets(name: str, value: str) -> None:
 
 
 def scrub(text: str) -> str:
-    """`text` without this process's keys and passwords."""
+    """Returns `text` without this process's keys and passwords."""
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "[hidden]")
     return text

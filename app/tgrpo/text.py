@@ -13,7 +13,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def cut_middle(text: str, limit: int) -> str:
-    """At most `limit` characters: the start and the end of `text`, around a mark."""
+    """Returns at most `limit` characters: the start and the end of `text`, around a mark."""
     if len(text) <= limit:
         return text
     kept = limit - len(CUT_MARK)
@@ -23,7 +23,7 @@ def cut_middle(text: str, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` with terminal control codes spelled out."""
+    """Returns `text` with terminal control codes spelled out."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -33,7 +33,7 @@ def excerpt(text: str, limit: int = 200) -> str:
 
 
 def digest(*parts: object) -> str:
-    """A stable 64-bit name for JSON-like values."""
+    """Returns a stable 64-bit name for JSON-like values."""
     return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
@@ -42,7 +42,7 @@ def seed_from(*parts: object) -> int:
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """' Did you mean x?', or nothing when no known word is close."""
+    """Returns ' Did you mean x?', or nothing when no known word is close."""
     close = difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]}?" if close else ""
 
@@ -62,12 +62,12 @@ SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 
 
 def word_count(text: str) -> int:
-    """In Chinese, Japanese and Korean, each character counts as a word."""
+    """Counts words. In Chinese, Japanese and Korean, each character counts as a word."""
     return len(re.findall(f"[{UNSPACED}]|[^\\s{UNSPACED}]+", text))
 
 
 def terms(text: str) -> list[str]:
-    """Case-folded words. Chinese, Japanese and Korean give single characters and overlapping pairs."""
+    """Returns case-folded words. Chinese, Japanese and Korean give single characters and overlapping pairs."""
     found: list[str] = []
     for term in _TERM.finditer(unicodedata.normalize("NFKC", text).casefold()):
         run = term[1]

@@ -29,6 +29,8 @@ RunJob = Job[RunSpec]
 
 @dataclass
 class HeldTrainer:
+    """A trainer that one job at a time may use."""
+
     trainer: Trainer
     holds: Weights | None = None  # the saved state that the trainer is known to be in, untouched
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)

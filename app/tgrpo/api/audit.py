@@ -28,6 +28,8 @@ Played = Sequence[tuple[Question, Tournament]]
 
 @dataclass(frozen=True)
 class AuditReport:
+    """What an audit found, with the run's paid studies."""
+
     audit: Audit
     studies: Studies  # every paid study of the run so far, by title
 

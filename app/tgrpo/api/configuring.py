@@ -40,7 +40,10 @@ class Invocation:
 
     @classmethod
     def from_command(cls, config: str | None, assignments: Sequence[str] | None, flags: Mapping[str, Any]) -> Self:
-        """`flags` are the recipe's flags by name, and `assignments` the values of --set."""
+        """Reads a command's arguments.
+
+        `flags` are the recipe's flags by name, and `assignments` the values of --set.
+        """
         return cls(load_environment(), config, (*flag_layers(flags), set_layer(assignments or [])))
 
     @property

@@ -29,6 +29,8 @@ from tgrpo.text import digest
 
 @dataclass(frozen=True)
 class Summary:
+    """A step's figures, and the file that holds them."""
+
     file: Path
     figures: dict[str, Any]
     failure: str = ""  # why nothing could be scored

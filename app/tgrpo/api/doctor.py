@@ -36,6 +36,8 @@ _SECONDS = 180
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The outcome of one check."""
+
     part: str
     label: str  # ok, WARN, FAIL or skip
     detail: str

@@ -18,6 +18,8 @@ from tgrpo.settings.config import flatten
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a dry run shows."""
+
     settings: dict[str, Any]  # by dotted key
     folder: Path
     steps_done: int

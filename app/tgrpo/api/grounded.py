@@ -22,6 +22,8 @@ from tgrpo.text import digest
 
 @dataclass(frozen=True)
 class GroundedOptions:
+    """The flags of `tgrpo eval grounded`."""
+
     server: str = ""
     server_model: str = ""  # if given, this model at `server` answers in place of the policy
     llm_judge: bool = False

@@ -81,7 +81,7 @@ class TournamentReward:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy in another process starts its own Redis and workers, and shares the remembered verdicts."""
+        """Pickles only the arguments. A copy starts its own Redis and workers, and shares the remembered verdicts."""
         return TournamentReward, self._arguments
 
 

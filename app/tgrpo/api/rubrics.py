@@ -27,7 +27,7 @@ def _questions(file: Path) -> list[Question]:
 
 
 def _holds_others(output: Path, questions: list[Question]) -> bool:
-    """Whether `output` holds anything but an earlier result of this command, which alone may be replaced."""
+    """Returns whether `output` holds anything but an earlier result of this command, which alone may be replaced."""
     if not output.is_file() or not output.stat().st_size:
         return False
     try:

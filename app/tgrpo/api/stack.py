@@ -44,7 +44,7 @@ def _values_of(flag: str, arguments: Sequence[str]) -> list[str]:
 
 
 def _needs_this_machine(arguments: Sequence[str]) -> bool:
-    """Whether the run needs torch or this machine's files, neither of which the image has."""
+    """Returns whether the run needs torch or this machine's files, neither of which the image has."""
     name, resume, *values = (next(reversed(_values_of(flag, arguments)), None) for flag in _DECIDING_FLAGS)
     flags = dict(zip(("base_model", "run_name", "output_dir"), values, strict=True))
     invocation = Invocation.from_command(name, _values_of("--set", arguments), flags)

@@ -27,6 +27,8 @@ class Case(Generic[Material]):
 
 @dataclass(frozen=True)
 class Benchmark(Generic[Material]):
+    """A set of questions, and the way that answers to them are scored."""
+
     load: Callable[[Path, int | None], Sequence[Case[Material]]]  # from its data, up to a number of questions
     score: Callable[[Jobs, Case[Material], Entry], Awaitable[ScoreRow]]
     summarise: Callable[[Sequence[ScoreRow]], Mapping[str, Any]]

@@ -7,7 +7,7 @@ from tgrpo.text import excerpt
 
 
 def bert_scores(model: str, answers: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
-    """The F1 against each answer's best reference. A blank answer scores 0."""
+    """Returns the F1 against each answer's best reference. A blank answer scores 0."""
     import bert_score
 
     given = [index for index, answer in enumerate(answers) if answer and any(references[index])]

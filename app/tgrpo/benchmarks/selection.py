@@ -11,11 +11,15 @@ from tgrpo.schema import Record
 
 @dataclass(frozen=True)
 class Graded:
+    """One answer's rubric score."""
+
     score: float | None  # None where the grading failed
     is_blank: bool = False
 
 
 class Mean(Record):
+    """A checkpoint's mean score under one judge."""
+
     mean: float
     error: float  # the standard deviation of 1,000 bootstrap means
     questions: int
@@ -24,6 +28,8 @@ class Mean(Record):
 
 
 class Selection(Record):
+    """The checkpoint chosen for a run, with its validation and test scores."""
+
     format_version: int = 1
     run: str
     validation: dict[str, dict[int, Mean]]  # by judge and step
@@ -52,6 +58,6 @@ def means_by_step(graded: Mapping[int, Sequence[Graded]]) -> dict[int, Mean]:
 
 
 def best_step(validation: Mapping[str, Mapping[int, Mean]]) -> int:
-    """The highest mean over the judges; the earliest, among equals."""
+    """Returns the step with the highest mean over the judges, and the earliest among equals."""
     steps = sorted(next(iter(validation.values())))
     return max(steps, key=lambda step: statistics.fmean(by_step[step].mean for by_step in validation.values()))

@@ -15,6 +15,8 @@ MAX_GROUP = 64
 
 @dataclass(frozen=True)
 class AnswerGroup:
+    """A question, and the answers to rank for it."""
+
     question: Question
     entries: list[Entry]
     has_format: bool  # bare answers have none to check

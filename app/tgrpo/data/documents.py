@@ -17,7 +17,7 @@ _HEADING = re.compile(r"^#+[ \t]+(.+)", re.MULTILINE)
 
 
 def read_documents(path: Path) -> tuple[list[Source], list[Path]]:
-    """The documents, and the files in a folder that were passed over."""
+    """Returns the documents, and the files in a folder that were passed over."""
     root = path if path.is_dir() else path.parent
     found = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     visible = [file for file in found if file == path or not re.search(r"(^|/)\.", file.relative_to(root).as_posix())]
@@ -58,7 +58,7 @@ def _documents_in(file: Path, name: str, *, alone: bool) -> Iterator[Source]:
 
 
 def _tidy(value: Any) -> str:
-    """On one line, as a search result will show it."""
+    """Returns a value as one line of text, as a search result will show it."""
     return "" if value is None else " ".join(str(value).encode(errors="replace").decode().split())
 
 

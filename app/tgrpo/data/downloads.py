@@ -14,6 +14,8 @@ from tgrpo.scrubbing import scrub
 
 @dataclass(frozen=True)
 class Download:
+    """A file to fetch, and the checksum that it must have."""
+
     source: str  # under the base address
     blob_id: str  # git's id of the content
 
@@ -23,7 +25,7 @@ def blob_id(content: bytes) -> str:
 
 
 def fetch(download: Download, base: str, target: Path) -> bytes:
-    """The file's content. A good copy at `target` is kept; a bad download is never written."""
+    """Returns the file's content. A good copy at `target` is kept; a bad download is never written."""
     if target.is_file() and blob_id(content := target.read_bytes()) == download.blob_id:
         return content
     url = f"{base.rstrip('/')}/{download.source}"

@@ -11,7 +11,10 @@ BASE_URL = "https://raw.githubusercontent.com/haizelabs/tourno/446cf784ebeb437e4
 
 
 def fetch_healthbench(folder: Path, base_url: str) -> Iterator[str]:
-    """Pinned by commit. No checksums are known, so a file is kept only if every row of it reads."""
+    """Downloads the three splits from a pinned commit.
+
+    No checksums are known, so a file is kept only if every row of it reads.
+    """
     for split in ("train", "val", "test"):
         target, unchecked = folder / f"{split}.jsonl", folder / f"{split}.download"
         if not target.is_file():

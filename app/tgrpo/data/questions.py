@@ -21,7 +21,7 @@ def read_questions(path: Path) -> list[Question]:
 
 
 def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
-    """Only `query` is required. Without an id, the row's number is used."""
+    """Reads one row as a question. Only `query` is required. Without an id, the row's number is used."""
     truth = as_object(row.get("ground_truth")) | as_object(as_object(row.get("reward_model")).get("ground_truth"))
     fields = truth | {key: value for key, value in row.items() if value is not None}
     query, messages = fields.get("query"), []
@@ -89,7 +89,7 @@ def require_rubrics(questions: list[Question], path: Path | str) -> list[Questio
 
 
 def as_object(value: object) -> dict[str, Any]:
-    """A nested object, which exports often store as a JSON string."""
+    """Returns a nested object, which exports often store as a JSON string."""
     value = _unquoted(value)
     return lower_keys(value) if isinstance(value, dict) else {}
 

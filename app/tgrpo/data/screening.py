@@ -10,13 +10,13 @@ _SLACK = 32  # for a message's own markup, and tokens that merge differently bes
 
 
 def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_prompt: str, limit: int) -> list[int]:
-    """The indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
+    """Returns the indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
 
     def tokens(question: Question) -> int:
         return len(begin(codec, task, system_prompt, question, Weights()).prompt)
 
     def at_most(question: Question) -> int:
-        """A token holds at least one byte, so a short question needs no tokenising."""
+        """Returns an upper bound that needs no tokenising, since a token holds at least one byte."""
         return sum(len(codec.defuse(message.content).encode()) + _SLACK for message in task.conversation(question))
 
     room = limit - tokens(Question(id="", query=""))

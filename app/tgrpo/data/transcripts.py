@@ -14,6 +14,8 @@ MAX_TRANSCRIPTS_BYTES = 100 * 2**20  # they travel to the trainer as one job
 
 
 class Demonstration(Record):
+    """A question, and a whole response to imitate."""
+
     question: Question
     transcript: str
 

@@ -21,7 +21,10 @@ LABELS = {
 
 
 def claims(answer: str) -> set[tuple[str, str]]:
-    """Each value in the answer, with the last topic named before it. A true value under another topic is wrong."""
+    """Returns each value in the answer, with the last topic named before it.
+
+    A true value under another topic is wrong.
+    """
     found, topic = set(), ""
     for word in re.findall(r"\w+", answer.lower()):
         if word in VALUES:

@@ -24,6 +24,8 @@ _ENDS = ("wick", "ford", "mont", "dale", "berg", "ton", "ville", "field")
 
 @dataclass(frozen=True)
 class Town:
+    """An invented town and its facts."""
+
     name: str
     facts: dict[str, str]  # in the order of its page
 
@@ -51,7 +53,7 @@ class Ask:
         )
 
     def transcript(self, told: list[str]) -> str:
-        """A rollout in good form that searches for the town and then states the facts in `told`."""
+        """Returns a rollout in good form that searches for the town and then states the facts in `told`."""
         result = wrap(show_hits([self.town.page], 3000), last=False)
         answer = " ".join(map(self.town.sentence, told))
         call = f'<call_tool name="{SEARCH}">{self.town.name}</call_tool>'

@@ -61,6 +61,8 @@ AnyKind = JobKind[Any, Any]
 
 
 class RolloutRequest(Record):
+    """Asks for one run of the agent."""
+
     question: Question
     weights: Weights
     seed: int = 0
@@ -68,17 +70,23 @@ class RolloutRequest(Record):
 
 
 class MatchRequest(Record):
+    """Asks which of two answers is better."""
+
     question: Question
     first: str
     second: str
 
 
 class GradeRequest(Record):
+    """Asks how far an answer meets each rubric."""
+
     question: Question
     answer: str
 
 
 class UpdateRequest(Record):
+    """Asks for one training step from a saved state."""
+
     step: int
     parent: Weights
     batches: tuple[Batch, ...]  # an optimizer step each
@@ -87,11 +95,15 @@ class UpdateRequest(Record):
 
 
 class WarmStartRequest(Record):
+    """Asks for supervised training from the base model."""
+
     demonstrations: tuple[Demonstration, ...]
     rebuilds: int
 
 
 class Update(Record):
+    """The state that training saved, and the one that it started from."""
+
     weights: Weights
     parent: str | None
     metrics: dict[str, float] = {}
@@ -106,11 +118,15 @@ class Text(Record):
 
 
 class ServedRequest(Record):
+    """Asks a model behind an OpenAI-compatible server for an answer."""
+
     question: Question
     model: str
 
 
 class ReferenceRequest(Record):
+    """Asks for an example's logprobs under other weights."""
+
     weights: Weights
     example: Example
 
@@ -120,7 +136,10 @@ class Logprobs(Record):
 
 
 def _rollout_identity(request: RolloutRequest) -> object:
-    """The job's place names the weights, since a rebuilt state is the same policy under new paths."""
+    """Returns what decides a rollout.
+
+    The job's place names the weights, since a rebuilt state is the same policy under new paths.
+    """
     return request.question.model_dump(include={"id", "query", "messages", "passages"}), request.seed, request.greedy
 
 

@@ -20,6 +20,8 @@ _LIMIT_ADVICE = {
 
 
 class Progress(Record):
+    """How far a command has got."""
+
     phase: str
     done: float = 0
     total: float = 0
@@ -28,6 +30,8 @@ class Progress(Record):
 
 
 class Queue(Record):
+    """One role's jobs by state, and the workers that serve them."""
+
     queued: int = 0
     running: int = 0
     parked: int = 0
@@ -36,6 +40,8 @@ class Queue(Record):
 
 
 class Status(Record):
+    """What status.json holds."""
+
     format_version: int = 1
     time: float
     progress: Progress

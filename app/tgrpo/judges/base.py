@@ -22,11 +22,16 @@ GRADE_INSTRUCTIONS = (
 
 
 class Judge(Protocol):
+    """Compares two answers, or grades one."""
+
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
-        """Raises `ServiceError` rather than guess: a failure is never a tie, a loss or a coin flip."""
+        """Returns which answer is better.
+
+        Raises `ServiceError` rather than guess: a failure is never a tie, a loss or a coin flip.
+        """
 
     async def grade(self, question: Question, answer: str) -> Grade:
-        """A score for each of the question's rubrics. A failure is never a 0."""
+        """Returns a score for each of the question's rubrics. A failure is never a 0."""
 
 
 def judge_endpoint(settings: JudgeSettings, environment: Environment, headers: Mapping[str, str] = {}) -> Endpoint:

@@ -16,7 +16,7 @@ _TOO_LONG = re.compile(r"HTTP 413|max_tokens_exceeded|context.(length|size|windo
 
 
 def room_for_answers(question: Question, max_tokens: int) -> int:
-    """In bytes of UTF-8."""
+    """Returns how many bytes of UTF-8 the answers may take beside the question and its rubrics."""
     fixed = len(question.query.encode()) + len(numbered(question.rubrics).encode())
     room = (max_tokens - _FRAME_TOKENS) * _BYTES_A_TOKEN - fixed
     if room < 200:
@@ -25,7 +25,7 @@ def room_for_answers(question: Question, max_tokens: int) -> int:
 
 
 def fit(answers: Sequence[str], room: int) -> list[str]:
-    """The answers under one common cap, the largest that lets them all fit in `room` bytes."""
+    """Returns the answers under one common cap, the largest that lets them all fit in `room` bytes."""
     sizes = [len(answer.encode()) for answer in answers]
     cap = room
     for taken, size in enumerate(sorted(sizes)):
@@ -46,7 +46,10 @@ def fit(answers: Sequence[str], room: int) -> list[str]:
 async def ask_fitted(
     question: Question, answers: Sequence[str], max_tokens: int, ask: Callable[..., Awaitable[Judgement]]
 ) -> Judgement:
-    """The judge's own token count is not known here. If it finds the request too long, the room is halved."""
+    """Asks with answers that fit the limit.
+
+    The judge's own token count is not known here. If it finds the request too long, the room is halved.
+    """
     room, halvings = room_for_answers(question, max_tokens), 0
     while True:
         fitted = fit(answers, room)

@@ -23,6 +23,8 @@ _MET = {"1": "the answer does this", "2": "the answer does not do this"}
 
 
 class JevJudge:
+    """Judges through System One's multiple-choice questions."""
+
     def __init__(self, endpoint: Endpoint, url: str, model: str, max_input_tokens: int) -> None:
         self._endpoint, self._url, self._model, self._max_input_tokens = endpoint, url, model, max_input_tokens
 
@@ -39,7 +41,10 @@ class JevJudge:
         return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
 
     async def grade(self, question: Question, answer: str) -> Grade:
-        """Jev reads the state once for all questions. A rubric's score is the probability that it is met."""
+        """Grades all rubrics in one call.
+
+        Jev reads the state once for all questions. A rubric's score is the probability that it is met.
+        """
         asked = {
             f"rubric_{number}": {
                 "type": "choice",
@@ -71,7 +76,7 @@ class JevJudge:
         return reply, usage
 
     def _choice(self, reply: Reply, name: str) -> tuple[int, float | None]:
-        """The index of the label chosen, and the probability of the first."""
+        """Returns the index of the label chosen, and the probability of the first."""
         answer = dig(reply.json, "answers", name)
         if (choice := dig(answer, "choice")) not in ("1", "2"):
             raise self._endpoint.malformed(f"no choice of 1 or 2 for {name}", reply.text)

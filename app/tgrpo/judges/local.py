@@ -25,6 +25,8 @@ _MAX_PASSAGES = 64
 
 
 class CoverageJudge:
+    """Judges by the rubrics that a cross-encoder finds in each answer."""
+
     def __init__(self, model: str, threshold: float) -> None:
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
@@ -48,7 +50,7 @@ class CoverageJudge:
         return [float(self._relevance(rubric.description, answer) > self._threshold) for rubric in rubrics]
 
     def _coverage(self, question: Question, answer: str) -> float:
-        """The weighted share of rubrics covered. With no rubrics, the question itself is the one rubric."""
+        """Returns the weighted share of rubrics covered. With no rubrics, the question itself is the one rubric."""
         rubrics = question.rubrics or [Rubric(description=question.query)]
         return pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
 
@@ -62,7 +64,7 @@ class CoverageJudge:
 
 
 def passages(answer: str) -> list[str]:
-    """Its sentences; in a long answer, runs of sentences."""
+    """Returns an answer's sentences, or runs of sentences if it is long."""
     sentences = [part.strip() for part in SENTENCE_END.split(answer) if part.strip()] or [answer]
     size = -(-len(sentences) // _MAX_PASSAGES)
     return [" ".join(sentences[start : start + size]) for start in range(0, len(sentences), size)]

@@ -21,17 +21,23 @@ _LEVEL = 0.99  # several things are tested at once, and a false alarm sends a us
 
 @dataclass(frozen=True)
 class Tournament:
+    """A group's answers and its stored matches."""
+
     answers: Sequence[str]
     matches: Sequence[Match]
 
 
 class Alternative(Record):
+    """A cheaper schedule, replayed on stored verdicts."""
+
     label: str
     calls: int
     agreement: float  # the mean correlation of its rewards with those that the run used
 
 
 class Audit(Record):
+    """What a run's stored verdicts say of its judge."""
+
     groups: int
     verdicts: int
     first_wins: Interval | None
@@ -43,7 +49,7 @@ class Audit(Record):
 
 
 def share(outcomes_by_group: Sequence[Sequence[bool]]) -> Interval | None:
-    """Matches of one group share answers, so whole groups are resampled."""
+    """Returns the share of true outcomes. Matches of one group share answers, so whole groups are resampled."""
     groups = [outcomes for outcomes in outcomes_by_group if outcomes]
     return (
         ratio_interval([sum(group) for group in groups], [len(group) for group in groups], _LEVEL) if groups else None
@@ -51,7 +57,7 @@ def share(outcomes_by_group: Sequence[Sequence[bool]]) -> Interval | None:
 
 
 def _decided(tournament: Tournament) -> list[Match]:
-    """Each ordered pair of texts once, since copies of an answer share one verdict."""
+    """Returns the matches with a winner, each ordered pair of texts once, since copies share one verdict."""
     answers = tournament.answers
     return list(
         {(answers[m.first], answers[m.second]): m for m in judged(tournament.matches) if m.winner is not None}.values()

@@ -43,14 +43,17 @@ async def play_match(
 
 
 async def grade_answer(jobs: Jobs, place: str, question: Question, answer: str) -> Grade | None:
-    """None for a blank answer."""
+    """Returns an answer's grade, or None for a blank answer."""
     if not question.rubrics and answer:
         return Grade(scores=())
     return await ask_judge(jobs, GRADE, place, GradeRequest(question=question, answer=answer)) if answer else None
 
 
 async def check_citations(jobs: Jobs, place: str, question: Question, entry: Entry) -> CitationCheck:
-    """Each claim is graded like a small answer, so any judge can check citations."""
+    """Checks whether an answer's sources support its claims.
+
+    Each claim is graded like a small answer, so any judge can check citations.
+    """
 
     async def scores(query: str, rubrics: list[Rubric], claim: Claim) -> tuple[float, ...]:
         request = GradeRequest(question=Question(id="", query=query, rubrics=rubrics), answer=claim.text)

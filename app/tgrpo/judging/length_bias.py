@@ -12,7 +12,7 @@ def _varies(values: Sequence[float]) -> bool:
 
 
 def correlation_study(prompts: Sequence[Sequence[tuple[float, float]]]) -> dict[str, float]:
-    """From each prompt's (tokens, score) samples. A figure that the samples cannot give is left out."""
+    """Correlates length with score in each prompt's samples. A figure that they cannot give is left out."""
     from scipy import stats  # slow to import, and only these studies need it
 
     pooled = [sample for samples in prompts for sample in samples]
@@ -28,7 +28,10 @@ def correlation_study(prompts: Sequence[Sequence[tuple[float, float]]]) -> dict[
 
 
 def rephrasing_study(prompts: Sequence[Mapping[float, float]]) -> dict[str, float]:
-    """From each prompt's score at every length factor. Friedman's test respects that pairing; TournO's does not."""
+    """Tests whether one answer's score depends on its length.
+
+    Friedman's test respects the pairing; TournO's does not.
+    """
     from scipy import stats
 
     figures = {"prompts": float(len(prompts))}

@@ -18,7 +18,7 @@ Studies = dict[str, dict[str, float]]
 
 
 def read_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
-    """From steps spread evenly over the run, up to about MAX_MATCHES matches."""
+    """Yields the groups of steps spread evenly over the run, up to about MAX_MATCHES matches."""
     commits = journal.commits()[1:]
     stride = max(math.ceil(sum(commit.metrics["judge/comparisons"] for commit in commits) / MAX_MATCHES), 1)
     for commit in commits[::-stride]:

@@ -37,13 +37,15 @@ REPHRASE = prompt_kind(
 
 @dataclass(frozen=True)
 class PlayedMatch:
+    """A stored match, with the texts that it was about."""
+
     question: Question
     answers: tuple[str, str]
     match: Match
 
 
 async def same_winner(jobs: Jobs, played: PlayedMatch, *, swapped: bool) -> bool | None:
-    """None if the match could not be judged again."""
+    """Replays a match, and returns whether the same answer won, or None if it could not be judged again."""
     slots, (one, two) = (played.match.first, played.match.second), played.answers
     order = (slots[::-1], (two, one)) if swapped else (slots, (one, two))
     try:
@@ -55,7 +57,7 @@ async def same_winner(jobs: Jobs, played: PlayedMatch, *, swapped: bool) -> bool
 async def length_trials(
     jobs: Jobs, question: Question, weights: Weights
 ) -> tuple[list[tuple[float, float]], dict[float, float] | None]:
-    """(tokens, score) of sampled answers, and the median one's score when rephrased to each length."""
+    """Returns the tokens and score of sampled answers, and the median one's score when rephrased to each length."""
     place = f"length/{weights.step}-{digest(question.query)}"
 
     async def score(answer: str) -> float:

@@ -13,13 +13,15 @@ from tgrpo.tasks.agent import SampleRequest
 
 
 class Sampler(Protocol):
+    """Samples from any saved weights."""
+
     async def context_window(self, weights: Weights) -> int | None:
-        """The longest sequence that the model takes, if the backend knows."""
+        """Returns the longest sequence that the model takes, if the backend knows."""
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion: ...
 
     async def score(self, weights: Weights, example: Example) -> list[float]:
-        """The logprobs of the example's trained tokens."""
+        """Returns the logprobs of the example's trained tokens."""
 
 
 class Trainer(Protocol):
@@ -31,7 +33,7 @@ class Trainer(Protocol):
     async def restore(self, weights: Weights) -> None: ...
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
-        """One optimizer step. Returns each example's logprobs at its trained positions, from before the step."""
+        """Takes one optimizer step, and returns each example's logprobs at its trained positions from before it."""
 
     async def save(self, name: str) -> Weights:
         """Saves weights and optimizer state under a name that has never been used."""

@@ -21,6 +21,8 @@ class Clip(Record):
 
 
 class Example(Record):
+    """One token sequence to train on, with the spans that count."""
+
     tokens: tuple[int, ...]
     spans: tuple[tuple[int, int], ...]  # the [start, end) ranges of `tokens` that the policy wrote
     logprobs: tuple[float, ...] = ()  # the sampler's, one for each token in the spans
@@ -68,7 +70,10 @@ def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: fl
 
 
 def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None, *, keep_all: bool = False) -> Batch:
-    """Rollouts with no advantage are left out, but their tokens stay in the divisor."""
+    """Returns one optimizer step's batch.
+
+    Rollouts with no advantage are left out, but their tokens stay in the divisor.
+    """
     examples = [
         example_of(rollout.prompt, rollout.segments, advantage)
         for rollout, advantage in scored
@@ -78,7 +83,10 @@ def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None, *, keep
 
 
 def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config) -> list[Batch]:
-    """Whole groups are dealt out to the mini-batches. The ratio is clipped wherever it can differ from 1."""
+    """Returns a step's mini-batches.
+
+    Whole groups are dealt out to the mini-batches. The ratio is clipped wherever it can differ from 1.
+    """
     settings, clip = config.optimizer, None
     if config.pipeline.max_staleness or settings.mini_batches > 1:
         high = 1 + (settings.ratio_clip_high or settings.ratio_clip)
@@ -91,7 +99,7 @@ def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config
 
 
 def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
-    """For a trainer whose limit is below the sampler's. Also returns how many examples lost their end."""
+    """Cuts examples to the trainer's limit. Returns the batch, and how many examples lost their end."""
     if max_tokens is None or not (count := sum(len(example.tokens) > max_tokens for example in batch.examples)):
         return batch, 0
     examples = []
@@ -106,7 +114,7 @@ def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
 
 
 def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[Segment], end_token: int) -> Example:
-    """A written transcript, tokenised turn by turn as a rollout would be, and closed with the end token."""
+    """Returns a written transcript, tokenised turn by turn as a rollout would be, and closed with the end token."""
     encoded = []
     for segment in segments:
         text = segment.text if segment.author == "policy" else codec.defuse(segment.text)
@@ -122,7 +130,7 @@ def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed
 
 
 def ratio_metrics(batches: Sequence[Batch], logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
-    """How far the trainer's token probabilities had moved from the sampler's."""
+    """Returns how far the trainer's token probabilities had moved from the sampler's."""
     old = numpy.concatenate([example.logprobs for batch in batches for example in batch.examples])
     ratios = numpy.exp((numpy.concatenate(logprobs) - old).clip(max=20))
     metrics = {"train/ratio_mean": ratios.mean(), "train/ratio_max": ratios.max()}

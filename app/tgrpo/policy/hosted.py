@@ -22,7 +22,10 @@ def sampling_fields(request: SampleRequest) -> dict[str, Any]:
 
 
 def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]) -> Completion:
-    """An empty or aborted sample is the service's fault, and must not be read as the policy's silence."""
+    """Returns a hosted sampler's reply.
+
+    An empty or aborted sample is the service's fault, and must not be read as the policy's silence.
+    """
     written = sum(len(sequence.tokens) for sequence in sequences)
     record("sampler", Usage(calls=1, input_tokens=len(request.prompt), output_tokens=written))
     try:
@@ -35,7 +38,7 @@ def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]
 
 
 def scored(service: str, example: Example, logprobs: Sequence[float | None]) -> list[float]:
-    """From a logprob for each of the example's tokens, those of its trained ones."""
+    """Returns the logprobs of an example's trained tokens, from those of all its tokens."""
     record("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
     whole = numpy.array(logprobs if len(logprobs) == len(example.tokens) else [None] * len(example.tokens), dtype=float)
     if not numpy.isfinite(picked := whole[1:][example.positions]).all():
@@ -50,7 +53,10 @@ def loss_of(batch: Batch) -> tuple[str, dict[str, float] | None]:
 
 
 def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
-    """The divisor goes into the weights, since the built-in losses are sums."""
+    """Returns an example's arrays for the service's loss.
+
+    The divisor goes into the weights, since the built-in losses are sums.
+    """
 
     def spread(values: Any) -> Any:
         row = numpy.zeros(len(example.targets), dtype=numpy.float32)

@@ -6,7 +6,7 @@ from tgrpo.settings.config import OptimizerSettings
 
 
 def learning_rate_at(step: int, settings: OptimizerSettings) -> float:
-    """A linear warm-up, then a cosine that would reach 0 just after `decay_steps`. Steps count from 1."""
+    """Returns the rate after a linear warm-up and a cosine that ends at `decay_steps`. Steps count from 1."""
     if step <= settings.warmup_steps:
         return settings.learning_rate * step / settings.warmup_steps
     if settings.decay_steps is None:

@@ -51,6 +51,8 @@ def _faults(opening: str | None = None) -> Iterator[None]:
 
 
 class TinkerSampler:
+    """Samples through a client for each set of weights."""
+
     def __init__(self, base_model: str) -> None:
         self._service, self._base_model = connect(), base_model
         self._client = alru_cache(maxsize=12)(self._open_client)
@@ -92,7 +94,10 @@ class TinkerSampler:
 
 
 class TinkerTrainer:
-    """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
+    """Trains through one training client.
+
+    Nothing here is retried: after an error the caller restores the last saved state and starts the step anew.
+    """
 
     max_tokens: int | None = None
 

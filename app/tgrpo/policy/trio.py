@@ -95,6 +95,8 @@ def _faults(opening: str | None = None) -> Iterator[None]:
 
 
 class TrioSampler:
+    """Samples through a client for each set of weights."""
+
     def __init__(self, base_model: str, concurrency: int) -> None:
         self._connection, self._base_model = Connection(concurrency), base_model
         self._client = alru_cache(maxsize=12)(self._open_client)
@@ -135,7 +137,10 @@ class TrioSampler:
 
 
 class TrioTrainer:
-    """Nothing here is retried: after an error the caller restores the last saved state and starts the step anew."""
+    """Trains through one training client.
+
+    Nothing here is retried: after an error the caller restores the last saved state and starts the step anew.
+    """
 
     def __init__(self, policy: PolicySettings, tokenizer: Tokenizer) -> None:
         # A connection of its own, so that a large batch never holds up sampling in the SDK's event loop.
@@ -182,7 +187,7 @@ class TrioTrainer:
 
 
 def _datum(example: Example, batch: Batch) -> Any:
-    """Without validation, which takes several passes over each array. The SDK checks a batch again when it is sent."""
+    """Returns an example in the SDK's form, skipping a slow validation that the SDK repeats when it sends a batch."""
     inputs = {
         name: TensorData.model_construct(data=values.tolist(), dtype=values.dtype.name, shape=[len(values)])
         for name, values in hosted.loss_inputs(example, batch).items()

@@ -40,7 +40,7 @@ def queue_name(role: str) -> str:
 
 
 def enqueue(pipeline: Pipeline, role: str, delivery: Delivery) -> None:
-    """What `enqueue_job` writes, without its three round trips to check an id that is known to be new."""
+    """Writes what arq's `enqueue_job` does, without its three round trips to check an id that is known to be new."""
     now = int(time.time() * 1000) - 1
     job = serialize_job(_FUNCTION, (delivery,), {}, None, now, serializer=orjson.dumps)
     pipeline.set(job_key_prefix + delivery.id, job, ex=KEEP_SECONDS)
@@ -138,10 +138,10 @@ class Consumer:
             task.result()
 
     def abandon(self) -> None:
-        """After `run` is cancelled: cancels the deliveries in hand."""
+        """Cancels the deliveries in hand, after `run` is cancelled."""
         for task in self._tasks:
             task.cancel()
 
     async def finish(self) -> None:
-        """After `run` is cancelled: waits for the deliveries in hand. Cancelling this cancels them."""
+        """Waits for the deliveries in hand, after `run` is cancelled. Cancelling this cancels them."""
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -37,6 +37,8 @@ end
 
 
 class SharedCache:
+    """Remembers texts by name, and lets only one caller at a time fetch each."""
+
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._look, self._store = redis.register_script(_LOOK), redis.register_script(_STORE)

@@ -17,7 +17,10 @@ SILENCE_SECONDS = 20
 
 
 async def _in_time(operation: Awaitable[T]) -> T:
-    """redis-py closes a connection whose operation is cancelled, so a late reply is never read as another's."""
+    """Gives up on a silent Redis.
+
+    redis-py closes a connection whose operation is cancelled, so a late reply is never read as another's.
+    """
     try:
         async with asyncio.timeout(SILENCE_SECONDS):
             return await operation

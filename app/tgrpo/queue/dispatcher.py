@@ -42,6 +42,8 @@ class Ledger(Protocol):
 
 
 class Dispatcher:
+    """Keeps track of the jobs that one coordinator is waiting for."""
+
     def __init__(self, mailbox: Mailbox, ledger: Ledger) -> None:
         self.pending: dict[str, Pending] = {}
         self.workers: list[WorkerCard] = []

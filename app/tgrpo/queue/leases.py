@@ -52,14 +52,17 @@ async def patiently(command: Callable[[], Awaitable[T]]) -> T:
 
 
 class Leases:
+    """The commands by which a worker takes, keeps and ends its hold on a job."""
+
     def __init__(self, redis: Redis, role: str) -> None:
         self._role = role
         self._claim, self._renew, self._report = map(redis.register_script, (_CLAIM, _RENEW, _REPORT))
 
     async def claim(self, delivery: Delivery, known_session: str) -> tuple[str, bytes] | None:
-        """The coordinator's session and, if that is not the known one, the run's spec.
+        """Takes a job, and returns the coordinator's session and, if that is not the known one, the run's spec.
 
-        None if the run has stopped, if this delivery has been superseded, or if the job is running elsewhere.
+        It returns None if the run has stopped, if this delivery has been superseded, or if the job is running
+        elsewhere.
         """
         run = RunKeys(delivery.run)
         keys = [run.alive, run.wanted, run.lease(delivery.job), queue_name(self._role), run.spec]

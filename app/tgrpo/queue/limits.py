@@ -30,6 +30,8 @@ _PAUSE = f"{_NOW_AND_NEXT} hold(math.max(next, now + ARGV[1]))"
 
 
 class Limits:
+    """Decides when the next request to each service may go out."""
+
     def __init__(self, redis: Redis, per_minute: Mapping[str, float]) -> None:
         self._take, self._pause = redis.register_script(_TAKE), redis.register_script(_PAUSE)
         self._gaps = {service: round(60e6 / rate) for service, rate in per_minute.items() if rate}

@@ -40,12 +40,16 @@ end
 
 @dataclass(frozen=True)
 class Sent:
+    """A delivery that is on its way to a worker."""
+
     job: str
     role: str
     delivery: str
 
 
 class Mailbox:
+    """One run's keys in Redis, as its coordinator uses them."""
+
     def __init__(self, redis: Redis, run: str, spec: Record, timing: Timing) -> None:
         """`spec` is all that workers are told of the run, beside each job's own request."""
         self.redis, self.run, self.timing = redis, run, timing
@@ -55,7 +59,10 @@ class Mailbox:
         self._locate, self._acknowledge = redis.register_script(_LOCATE), redis.register_script(_ACKNOWLEDGE)
 
     async def stay_alive(self) -> None:
-        """Workers start the run's jobs, and make its paid calls, only for a short while after this."""
+        """Says that the coordinator lives.
+
+        Workers start the run's jobs, and make its paid calls, only for a short while after this.
+        """
         pipeline = self.redis.pipeline()
         pipeline.get(self._keys.alive)
         pipeline.set(self._keys.alive, self._session, px=self._lifetime)
@@ -90,7 +97,7 @@ class Mailbox:
         return [_PLACES[code] for code in await self._locate([], [value for fact in facts for value in fact])]
 
     async def collect(self, wait_seconds: float) -> list[Letter]:
-        """The oldest reports. They stay in Redis until acknowledged."""
+        """Returns the oldest reports. They stay in Redis until acknowledged."""
         streams = await self.redis.xread({self._keys.inbox: "0"}, count=256, block=int(wait_seconds * 1000) or None)
         entries = streams[0][1] if streams else []
         return [Letter(place, Report.model_validate_json(data[b"head"]), data[b"body"]) for place, data in entries]

@@ -12,6 +12,8 @@ _MAX_LOSSES = 10
 
 @dataclass(eq=False)
 class Pending:
+    """A job without a result yet, and the history of its attempts."""
+
     job: str
     kind: str
     role: str
@@ -27,7 +29,10 @@ class Pending:
     retry_at: float = 0
 
     def seen(self, place: Literal["queued", "running", "missing"], now: float, settings: Timing) -> None:
-        """A missing job is sent again only after its worker, if alive, has had time to restore the lease."""
+        """Notes where the job was found.
+
+        A missing job is sent again only after its worker, if alive, has had time to restore the lease.
+        """
         if place != "missing":
             self.state, self.missing_since = place, None
         elif self.missing_since is None:

@@ -27,6 +27,8 @@ REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnl
 
 @dataclass(frozen=True)
 class RunKeys:
+    """The names of one run's keys."""
+
     run: str
 
     @property

@@ -82,6 +82,8 @@ class Service(Generic[Spec]):
 
 
 class Worker(Generic[Spec]):
+    """Serves one role's queue with a number of slots."""
+
     def __init__(self, redis: Redis, role: str, slots: int, service: Service[Spec]) -> None:
         self.leases, self.limits = Leases(redis, role), Limits(redis, service.rate_limits)
         self.cache = SharedCache(redis)

@@ -33,6 +33,8 @@ STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Chart:
+    """A drawn chart, with the texts that go around it."""
+
     title: str
     note: str
     legend: list[tuple[str, str]]  # label and colour
@@ -40,7 +42,10 @@ class Chart:
 
 
 def line_chart(title: str, note: str, steps: Steps, series: Mapping[str, str], *, share: bool = False) -> Chart | None:
-    """`series` gives each metric's label. A metric with `_low` and `_high` beside it gets a band, and a line at 0.5."""
+    """Draws metrics over steps.
+
+    `series` gives each metric's label. A metric with `_low` and `_high` beside it gets a band, and a line at 0.5.
+    """
     present = {name: label for name, label in series.items() if any(name in metrics for metrics in steps.values())}
     if not present:
         return None

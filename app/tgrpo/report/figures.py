@@ -12,7 +12,7 @@ from tgrpo.report.charts import COLOURS, STYLE
 
 
 def write_figures(selections: Sequence[Selection], folder: Path) -> list[Path]:
-    """A panel for each judge."""
+    """Writes the test and the validation chart, each with a panel for each judge."""
     judges, written = list(selections[0].test), []
     with matplotlib.rc_context(STYLE):
         for name in ("test", "validation"):

@@ -11,12 +11,14 @@ MIN_STEPS = 4
 
 @dataclass(frozen=True)
 class Finding:
+    """A warning for the top of the report."""
+
     title: str
     detail: str
 
 
 def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> list[Finding]:
-    """Trends compare the first quarter of the steps with the last."""
+    """Returns the warnings that a run deserves. Trends compare the first quarter of the steps with the last."""
     if not steps:
         return []
     window = max(len(steps) // 4, min(2, len(steps)))

@@ -14,7 +14,7 @@ MAX_BYTES = 12 * 2**20
 
 
 def spread_out(steps: Sequence[int]) -> list[int]:
-    """The last, the first, then each time the step that is farthest from those taken."""
+    """Orders steps as the last, the first, then each time the one that is farthest from those taken."""
     gaps, order = dict.fromkeys(reversed(steps), float("inf")), []
     while gaps:
         order.append(chosen := max(gaps, key=gaps.__getitem__))
@@ -23,7 +23,7 @@ def spread_out(steps: Sequence[int]) -> list[int]:
 
 
 def packed_steps(journal: Journal, steps: Sequence[int], wanted: Sequence[int]) -> dict[int, str]:
-    """The wanted steps, and as many others as fit in MAX_BYTES."""
+    """Returns the wanted steps, and as many others as fit in MAX_BYTES."""
     packed: dict[int, str] = {}
     size = 0
     for step in dict.fromkeys([*wanted, *spread_out(steps)]):

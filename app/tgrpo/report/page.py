@@ -155,7 +155,10 @@ def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
 
 
 def _render(content: dict[str, Any]) -> str:
-    """The page's policy lets one script run, by its hash, and nothing load: even a slip in escaping stays text."""
+    """Returns the page.
+
+    The page's policy lets one script run, by its hash, and nothing load: even a slip in escaping stays text.
+    """
     script, style = ((_HERE / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined

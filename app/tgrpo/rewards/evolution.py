@@ -27,6 +27,8 @@ _MAX_NEW, _ANSWERS_CHARS = 5, 160_000
 
 
 class Rubrics(Record):
+    """The rubrics that a model wrote."""
+
     rubrics: tuple[Rubric, ...]
 
 

@@ -24,7 +24,7 @@ _HEDGE = frozenset(("but", "maybe", "perhaps", "probably", "likely", "though", "
 
 
 def is_refusal(answer: str) -> bool:
-    """The whole answer declines. "I don't know, but perhaps Paris" is a guess."""
+    """Returns whether the whole answer declines. "I don't know, but perhaps Paris" is a guess."""
     said = words(answer)
     return not _HEDGE & set(said) and bool(
         _REFUSAL.fullmatch(" ".join(said)) or _CHINESE_REFUSAL.fullmatch("".join(said))
@@ -32,7 +32,10 @@ def is_refusal(answer: str) -> bool:
 
 
 def is_quoted(quote: str, passages: Sequence[str]) -> bool:
-    """Each sentence occurs in some passage, apart from case and punctuation. An ellipsis may join two parts."""
+    """Returns whether each sentence occurs in some passage, apart from case and punctuation.
+
+    An ellipsis may join two parts.
+    """
     sources = [f" {' '.join(words(passage))} " for passage in passages]
     sentences = [" ".join(words(part)) for piece in re.split(r"\.{3}|…", quote) for part in SENTENCE_END.split(piece)]
     return any(sentences) and all(

@@ -12,7 +12,7 @@ _WORD = re.compile(f"[{UNSPACED}]|[^\\W_{UNSPACED}]+")
 
 
 def words(text: str) -> list[str]:
-    """Lower-cased, without punctuation. Each Chinese, Japanese or Korean character is a word."""
+    """Returns lower-cased words without punctuation. Each Chinese, Japanese or Korean character is a word."""
     return _WORD.findall(text.lower())
 
 
@@ -26,7 +26,10 @@ def exact_match(text: str, references: Sequence[str]) -> bool:
 
 @cache
 def _scorer() -> Any:
-    """rouge-score's own tokenizer drops all that is not ASCII. This one stems as it does, and keeps the rest."""
+    """Returns a ROUGE-L scorer for any script.
+
+    rouge-score's own tokenizer drops all that is not ASCII. This one stems as it does, and keeps the rest.
+    """
     from nltk.stem.porter import PorterStemmer
     from rouge_score.rouge_scorer import RougeScorer
 
@@ -40,7 +43,7 @@ def rouge_l(text: str, references: Sequence[str]) -> float:
 
 
 def bleu(text: str, references: Sequence[str]) -> float:
-    """BLEU-4 with (matches + 1) / (total + 1) for every order, so that a right answer of one word scores 1."""
+    """Returns BLEU-4 with (matches + 1) / (total + 1) for every order, so that a right answer of one word scores 1."""
     from nltk.translate.bleu_score import sentence_bleu
 
     said = normalised(text)

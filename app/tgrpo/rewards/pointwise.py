@@ -11,13 +11,13 @@ from tgrpo.settings.config import RewardSettings
 
 
 def on_tourno_scale(points_earned: float, points: Sequence[float]) -> float:
-    """0 for every fault and no merit; 1 for every merit and no fault. This is not HealthBench's published scale."""
+    """Scales points from 0, for every fault and no merit, to 1 for the reverse. This is not HealthBench's own scale."""
     best, worst = sum(p for p in points if p > 0), sum(p for p in points if p < 0)
     return min(max((points_earned - worst) / max(1e-4, best - worst), 0.0), 1.0)
 
 
 def pointwise_reward(rubrics: Sequence[Rubric], grade: Grade | None) -> float:
-    """A blank answer has no grade, and gets 0."""
+    """Returns an answer's weighted rubric score. A blank answer has no grade, and gets 0."""
     if grade is None:
         return 0.0
     earned = sum(rubric.weight * score for rubric, score in zip(rubrics, grade.scores, strict=True))
@@ -25,7 +25,7 @@ def pointwise_reward(rubrics: Sequence[Rubric], grade: Grade | None) -> float:
 
 
 def mixture(pointwise: Sequence[float], pairwise: Sequence[float], alpha: float) -> list[float]:
-    """The pairwise term fades as the group's pointwise scores rise."""
+    """Returns TournO's sum of the two rewards. The pairwise term fades as the group's pointwise scores rise."""
     share = math.exp(-alpha * statistics.fmean(pointwise))
     return [point + share * pair for point, pair in zip(pointwise, pairwise, strict=True)]
 

@@ -75,7 +75,7 @@ def _least_squares(design: Any, chances: Any) -> Any:
 
 
 def _bradley_terry(design: Any, shares: Any) -> Any:
-    """By Newton's method. The prior keeps an unbeaten entrant's strength finite."""
+    """Fits strengths to wins by Newton's method. The prior keeps an unbeaten entrant's strength finite."""
     fit, penalty = numpy.zeros(design.shape[1]), _penalty(design, 0.5)
     for _ in range(25):
         chances = 1 / (1 + numpy.exp(-design @ fit))

@@ -9,7 +9,7 @@ from tgrpo.settings.config import RewardSettings
 
 
 def rubric_reward(rubrics: Sequence[Rubric], grade: Grade) -> float:
-    """Unclipped: faults can take it below 0."""
+    """Returns the share of positive points earned. It is not clipped, so faults can take it below 0."""
     earned = sum(rubric.weight * score for rubric, score in zip(rubrics, grade.scores, strict=True))
     return earned / max(sum(rubric.weight for rubric in rubrics if rubric.weight > 0), 1)
 

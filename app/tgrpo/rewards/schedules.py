@@ -47,12 +47,15 @@ async def play_schedule(settings: RewardSettings, entrants: int, play: Play, dra
 
 
 def round_robin_pairs(entrants: int) -> list[Pair]:
-    """Every pair once, ordered so that each entrant is shown first in half of its matches, rounded either way."""
+    """Returns every pair once, ordered so that each entrant is shown first in half of its matches, rounded either way."""
     return [(a, b) if (a + b) % 2 else (b, a) for a, b in combinations(range(entrants), 2)]
 
 
 async def knockout(entrants: int, play: Play, draws: random.Random) -> list[Match]:
-    """Shuffled before each round. An odd one out gets a bye, and after a tie the first shown goes on."""
+    """Plays one bracket, shuffled before each round.
+
+    An odd one out gets a bye, and after a tie the first shown goes on.
+    """
     standing, matches = list(range(entrants)), []
     while len(standing) > 1:
         draws.shuffle(standing)
@@ -69,7 +72,7 @@ def _elo_shape(entrants: int) -> tuple[int, int]:
 
 
 async def elo(entrants: int, play: Play, draws: random.Random) -> list[Match]:
-    """TournO's batched Elo: each round favours pairs that are evenly rated and have seldom met."""
+    """Plays TournO's batched Elo, in which each round favours pairs that are evenly rated and have seldom met."""
     batch, rounds = _elo_shape(entrants)
     matches: list[Match] = []
     ratings, calm = [0.0] * entrants, 0
@@ -91,7 +94,7 @@ async def elo(entrants: int, play: Play, draws: random.Random) -> list[Match]:
 
 
 def sparse_pairs(entrants: int, matches: int, draws: random.Random) -> list[Pair]:
-    """A ring, then each time the pair of least-played entrants whose difference is least known so far."""
+    """Returns a ring, then each time the pair of least-played entrants whose difference is least known so far."""
     if entrants == 2:
         return [(0, 1)]
     # Up to a constant, the covariance of the strengths given the pairs so far.

@@ -11,7 +11,7 @@ from tgrpo.settings.config import RewardSettings
 
 
 def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:
-    """The result of a match that needs no judge: a blank answer forfeits, and identical answers tie."""
+    """Returns the result of a match that needs no judge: a blank answer forfeits, and identical answers tie."""
     if answers[0] == answers[1]:
         return Match(first=first, second=second, verdict=Verdict(winner=None), decided_by="identical")
     if not all(answers):

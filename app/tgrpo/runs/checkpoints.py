@@ -31,6 +31,8 @@ class _File(Record):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint file that has been read."""
+
     path: Path
     start: Commit
     flags: dict[str, Any]  # by dotted key
@@ -43,7 +45,7 @@ def is_local(path: str | None) -> bool:
 
 
 def locate(weights: Weights, folder: Path) -> Weights:
-    """With local paths made absolute. The journal keeps them relative to the run folder."""
+    """Returns the weights with local paths made absolute. The journal keeps them relative to the run folder."""
     paths = {"state_path": weights.state_path, "sampler_path": weights.sampler_path}
     return weights.model_copy(update={key: str(folder.resolve() / str(p)) for key, p in paths.items() if is_local(p)})
 
@@ -57,7 +59,7 @@ def buffers_after(commits: Iterable[Commit]) -> dict[str, tuple[Rubric, ...]]:
 
 
 def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt: str, folder: Path) -> dict[str, Any]:
-    """Of the last commit in `history`."""
+    """Returns what the checkpoint file of the last commit in `history` holds."""
     commit = history[-1]
     settings, weights = flatten(config.model_dump()), locate(commit.weights, folder)
     return _File(
@@ -75,7 +77,7 @@ def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """A checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
+    """Reads a checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
     if not path.exists() and Path("outputs", path).is_dir():  # a run's name
         path = Path("outputs", path)
     if path.is_dir():
@@ -108,7 +110,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _found(saved: str | None, checkpoint: Path) -> str | None:
-    """Local weights are looked for beside the checkpoint file first, since its folder may have moved."""
+    """Returns where a save is now.
+
+    Local weights are looked for beside the checkpoint file first, since its folder may have moved.
+    """
     if saved is None or not is_local(saved):
         return saved
     for folder in (checkpoint.parent / "weights" / Path(saved).name, Path(saved)):

@@ -19,6 +19,8 @@ _SLOWEST_ROLLOUT_SECONDS, _TRAINED_TOKENS_A_SECOND = 70, 3000  # assumed
 
 @dataclass(frozen=True)
 class Estimate:
+    """The work, spend and time that some steps are expected to take."""
+
     rollouts: int
     matches: int
     spend: dict[str, Usage]

@@ -18,6 +18,8 @@ JOURNAL, _LOCK = "journal.sqlite", ".lock"
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder that this process holds, with its open journal."""
+
     path: Path
     journal: Journal
     id: str  # unique, so that two runs of one name can share a Redis
@@ -89,7 +91,7 @@ def state_of(folder: Path, steps_done: int, max_steps: int) -> str:
 
 
 def _try_lock(file: IO[str], mode: int) -> bool:
-    """The system releases the lock when its holder dies, however it dies."""
+    """Takes a lock if it is free. The system releases the lock when its holder dies, however it dies."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -98,7 +100,7 @@ def _try_lock(file: IO[str], mode: int) -> bool:
 
 
 def find_run(name: str, output_dir: Path = Path("outputs")) -> Path:
-    """A run's folder, from its name or its path."""
+    """Returns a run's folder, from its name or its path."""
     for path in (output_dir / name, Path(name).expanduser()):
         if (path / JOURNAL).is_file():
             return path

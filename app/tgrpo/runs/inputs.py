@@ -24,6 +24,8 @@ from tgrpo.tools.toolbox import with_extra_tools
 
 @dataclass(frozen=True)
 class Inputs:
+    """A run's questions, transcripts and prompt, with a digest of each file's content."""
+
     config: Config
     questions: list[Question]
     demonstrations: list[Demonstration]
@@ -97,7 +99,10 @@ def read_inputs(config: Config) -> Inputs:
 def settle_experiment(
     inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, codec: Callable[[], Codec]
 ) -> Experiment:
-    """A run keeps the prompt that it began with, even if the authors' has been downloaded since."""
+    """Returns the experiment to continue or to begin.
+
+    A run keeps the prompt that it began with, even if the authors' has been downloaded since.
+    """
     config, prompt, source = inputs.config, inputs.system_prompt, inputs.prompt_source
     if recorded:
         changed = config.rollout.system_prompt and prompt != recorded.system_prompt

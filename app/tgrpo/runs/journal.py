@@ -57,11 +57,13 @@ class Posting:
 
 
 def scope_of(job: str) -> str:
-    """The first part of a job's id, such as "step-3". Spend is kept by scope."""
+    """Returns the first part of a job's id, such as "step-3". Spend is kept by scope."""
     return job.partition("/")[0]
 
 
 class Journal:
+    """An open journal."""
+
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.path = path
         try:
@@ -89,7 +91,10 @@ class Journal:
 
     @contextmanager
     def _writing(self, *, durable: bool = False) -> Iterator[None]:
-        """Any write outlives the process. A durable one, with all before it, outlives a power cut too."""
+        """Opens a transaction.
+
+        Any write outlives the process. A durable one, with all before it, outlives a power cut too.
+        """
         try:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._db:
@@ -165,13 +170,13 @@ class Journal:
         return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
 
     def commit(self, commit: Commit, groups: Sequence[Group] = ()) -> None:
-        """Fails if the step is already committed."""
+        """Records a finished step. It fails if the step is already committed."""
         with self._writing(durable=True):
             row = (commit.step, commit.model_dump_json(), zlib.compress(_GROUPS.dump_json(list(groups))))
             self._db.execute("INSERT INTO commits VALUES (?, ?, ?)", row)
 
     def amend(self, commit: Commit) -> None:
-        """For a step that becomes a checkpoint, or whose lost state has been rebuilt."""
+        """Replaces the record of a step that becomes a checkpoint, or whose lost state has been rebuilt."""
         with self._writing(durable=True):
             self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
 

@@ -14,7 +14,10 @@ def _mean(values: Iterable[float]) -> float:
 
 
 def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
-    """`judged` is all that the judge billed for these groups, unusable replies included."""
+    """Returns a step's reward and judge metrics.
+
+    `judged` is all that the judge billed for these groups, unusable replies included.
+    """
     scores = [group.score for group in groups if group.score]
     matches = [match for group in groups for match in group.matches]
     changes = [group.rubrics for group in groups if group.rubrics]

@@ -102,7 +102,7 @@ def foreign_files(folder: Path) -> list[Path]:
 
 
 def back_up(folder: Path, start: int) -> None:
-    """Before a run takes over the recipe's own folder, in which all after step `start` is done anew."""
+    """Copies the recipe's own files aside before a run takes over their folder and redoes all after step `start`."""
     for file in foreign_files(folder):
         backup = folder / "before-resume" / file.name
         backup.parent.mkdir(exist_ok=True)

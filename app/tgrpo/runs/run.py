@@ -19,6 +19,8 @@ from tgrpo.text import excerpt
 
 
 class Experiment(Record):
+    """All that must stay the same for as long as a run lasts."""
+
     config: Config
     system_prompt: str
     prompt_source: str
@@ -42,7 +44,7 @@ def read_experiment(journal: Journal) -> Experiment:
 
 
 def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
-    """The experiment that the folder is bound to. A run that failed before it bought anything may start over.
+    """Returns the experiment that the folder is bound to. A run that failed before it bought anything may start over.
 
     Until a verdict exists the judge is not bound either, so a misspelt model costs no rollouts.
     """
@@ -68,6 +70,8 @@ def check_same(name: str, before: Experiment, config: Config, contents: Mapping[
 
 
 class Run:
+    """A run that is open for training. It keeps the output files in step with the journal."""
+
     def __init__(self, folder: Folder, experiment: Experiment) -> None:
         self.folder, self.journal, self.experiment, self.config = folder, folder.journal, experiment, experiment.config
         if not self.journal.has_work():  # it may be starting over, from another checkpoint
@@ -111,7 +115,7 @@ class Run:
             listener(step, metrics)
 
     def keep_validations(self, validations: Validations) -> None:
-        """Also names the best checkpoint so far."""
+        """Stores the validation results, and names the best checkpoint so far."""
         self.journal.set_facts(validation=validations.model_dump(mode="json"))
         lines = (outputs.metrics_line(step, validations.steps[step]) for step in sorted(validations.steps))
         write_if_changed(self.folder.path / outputs.VALIDATION, b"".join(lines))

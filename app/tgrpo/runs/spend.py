@@ -15,7 +15,7 @@ def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
 
 
 def total_cost(spend: Mapping[str, Usage], prices: PriceSettings) -> float | None:
-    """Of the services that have a price; None if none has."""
+    """Returns the cost of the services that have a price, or None if none has."""
     costs = [cost for service, usage in spend.items() if (cost := cost_of(service, usage, prices)) is not None]
     return sum(costs) if costs else None
 

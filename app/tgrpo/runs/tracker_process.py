@@ -18,6 +18,8 @@ def _brief(error: Exception) -> str:
 
 
 class SwanLab:
+    """A SwanLab run that falls back to offline logging."""
+
     def __init__(self, start: dict[str, Any], warn: Warn) -> None:
         import swanlab
 
@@ -46,6 +48,8 @@ class SwanLab:
 
 
 class WandB:
+    """A Weights & Biases run that falls back to offline logging."""
+
     def __init__(self, start: dict[str, Any], warn: Warn) -> None:
         os.environ["WANDB_ERROR_REPORTING"] = "false"
         import wandb

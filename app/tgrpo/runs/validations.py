@@ -12,12 +12,16 @@ WIN_RATE = "validation/win_rate"
 
 @dataclass(frozen=True)
 class Duel:
+    """The outcome of one question, between a checkpoint's answer and the starting weights'."""
+
     share: float  # of the matches in both orders, won by the newer answer
     answered: bool
     both_answered: bool
 
 
 class Validations(Record):
+    """A run's validation metrics by step."""
+
     questions: str = ""  # a digest: results on other questions cannot be compared
     steps: dict[int, dict[str, float]] = {}
 
@@ -28,7 +32,7 @@ class Validations(Record):
 
 
 def validation_metrics(duels: Sequence[Duel], asked: int) -> dict[str, float]:
-    """`duels` leaves out the questions that could not be judged."""
+    """Returns the win rate with its interval. `duels` leaves out the questions that could not be judged."""
     interval = mean_interval([duel.share for duel in duels])
     metrics = {
         WIN_RATE: interval.mean,

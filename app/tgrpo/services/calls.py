@@ -87,7 +87,10 @@ def _is_worth_retrying(error: BaseException) -> bool:
 
 
 async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """A 429 pauses all callers and spends no retry, until it has gone on for longer than the run's patience."""
+    """Makes one attempt once the rate limit allows.
+
+    A 429 pauses all callers and spends no retry, until it has gone on for longer than the run's patience.
+    """
     current, throttled_since = caller.get(), None
     while True:
         await current.admit(service)

@@ -9,5 +9,8 @@ T = TypeVar("T")
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """A cancelled caller does not wait for `work`, so Ctrl-C stays quick during a long forward pass or download."""
+    """Runs `work` on another thread.
+
+    A cancelled caller does not wait for `work`, so Ctrl-C stays quick during a long forward pass or download.
+    """
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)

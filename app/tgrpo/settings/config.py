@@ -129,7 +129,7 @@ class RewardSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _sparse_is_soft(cls, given: Any) -> Any:
-        """A few matches are worth having only with their probabilities."""
+        """Makes soft verdicts the sparse schedule's default, since a few matches need their probabilities."""
         sparse = isinstance(given, dict) and str(given.get("schedule")).strip().lower() == "sparse"
         return {"verdicts": "soft"} | given if sparse else given
 

@@ -10,7 +10,7 @@ _RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
 
 def conflicts_in(config: Config) -> Iterator[str]:
-    """A sentence for each, with its fix."""
+    """Yields a sentence for each conflict, with its fix."""
     for check in (_of_the_run, _of_the_training, _of_the_reward):
         yield from check(config)
 

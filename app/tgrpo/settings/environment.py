@@ -52,6 +52,8 @@ _NONE = SecretStr("")
 
 
 class Environment(BaseSettings):
+    """The variables that this process reads, checked."""
+
     model_config = SettingsConfigDict(frozen=True, env_ignore_empty=True, extra="ignore")
 
     pytrio_api_key: Key = _NONE
@@ -105,7 +107,10 @@ class Environment(BaseSettings):
     tgrpo_test_data: str = ""
 
     def judge_access(self, backend: str | None) -> tuple[str, SecretStr]:
-        """The judge's address and key. At OpenAI's or OpenRouter's address, their usual key variable will do."""
+        """Returns the judge's address and key.
+
+        At OpenAI's or OpenRouter's address, their usual key variable will do.
+        """
         vendors = {
             "openai": (self.openai_base_url, self.openai_api_key),
             "openrouter": (self.openrouter_base_url, self.openrouter_api_key),
@@ -124,7 +129,7 @@ class Environment(BaseSettings):
             raise InputError(f"--server: {error}.") from None
 
     def rate_limits(self) -> dict[str, float]:
-        """Requests a minute by service; 0 is no limit."""
+        """Returns the requests a minute that each service allows. 0 is no limit."""
         jina = 500 if bearer(self.jina_api_key) else 20
         return {
             "reader": jina if self.jina_rate_limit_rpm is None else self.jina_rate_limit_rpm,
@@ -136,7 +141,7 @@ class Environment(BaseSettings):
 
 
 def bearer(key: SecretStr) -> dict[str, str]:
-    """The header for a key. As in the recipe, the key EMPTY means that the service wants none."""
+    """Returns the header for a key. As in the recipe, the key EMPTY means that the service wants none."""
     value = key.get_secret_value()
     return {} if value.upper() in ("", "EMPTY") else {"Authorization": f"Bearer {value}"}
 

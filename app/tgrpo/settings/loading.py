@@ -31,7 +31,7 @@ class Layer:
 
 
 def known_keys(section: type[Section] = Config, prefix: str = "") -> dict[str, Any]:
-    """Every dotted key, with its type."""
+    """Returns every dotted key, with its type."""
     keys: dict[str, Any] = {}
     for name, field in section.model_fields.items():
         kind = field.annotation
@@ -41,7 +41,7 @@ def known_keys(section: type[Section] = Config, prefix: str = "") -> dict[str, A
 
 
 def find_config(name: str) -> Path | None:
-    """A file by its path, or by its name in ./configs or among the shipped ones."""
+    """Returns a file by its path, or by its name in ./configs or among the shipped ones."""
     places = (Path(name).expanduser(), Path("configs", f"{name}.toml"), SHIPPED / f"{name}.toml")
     return next((path for path in places if path.is_file()), None)
 
@@ -84,7 +84,7 @@ def python_layer(settings: Mapping[str, Any] | None) -> Layer:
 
 
 def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
-    """Later layers override earlier ones."""
+    """Returns the checked config. Later layers override earlier ones."""
     known = known_keys()
     tree: dict[str, Any] = {}
     sources = {}
@@ -124,7 +124,10 @@ def _hint(key: str, known: Iterable[str]) -> str:
 
 
 def _with_judges(config: Config, environment: Environment) -> Config:
-    """The judge is part of the experiment, but the recipe's users name it in the environment."""
+    """Fills in the judge and the evaluator.
+
+    The judge is part of the experiment, but the recipe's users name it in the environment.
+    """
     hosted = environment.tournament_judge_backend
     backend = config.judge.backend or hosted or "jev"
     from_environment = environment.tournament_judge_model_name if backend == (hosted or "jev") else ""

@@ -30,7 +30,7 @@ class Capabilities(Record):
 
 
 def saved_trio_login() -> dict[str, str]:
-    """What `trio login` saved, as the variables that would say the same."""
+    """Returns what `trio login` saved, as the variables that would say the same."""
     root = Path.home() / ".pytrio"
 
     def read(path: Path) -> dict[str, str]:
@@ -59,7 +59,7 @@ def capabilities_of(environment: Environment) -> Capabilities:
 
 
 def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> list[str]:
-    """One sentence for each thing missing."""
+    """Returns one sentence for each thing missing."""
     checks = {
         "policy": _policy_lacks,
         "tools": _tools_lack,

@@ -23,18 +23,20 @@ class Codec(Protocol):
     def end_tokens(self) -> frozenset[int]: ...
 
     def render(self, system: str, conversation: Sequence[Message]) -> str:
-        """The chat prompt, up to where the assistant begins."""
+        """Returns the chat prompt, up to where the assistant begins."""
 
     def encode(self, text: str) -> list[int]: ...
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
     def defuse(self, text: str) -> str:
-        """`text`, changed so that it encodes to no special token."""
+        """Returns `text`, changed so that it encodes to no special token."""
 
 
 @dataclass(frozen=True)
 class SampleRequest:
+    """What a sampler is asked for one turn."""
+
     prompt: tuple[int, ...]
     max_tokens: int
     seed: int
@@ -50,6 +52,8 @@ def begin(codec: Codec, task: Task, system_prompt: str, question: Question, weig
 
 @dataclass(frozen=True)
 class Agent:
+    """Runs the loop of turns and tool results, within a rollout's limits."""
+
     codec: Codec
     task: Task
     limits: RolloutSettings

@@ -20,12 +20,14 @@ _CITATION = re.compile(r"<cite\s+ids?\s*=\s*([^<>]*)>((?:(?!<cite\b).)*?)</cite>
 
 @dataclass(frozen=True)
 class Claim:
+    """A stretch of an answer, and the ids of the sources that it cites."""
+
     text: str
     ids: tuple[str, ...] = ()
 
 
 def _sources(segments: Sequence[Segment]) -> dict[str, str]:
-    """Only from tool results, so the policy cannot forge one."""
+    """Returns each source's text by id. Only tool results are read, so the policy cannot forge one."""
     results = (segment.text for segment in segments if segment.author == "tool")
     return {name: text.strip() for result in results for name, text in _SOURCE.findall(result)}
 
@@ -36,7 +38,7 @@ def number_sources(result: str, earlier: Sequence[Segment]) -> str:
 
 
 def read_cited(segments: Sequence[Segment], opening: str, tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
-    """A call counts only if a result followed it."""
+    """Reads a response with its sources. A call counts only if a result followed it."""
     answered = (
         turn for turn, after in itertools.pairwise(segments) if turn.author == "policy" and after.author == "tool"
     )
@@ -45,7 +47,7 @@ def read_cited(segments: Sequence[Segment], opening: str, tools: Sequence[str] =
 
 
 def claims_in(answer: str) -> list[Claim]:
-    """Each cited span, and each stretch between them that holds a word."""
+    """Returns each cited span, and each stretch between them that holds a word."""
     claims, position = [], 0
     for citation in _CITATION.finditer(answer):
         ids = tuple(dict.fromkeys(re.findall(r"[\w-]+", citation[1])))

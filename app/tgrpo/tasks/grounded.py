@@ -24,7 +24,7 @@ def conversation(question: Question) -> list[Message]:
 
 
 def read_response(segments: Sequence[Segment], opening: str, tools: Sequence[str] = ()) -> Entry:
-    """Exactly one answer block and one path block, side by side in either order. Stray text is allowed."""
+    """Reads exactly one answer block and one path block, side by side in either order. Stray text is allowed."""
     text = after_thinking(segments, opening)
     tags, between = _OUTPUT_TAG.findall(text), _OUTPUT_TAG.split(text)
     if len(tags) != 4 or any(tags[close] != f"</{tags[close - 1][1:]}" for close in (1, 3)):
@@ -36,7 +36,7 @@ def read_response(segments: Sequence[Segment], opening: str, tools: Sequence[str
 
 
 def ideal_response(question: Question) -> str:
-    """For a warm start."""
+    """Returns the response that a warm start teaches for a question."""
     if not question.evidence:
         return f"<llm>The references do not say.</llm><answer>{REFUSAL}</answer>"
     quote, answer = (_ANY_TAG.sub("< ", text) for text in (" ".join(question.evidence), question.answers[0]))

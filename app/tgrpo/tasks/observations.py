@@ -20,12 +20,14 @@ class Source(Record):
 
 
 class Observation(Record):
+    """A tool's result, as the policy will see it."""
+
     body: str
     failed: bool = False
 
 
 def neutralise(text: str) -> str:
-    """Outside text, with anything that could be read as one of the protocol's tags broken by a space."""
+    """Returns outside text, with anything that could be read as one of the protocol's tags broken by a space."""
     return _PROTOCOL_TAG.sub("< ", text)
 
 
@@ -54,7 +56,7 @@ def show_text(text: str, limit: int) -> Observation:
 
 
 def show_failure(reason: str) -> Observation:
-    """For what the policy can act on, such as a dead page. A provider's outage is never shown to it."""
+    """Shows an error that the policy can act on, such as a dead page. A provider's outage is never shown to it."""
     return Observation(body=f"Error: {_line(reason)[:300]}", failed=True)
 
 
@@ -64,5 +66,5 @@ def wrap(observation: Observation, *, last: bool) -> str:
 
 
 def sources_in(shown: str) -> list[str]:
-    """The title and address of each source in a result."""
+    """Returns the title and address of each source in a result."""
     return [f"{title} ({url})" for title, url in re.findall(r"^Title: (.*)\nURL: (.*)$", shown, re.MULTILINE)]

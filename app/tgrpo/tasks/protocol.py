@@ -21,6 +21,8 @@ _CALL_THEN_OUTPUT = re.compile(r"(?<=</call_tool>)(\s*<tool_output>.*?</tool_out
 
 @dataclass(frozen=True)
 class Call:
+    """A tool call, as the policy wrote it."""
+
     tool: str  # empty when the tag does not name a tool in the prescribed way
     argument: str
 
@@ -33,20 +35,20 @@ class _Piece:
 
 
 def opening_of(prompt: str) -> str:
-    """The `<think>` that some chat templates write for the policy at the end of the prompt."""
+    """Returns the `<think>` that some chat templates write for the policy at the end of the prompt."""
     found = _OPEN_THINK.search(prompt)
     return found[0] if found else ""
 
 
 def after_thinking(segments: Sequence[Segment], opening: str) -> str:
-    """The response without its reasoning. Empty if the reasoning never ended."""
+    """Returns the response without its reasoning. Empty if the reasoning never ended."""
     text = opening + "".join(segment.text for segment in segments)
     _, closed, rest = text.rpartition("</think>")
     return "" if not closed and text.lstrip().startswith("<think>") else rest.strip()
 
 
 def call_in(turn: str) -> Call | None:
-    """The call that ends a turn."""
+    """Returns the call that ends a turn."""
     before, stop, _ = turn.partition(STOP)
     openings = [tag for tag in _TAG.finditer(before) if tag[2] == "call_tool" and not tag[1]]
     if not stop or not openings:
@@ -55,7 +57,7 @@ def call_in(turn: str) -> Call | None:
 
 
 def split_transcript(transcript: str) -> list[Segment]:
-    """Segments for a transcript from elsewhere. A `<tool_output>` directly after a call is taken as real."""
+    """Cuts a transcript from elsewhere into segments. A `<tool_output>` directly after a call is taken as real."""
     parts = _CALL_THEN_OUTPUT.split(transcript)
     return [Segment(author="tool" if index % 2 else "policy", text=part) for index, part in enumerate(parts) if part]
 
@@ -87,7 +89,7 @@ def _pieces(segments: Sequence[Segment]) -> Iterator[_Piece]:
 
 
 def _answer(pieces: Sequence[_Piece]) -> str:
-    """The one non-empty answer block, if nothing follows it."""
+    """Returns the one non-empty answer block, if nothing follows it."""
     tags = [piece for piece in pieces if piece.kind in ("open", "close") and piece.value == "answer"]
     match pieces[-3:]:
         case [_Piece("open", "answer", ""), _Piece("text", text), _Piece("close", "answer", "")] if len(tags) == 2:

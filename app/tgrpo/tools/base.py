@@ -15,11 +15,15 @@ class Unusable(Exception):
 
 
 class Search(Protocol):
+    """A search provider."""
+
     async def search(self, query: str, count: int) -> list[Source]:
         """Returns the best hits. Raises `Unusable` for a bad query, and `ServiceError` for the provider's faults."""
 
 
 class Reader(Protocol):
+    """A reader of pages."""
+
     async def read(self, url: str) -> Source:
         """Returns a page. Raises `Unusable` for a dead one, and `ServiceError` for the provider's own faults."""
 

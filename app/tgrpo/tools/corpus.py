@@ -30,7 +30,7 @@ _BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.comp
 
 
 def passage_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Consecutive spans of at most PASSAGE_CHARS, ending at a paragraph, sentence or word where one is near."""
+    """Yields spans of at most PASSAGE_CHARS, each ending at a paragraph, sentence or word where one is near."""
     start = 0
     while start < len(text):
         end = min(start + PASSAGE_CHARS, len(text))
@@ -74,7 +74,7 @@ def build_index(documents: Sequence[Source], folder: Path) -> int:
 
 
 def index_content(folder: Path) -> str:
-    """A digest of the indexed documents."""
+    """Returns a digest of the indexed documents."""
     try:
         manifest = orjson.loads((folder / _MANIFEST).read_bytes())
         version, content = manifest["format_version"], str(manifest["content"])
@@ -87,6 +87,8 @@ def index_content(folder: Path) -> str:
 
 
 class Corpus:
+    """An open index, which serves as both search provider and page reader."""
+
     def __init__(self, folder: Path) -> None:
         import bm25s
 
@@ -98,7 +100,7 @@ class Corpus:
         self._busy = threading.Lock()
 
     async def search(self, query: str, count: int) -> list[Source]:
-        """The best passage of each of the best documents."""
+        """Returns the best passage of each of the best documents."""
         record("search", Usage(calls=1))
         return await in_thread(lambda: self._search(query, count))
 

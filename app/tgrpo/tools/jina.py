@@ -17,6 +17,8 @@ KNOWN_PAGE = "https://example.com/"
 
 
 class JinaReader:
+    """Reads web pages, and tells a dead page from an outage of Jina."""
+
     def __init__(self, environment: Environment) -> None:
         self._base = environment.jina_reader_base_url.rstrip("/")
         self._endpoint = Endpoint(
@@ -55,7 +57,7 @@ class JinaReader:
 
 
 def web_address(url: str) -> str:
-    """`url` in a form that can only be a path under the reader's base address."""
+    """Returns `url` in a form that can only be a path under the reader's base address."""
     url = (url if "://" in url else f"https://{url}").partition("#")[0]
     try:
         parts = urlsplit(url)

@@ -42,6 +42,8 @@ def with_extra_tools(prompt: str, names: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Toolbox:
+    """The tools that a run offers, by name."""
+
     context: ToolContext
     tools: Mapping[str, Tool]
 

@@ -52,6 +52,8 @@ class WebSearch(ABC):
 
 
 class DeepSeekSearch(WebSearch):
+    """DeepSeek's search endpoint."""
+
     text_keys = ("snippet", "summary")
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
@@ -67,6 +69,8 @@ class DeepSeekSearch(WebSearch):
 
 
 class SerperSearch(WebSearch):
+    """Google's results through Serper."""
+
     list_key, url_key = "organic", "link"
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
@@ -79,6 +83,8 @@ class SerperSearch(WebSearch):
 
 
 class SearxngSearch(WebSearch):
+    """A SearXNG server that allows JSON replies."""
+
     text_keys = ("content",)
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:

@@ -24,6 +24,8 @@ from tgrpo.training.validation import Validator
 
 @dataclass(frozen=True)
 class Played:
+    """A judged group, with its rollouts and the seconds that they took."""
+
     group: Group
     rollouts: list[Rollout]
     rollout_seconds: float
@@ -31,6 +33,8 @@ class Played:
 
 
 class Coordinator:
+    """Takes a run from its last commit to its last step."""
+
     def __init__(
         self, run: Run, jobs: Jobs, states: States, validator: Validator, questions: Sequence[Question]
     ) -> None:
@@ -65,12 +69,15 @@ class Coordinator:
                 tasks.create_task(self.validator.catch_up())
 
     def _batch(self, step: int) -> list[Question]:
-        """In file order, wrapping around."""
+        """Returns a step's questions, in file order and wrapping around."""
         cursor = self.run.first.cursor + (step - 1 - self.run.first.step) * self.batch_size
         return [self.questions[(cursor + offset) % len(self.questions)] for offset in range(self.batch_size)]
 
     async def _fill(self, step: int, number: int, question: Question, weights: Weights) -> Played:
-        """A group without signal may give way to a random other question. That leaves the data cursor alone."""
+        """Plays one question of a step.
+
+        A group without signal may give way to a random other question. That leaves the data cursor alone.
+        """
         place, started = f"step-{step}/question-{number}", time.monotonic()
         played = await self._play(place, question, weights, started)
         for attempt in range(1, self.config.data.replacements + 1):

@@ -10,6 +10,8 @@ from tgrpo.runs.run import Run
 
 
 class TrainingProgress:
+    """Works out a run's progress each time that it is called."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._step, self._since = -1, 0.0

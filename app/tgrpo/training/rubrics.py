@@ -19,8 +19,11 @@ def changed_buffers(groups: Sequence[Group]) -> dict[str, tuple[Rubric, ...]]:
 
 
 class RubricBook:
-    """Starts from what is committed. Groups of one question take turns in the order that they were admitted,
-    so each sees the buffer that the one before left, however steps overlap and wherever a run was stopped."""
+    """Keeps each question's evolving rubrics, starting from what is committed.
+
+    Groups of one question take turns in the order that they were admitted, so each sees the buffer that the one before
+    left, however steps overlap and wherever a run was stopped.
+    """
 
     def __init__(self, jobs: Jobs, commits: Iterable[Commit]) -> None:
         self._jobs, self._settings, self._buffers = jobs, jobs.config.rubrics, buffers_after(commits)

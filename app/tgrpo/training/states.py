@@ -15,6 +15,8 @@ from tgrpo.training.kl import with_kl
 
 
 class States:
+    """Makes, deletes and rebuilds a run's saved weights."""
+
     def __init__(self, run: Run, jobs: Jobs, demonstrations: Sequence[Demonstration]) -> None:
         self._run, self._jobs, self._demonstrations = run, jobs, demonstrations
         self._discarded: set[str | None] = set()
@@ -37,7 +39,7 @@ class States:
         return Commit(weights=update.weights, checkpoint=True)
 
     async def update(self, parent: Weights, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> Update:
-        """The state after one more step. A step without signal keeps its parent's."""
+        """Returns the state after one more step. A step without signal keeps its parent's."""
         config, step = self._run.config, parent.step + 1
         judged = [
             list(zip(members, group.score.advantages, strict=True))
@@ -69,7 +71,7 @@ class States:
         await self.discard_superseded()
 
     async def discard_superseded(self) -> None:
-        """Best effort: a save that cannot be deleted only takes up room."""
+        """Deletes the saves that nothing needs any more. One that cannot be deleted only takes up room."""
         run = self._run
         in_use = run.last.step - run.config.pipeline.max_staleness
         kept = {

@@ -19,6 +19,8 @@ from tgrpo.text import digest
 
 
 class Validator:
+    """Plays each due checkpoint's answers against those of the starting weights."""
+
     def __init__(self, run: Run, jobs: Jobs, questions: Sequence[Question]) -> None:
         self._run, self._jobs, self._questions = run, jobs, questions
         name, stored = digest([q.model_dump(exclude_defaults=True) for q in questions]), read_validations(run.journal)
@@ -27,7 +29,7 @@ class Validator:
         self._turn = asyncio.Lock()
 
     def is_due(self, step: int) -> bool:
-        """A validated step is a checkpoint, so the best one is never deleted."""
+        """Returns whether a step is validated. A validated step is a checkpoint, so the best one is never deleted."""
         config = self._run.config
         return bool(self._questions) and (step % config.validation.every == 0 or step == config.run.max_steps)
 

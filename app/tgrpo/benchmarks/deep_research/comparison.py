@@ -20,6 +20,8 @@ class Difference(Record):
 
 
 class Comparison(Record):
+    """Two systems' RACE scores on the same tasks."""
+
     tasks: int
     left_out: int  # scored on one side only
     both_answered: int
@@ -29,7 +31,7 @@ class Comparison(Record):
 
 
 def compare(a: Sequence[RaceResult], b: Sequence[RaceResult]) -> Comparison:
-    """Paired on id, over the tasks that have a score on both sides."""
+    """Compares two sets of results, paired on id, over the tasks that have a score on both sides."""
     first, second = ({str(r.id): r for r in side if r.status != "missing"} for side in (a, b))
     pairs = [(first[task], second[task]) for task in sorted(first.keys() & second.keys())]
     if len(pairs) < 2:

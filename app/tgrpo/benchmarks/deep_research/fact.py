@@ -25,6 +25,8 @@ _CHECK = (
 
 
 class Citation(Record):
+    """A statement in a report, and the page that it cites."""
+
     fact: str
     url: str
 
@@ -38,15 +40,21 @@ class Statements(Record):
 
 
 class CheckRequest(Record):
+    """A page, and the statements that cite it."""
+
     page: str
     statements: tuple[str, ...]
 
 
 class Support(Record):
+    """Whether the page supports each statement."""
+
     results: tuple[Literal["supported", "unsupported", "unknown"], ...]
 
 
 class FactResult(Record):
+    """One report's counts of citations, by outcome."""
+
     id: int | str
     status: Literal["checked", "blank", "missing"] = "checked"
     supported: int = 0

@@ -78,7 +78,7 @@ def read_references(folder: Path, tasks: list[BenchTask]) -> dict[str, str]:
 
 
 def authors_race_template(folder: Path, language: str) -> str | None:
-    """The authors' prompt, if it was downloaded. The file is parsed, never imported."""
+    """Returns the authors' prompt, if it was downloaded. The file is parsed, never imported."""
     path = folder / f"score_prompt_{language}.py"
     if not path.is_file():
         return None
@@ -95,7 +95,7 @@ def authors_race_template(folder: Path, language: str) -> str | None:
 
 
 def read_race_results(path: Path) -> list[RaceResult]:
-    """Ours or the benchmark's own. A folder may be any that holds exactly one race-results.jsonl."""
+    """Reads our results or the benchmark's own. A folder may be any that holds exactly one race-results.jsonl."""
     if path.is_dir():
         found = sorted(path.rglob("race-results.jsonl"))
         if len(found) != 1:

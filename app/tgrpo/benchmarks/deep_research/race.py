@@ -39,6 +39,8 @@ class Criterion(Record):
 
 
 class BenchTask(Record):
+    """One of the benchmark's tasks, with its criteria by dimension."""
+
     id: int | str
     prompt: str
     language: Literal["en", "zh"] = "en"
@@ -52,6 +54,8 @@ class RaceRequest(Record):
 
 
 class RaceScore(Record):
+    """A report's scores against the reference report."""
+
     scores: dict[str, float]  # each dimension and OVERALL, from 0 to 1; 0.5 is level with the reference
     reworded: int = 0  # criteria in the reply that match none of ours
     omitted: int = 0  # criteria left without a usable pair of scores
@@ -59,7 +63,7 @@ class RaceScore(Record):
 
 
 def race_prompt(task: BenchTask, article: str, reference: str, authors_template: str | None) -> str:
-    """The judge is not shown the weights."""
+    """Returns the prompt that scores an article against the reference. The judge is not shown the weights."""
     shown = {name: [c.model_dump(exclude={"weight"}) for c in listed] for name, listed in task.criterions.items()}
     criteria = json.dumps(shown, indent=2, ensure_ascii=False)
     if authors_template:
@@ -89,7 +93,7 @@ def read_race(task: BenchTask, output: str) -> RaceScore:
 
 
 def _scored(items: Any) -> dict[str, tuple[float, float]]:
-    """By criterion. One that is repeated counts once, and one without two scores from 0 to 10 not at all."""
+    """Returns each criterion's two scores. A repeated one counts once, and one without two from 0 to 10 not at all."""
     scored: dict[str, tuple[float, float]] = {}
     for item in items if isinstance(items, list) else []:
         try:
@@ -125,7 +129,7 @@ class RaceResult(Record):
     error: str = ""
 
     def line(self) -> dict[str, Any]:
-        """In the benchmark's own layout, with our fields beside it."""
+        """Returns a line in the benchmark's own layout, with our fields beside it."""
         return self.model_dump(exclude={"scores"}) | {name: self.scores.get(name) for name in (*DIMENSIONS, OVERALL)}
 
 

@@ -47,6 +47,8 @@ DATA, FOLDER = Path("datasets/deep_research_bench"), "drb"
 
 @dataclass(frozen=True)
 class RaceMaterial:
+    """What scoring one report with RACE takes."""
+
     task: BenchTask
     reference: str
     authors_template: str | None

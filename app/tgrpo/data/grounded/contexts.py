@@ -14,6 +14,8 @@ CHUNK_WORDS, OVERLAP_WORDS = 384, 48  # about 512 and 64 tokens
 
 @dataclass(frozen=True)
 class Chunk:
+    """A passage that can be retrieved, and the sentences or paragraphs in it."""
+
     text: str
     units: frozenset[str]
 
@@ -24,7 +26,7 @@ def pieces(unit: str) -> list[str]:
 
 
 def chunks_of(question: RawQuestion) -> list[Chunk]:
-    """Whole units of one section, so that no evidence is cut in two unless it is longer than a chunk."""
+    """Cuts sections into chunks of whole units, so that evidence is split only if it is longer than a chunk."""
     chunks = []
     for title, units in question.sections:
         runs: list[list[str]] = [[]]
@@ -49,7 +51,7 @@ class _Material:
         return [unit for unit in self.evidence if any(unit in self.chunks[index].units for index in chosen)]
 
     def cover(self, order: Sequence[int]) -> list[int]:
-        """Gold chunks in rank order, each adding evidence."""
+        """Returns gold chunks in rank order, each adding evidence."""
         chosen: list[int] = []
         for index in order:
             if len(self.covered([*chosen, index])) > len(self.covered(chosen)):
@@ -77,7 +79,10 @@ def build_rows(
     insufficient: float | None,
     seed: int,
 ) -> Iterator[dict[str, Any]]:
-    """With no `insufficient` share, this is a test split: plain retrieval, labelled by what it happens to find."""
+    """Yields a row for each context.
+
+    With no `insufficient` share, this is a test split: plain retrieval, labelled by what it happens to find.
+    """
     materials = [
         material for question in questions if (material := _material(question, passages, plain=insufficient is None))
     ]

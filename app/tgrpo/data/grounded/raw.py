@@ -26,6 +26,8 @@ Section = tuple[str, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class RawQuestion:
+    """A question with its whole source text and its gold evidence."""
+
     id: str
     query: str
     sections: tuple[Section, ...]
@@ -114,7 +116,7 @@ def _reference(label: Mapping[str, Any]) -> str:
 
 
 def _unit_of(evidence: str, units: list[str]) -> str | None:
-    """The paragraph that an evidence string is, or failing that the one that shares at least half of its words."""
+    """Returns the paragraph that an evidence string is, or else one that shares at least half of its words."""
     if evidence in units:
         return evidence
     words = set(re.findall(r"\w+", evidence.lower()))

@@ -26,8 +26,10 @@ class Stream:
 
 
 class Decoder(Protocol):
+    """Gives the next token's logits for sequences that grow a token at a time."""
+
     def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
-        """A row for each stream. `streams` must be all the live ones: what others stored may be dropped."""
+        """Returns a row for each stream. `streams` must be all the live ones: what others stored may be dropped."""
 
 
 def decoder_for(model: Any, cache_tokens: int) -> Decoder:
@@ -85,6 +87,8 @@ class _PooledLayer(DynamicLayer):  # type: ignore[misc]
 
 
 class SharedDecoder:
+    """Decodes attention-only models, with the keys and values of each distinct prefix stored once."""
+
     def __init__(self, model: Any, cache_tokens: int) -> None:
         self._model = model
         self._capacity = self._sweep_at = cache_tokens

@@ -29,7 +29,7 @@ def choose_device(settings: LocalSettings) -> torch.device:
 
 
 def load_base(name: str, settings: LocalSettings) -> Any:
-    """The frozen model, with dropout off so that the sampler and the trainer see the same probabilities."""
+    """Returns the frozen model, with dropout off so that the sampler and the trainer see the same probabilities."""
     device = choose_device(settings)
     try:
         half = settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported()
@@ -49,7 +49,7 @@ def load_base(name: str, settings: LocalSettings) -> Any:
 
 
 def layer_types(model: Any) -> set[str]:
-    """What the model's layers remember of earlier tokens, such as {"full_attention", "linear_attention"}."""
+    """Returns what the model's layers remember of earlier tokens, such as {"full_attention", "linear_attention"}."""
     config = model.config.get_text_config()
     if kinds := getattr(config, "layer_types", None):
         return set(kinds)

@@ -19,7 +19,7 @@ class Pack:
         return self.depths[-1] == len(self.depths) - 1
 
     def visibility(self) -> torch.Tensor:
-        """[i, j] is true where node j is node i or one of its ancestors."""
+        """Returns a matrix that is true at [i, j] where node j is node i or one of its ancestors."""
         visible = torch.zeros(len(self.tokens), len(self.tokens), dtype=torch.bool)
         for path in self.paths.values():
             nodes = torch.tensor(path)
@@ -28,7 +28,7 @@ class Pack:
 
 
 def pack(sequences: Sequence[tuple[int, ...]], max_nodes: int) -> Iterator[Pack]:
-    """Packs of at most `max_nodes` nodes. A longer sequence gets a pack to itself."""
+    """Yields packs of at most `max_nodes` nodes. A longer sequence gets a pack to itself."""
     current = Pack()
     previous: tuple[int, ...] = ()
     path: list[int] = []

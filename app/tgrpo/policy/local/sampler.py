@@ -38,6 +38,8 @@ class _Generation:
 
 
 class LocalSampler:
+    """Samples from the base model, or from any adapter on this machine."""
+
     def __init__(self, base_model: str, settings: LocalSettings, tokenizer: Tokenizer) -> None:
         self._settings = settings
         self._tokenizer = tokenizer
@@ -128,7 +130,7 @@ class LocalSampler:
 
 
 def draw(logprobs: torch.Tensor, temperature: float, top_p: float, uniform: float) -> int:
-    """The token at `uniform` along the tempered, truncated distribution."""
+    """Returns the token at `uniform` along the tempered, truncated distribution."""
     if temperature == 0:
         return int(logprobs.argmax())
     probabilities = (logprobs / temperature).softmax(-1).double()

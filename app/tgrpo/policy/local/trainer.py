@@ -29,6 +29,8 @@ _SAVE_FORMAT = {"format_version": "1"}
 
 
 class LocalTrainer:
+    """Trains a LoRA with AdamW on this machine."""
+
     def __init__(self, policy: PolicySettings, settings: LocalSettings, folder: Path) -> None:
         """Saves go under `folder`, and their paths are relative to it, so that a run folder can be moved."""
         self._folder = folder
@@ -96,7 +98,7 @@ class LocalTrainer:
         return [seen[member] for member in range(len(batch.examples))]
 
     def _logprobs(self, tree: Pack, batch: Batch) -> dict[int, torch.Tensor]:
-        """Each member's logprobs at its trained positions. Logits are computed nowhere else."""
+        """Returns each member's logprobs at its trained positions. Logits are computed nowhere else."""
         device = self.model.device
         trained = {m: [path[position] for position in batch.examples[m].positions] for m, path in tree.paths.items()}
         kept = sorted({node for nodes in trained.values() for node in nodes})
@@ -161,7 +163,10 @@ def _loss(example: Example, logprobs: torch.Tensor, clip: Clip | None) -> torch.
 
 
 def _lora(base: Any, policy: PolicySettings) -> Any:
-    """LoRA on the linear layers of all blocks, or of the top ones. Alpha equals the rank, so the scale is 1."""
+    """Returns a LoRA for the linear layers of all blocks, or of the top ones.
+
+    Alpha equals the rank, so the scale is 1.
+    """
     blocks = [name for name, module in base.named_modules() if isinstance(module, GradientCheckpointingLayer)]
     lower = blocks[: -policy.lora_layers] if policy.lora_layers else []
     pattern = "(" + "|".join(name.replace(".", r"\.") for name in lower) + r")\..*" if lower else None
@@ -180,7 +185,10 @@ def _tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
 
 
 def _takes_tree_masks(model: Any) -> bool:
-    """Whether a branch of a packed tree gets the logits that it would get alone. ALiBi models, for one, do not."""
+    """Returns whether a branch of a packed tree gets the logits that it would get alone.
+
+    ALiBi models, for one, do not.
+    """
     if layer_types(model) != {"full_attention"}:
         return False
     branch = (5, 9, 10)
