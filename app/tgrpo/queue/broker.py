@@ -69,14 +69,11 @@ class _WakingWorker(Worker):
     last_ring = b"0"
 
     async def heart_beat(self) -> None:  # arq calls this after each poll. The roster replaces its health record.
-        if self.job_counter:
-            await asyncio.wait(
-                [task for task in self.tasks.values() if not task.done()] or self.tasks.values(), timeout=_BUSY_SECONDS
-            )
-        elif rings := await self.pool.xread(
-            {f"{self.queue_name}:bell": self.last_ring}, block=int(_IDLE_SECONDS * 1000)
-        ):
-            self.last_ring = rings[0][1][-1][0]
+        if self.tasks:
+            await asyncio.wait(self.tasks.values(), timeout=_BUSY_SECONDS)
+        elif not self.job_counter:  # arq frees a finished job's slot a moment after it forgets the task
+            rings = await self.pool.xread({f"{self.queue_name}:bell": self.last_ring}, block=int(_IDLE_SECONDS * 1000))
+            self.last_ring = rings[0][1][-1][0] if rings else self.last_ring
 
 
 class Consumer:
