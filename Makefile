@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SERVERS := llama redis6
 
 .PHONY: setup redis demo train test integration lint bench
 
@@ -15,6 +16,9 @@ setup: .venv/.installed redis
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[integration]'
 	@touch $@
 
+.venv/servers/%/.installed: scripts/install-servers.sh
+	sh scripts/install-servers.sh $* $(@D)
+
 redis:
 	@sh scripts/install-redis.sh
 
@@ -27,7 +31,7 @@ train: setup
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/integration $(ARGS)
 
-integration: setup .venv/.integration
+integration: setup .venv/.integration $(SERVERS:%=.venv/servers/%/.installed)
 	$(BIN)/pytest --override-ini testpaths=tests/integration --timeout 1200 $(ARGS)
 
 lint: .venv/.installed

@@ -11,7 +11,8 @@ from benchmarks.rig import header, row
 from tests.harness import ROOT
 from tests.simulation import noisy_judge, simulate
 from tgrpo.report.charts import COLOURS, STYLE
-from tgrpo.rewards.tournament import judged, tournament_rewards
+from tgrpo.rewards.signal import judged
+from tgrpo.rewards.tournament import tournament_rewards
 from tgrpo.settings.config import RewardSettings
 
 GROUPS = 500
@@ -29,9 +30,9 @@ async def fidelity(settings, noise):
     draws, calls, correlations = random.Random(0), [], []
     for seed in range(GROUPS):
         qualities = {str(slot): draws.gauss(0, 1) for slot in range(8)}
-        matches = await simulate(settings, list(qualities), noisy_judge(qualities, seed, noise=noise), seed)
-        rewards = tournament_rewards(settings, list(qualities), matches)
-        calls.append(len(judged(matches)))
+        matches, rematch = await simulate(settings, list(qualities), noisy_judge(qualities, seed, noise=noise), seed)
+        rewards = tournament_rewards(settings, list(qualities), matches, rematch)
+        calls.append(len(judged(matches)) + bool(rematch))
         correlations.append(statistics.correlation(list(qualities.values()), rewards) if len(set(rewards)) > 1 else 0)
     return statistics.fmean(calls), statistics.fmean(correlations)
 

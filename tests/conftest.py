@@ -87,8 +87,10 @@ def tokenizer():
 
 @pytest.fixture
 def standin():
+    """Every test that trains on it is audited for shifted tokens, and for training past the end token."""
     with StandIn() as server:
         yield server
+    assert not +server.trio.faults
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import math
 import random
 
 from tgrpo.records import Match, Verdict
-from tgrpo.rewards.tournament import play_tournament, tournament_rewards, walkover
+from tgrpo.rewards.tournament import play_rematch, play_tournament, tournament_rewards, walkover
 
 
 def verdict_of(p_first, *, probabilities=True):
@@ -26,7 +26,7 @@ def noisy_judge(strengths, seed, *, sharpness=1.5, noise=0.7, position_bias=0.7)
 
 
 async def simulate(settings, answers, judge, seed=0):
-    """`judge` takes the two answers and gives a verdict."""
+    """Returns the matches and any rematch. `judge` takes the two answers and gives a verdict."""
 
     async def answer(slot):
         return answers[slot]
@@ -36,8 +36,9 @@ async def simulate(settings, answers, judge, seed=0):
             first=a, second=b, verdict=judge(answers[a], answers[b])
         )
 
-    return await play_tournament(settings, len(answers), answer, play, seed)
+    matches = await play_tournament(settings, len(answers), answer, play, seed)
+    return matches, await play_rematch(settings, answers, matches, play)
 
 
 def rewards_under(options, answers, judge):
-    return tournament_rewards(options, answers, asyncio.run(simulate(options, answers, judge)))
+    return tournament_rewards(options, answers, *asyncio.run(simulate(options, answers, judge)))

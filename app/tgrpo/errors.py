@@ -4,8 +4,9 @@ TgrpoError
     InputError          bad input or settings, found before anything is paid for (exit status 2)
     Stopped             the run cannot go on for now, and all its work is kept (exit status 3)
         Unanswerable    one job can never succeed
+            Unfit       one job cannot succeed until a setting is changed
         Outage          one job kept failing for longer than the run's patience
-        OverBudget      a budget is used up
+        Halted          a guard, such as a budget, stopped the run, and a setting lets it go on
         StateLost       saved weights are gone
     ServiceError        a job failed; its `fault` says what to do next
     Abandoned           a worker lets go of a job between two calls
@@ -41,17 +42,21 @@ class Unanswerable(Stopped):
     """One job can never succeed."""
 
 
+class Unfit(Unanswerable):
+    """One job cannot succeed until the setting that the message names is changed."""
+
+
 class Outage(Stopped):
     """One job kept failing for longer than the run's patience."""
 
 
-class OverBudget(Stopped):
-    """A budget is used up."""
+class Halted(Stopped):
+    """A guard, such as a budget, stopped the run."""
 
-    def __init__(self, message: str, raised: str) -> None:
-        """`raised` is an assignment for --set that lets the run go on."""
+    def __init__(self, message: str, assignment: str, effect: str) -> None:
+        """`assignment` is a value for --set that lets the run go on, and `effect` says how it then goes on."""
         super().__init__(message)
-        self.raised = raised
+        self.assignment, self.effect = assignment, effect
 
 
 class StateLost(Stopped):
@@ -69,6 +74,7 @@ class Fault(StrEnum):
     THROTTLED = "throttled"  # HTTP 429: everyone waits, and no retry is spent
     MALFORMED = "malformed"  # the service answered and billed, but the reply is unusable: try again
     REJECTED = "rejected"  # the service will never accept this request
+    UNFIT = "unfit"  # this request cannot succeed until a setting is changed
     FATAL = "fatal"  # a bad key or an empty balance: no request will succeed
     LOST = "lost"  # saved weights are gone
 
@@ -82,6 +88,10 @@ class ServiceError(TgrpoError):
         super().__init__(message)
         self.fault = fault
         self.retry_after = retry_after
+
+
+class TooLong(ServiceError):
+    """A service refused a request for its length, so a shorter one may succeed."""
 
 
 class Abandoned(TgrpoError):

@@ -53,7 +53,7 @@ def read_rows(path: Path, limit: int = MAX_DATA_BYTES) -> list[Row]:
     """Returns the objects of a JSONL, JSON or Parquet file, told apart by content. Keys are lower-cased."""
     raw = read_bytes(path, limit)
     rows = []
-    for where, value in _parquet(raw, path) if raw.startswith(b"PAR1") else _json(decode(raw, path), path):
+    for where, value in _parquet(raw, path, limit) if raw.startswith(b"PAR1") else _json(decode(raw, path), path):
         if not isinstance(value, dict):
             raise InputError(f"{where}: expected a JSON object such as {{...}}, found {type(value).__name__}.")
         rows.append((where, lower_keys(value)))
@@ -114,15 +114,15 @@ def _json(text: str, path: Path) -> Iterator[tuple[str, object]]:
         line += text.count("\n", start, position)
 
 
-def _parquet(raw: bytes, path: Path) -> Iterator[tuple[str, object]]:
+def _parquet(raw: bytes, path: Path, limit: int) -> Iterator[tuple[str, object]]:
     import pyarrow
     import pyarrow.parquet
 
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(raw))
         groups = (file.metadata.row_group(index) for index in range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > MAX_DATA_BYTES:
-            raise InputError(f"{path} unpacks to over {MAX_DATA_BYTES // MEGABYTE} MB. Use a smaller file.")
+        if sum(group.total_byte_size for group in groups) > (most := max(limit, MAX_DATA_BYTES)):
+            raise InputError(f"{path} unpacks to over {most // MEGABYTE} MB. Use a smaller file.")
         rows = file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Download or export it again.") from None

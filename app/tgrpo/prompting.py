@@ -1,9 +1,7 @@
-"""Putting outside text into a judge's prompt, and getting JSON out of its reply."""
+"""Putting outside text into a judge's prompt."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from tgrpo.records import Rubric
 from tgrpo.text import digest
@@ -35,27 +33,3 @@ def sections(parts: Mapping[str, str]) -> str:
 def without_chat_markup(text: str) -> str:
     """Breaks up chat templates' special tokens, since self-hosted servers read them wherever they stand."""
     return _CHAT_MARKUP.sub(r"\g<0> ", text)
-
-
-def json_object(text: str, key: str) -> dict[str, Any]:
-    """The last JSON object with `key` in a model's reply, fenced or not. Its reasoning is passed over."""
-    text = text.rpartition("</think>")[2]
-    decoder, found, position = json.JSONDecoder(strict=False), None, 0
-    while (start := text.find("{", position)) >= 0:
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except (RecursionError, ValueError):
-            position = start + 1
-            continue
-        found = value if key in value else found
-    if found is None:
-        raise ValueError(f'no JSON object with "{key}"')
-    return dict(found)
-
-
-def text_block(reply: str) -> str:
-    """Returns what a model wrote between <text> and </text>, which may be nothing."""
-    text, closed, _ = reply.partition("<text>")[2].rpartition("</text>")
-    if not closed:
-        raise ValueError("no <text> block")
-    return text.strip()

@@ -10,6 +10,9 @@ from pydantic import model_validator
 
 from tgrpo.schema import Record, Usage
 
+NoSignal = Literal["", "blank", "identical", "ties", "one_position", "equal"]
+"""Why a group's answers could not be told apart. It is empty if they could."""
+
 
 class Rubric(Record):
     """One thing that a good answer does, or that a bad one does."""
@@ -80,8 +83,8 @@ class Entry(Record):
     answer: str = ""
     format: str = "ok"
     tokens: int = 0  # sampled
-    calls: int = 0  # these two are the citing task's
-    sources: dict[str, str] = {}  # by id
+    calls: int = 0  # of tools, that got a result
+    sources: dict[str, str] = {}  # by id, in the citing task
     quote: str | None = None  # the grounded task's evidence; None if it abstained
 
 
@@ -183,6 +186,7 @@ class Evidence(Record):
     matches: tuple[Match, ...] = ()
     grades: tuple[Grade | None, ...] = ()  # None for a blank answer
     citations: tuple[CitationCheck, ...] = ()
+    rematch: Match | None = None  # one match again in the other order, to test the judge. It earns no win.
 
 
 class Score(Record):
@@ -195,6 +199,7 @@ class Score(Record):
     advantages: tuple[float, ...]
     terms: dict[str, tuple[float, ...]] = {}  # other parts of the reward, by name
     hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
+    no_signal: NoSignal = ""
 
 
 class Group(Record):
@@ -207,6 +212,7 @@ class Group(Record):
     score: Score | None = None
     rubrics: RubricChange | None = None
     skipped: str = ""
+    rematch: Match | None = None
     replaced: int = 0  # groups without signal that were played in this place before it
 
 

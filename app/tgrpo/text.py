@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import orjson
 
@@ -20,6 +20,17 @@ def cut_middle(text: str, limit: int) -> str:
     if kept < 2:
         return text[:limit]
     return text[: kept - kept // 2] + CUT_MARK + text[-(kept // 2) :]
+
+
+def common_cap(sizes: Sequence[int], room: int) -> int:
+    """Returns the largest cap under which all the sizes add up to no more than `room`."""
+    cap = room
+    for taken, size in enumerate(sorted(sizes)):
+        cap = room // (len(sizes) - taken)
+        if size > cap:
+            break
+        room -= size
+    return cap
 
 
 def printable(text: str) -> str:

@@ -252,3 +252,25 @@ def test_validation_judges_both_orders_and_names_the_best_checkpoint(hosted, sta
     assert asked.out.strip() in {state["answer_1"] for state in states}
     assert "Searching: evidence" in asked.err
     assert "(https://example.org/" in asked.err
+
+
+def test_scoring_a_few_in_the_recipes_own_folder_loses_none_of_its_judgements(hosted, standin, bench):
+    write_jsonl(BASE / "articles.jsonl", [{"id": n, "article": f"Report {n}"} for n in range(1, 7)])
+    theirs = [{"id": n, "prompt": f"Task {n}"} | dict.fromkeys((*DIMENSIONS, OVERALL), 0.25) for n in range(1, 7)]
+    write_jsonl(RACE / "race-results.jsonl", theirs)
+    Path("race_prompts").mkdir()
+    Path("race_prompts/en.txt").write_text("Theirs. {task_prompt} {article_1} {article_2}\n{criteria_list}")
+    Path("race_prompts/zh.txt").write_text("$task")
+
+    assert "zh.txt is not used" in evaluate(hosted, "score", "--limit", 2).err
+    assert sum(request.json["input"].startswith("Theirs.") for request in standin.world.requests["evaluator"]) == 1
+    assert read_jsonl(RACE / "race-results.jsonl")[2:] == theirs[2:]
+    assert [read_jsonl(file) for file in RACE.glob("earlier-*")] == [theirs]
+    assert json.loads((RACE / "race-summary.json").read_text())["race/questions"] == 6
+
+
+def test_an_evaluation_in_which_all_answers_are_blank_says_so(hosted, standin):
+    standin.trio._turn = lambda calls, rng: "No.</think>"
+    hosted.run(*train(steps=1))
+    files = ["--val", "datasets/train.jsonl", "--test", "datasets/train.jsonl", "--limit", 2]
+    assert "2 of 2 answers are blank" in hosted.run("eval", "healthbench", "run", *files).out

@@ -15,7 +15,7 @@ from tgrpo.judges.chat import read_verdict
 from tgrpo.judges.fitting import fit
 from tgrpo.prompting import sections
 from tgrpo.schema import Usage
-from tgrpo.services.chat import ChatReply
+from tgrpo.services.chat_replies import ChatReply
 
 pytestmark = pytest.mark.anyio
 
@@ -41,16 +41,17 @@ async def test_the_key_empty_and_long_context(standin, judge):
 @pytest.mark.parametrize(
     ("backend", "body"),
     [
-        ("chat", chat_reply("", finish="length")),
         ("chat", chat_reply(None)),
-        *(("chat", chat_reply(text)) for text in ("{}", '{"winner":"C"}', '{"winners": [1', '{"winners": [1, 2]}')),
+        *(("chat", chat_reply(text)) for text in ("{}", '{"winner":"C"}', '{"winners": [1', '{"winners": [1,2]}')),
         *(("chat", chat_reply(text)) for text in ('{"winners": [0]}', '{"winners": [true]}')),
         ("jev", {"answers": {"winner": {"choice": "3"}}, "usage": {"input_tokens": 100}}),
     ],
 )
 async def test_an_unusable_verdict_is_billed_retried_and_never_a_result(standin, judge, meter, backend, body):
     standin.world.script["judge"] += [Answer(body)] * 9
-    assert await fault_of(judge(backend).compare(QUESTION, WORSE, BETTER)) is Fault.MALFORMED
+    fault = await fault_of(judge(backend).compare(QUESTION, WORSE, BETTER))
+    assert fault is (Fault.MALFORMED if backend == "jev" else Fault.REJECTED)
+    assert len({request.body for request in standin.world.requests["judge"]}) == (1 if backend == "jev" else 4)
     assert (meter.usage["judge"].calls, meter.usage["judge"].input_tokens) == (4, 400)
 
 
@@ -72,7 +73,7 @@ def test_a_label_outside_the_top_logprobs():
     ("status", "fault", "requests"),
     [
         *((status, Fault.REJECTED, 1) for status in (400, 422)),
-        (413, Fault.REJECTED, 4),
+        (413, Fault.REJECTED, 1),
         *((status, Fault.FATAL, 1) for status in (401, 402, 404)),
         *((status, Fault.PASSING, 4) for status in (408, 500, 529)),
     ],

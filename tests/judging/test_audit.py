@@ -19,7 +19,9 @@ def audited(length_bias=0.0, **judge):
         answers = ["x" * draws.randint(500, 5000) + str(slot) for slot in range(8)]
         strengths = {answer: draws.gauss(0, 1) + length_bias * math.log(len(answer)) for answer in answers}
         tournaments.append(
-            Tournament(answers, asyncio.run(simulate(RewardSettings(), answers, noisy_judge(strengths, seed, **judge))))
+            Tournament(
+                answers, *asyncio.run(simulate(RewardSettings(), answers, noisy_judge(strengths, seed, **judge)))
+            )
         )
     return asyncio.run(audit(RewardSettings(), tournaments))
 
@@ -45,7 +47,7 @@ def test_the_audit_recommends_fewer_matches_only_for_a_sharp_judge():
 def test_a_judge_that_always_picks_the_first_is_cancelled_by_both_orders_and_reported():
     answers, always_first = list("abcdefgh"), lambda *_: verdict_of(0.9, probabilities=False)
     assert set(rewards_under(RewardSettings(both_orders=True), answers, always_first)) == {0.5}
-    matches = asyncio.run(simulate(RewardSettings(), answers, always_first))
+    matches, _ = asyncio.run(simulate(RewardSettings(), answers, always_first))
     assert set(count_wins(8, matches)) == {3, 4}
     assert "first wins 100%" in asyncio.run(audit(RewardSettings(), [Tournament(answers, matches)] * 8)).findings[0]
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Clip, Example
 from tgrpo.policy.local.decoders import Stream, decoder_for
+from tgrpo.policy.local.logprobs import sampling_logprobs
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.local.packing import pack
 from tgrpo.policy.local.sampler import LocalSampler, draw
@@ -178,10 +179,12 @@ async def test_sampling_stops_at_the_stop_string_and_keeps_it(tiny_model, tokeni
 
 @pytest.mark.parametrize(
     ("temperature", "top_p", "shares"),
-    [(1, 1, [0.1, 0.6, 0.3]), (1, 0.8, [0, 2 / 3, 1 / 3]), (0.5, 1, [1 / 46, 36 / 46, 9 / 46]), (0, 1, [0, 1, 0])],
+    [(1, 1, [0.1, 0.6, 0.3]), (1, 0.8, [0, 2 / 3, 1 / 3]), (0.5, 1, [1 / 46, 36 / 46, 9 / 46])],
 )
 def test_draws_follow_the_distribution(temperature, top_p, shares):
-    drawn = [draw(torch.tensor([0.1, 0.6, 0.3]).log(), temperature, top_p, step / 500) for step in range(500)]
+    logprobs = sampling_logprobs(torch.tensor([0.1, 0.6, 0.3]).log(), temperature, top_p)
+    assert logprobs.exp().tolist() == pytest.approx(shares)
+    drawn = [draw(logprobs, step / 500) for step in range(500)]
     assert [drawn.count(token) / 500 for token in range(3)] == pytest.approx(shares, abs=0.005)
 
 
@@ -207,3 +210,14 @@ def test_a_penalty_comes_off_each_tokens_advantage(tiny_model):
         return torch.cat([value.grad.flatten() for value in trainer.parameters.values()])
 
     torch.testing.assert_close(gradient(penalties=(1.0, 3.0)), gradient(spans=((3, 4),), advantage=-2))
+
+
+@pytest.mark.parametrize("shape", [{"temperature": 0.5}, {"top_p": 0.3}, {"temperature": 1.5, "top_p": 0.9}])
+async def test_training_sees_the_distribution_that_was_sampled(tiny_model, tokenizer, shape):
+    sampler = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer)
+    plain, shaped = [await sampler.sample(Weights(), SampleRequest((5, 6, 7), 6, 0, **s)) for s in ({}, shape)]
+    example = Example(tokens=(5, 6, 7, *shaped.tokens), spans=[(3, 9)], **shape)
+    (trained,) = trainer_for(tiny_model).backward(Batch(examples=[example], divisor=6))
+    assert trained == pytest.approx(shaped.logprobs, abs=1e-3)
+    assert await sampler.score(Weights(), example) == pytest.approx(trained, abs=1e-3)
+    assert shaped.logprobs != pytest.approx(plain.logprobs, abs=1e-3)

@@ -105,7 +105,7 @@ def test_the_buffer_filter_matches_dr_tulu(name):
     )
 
 
-@pytest.mark.parametrize("text", ["{}", '{"positive_rubrics": ["a"]}', '{"positive_rubrics": [{"title": "a"}]}'])
+@pytest.mark.parametrize("text", ["{}", '{"positive_rubrics": [5]}', '{"positive_rubrics": [{"title": "a"}]}'])
 def test_an_unusable_proposal_is_a_failure(text):
     with pytest.raises(ValueError, match=r"positive_rubrics|list of objects|description"):
         read_contrast(text)

@@ -16,7 +16,8 @@ from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.pointwise import mixture, on_tourno_scale
 from tgrpo.rewards.ratings import count_wins, elo_ratings
 from tgrpo.rewards.schedules import most_matches, sparse_pairs
-from tgrpo.rewards.tournament import judged, min_max, tournament_rewards
+from tgrpo.rewards.signal import judged
+from tgrpo.rewards.tournament import min_max, tournament_rewards
 from tgrpo.settings.config import RewardSettings
 
 CASES = json.loads((Path(__file__).parents[1] / "golden/tourno.json").read_text())["cases"]
@@ -95,8 +96,8 @@ def test_a_judge_that_always_prefers_the_first_gives_no_soft_advantage(answers, 
 
 @given(any_settings, any_answers)
 def test_no_schedule_exceeds_its_budget_and_blanks_come_last(options, answers):
-    matches = asyncio.run(simulate(options, answers, alphabetical))
-    rewards = tournament_rewards(options, answers, matches)
+    matches, rematch = asyncio.run(simulate(options, answers, alphabetical))
+    rewards = tournament_rewards(options, answers, matches, rematch)
     assert len(judged(matches)) <= most_matches(options, len(answers))
     assert all(0 <= reward <= 1 if answer else reward == 0 for answer, reward in zip(answers, rewards, strict=True))
     if options.is_fitted:

@@ -108,3 +108,28 @@ def test_a_saved_trio_login_counts_as_a_key(tmp_path):
     file_with(".pytrio/config.toml", 'api_key = "saved-key-123"')
     assert lacks(capabilities_of(Environment()), config_from(), ["policy"]) == []
     assert scrub("saved-key-123") == "[hidden]"
+
+
+def test_open_settings_keep_their_case_and_types_and_merge_by_field():
+    file_with("mine.toml", "[judge.extra_body]\ntopK = 5\nchat_template_kwargs = {a = 1}\n")
+    assignments = ["judge.extra_body.chat_template_kwargs.enable_thinking=False", 'evaluator.extra_body={"seed": "7"}']
+    config = config_from(*assignments, "policy.template_options={ effort = 'low' }", file="mine.toml")
+    assert config.judge.extra_body == {"topK": 5, "chat_template_kwargs": {"a": 1, "enable_thinking": False}}
+    assert (config.evaluator.extra_body, config.policy.template_options) == ({"seed": "7"}, {"effort": "low"})
+    for wrong in ("judge.extra_body.stream=true", "judge.extra_body=fast"):
+        with pytest.raises(InputError, match=r"--set: judge\.extra_body"):
+            config_from(wrong)
+
+
+@pytest.mark.parametrize("key", ["validation.path", "warm_start.path", "rollout.system_prompt", "tools.extra"])
+def test_none_clears_a_setting(key):
+    section, name = key.split(".")
+    assert not getattr(getattr(config_from(f"{key}=none", file="demo"), section), name)
+
+
+@pytest.mark.parametrize(
+    ("path", "backend"), [("/v1/chat/completions", "chat"), ("/v1", "chat"), ("/v1/systemone", "jev")]
+)
+def test_the_judges_address_shows_its_kind(path, backend):
+    config = config_from(tournament_judge_api_url=f"http://judge{path}", tournament_judge_model_name="m")
+    assert (config.judge.backend, config.judge.model) == (backend, "m")

@@ -4,7 +4,7 @@ import uuid
 
 import numpy
 
-from tests.standin.trio import REFERENCE_GAP, Training
+from tests.standin.trio import REFERENCE_GAP, Training, logprobs_of
 from tests.standin.world import MODEL, Answer, refusal
 
 _FIXED = {
@@ -82,11 +82,9 @@ class Tinker:
         sequence = proto.SampledSequence(
             stop_reason=proto.STOP_REASON_STOP,
             tokens=numpy.array(tokens, numpy.int32).tobytes(),
-            logprobs=numpy.full(len(tokens), -1, numpy.float32).tobytes(),
+            logprobs=numpy.float32(logprobs_of(tokens, len(prompt))).tobytes(),
         )
-        scores = numpy.full(
-            len(prompt) * bool(body.get("prompt_logprobs")), -1 - REFERENCE_GAP, numpy.float32
-        ).tobytes()
+        scores = (numpy.float32(logprobs_of(prompt * bool(body.get("prompt_logprobs")))) - REFERENCE_GAP).tobytes()
         return _packed(proto.SampleResponse(sequences=[sequence], prompt_logprobs=scores))
 
     async def _backward(self, raw):
@@ -98,11 +96,19 @@ class Tinker:
 
         request = proto.ForwardBackwardRequest.FromString(raw)
         data = [{name: values(tensor) for name, tensor in datum.loss_fn_inputs.items()} for datum in request.data]
-        data = [datum | {"target_ids": datum["target_tokens"]} for datum in data]
+        inputs = [b"".join(chunk.encoded_text.tokens for chunk in datum.model_input) for datum in request.data]
+        data = [
+            datum
+            | {
+                "target_ids": datum["target_tokens"],
+                "model_input": {"chunks": [{"tokens": numpy.frombuffer(raw, numpy.int32).tolist()}]},
+            }
+            for datum, raw in zip(data, inputs, strict=True)
+        ]
         await self.trio.apply(request.model_id, "forward_backward", {"data": data, "loss": {"type": request.loss_fn}})
         ends = numpy.cumsum([0] + [len(datum["target_ids"]) for datum in data])
         logprobs = proto.BatchedTensor(
-            data=numpy.full(ends[-1], -1, numpy.float32).tobytes(),
+            data=numpy.float32([value for datum in data for value in logprobs_of(datum["target_ids"], 1)]).tobytes(),
             offsets=(4 * ends).astype(numpy.int64).tobytes(),
             dtype=proto.DTYPE_FLOAT32,
         )

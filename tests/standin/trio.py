@@ -5,6 +5,7 @@ import statistics
 import struct
 import time
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -43,6 +44,11 @@ class Training:
     pending: list = field(default_factory=list)
 
 
+def logprobs_of(tokens, start=0):
+    """Each depends on the token and on its position, so that a shift by one token shows."""
+    return [-(1 + (token * 31 + position * 17) % 97) / 64 for position, token in enumerate(tokens, start)]
+
+
 def _tokens(model_input):
     return [token for chunk in model_input["chunks"] for token in chunk["tokens"]]
 
@@ -53,9 +59,11 @@ class Trio:
         self.tokenizer = load_tokenizer(MODEL)
         self.answer_words = 6.3  # the log of an answer's typical length
         self.trainer_length, self.answer_suffix = 32768, ""
+        self.after_the_end = ""  # what the sampler goes on to write after its end token, as SkyRL does
+        self.faults = Counter()  # of the examples that it was asked to train on
         self.on_event = lambda kind, moment: None  # may return True, to fail the event at that moment
         self.saves, self.names, self.trainings, self.samplers, self.events = {}, set(), {}, {}, {}
-        self.sampled = {}  # a turn's tokens, hashed -> updates behind the weights that wrote it
+        self.sampled = {}  # a turn's position and tokens, hashed -> updates behind the weights that wrote it
         self.opened, self.losses, self.optimizer_steps, self.update_times = [], [], [], []
         self._gpu = asyncio.Lock()
 
@@ -155,10 +163,10 @@ class Trio:
             return {
                 "sequences": [sequence],
                 "usage": usage,
-                "prompt_logprobs": [None, *[-1.0 - REFERENCE_GAP] * (len(prompt) - 1)],
+                "prompt_logprobs": [None, *(value - REFERENCE_GAP for value in logprobs_of(prompt)[1:])],
             }
         tokens, reason = await self.generate(prompt, body["sampling_params"], updates)
-        sequence = {"tokens": tokens, "logprobs": [-1.0] * len(tokens), "text": None, "stop_reason": reason}
+        sequence = {"tokens": tokens, "logprobs": logprobs_of(tokens, len(prompt)), "text": None, "stop_reason": reason}
         return {"sequences": [sequence], "usage": {"input_tokens": len(prompt), "output_tokens": len(tokens)}}
 
     async def generate(self, prompt, parameters, updates):
@@ -172,7 +180,9 @@ class Trio:
         opening = [] if response.rstrip().endswith("<think>") else encode("<th") + encode("in") + encode("k>")
         whole = opening + encode(text) + ([self.tokenizer.end_token] if not text.endswith("</call_tool>") else [])
         tokens = whole[: parameters["max_tokens"]]
-        self.sampled.setdefault(hash(tuple(tokens)), updates)
+        self.sampled.setdefault(hash((len(prompt), *tokens)), updates)
+        if tokens[-1] == self.tokenizer.end_token and self.after_the_end:
+            whole = tokens = (tokens + encode(self.after_the_end))[: parameters["max_tokens"]]
         await self.world.wait("first_token")
         await self.world.wait("token", len(tokens))
         return tokens, "stop" if tokens == whole else "length"
@@ -207,8 +217,17 @@ class Trio:
             if kind == "forward_backward":
                 training.pending += [self._audit(datum, len(training.updates)) for datum in payload["data"]]
                 self.losses.append(payload["loss"])
-            one = struct.pack("<f", -1)
-            rows = [{"logprobs": {"dtype": "<f4", "shape": [n], "encoding": "raw_le", "data": one * n}} for n in sizes]
+            rows = [
+                {
+                    "logprobs": {
+                        "dtype": "<f4",
+                        "shape": [n],
+                        "encoding": "raw_le",
+                        "data": struct.pack(f"<{n}f", *values),
+                    }
+                }
+                for n, values in zip(sizes, (logprobs_of(d["target_ids"], 1) for d in payload["data"]), strict=True)
+            ]
             return {"loss_fn_outputs": rows, "metrics": {"loss_sum": 0.0, "loss_mean": 0.0, "token_count": sum(sizes)}}
         if kind == "optimize_step":
             training.updates, training.pending = (*training.updates, training.pending), []
@@ -226,15 +245,22 @@ class Trio:
     def _audit(self, datum, updates):
         """What one training example really teaches."""
         weights = datum.get("advantages") or datum["weights"]
-        runs = groupby(zip(datum["target_ids"], weights, strict=True), key=lambda pair: pair[1] != 0)
-        spans = [tuple(token for token, _ in run) for trained, run in runs if trained]
-        mark = MARK.search(self.tokenizer.decode(spans[-1])) if spans else None
+        targets = datum["target_ids"]
+        runs = [list(run) for trained, run in groupby(range(len(targets)), key=lambda i: weights[i] != 0) if trained]
+        spans = [(run[0] + 1, *(targets[i] for i in run)) for run in runs]
+        trained, expected = [i for run in runs for i in run], logprobs_of(targets, 1)
+        self.faults["inputs_not_shifted_by_one"] += _tokens(datum["model_input"])[1:] != list(targets[:-1])
+        self.faults["logprobs_of_other_tokens"] += any(
+            datum["logprobs"][i] != expected[i] for i in trained if datum.get("logprobs")
+        )
+        self.faults["trained_past_the_end"] += any(targets[i] == self.tokenizer.end_token for i in trained[:-1])
+        mark = MARK.search(self.tokenizer.decode(spans[-1][1:])) if spans else None
         return {
             "id": hash(tuple(datum["target_ids"])),
             "foreign": sum(hash(span) not in self.sampled for span in spans),
             "lag": max((updates - self.sampled.get(hash(span), updates) for span in spans), default=0),
             "weight": next((weight for weight in weights if weight), 0.0),
-            "tokens": sum(map(len, spans)),
+            "tokens": len(trained),
             "quality": float(mark[1]) if mark else None,
         }
 

@@ -6,6 +6,7 @@ import statistics
 import tarfile
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -282,3 +283,14 @@ def test_evaluating_a_served_model_resumes_question_by_question(hosted, standin)
         summary["always_abstain"]["all"],
         summary["always_answer"]["balanced"],
     ) == (0.75, 0.25, 0.5)
+
+
+def test_hotpotqa_is_downloaded_and_read_as_parquet(hosted, standin):
+    context = {"title": ["Orla", "Bread"], "sentences": [["A river.", "It freezes."], ["It rises."]]}
+    row = {"id": "a", "question": "Why?", "answer": "ice", "context": context}
+    table = pyarrow.Table.from_pylist([row | {"supporting_facts": {"title": ["Orla"], "sent_id": [1]}}])
+    pyarrow.parquet.write_table(table, "part.parquet")
+    standin.files |= {f"train-0000{n}-of-00002.parquet": Answer(Path("part.parquet").read_bytes()) for n in (0, 1)}
+    flags = ["--output", "rows.jsonl", "--insufficient", 0, "--base-url", f"{standin.url}/files"]
+    hosted.run("data", "grounded", "hotpotqa:train", *flags)
+    assert [row["evidence"] for row in read_jsonl("rows.jsonl")] == [["It freezes."]] * 2

@@ -8,7 +8,9 @@ from tests.conftest import fault_of
 from tests.standin import Answer
 from tests.standin.world import refusal
 from tgrpo.errors import Fault
+from tgrpo.scrubbing import scrub
 from tgrpo.settings.config import Config
+from tgrpo.settings.environment import load_environment
 from tgrpo.tasks.protocol import Call
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.toolbox import make_toolbox
@@ -98,3 +100,42 @@ async def test_only_a_services_own_proxy_is_used(standin, tools):
         service: "proxied-host" in standin.world.requests[service][0].headers for service in ("search", "reader")
     }
     assert proxied == {"search": True, "reader": False}
+
+
+@pytest.mark.parametrize(
+    ("data", "is_shown"),
+    [
+        ({"warning": "This page maybe requiring CAPTCHA, please make sure you are authorized"}, False),
+        ({"title": "Just a moment..."}, False),
+        ({"title": "Sites requiring CAPTCHA", "warning": "This is a cached snapshot of the original page"}, True),
+    ],
+)
+async def test_a_wall_against_robots_is_not_shown_as_the_page(standin, tools, data, is_shown):
+    standin.world.script["reader"].append(
+        Answer({"code": 200, "data": {"content": "Prove that you are human."} | data})
+    )
+    assert ("you are human" in (await tools().use(BROWSE)).body) == is_shown
+
+
+async def test_serper_without_hits_is_no_results_in_one_call(standin, tools):
+    standin.world.script["search"].append(Answer({"searchParameters": {"q": "tides"}, "credits": 1}))
+    assert ((await tools("serper").use(SEARCH)).body, len(standin.world.requests["search"])) == (
+        "The search found nothing.",
+        1,
+    )
+
+
+async def test_another_programs_password_stays_in_a_page_and_our_own_key_does_not(standin, tools):
+    os.environ |= standin.environment() | {"DB_PASSWORD": "postgres", "PLUGIN_TOKEN": "tok-0123456789abcdef"}
+    load_environment()
+    standin.world.script["reader"].append(
+        Answer({"data": {"content": f"www.postgresql.org {os.environ['JINA_API_KEY']}"}})
+    )
+    assert "www.postgresql.org [hidden]" in (await tools().use(BROWSE)).body
+    assert scrub("postgres tok-0123456789abcdef") == "postgres [hidden]"
+
+
+@pytest.mark.parametrize("variable", ["jina_reader_https_proxy", "jina_https_proxy"])
+async def test_the_recipes_other_names_for_the_readers_proxy(standin, tools, variable):
+    await tools(**{variable: standin.url}).use(BROWSE)
+    assert "proxied-host" in standin.world.requests["reader"][0].headers

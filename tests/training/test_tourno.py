@@ -11,7 +11,7 @@ from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL
 from tgrpo.judges.chat import read_grade
 from tgrpo.schema import Usage
-from tgrpo.services.chat import ChatReply
+from tgrpo.services.chat_replies import ChatReply
 from tgrpo.settings.environment import Environment
 
 

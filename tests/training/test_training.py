@@ -332,3 +332,17 @@ def test_rank_answers_in_order_and_pays_once(hosted, standin):
     assert (first["rewards"], first["requests"]) == (pytest.approx([1 / 3, 1, 0, 2 / 3]), 3)
     assert (second["rewards"], second["format"], second["answers"]) == ([1.5, 0.5], [1, 0], ["same", "same"])
     assert (hosted.run("rank", file).out, standin.world.calls["judge"]) == (output, 3)
+
+
+@pytest.mark.parametrize("has_prompt", [True, False])
+def test_a_run_from_the_recipes_folder_keeps_its_prompt_and_goes_beside_the_old_run(hosted, has_prompt):
+    flags = {"run_name": "old", "output_dir": "outputs/old", "base_model": MODEL, "swanlab_mode": "disabled"}
+    sizes = {"questions_per_batch": 1, "group_size": 2}
+    file = write_jsonl("outputs/old/checkpoint-step-1.json", [{"step": 1, "state_path": None, "config": flags | sizes}])
+    if has_prompt:
+        (hosted.folder / "train.py").touch()
+        (hosted.folder / "prompt.txt").write_text("Their way to <call_tool>.")
+    error = hosted.run("train", "--resume", file, "--run-name", "new", "--max-steps", 2).err
+    assert hosted.checkpoint(2, "new")["system_prompt"].startswith("Their way") == has_prompt
+    assert ("prompt.txt, which was not found" in error) != has_prompt
+    assert "2 of 2" in hosted.run("status", "new").out

@@ -2,9 +2,8 @@
 
 from tgrpo.jobs.kinds import GradeRequest, MatchRequest, PromptKind, Request, Result
 from tgrpo.records import Grade, Verdict
+from tgrpo.services.chat_requests import ChatRequest
 from tgrpo_workers.resources import Resources, RunJob
-
-_RUBRIC_TOKENS = 4096
 
 
 async def match(resources: Resources, request: MatchRequest, job: RunJob) -> Verdict:
@@ -21,7 +20,7 @@ async def prompt(kind: PromptKind[Request, Result], resources: Resources, reques
     """Asks the evaluator or the rubric writer. The reply is read here, so that an unusable one is asked for again."""
     config = job.spec.config
     if "rubrics" in kind.needs:
-        chat, limit = await resources.rubric_writer(config.rubrics), _RUBRIC_TOKENS
+        chat, limit = await resources.rubric_writer(config.rubrics), config.rubrics.max_output_tokens
     else:
         chat, limit = await resources.evaluator(config.evaluator), config.evaluator.max_output_tokens
-    return await chat.ask(*kind.write(request), lambda reply: kind.read(request, reply.text), max_tokens=limit)
+    return await chat.ask(ChatRequest(*kind.write(request), limit), lambda reply: kind.read(request, reply.text))

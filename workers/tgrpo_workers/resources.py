@@ -1,8 +1,9 @@
 """The models and clients of one worker process, each made when a job first needs it."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -13,15 +14,20 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.judges.base import Judge
 from tgrpo.judges.factory import evaluator_chat, make_judge, rubric_chat
 from tgrpo.policy.base import PolicyBackend, Sampler, Trainer
-from tgrpo.policy.tokenizer import Tokenizer, load_tokenizer
+from tgrpo.policy.tokenizer import Tokenizer, tokenizer_for
 from tgrpo.queue.worker import Job
-from tgrpo.records import Weights
+from tgrpo.records import Rollout, Weights
 from tgrpo.services.chat import Chat
+from tgrpo.services.chat_requests import ChatModel
 from tgrpo.services.http import Endpoint
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings
 from tgrpo.settings.environment import Environment, bearer
+from tgrpo.tasks.agent import Agent
+from tgrpo.tasks.base import task_for
+from tgrpo.tasks.observations import Observation
+from tgrpo.tasks.protocol import Call
 from tgrpo.tools.toolbox import Toolbox, make_toolbox
 
 RunJob = Job[RunSpec]
@@ -41,7 +47,7 @@ class Resources:
 
     def __init__(self, environment: Environment, sampling_slots: int) -> None:
         self._environment, self._sampling_slots = environment, sampling_slots
-        self.tokenizer = alru_cache(4, key=lambda config: config.tokenizer)(self._tokenizer)
+        self.tokenizer = alru_cache(4, key=lambda config: (config.policy, config.task))(self._tokenizer)
         # An index may be rebuilt in place between runs, so each run has a toolbox of its own.
         self.toolbox = alru_cache(16, key=lambda config, run="": (config.tools, config.task, run))(self._toolbox)
         self.judge = alru_cache(16)(self._judge)
@@ -51,8 +57,21 @@ class Resources:
         self.sampler = alru_cache(2, key=_sampler_key)(self._sampler)
         self.trainer = alru_cache(2, key=_trainer_key)(self._trainer)
 
+    async def agent(
+        self,
+        config: Config,
+        weights: Weights,
+        use_tool: Callable[[Call], Awaitable[Observation]],
+        keep: Callable[[Rollout], Awaitable[None]],
+    ) -> Agent:
+        """Returns the run's agent under some weights, with its limits lowered to the model's window."""
+        tokenizer, sampler = await self.tokenizer(config), await self.sampler(config)
+        longest = min(config.rollout.max_total_tokens, await sampler.context_window(weights) or 2**31)
+        limits = config.rollout.model_copy(update={"max_total_tokens": longest})
+        return Agent(tokenizer, task_for(config), limits, partial(sampler.sample, weights), use_tool, keep)
+
     async def _tokenizer(self, config: Config) -> Tokenizer:
-        return await in_thread(lambda: load_tokenizer(config.tokenizer, self._environment.tgrpo_model_hub))
+        return await in_thread(lambda: tokenizer_for(config, self._environment.tgrpo_model_hub))
 
     async def _toolbox(self, config: Config, run: str = "") -> Toolbox:
         return await in_thread(lambda: make_toolbox(config, self._environment))
@@ -71,7 +90,7 @@ class Resources:
         endpoint = Endpoint(
             "The model's server", settings="--server and TGRPO_SERVER_API_KEY", headers=headers, timeout=600
         )
-        return Chat("sampler", endpoint, url, model)
+        return Chat("sampler", endpoint, ChatModel(url, model))
 
     async def _sampler(self, config: Config) -> Sampler:
         tokenizer = await self.tokenizer(config)

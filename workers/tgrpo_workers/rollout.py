@@ -1,13 +1,15 @@
 """Jobs that need the sampler or the tools: above all, one run of the agent."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tgrpo import registry
 from tgrpo.jobs.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, Text
-from tgrpo.records import Entry, Rollout, Segment
+from tgrpo.records import Entry, Rollout
 from tgrpo.runs.checkpoints import locate
-from tgrpo.services.chat import ChatReply
-from tgrpo.tasks.agent import Agent, begin
+from tgrpo.services.chat_replies import ChatReply
+from tgrpo.services.chat_requests import ChatRequest
+from tgrpo.tasks.agent import begin
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.observations import Observation
 from tgrpo.tasks.protocol import SEARCH, Call
@@ -20,9 +22,9 @@ _PAGE_CHARS = 60_000
 
 
 async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
-    config, tools = job.spec.config, job.spec.config.tools
-    tokenizer, toolbox = await resources.tokenizer(config), await resources.toolbox(config, job.delivery.run)
-    sampler, weights = await resources.sampler(config), locate(request.weights, Path(job.spec.folder))
+    config = job.spec.config
+    toolbox = await resources.toolbox(config, job.delivery.run)
+    tools = config.tools
 
     async def use_tool(call: Call) -> Observation:
         async def fetch() -> tuple[str, int]:
@@ -33,26 +35,17 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
         tool = toolbox.tools.get(call.tool)
         if not (tool and tool.is_cached and tools.cache_seconds) or registry.line("search", tools.search).is_local:
             return await toolbox.use(call)
-        name = digest(tools.search, tools.results, tools.max_result_chars, call.tool, call.argument)
+        shown_as = (tools.results, tools.max_result_chars, toolbox.context.keeps_hits_apart)
+        name = digest(toolbox.origin, shown_as, call.tool, call.argument)
         return Observation.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
 
-    limits = config.rollout
-    overrides = {
-        "max_total_tokens": min(limits.max_total_tokens, await sampler.context_window(weights) or 2**31),
-        "temperature": 0 if request.greedy else limits.temperature,
-    }
-    agent = Agent(
-        codec=tokenizer,
-        task=task_for(config),
-        limits=limits.model_copy(update=overrides),
-        sample=lambda asked: sampler.sample(weights, asked),
-        use_tool=use_tool,
-        keep=job.keep,
-    )
+    agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool, job.keep)
+    if request.greedy:
+        agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
     if job.delivery.progress:
         return await agent.run(Rollout.model_validate(job.delivery.progress), request.seed)
     return await agent.run(
-        begin(tokenizer, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
+        begin(agent.codec, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
     )
 
 
@@ -81,7 +74,7 @@ async def served(resources: Resources, request: ServedRequest, job: RunJob) -> E
     (asked,) = task.conversation(request.question)
 
     def read(reply: ChatReply) -> Entry:
-        return task.read([Segment(author="policy", text=reply.text)])
+        return task.read_transcript(reply.text)
 
     limit = job.spec.config.rollout.max_response_tokens
-    return await chat.ask(job.spec.system_prompt, asked.content, read, max_tokens=limit, may_be_cut=True)
+    return await chat.ask(ChatRequest(job.spec.system_prompt, asked.content, limit), read, may_be_cut=True)

@@ -12,7 +12,7 @@ from tgrpo.policy.schedule import learning_rate_at
 from tgrpo.records import Weights
 from tgrpo.tasks.agent import begin
 from tgrpo.tasks.base import task_for
-from tgrpo.tasks.protocol import split_transcript
+from tgrpo.tasks.protocol import after_opening, split_transcript
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 
@@ -37,7 +37,7 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
     examples = []
     for shown in request.demonstrations:
         start = begin(tokenizer, task_for(config), job.spec.system_prompt, shown.question, Weights())
-        transcript = shown.transcript.removeprefix("<think>").lstrip() if start.opening else shown.transcript
+        transcript = after_opening(shown.transcript, start.opening)
         examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
     async with _trainer_at(Weights(), resources, job) as held:

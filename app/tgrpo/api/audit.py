@@ -19,7 +19,7 @@ from tgrpo.judging.length_bias import correlation_study, rephrasing_study
 from tgrpo.judging.run_audit import AUDIT_FOLDER, Studies, audit_of, keep_studies, paid_studies, read_tournaments
 from tgrpo.judging.studies import REPHRASE, PlayedMatch, length_trials, same_winner
 from tgrpo.records import Question
-from tgrpo.rewards.tournament import judged
+from tgrpo.rewards.signal import judged
 from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
 

@@ -77,9 +77,10 @@ def build_grounded(file: str, output: Path, options: GroundedRows) -> Iterator[s
         raise InputError(f"{file} does not exist. Give a raw file, or one to download: {', '.join(raw.DOWNLOADS)}.")
     passages, insufficient = options.passages, None if options.test else options.insufficient
     with writing_to(output):
-        source = raw.download(file, Path("datasets/raw"), options.base_url) if file in raw.DOWNLOADS else Path(file)
-        if not (questions := raw.read_raw(source)[options.skip :][: options.limit]):
-            raise InputError(f"{source} has no question left after --skip {options.skip}.")
+        sources = raw.download(file, Path("datasets/raw"), options.base_url) if file in raw.DOWNLOADS else [Path(file)]
+        questions = [question for source in sources for question in raw.read_raw(source)]
+        if not (questions := questions[options.skip :][: options.limit]):
+            raise InputError(f"{file} has no question left after --skip {options.skip}.")
         rankers = [retrievers.bm25 if name.lower() == "bm25" else retrievers.dense(name) for name in options.retrievers]
         if options.reranker:
             rankers = list(map(retrievers.reranking(options.reranker, passages + 5), rankers))

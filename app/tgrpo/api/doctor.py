@@ -1,4 +1,4 @@
-"""Checking a config's services with one small real call each."""
+"""Checking a config's services with small real calls, and then its agent with one real rollout."""
 
 import asyncio
 import os
@@ -12,26 +12,28 @@ import anyio
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
 from tgrpo.api.session import missing_in_workers, own_environment, reach_workers
+from tgrpo.concurrency import together
 from tgrpo.errors import InputError, TgrpoError
 from tgrpo.jobs.kinds import ROLES, training_kinds
 from tgrpo.judging.calls import EASY_MATCH
 from tgrpo.queue import broker
-from tgrpo.records import Message, Weights
+from tgrpo.records import Message, Rollout, Verdict, Weights
 from tgrpo.rewards.base import method_named
 from tgrpo.runs.inputs import read_inputs
+from tgrpo.services.chat_requests import ChatRequest
 from tgrpo.services.closing import closing_clients
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.requirements import Part, capabilities_of, lacks
-from tgrpo.tasks.agent import SampleRequest
+from tgrpo.tasks.agent import SampleRequest, begin
 from tgrpo.tasks.base import task_for
-from tgrpo.text import duration
+from tgrpo.text import cut_middle, duration, excerpt
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo_workers.resources import Resources
 
-_SECONDS = 180
+_SECONDS, _ROLLOUT_SECONDS = 180, 900
 
 
 @dataclass(frozen=True)
@@ -89,16 +91,43 @@ class Checks:
     async def judge(self) -> str:
         self._require("judge")
         judge = await self.resources.judge(self.config.judge)
-        verdict = await judge.compare(EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second)
-        chances = "no probabilities" if verdict.p_first is None else "probabilities"
-        if verdict.winner != 1:
-            raise _Remark("WARN", f"{self.config.judge.model} answers, but did not pick the better of an easy pair")
-        return f"{self.config.judge.model} picked the better of an easy pair, and gives {chances}"
+        question, worse, better = EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second
+        first, second = await together([judge.compare(question, better, worse), judge.compare(question, worse, better)])
+        model, replies = self.config.judge.model, _reply("first", first) + _reply("second", second)
+        if first.winner == second.winner and first.winner is not None:
+            position = ("first", "second")[first.winner]
+            raise _Remark(
+                "WARN", f"{model} picked the {position} answer in both orders, which gives no signal{replies}"
+            )
+        if (first.winner, second.winner) != (0, 1):
+            raise _Remark("WARN", f"{model} answers, but did not pick the better of an easy pair{replies}")
+        chances = "no probabilities" if first.p_first is None else "probabilities"
+        return f"{model} picked the better of an easy pair both ways round, and gives {chances}{replies}"
+
+    async def rollout(self) -> str:
+        config, toolbox = self.config, await self.resources.toolbox(self.config)
+        inputs = await in_thread(lambda: read_inputs(config))
+
+        async def keep(_: Rollout) -> None:
+            return None
+
+        agent = await self.resources.agent(config, Weights(), toolbox.use, keep)
+        question = min(inputs.questions[:20], key=lambda asked: len(asked.query))
+        start = begin(agent.codec, agent.task, inputs.system_prompt, question, Weights())
+        rollout = await agent.run(start, config.policy.seed)
+        entry = rollout.entry
+        facts = f"format: {entry.format}; ended with: {rollout.finish}; {entry.calls} tool calls, {entry.tokens} tokens"
+        shown = f"\nasked: {excerpt(question.query)}\nwrote: {cut_middle(rollout.transcript, 800)!r}"
+        if entry.answer and entry.format == "ok":
+            return f"the base model answered ({facts}){shown}"
+        fault = "broke the format" if entry.answer else "gave no answer, and blank answers teach nothing"
+        advice = "The warm start may mend that" if config.warm_start.path else "Try a larger model, or warm_start.path"
+        raise _Remark("WARN", f"the base model {fault} ({facts}). {advice}.{shown}")
 
     async def rubrics(self) -> str:
         self._require("rubrics")
         chat = await self.resources.rubric_writer(self.config.rubrics)
-        await chat.ask("", "Say hello.", lambda reply: reply, max_tokens=16, may_be_cut=True)
+        await chat.ask(ChatRequest("", "Say hello.", 16), lambda reply: reply, may_be_cut=True)
         return f"{self.config.rubrics.model} answers"
 
     async def search(self) -> str:
@@ -123,26 +152,38 @@ class Checks:
         return "no login, so runs will log offline; `swanlab login` changes that"
 
 
-async def _attempt(check: Callable[[], Awaitable[str]]) -> tuple[str, str]:
-    started = time.monotonic()
+def _reply(place: str, verdict: Verdict) -> str:
+    picked = {None: "a tie", 0: "the first", 1: "the second"}[verdict.winner]
+    return f"\nwith the better answer {place}, it picked {picked}: {excerpt(verdict.output, 160)}"
+
+
+async def _attempt(check: Callable[[], Awaitable[str]], seconds: float = _SECONDS) -> Diagnosis:
+    started, part = time.monotonic(), check.__name__
     try:
-        with anyio.fail_after(_SECONDS):
-            return "ok", f"{await check()} ({duration(time.monotonic() - started)})"
+        with anyio.fail_after(seconds):
+            line, newline, shown = (await check()).partition("\n")
+        return Diagnosis(part, "ok", f"{line} ({duration(time.monotonic() - started)}){newline}{shown}")
     except TimeoutError:
-        return "FAIL", f"No answer within {_SECONDS} s."
+        return Diagnosis(part, "FAIL", f"No answer within {seconds} s.")
     except (TgrpoError, Unusable) as error:
-        return "FAIL", str(error)
+        return Diagnosis(part, "FAIL", str(error))
     except _Remark as remark:
-        return remark.label, str(remark)
+        return Diagnosis(part, remark.label, str(remark))
 
 
-async def diagnose(invocation: Invocation) -> list[Diagnosis]:
-    """Checks every service that the config uses, side by side."""
+async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) -> list[Diagnosis]:
+    """Checks the config's services side by side, and then a rollout. `show` gets each outcome on the way."""
     checks = Checks(invocation.environment, invocation.config())
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
     chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
     chosen += [checks.search, checks.reader] if task_for(checks.config).tools else []
     async with closing_clients():
-        results = await asyncio.gather(*map(_attempt, chosen))
-    return [Diagnosis(check.__name__, *result) for check, result in zip(chosen, results, strict=True)]
+        for result in (results := await asyncio.gather(*map(_attempt, chosen))):
+            show(result)
+        if unmet := [r.part for r in results if r.label != "ok" and r.part in ("data", "policy", "search", "reader")]:
+            results.append(Diagnosis("rollout", "skip", f"it needs the checks of: {', '.join(unmet)}"))
+        else:
+            results.append(await _attempt(checks.rollout, _ROLLOUT_SECONDS))
+        show(results[-1])
+    return results

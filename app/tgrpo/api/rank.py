@@ -1,6 +1,7 @@
 """Ranking groups of answers from anywhere."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +19,9 @@ from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.inputs import check_rewardable
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config
-from tgrpo.tasks.base import task_for
+from tgrpo.tasks.base import task_for, thinking_is_on
 from tgrpo.text import digest
+from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 
 GROUPS_AT_ONCE = 32
@@ -36,7 +38,7 @@ def ranking_workload(invocation: Invocation) -> Workload:
 
 def checked_groups(config: Config, rows: Sequence[Row], source: Path | str) -> list[AnswerGroup]:
     """Reads the rows, and raises if the config's reward could not be computed for one of them."""
-    groups = answer_groups_from(rows, task_for(config))
+    groups = answer_groups_from(rows, task_for(config), thinks=thinking_is_on(config))
     largest = max((len(group.entries) for group in groups), default=0)
     check_rewardable(config, [group.question for group in groups], largest, source)
     return groups
@@ -68,6 +70,15 @@ async def _rank(workload: Workload, groups: Sequence[AnswerGroup], emit: Callabl
             emitted += 1
 
     rankings = await workload.for_each(groups, rank_group, "ranking", at_once=GROUPS_AT_ONCE, save=emit_new)
+    warn_about(rankings)
+    return rankings
+
+
+def warn_about(rankings: Sequence[Ranking]) -> None:
+    """Logs what makes rewards mean less than they seem to."""
     if any(ranking.hard_fallback for ranking in rankings):
         log.warning(HARD_FALLBACK)
-    return rankings
+    for cause, count in Counter(ranking.no_signal for ranking in rankings if ranking.no_signal).items():
+        log.warning(f"{count} of {len(rankings)} groups have no signal: {NO_SIGNAL_CAUSES[cause]}.")
+    if skipped := [ranking.skipped for ranking in rankings if ranking.skipped]:
+        log.warning(f"{len(skipped)} of {len(rankings)} groups were skipped. {skipped[0]}")

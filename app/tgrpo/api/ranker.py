@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from tgrpo.api.rank import GROUPS_AT_ONCE
+from tgrpo.api.rank import GROUPS_AT_ONCE, warn_about
 from tgrpo.api.session import on_the_queue
 from tgrpo.api.workload import Workload
 from tgrpo.concurrency import together
@@ -38,7 +38,8 @@ class Ranker:
             await asyncio.wait([ranking, session], return_when=asyncio.FIRST_COMPLETED)
             if not ranking.done():
                 session.result()  # raises what ended it
-            return ranking.result()
+            warn_about(rankings := ranking.result())
+            return rankings
         finally:
             ranking.cancel()
 

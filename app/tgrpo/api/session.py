@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import anyio
 from redis.asyncio import Redis
-from redis.exceptions import AuthenticationError, ResponseError
+from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
@@ -117,6 +117,10 @@ async def _redis_and_workers(environment: Environment, config: Config, kinds: Ki
 async def reach_workers(redis: Redis) -> list[WorkerCard]:
     """Returns the live workers, or raises with what to do about a Redis that cannot be used."""
     try:
+        if await _is_a_cluster(redis):
+            raise InputError(
+                "TGRPO_REDIS_URL names a Redis Cluster, which is not supported. Use a single Redis server."
+            )
         return await roster.live_workers(redis)
     except AuthenticationError:
         raise InputError("TGRPO_REDIS_URL: Redis refused the password. Write redis://:PASSWORD@host:port.") from None
@@ -126,6 +130,12 @@ async def reach_workers(redis: Redis) -> list[WorkerCard]:
         raise Stopped(
             f"Redis cannot be reached ({error}) Start it, or unset TGRPO_REDIS_URL to use a private one."
         ) from None
+
+
+async def _is_a_cluster(redis: Redis) -> bool:
+    with suppress(NoPermissionError):
+        return bool((await redis.info("cluster")).get("cluster_enabled"))
+    return False
 
 
 async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: bool) -> None:

@@ -1,9 +1,11 @@
 """Training: from a caller's settings to an open run on the queue."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.session import missing_here, on_the_queue, refuse
@@ -12,7 +14,7 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import training_kinds
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.log import log
-from tgrpo.policy.tokenizer import load_tokenizer
+from tgrpo.policy.tokenizer import tokenizer_for
 from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
 from tgrpo.runs.folder import JOURNAL, hold_folder
@@ -52,8 +54,8 @@ class Plan:
         return Path(self.inputs.config.run.output_dir, self.inputs.config.run.name)
 
     def experiment(self, recorded: Experiment | None) -> Experiment:
-        name, hub = self.inputs.config.tokenizer, self.invocation.environment.tgrpo_model_hub
-        return settle_experiment(self.inputs, recorded, self.checkpoint, lambda: load_tokenizer(name, hub))
+        config, hub = self.inputs.config, self.invocation.environment.tgrpo_model_hub
+        return settle_experiment(self.inputs, recorded, self.checkpoint, lambda: tokenizer_for(config, hub))
 
 
 def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
@@ -64,7 +66,7 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
     given = invocation.given
     folder = Path(str(given.get("run.output_dir", "outputs")), str(given.get("run.name")))
     if checkpoint or invocation.config_name or "run.name" not in given or not (folder / JOURNAL).is_file():
-        return invocation.config(*invocation.remembered_by(checkpoint))
+        return invocation.config(*invocation.remembered_by(checkpoint), *_beside_the_recipes_run(checkpoint, given))
     with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
         if journal.fact("experiment") is None:
             return invocation.config()
@@ -75,6 +77,19 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
                 if recorded is None or experiment_of(recorded.config) == experiment_of(spelt_out):
                     return spelt_out
     return invocation.config(Layer(str(folder), flatten(own.model_dump()) | {"run.output_dir": str(folder.parent)}))
+
+
+def _beside_the_recipes_run(checkpoint: Checkpoint | None, given: Mapping[str, Any]) -> list[Layer]:
+    """Returns where runs go after a checkpoint of the recipe's, whose `output_dir` is one run's own folder."""
+    if checkpoint is None or checkpoint.settings or "run.output_dir" not in checkpoint.flags:
+        return []
+    written, own = Path(str(checkpoint.flags["run.output_dir"])), checkpoint.path.parent
+    name = str(given.get("run.name", checkpoint.flags.get("run.name")))
+    is_a_runs_folder = written.name in (own.resolve().name, checkpoint.flags.get("run.name"))
+    if not is_a_runs_folder or (written / name / JOURNAL).is_file():  # version 0.1 put the new run inside it
+        return []
+    parent = own.parent if written.is_absolute() and written.name == own.name else written.parent
+    return [Layer(str(checkpoint.path), {"run.output_dir": str(parent)})]
 
 
 def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run: bool = False) -> Plan:
@@ -137,5 +152,5 @@ async def _open_run(plan: Plan) -> AsyncIterator[Run]:
             # Online, SwanLab drops the steps that it already has, so this fills any gap that an outage left.
             for commit in list(run.commits.values())[1:]:
                 track(commit.step, commit.metrics)
-            run.listeners += [track, log_step]
+            run.listeners += [track, partial(log_step, run)]
             yield run

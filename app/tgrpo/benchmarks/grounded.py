@@ -9,8 +9,9 @@ from tgrpo.data.questions import read_questions, require_passages
 from tgrpo.errors import JOB_FAILED
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import Text, prompt_kind
-from tgrpo.prompting import json_object, sections
+from tgrpo.prompting import sections
 from tgrpo.records import Entry, Question
+from tgrpo.replies import read_json, truth_from
 from tgrpo.rewards.grounded import is_quoted, is_refusal, took_right_path
 from tgrpo.rewards.overlap import bleu, exact_match, rouge_l
 from tgrpo.schema import Record
@@ -34,9 +35,7 @@ def references_for(question: Question) -> Sequence[str]:
 
 
 def _read_same_meaning(_: Text, reply: str) -> YesOrNo:
-    if not isinstance(same := json_object(reply, "same")["same"], bool):
-        raise ValueError("neither true nor false")
-    return YesOrNo(yes=same)
+    return YesOrNo(yes=read_json(reply, ["same"], lambda found: truth_from(found["same"])))
 
 
 SAME_MEANING = prompt_kind("same_meaning", Text, YesOrNo, lambda asked: (_SAME_MEANING, asked.text), _read_same_meaning)

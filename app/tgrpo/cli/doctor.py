@@ -17,13 +17,15 @@ def doctor(
     base_model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
     data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON or Parquet.")] = None,
 ) -> None:
-    """Make one small real call to each service that a config uses, and say what to fix."""
-    from tgrpo.api.doctor import diagnose
+    """Try each service that a config uses, one match both ways round and one rollout, and say what to fix."""
+    from tgrpo.api.doctor import Diagnosis, diagnose
     from tgrpo.api.session import KEYLESS_HINT
 
-    results = run_async(diagnose(start(config, assignments, base_model=base_model, data=data)))
-    for result in results:
-        say(f"{result.label:5}{result.part:9}{result.detail}", _STYLES.get(result.label, ""))
+    def show(result: Diagnosis) -> None:
+        detail = result.detail.replace("\n", "\n" + " " * 14)
+        say(f"{result.label:5}{result.part:9}{detail}", _STYLES.get(result.label, ""))
+
+    results = run_async(diagnose(start(config, assignments, base_model=base_model, data=data), show))
     if any(" is not set" in result.detail for result in results):
         say(KEYLESS_HINT)
     if any(result.label == "FAIL" for result in results):

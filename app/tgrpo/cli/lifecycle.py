@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tgrpo.cli.console import errors, plain, set_up_logging
 from tgrpo.cli.display import ProgressDisplay
-from tgrpo.errors import OverBudget, Stopped, TgrpoError, first_leaf
+from tgrpo.errors import Halted, Stopped, TgrpoError, first_leaf
 
 if TYPE_CHECKING:
     from tgrpo.api.configuring import Invocation
@@ -79,8 +79,8 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
 
 
 def how_to_continue(stop: Stopped) -> str:
-    changes = ["--set", stop.raised] if isinstance(stop, OverBudget) else []
-    purpose = "To continue, with as much again," if changes else "To continue,"
+    changes = ["--set", stop.assignment] if isinstance(stop, Halted) else []
+    purpose = f"To continue, {stop.effect}," if isinstance(stop, Halted) else "To continue,"
     return f"All finished work is kept. {purpose} run: {shlex.join(['tgrpo', *sys.argv[1:], *changes])}"
 
 

@@ -8,7 +8,6 @@ from tgrpo.errors import InputError
 from tgrpo.files import Row
 from tgrpo.records import Entry, Question
 from tgrpo.tasks.base import Task
-from tgrpo.tasks.protocol import split_transcript
 
 MAX_GROUP = 64
 
@@ -22,7 +21,7 @@ class AnswerGroup:
     has_format: bool  # bare answers have none to check
 
 
-def answer_groups_from(rows: Sequence[Row], task: Task) -> list[AnswerGroup]:
+def answer_groups_from(rows: Sequence[Row], task: Task, *, thinks: bool = True) -> list[AnswerGroup]:
     """Reads rows of a question with either its answers or its whole transcripts."""
     groups = []
     for number, (where, row) in enumerate(rows):
@@ -36,7 +35,7 @@ def answer_groups_from(rows: Sequence[Row], task: Task) -> list[AnswerGroup]:
         if not 2 <= len(texts) <= MAX_GROUP:
             raise InputError(f'{where}: "{fields[0]}" must hold 2 to {MAX_GROUP} texts, not {len(texts)}.')
         entries = [
-            task.read(split_transcript(text or ""), "")
+            task.read_transcript(text or "", thinks=thinks)
             if has_format
             else Entry(answer=(text or "").strip(), format="none")
             for text in texts

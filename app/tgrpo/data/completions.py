@@ -8,8 +8,7 @@ from typing import Any
 from tgrpo.data.questions import as_object
 from tgrpo.errors import InputError
 from tgrpo.files import Row, python_rows
-from tgrpo.records import Segment
-from tgrpo.tasks.protocol import after_thinking
+from tgrpo.reasoning import before_end_token, without_reasoning
 from tgrpo.text import excerpt, suggestion
 
 _QUESTION_COLUMNS = ("rubrics", "passages", "evidence", "answers")
@@ -98,4 +97,4 @@ class GroupFinder:
 
 
 def _answer(completion: str) -> str:
-    return after_thinking([Segment(author="policy", text=completion)], "")
+    return without_reasoning(before_end_token(completion)[0])

@@ -8,7 +8,6 @@ from tgrpo.files import read_rows
 from tgrpo.records import Question
 from tgrpo.schema import Record
 from tgrpo.tasks.base import Task
-from tgrpo.tasks.protocol import split_transcript
 
 MAX_TRANSCRIPTS_BYTES = 100 * 2**20  # they travel to the trainer as one job
 
@@ -20,13 +19,13 @@ class Demonstration(Record):
     transcript: str
 
 
-def read_demonstrations(path: Path, task: Task) -> list[Demonstration]:
+def read_demonstrations(path: Path, task: Task, *, thinks: bool = True) -> list[Demonstration]:
     demonstrations = []
     for number, (where, row) in enumerate(read_rows(path, MAX_TRANSCRIPTS_BYTES)):
         transcript = row.get("transcript")
         if not isinstance(transcript, str):
             raise InputError(f'{where}: "transcript" must hold the whole response as text, tool results included.')
-        if (broken := task.read(split_transcript(transcript), "").format) != "ok":
+        if (broken := task.read_transcript(transcript, thinks=thinks).format) != "ok":
             raise InputError(f"{where}: the transcript would teach a broken format ({broken}). Mend or remove it.")
         demonstrations.append(Demonstration(question=question_from(row, where, number), transcript=transcript.strip()))
     return demonstrations

@@ -1,14 +1,19 @@
 """Any OpenAI-compatible chat model as the judge."""
 
 import math
+import re
 from functools import partial
 from typing import Any
 
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.judges.fitting import ask_fitted
-from tgrpo.prompting import json_object, numbered, sections
+from tgrpo.prompting import numbered, sections
+from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Grade, Question, Verdict
-from tgrpo.services.chat import Chat, ChatReply
+from tgrpo.replies import JsonObject, list_from, number_from, read_json
+from tgrpo.services.chat import Chat
+from tgrpo.services.chat_replies import ChatReply
+from tgrpo.services.chat_requests import ChatModel, ChatRequest
 from tgrpo.services.http import dig, list_at, text_at
 from tgrpo.settings.config import JudgeSettings
 from tgrpo.settings.environment import Environment
@@ -21,11 +26,18 @@ _GRADING = (
 )
 
 
+_LABEL = re.compile(r"\[?\s*(?:answer[ _]?)?([12])(?:\.0?)?\s*\]?", re.IGNORECASE)
+
+
 class ChatJudge:
+    """Judges by asking a chat model for JSON."""
+
     def __init__(self, chat: Chat, settings: JudgeSettings, max_input_tokens: int) -> None:
         self._chat, self._settings, self._max_input_tokens = chat, settings, max_input_tokens
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
+        settings = self._settings
+
         async def ask(one: str, two: str) -> Verdict:
             parts = {
                 "question": question.query,
@@ -33,49 +45,59 @@ class ChatJudge:
                 "answer 1": one,
                 "answer 2": two,
             }
-            return await self._chat.ask(
-                _INSTRUCTIONS,
-                sections(parts),
-                read_verdict,
-                max_tokens=self._settings.max_output_tokens,
-                logprobs=self._settings.logprobs,
-            )
+            request = ChatRequest(_INSTRUCTIONS, sections(parts), settings.max_output_tokens, settings.logprobs)
+            return await self._chat.ask(request, read_verdict)
 
         return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
 
     async def grade(self, question: Question, answer: str) -> Grade:
         async def ask(shown: str) -> Grade:
             prompt = sections({"question": question.query, "rubrics": numbered(question.rubrics), "answer": shown})
-            read = partial(read_grade, len(question.rubrics))
-            return await self._chat.ask(_GRADING, prompt, read, max_tokens=self._settings.max_output_tokens)
+            request = ChatRequest(_GRADING, prompt, self._settings.max_output_tokens)
+            return await self._chat.ask(request, partial(read_grade, len(question.rubrics)))
 
         return await ask_fitted(question, [answer], self._max_input_tokens, ask)
 
 
 def read_grade(rubrics: int, reply: ChatReply) -> Grade:
-    given = json_object(reply.text, "scores")["scores"]
-    scores = given if isinstance(given, list) else [dig(given, str(number + 1)) for number in range(rubrics)]
-    if len(scores) != rubrics or not all(type(score) in (int, float) and 0 <= score <= 2 for score in scores):
-        raise ValueError(f"no score from 0 to 2 for each of {rubrics} rubrics")
-    return Grade(scores=[score / 2 for score in scores], output=reply.text)
+    """Reads a score from 0 to 2 for each rubric, given by its number or in order."""
+
+    def scores_in(found: JsonObject) -> list[float]:
+        given, numbers = found["scores"], [str(number) for number in range(1, rubrics + 1)]
+        if isinstance(given, dict):
+            given = [given[number] for number in numbers] if set(given) == set(numbers) else []
+        scores = [number_from(score) for score in list_from(given)]
+        if len(scores) != rubrics or not all(0 <= score <= 2 for score in scores):
+            raise ValueError(f"no score from 0 to 2 for each of {rubrics} rubrics")
+        return scores
+
+    return Grade(scores=[score / 2 for score in read_json(reply.text, ["scores"], scores_in)], output=reply.text)
 
 
 def read_verdict(reply: ChatReply) -> Verdict:
-    match json_object(reply.text, "winners")["winners"]:
-        case [label] if str(label) in ("1", "2"):
-            p_first = _p_first(reply.logprobs, str(label))
-            return Verdict(winner=int(label) - 1, p_first=p_first, output=reply.text, usage=reply.usage)
-    raise ValueError("a verdict that is neither [1] nor [2]")
+    """Reads which answer won. A reply that is nothing but its number will do."""
+    bare = _LABEL.fullmatch(without_reasoning(reply.text)[:40])
+    label = bare[1] if bare and len(bare[0]) < 40 else read_json(reply.text, ["winners", "winner"], _label_in)
+    return Verdict(winner=int(label) - 1, p_first=_p_first(reply.logprobs, label), output=reply.text, usage=reply.usage)
+
+
+def _label_in(found: JsonObject) -> str:
+    named = [*list_from(found.get("winners")), *list_from(found.get("winner"))]
+    labels = {label and label[1] for label in (_LABEL.fullmatch(str(name).strip()[:40]) for name in named)}
+    if labels not in ({"1"}, {"2"}):
+        raise ValueError("a verdict that is neither [1] nor [2]")
+    return str(labels.pop())
 
 
 def _p_first(tokens: list[Any], label: str) -> float | None:
-    """From the alternatives to the token that holds the label."""
+    """Returns the probability that the first answer wins, from the alternatives to the token that holds the label."""
     written, deciding = "", None
     for token in tokens:
         text = text_at(token, "token")
-        if label in text and (written + text.partition(label)[0]).rstrip(' \t\n:["').endswith("winners"):
+        before = (written + text.partition(label)[0]).rstrip(" \t\n:[\"'").lower()
+        if label in text and before.endswith(("winners", "winner")):
             deciding = token
-        written += text
+        written = (written + text)[-80:]
     chances = {
         text_at(option, "token"): math.exp(min(logprob, 0))
         for option in [*list_at(deciding, "top_logprobs"), deciding]
@@ -90,5 +112,6 @@ def _p_first(tokens: list[Any], label: str) -> float | None:
 def build(settings: JudgeSettings, environment: Environment) -> ChatJudge:
     assert settings.max_input_tokens, "it is set when the config is built"
     url, _ = environment.judge_access(settings.backend)
-    chat = Chat("judge", judge_endpoint(settings, environment), url, settings.model)
+    model = ChatModel(url, settings.model, extra_body=settings.extra_body)
+    chat = Chat("judge", judge_endpoint(settings, environment), model)
     return ChatJudge(chat, settings, settings.max_input_tokens)

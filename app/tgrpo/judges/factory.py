@@ -5,6 +5,7 @@ from typing import cast
 from tgrpo import registry
 from tgrpo.judges.base import Judge
 from tgrpo.services.chat import Chat
+from tgrpo.services.chat_requests import ChatModel
 from tgrpo.services.http import Endpoint
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
@@ -30,7 +31,8 @@ def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Cha
         proxy=environment.tgrpo_judge_proxy,
         timeout=600,
     )
-    return Chat("evaluator", endpoint, environment.race_judge_api_url, settings.model, thinking=False)
+    model = ChatModel(environment.race_judge_api_url, settings.model, thinking=False, extra_body=settings.extra_body)
+    return Chat("evaluator", endpoint, model)
 
 
 def rubric_chat(settings: RubricSettings, environment: Environment) -> Chat:
@@ -39,4 +41,4 @@ def rubric_chat(settings: RubricSettings, environment: Environment) -> Chat:
     endpoint = Endpoint(
         "The rubric model", settings="rubrics.model and its key", headers=bearer(key), proxy=proxy, timeout=600
     )
-    return Chat("rubrics", endpoint, url, settings.model)
+    return Chat("rubrics", endpoint, ChatModel(url, settings.model, extra_body=settings.extra_body))

@@ -1,18 +1,17 @@
 """Fitting long answers to a hosted judge's limit."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from tgrpo.errors import Fault, ServiceError
+from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.prompting import numbered
 from tgrpo.records import Grade, Question, Verdict
-from tgrpo.text import cut_middle
+from tgrpo.text import common_cap, cut_middle
 
 Judgement = TypeVar("Judgement", Verdict, Grade)
 _BYTES_A_TOKEN = 3  # on the safe side for English, and about right for Chinese
 _FRAME_TOKENS = 300
-_TOO_LONG = re.compile(r"HTTP 413|max_tokens_exceeded|context.(length|size|window)|too long", re.IGNORECASE)
+_HALVINGS = 3
 
 
 def room_for_answers(question: Question, max_tokens: int) -> int:
@@ -26,14 +25,7 @@ def room_for_answers(question: Question, max_tokens: int) -> int:
 
 def fit(answers: Sequence[str], room: int) -> list[str]:
     """Returns the answers under one common cap, the largest that lets them all fit in `room` bytes."""
-    sizes = [len(answer.encode()) for answer in answers]
-    cap = room
-    for taken, size in enumerate(sorted(sizes)):
-        cap = room // (len(sizes) - taken)
-        if size > cap:
-            break
-        room -= size
-    fitted = []
+    cap, fitted = common_cap([len(answer.encode()) for answer in answers], room), []
     for answer in answers:
         shown, limit = answer, len(answer)
         while (size := len(shown.encode())) > cap:
@@ -55,9 +47,10 @@ async def ask_fitted(
         fitted = fit(answers, room)
         try:
             judgement = await ask(*fitted)
-        except ServiceError as error:
-            if error.fault is not Fault.REJECTED or not _TOO_LONG.search(str(error)) or halvings == 3:
-                raise
+        except TooLong as error:
             room, halvings = len("".join(fitted).encode()) // 2, halvings + 1
+            if halvings > _HALVINGS or room < 100:  # so little of the answers would be no basis for a verdict
+                advice = "Set judge.max_input_tokens to less than the judge's window, or give the judge a larger one."
+                raise ServiceError(Fault.REJECTED, f"{error} {advice}") from None
         else:
             return judgement.model_copy(update={"truncated": fitted != list(answers)})

@@ -25,8 +25,8 @@ _MET = {"1": "the answer does this", "2": "the answer does not do this"}
 class JevJudge:
     """Judges through System One's multiple-choice questions."""
 
-    def __init__(self, endpoint: Endpoint, url: str, model: str, max_input_tokens: int) -> None:
-        self._endpoint, self._url, self._model, self._max_input_tokens = endpoint, url, model, max_input_tokens
+    def __init__(self, endpoint: Endpoint, url: str, settings: JudgeSettings, max_input_tokens: int) -> None:
+        self._endpoint, self._url, self._settings, self._max_input_tokens = endpoint, url, settings, max_input_tokens
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         async def ask(one: str, two: str) -> Verdict:
@@ -69,7 +69,7 @@ class JevJudge:
         return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=usage)
 
     async def _post(self, state: Mapping[str, str], questions: Mapping[str, object]) -> tuple[Reply, Usage]:
-        body = {"model": self._model, "state": state, "questions": questions}
+        body = {"model": self._settings.model, "state": state, "questions": questions} | self._settings.extra_body
         reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
         read, written = (count_at(reply.json, "usage", name) for name in ("input_tokens", "output_tokens"))
         record("judge", usage := Usage(calls=1, input_tokens=read, output_tokens=written))
@@ -78,7 +78,7 @@ class JevJudge:
     def _choice(self, reply: Reply, name: str) -> tuple[int, float | None]:
         """Returns the index of the label chosen, and the probability of the first."""
         answer = dig(reply.json, "answers", name)
-        if (choice := dig(answer, "choice")) not in ("1", "2"):
+        if (choice := str(dig(answer, "choice"))) not in ("1", "2"):
             raise self._endpoint.malformed(f"no choice of 1 or 2 for {name}", reply.text)
         one, two = (dig(answer, "probabilities", label) for label in "12")
         usable = all(isinstance(p, int | float) and 0 <= p <= 1 for p in (one, two)) and one + two > 0
@@ -89,4 +89,4 @@ def build(settings: JudgeSettings, environment: Environment) -> JevJudge:
     assert settings.max_input_tokens, "it is set when the config is built"
     headers = LONG_CONTEXT_HEADER if environment.tournament_judge_long_context else {}
     url = environment.judge_access("jev")[0] or DEFAULT_URL
-    return JevJudge(judge_endpoint(settings, environment, headers), url, settings.model, settings.max_input_tokens)
+    return JevJudge(judge_endpoint(settings, environment, headers), url, settings, settings.max_input_tokens)

@@ -10,7 +10,8 @@ from tgrpo.intervals import Interval, ratio_interval
 from tgrpo.records import Match
 from tgrpo.rewards.ratings import has_probabilities
 from tgrpo.rewards.schedules import most_matches
-from tgrpo.rewards.tournament import judged, play_tournament, tournament_rewards, walkover
+from tgrpo.rewards.signal import judged
+from tgrpo.rewards.tournament import play_tournament, tournament_rewards, walkover
 from tgrpo.schema import Record
 from tgrpo.settings.config import RewardSettings
 
@@ -25,6 +26,7 @@ class Tournament:
 
     answers: Sequence[str]
     matches: Sequence[Match]
+    rematch: Match | None = None
 
 
 class Alternative(Record):
@@ -105,7 +107,7 @@ async def _agreement(tournament: Tournament, used: Sequence[float], option: Rewa
 
 async def alternatives_to(settings: RewardSettings, tournaments: Sequence[Tournament]) -> list[Alternative]:
     """Replays cheaper schedules on the verdicts of a round robin, which holds every match that they could ask for."""
-    rewards = ((t, tournament_rewards(settings, t.answers, t.matches)) for t in tournaments)
+    rewards = ((t, tournament_rewards(settings, t.answers, t.matches, t.rematch)) for t in tournaments)
     usable = [(tournament, used) for tournament, used in rewards if len(set(used)) > 1]
     if settings.schedule != "round_robin" or not usable:
         return []

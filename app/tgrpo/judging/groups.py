@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from tgrpo.concurrency import together
-from tgrpo.errors import Stopped, Unanswerable
+from tgrpo.errors import Stopped, Unanswerable, Unfit
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import SCORE
 from tgrpo.judging.calls import check_citations, grade_answer, play_match
 from tgrpo.records import CitationCheck, Entry, Evidence, Grade, Group, Match, Question
 from tgrpo.rewards.base import method_named
-from tgrpo.rewards.tournament import play_tournament
+from tgrpo.rewards.tournament import play_rematch, play_tournament
 from tgrpo.text import seed_from
 
 Entries = Callable[[int], Awaitable[Entry]]
@@ -20,7 +20,7 @@ def skipped_group(jobs: Jobs, question: Question, error: Unanswerable) -> Group:
     """Stops the command instead, unless the user has asked for such groups to be skipped."""
     if not jobs.config.pipeline.skip_unjudgeable:
         advice = "To leave out groups that cannot be judged, add --set pipeline.skip_unjudgeable=true."
-        raise Stopped(f"Question {question.id}: {error} {advice}") from None
+        raise Stopped(f"Question {question.id}: {error}" + ("" if isinstance(error, Unfit) else f" {advice}")) from None
     return Group(question=question, skipped=str(error))
 
 
@@ -30,7 +30,9 @@ async def judge_group(jobs: Jobs, place: str, question: Question, size: int, ent
     except Unanswerable as error:
         return skipped_group(jobs, question, error)
     score = await jobs.call(SCORE, place, evidence)
-    return Group(question=question, matches=evidence.matches, grades=evidence.grades, score=score)
+    return Group(
+        question=question, matches=evidence.matches, rematch=evidence.rematch, grades=evidence.grades, score=score
+    )
 
 
 async def _gather_evidence(jobs: Jobs, place: str, question: Question, size: int, entry: Entries) -> Evidence:
@@ -57,4 +59,6 @@ async def _gather_evidence(jobs: Jobs, place: str, question: Question, size: int
     if method.checks_citations:
         work["citations"] = together(map(check, range(size)))
     found = dict(zip(work, await together(work.values()), strict=True))
-    return Evidence(question=question, entries=[await entry(slot) for slot in range(size)], **found)
+    entries = [await entry(slot) for slot in range(size)]
+    rematch = await play_rematch(settings, [each.answer for each in entries], found.get("matches", ()), play)
+    return Evidence(question=question, entries=entries, rematch=rematch, **found)

@@ -6,7 +6,7 @@ from tgrpo.data.answers import AnswerGroup
 from tgrpo.jobs.client import Jobs
 from tgrpo.judging.groups import judge_group
 from tgrpo.records import Entry
-from tgrpo.rewards.tournament import judged
+from tgrpo.rewards.signal import judged
 from tgrpo.text import digest
 
 
@@ -21,6 +21,8 @@ class Ranking:
     requests: int | None  # the verdicts and grades that the rewards rest on
     skipped: str = ""  # why the group could not be judged
     hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
+    no_signal: str = ""  # why the answers were not told apart: blank, identical, ties, one_position or equal
+    format_reasons: list[str] | None = None  # "ok" or the first rule broken, if any transcript broke one
 
 
 async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
@@ -34,7 +36,8 @@ async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
     group = await judge_group(jobs, f"rank-{name}", given.question, len(entries), entry)
     if (score := group.score) is None:
         return Ranking(None, None, answers, None, None, skipped=group.skipped)
-    compared = {(answers[match.first], answers[match.second]) for match in judged(group.matches)}
+    played = [*judged(group.matches), *([group.rematch] if group.rematch else [])]
+    compared = {(answers[match.first], answers[match.second]) for match in played}
     graded = {answer for answer, grade in zip(answers, group.grades, strict=False) if grade}
     return Ranking(
         rewards=list(score.rewards),
@@ -43,4 +46,6 @@ async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
         format=list(score.format) if given.has_format else None,
         requests=len(compared) + len(graded),
         hard_fallback=score.hard_fallback,
+        no_signal=score.no_signal,
+        format_reasons=[entry.format for entry in entries] if given.has_format and not all(score.format) else None,
     )

@@ -25,7 +25,7 @@ def read_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
         for group in journal.groups(commit.step):
             answers = [rollout.entry.answer for rollout in journal.results(group.rollouts, Rollout)]
             if group.score:
-                yield group.question, Tournament(answers, group.matches)
+                yield group.question, Tournament(answers, group.matches, group.rematch)
 
 
 async def audit_of(journal: Journal) -> Audit:

@@ -8,8 +8,9 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest, Text, prompt_kind
 from tgrpo.judging.calls import grade_answer, play_match
 from tgrpo.judging.length_bias import FACTORS, SAMPLES
-from tgrpo.prompting import sections, text_block
+from tgrpo.prompting import sections
 from tgrpo.records import Match, Question, Weights
+from tgrpo.replies import text_block
 from tgrpo.rewards.pointwise import pointwise_reward
 from tgrpo.schema import Record
 from tgrpo.text import digest, seed_from, word_count

@@ -28,6 +28,8 @@ class Example(Record):
     logprobs: tuple[float, ...] = ()  # the sampler's, one for each token in the spans
     advantage: float = 1.0
     penalties: tuple[float, ...] = ()  # if any, one for each token in the spans
+    temperature: float = 1.0  # these two shaped the distribution that its tokens were sampled from
+    top_p: float = 1.0
 
     @property
     def advantages(self) -> list[float]:
@@ -69,13 +71,15 @@ def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: fl
     return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
 
 
-def batch_of(scored: Sequence[tuple[Rollout, float]], clip: Clip | None, *, keep_all: bool = False) -> Batch:
+def batch_of(
+    scored: Sequence[tuple[Rollout, float]], clip: Clip | None, *, keep_all: bool = False, **sampled_with: float
+) -> Batch:
     """Returns one optimizer step's batch.
 
     Rollouts with no advantage are left out, but their tokens stay in the divisor.
     """
     examples = [
-        example_of(rollout.prompt, rollout.segments, advantage)
+        example_of(rollout.prompt, rollout.segments, advantage).model_copy(update=sampled_with)
         for rollout, advantage in scored
         if (advantage or keep_all) and rollout.sampled_tokens
     ]
@@ -92,8 +96,9 @@ def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config
         high = 1 + (settings.ratio_clip_high or settings.ratio_clip)
         clip = Clip(low=1 - settings.ratio_clip, high=high, dual=settings.dual_clip or Clip().dual)
     hands = (groups[first :: settings.mini_batches] for first in range(settings.mini_batches))
+    sampled_with = config.rollout.model_dump(include={"temperature", "top_p"})
     return [
-        batch_of([pair for group in hand for pair in group], clip, keep_all=settings.kl_coefficient > 0)
+        batch_of([pair for group in hand for pair in group], clip, keep_all=settings.kl_coefficient > 0, **sampled_with)
         for hand in hands
     ]
 
@@ -108,7 +113,7 @@ def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
             count_kept = sum(end - start for start, end in spans)
             kept = {"logprobs": example.logprobs[:count_kept], "penalties": example.penalties[:count_kept]}
             examples.append(
-                Example(tokens=example.tokens[: spans[-1][1]], spans=spans, advantage=example.advantage, **kept)
+                example.model_copy(update={"tokens": example.tokens[: spans[-1][1]], "spans": tuple(spans), **kept})
             )
     return batch.model_copy(update={"examples": tuple(examples)}), count
 

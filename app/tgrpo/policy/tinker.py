@@ -9,6 +9,7 @@ from typing import Any
 
 import tinker
 from async_lru import alru_cache
+from tinker.lib.internal_client_holder import InternalClientHolder
 from tinker.lib.retry_handler import RetryConfig
 
 from tgrpo.errors import Fault, ServiceError
@@ -18,6 +19,7 @@ from tgrpo.policy.examples import Batch, Example
 from tgrpo.records import Completion, Weights
 from tgrpo.scrubbing import scrub
 from tgrpo.services.calls import paid_call
+from tgrpo.services.faults import error_for
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
@@ -27,6 +29,7 @@ from tgrpo.text import excerpt
 def connect() -> Any:
     os.environ["TINKER_TELEMETRY"] = "0"
     logging.getLogger("tinker").setLevel(logging.CRITICAL)  # errors are raised as well, and reported without keys
+    InternalClientHolder._should_pause_on_billing = lambda *_: False  # it would wait out a 402 for an hour, silently
     with _faults():
         return tinker.ServiceClient()
 
@@ -37,13 +40,13 @@ def _faults(opening: str | None = None) -> Iterator[None]:
         yield
     except (tinker.TinkerError, ValueError) as error:
         # The SDK reports some HTTP errors as a ValueError that quotes the status.
-        quoted = re.search(r"(?:status code|status_code=|Error code:)\D{0,16}(\d{3})", str(error))
+        quoted = re.search(r"(?:status|Error code:)\D{0,16}(\d{3})", str(error))
         status = getattr(error, "status_code", None) or (int(quoted[1]) if quoted else None)
         message = scrub(f"Tinker: {excerpt(str(error))}")
         if opening and status in (404, 410):
             raise ServiceError(Fault.LOST, f"The save {opening} is gone. {message}") from None
         if status in (401, 402, 403):
-            raise ServiceError(Fault.FATAL, f"{message} Check TINKER_API_KEY, and its balance.") from None
+            raise error_for(status, "", message, "TINKER_API_KEY") from None
         ours = status is None and not isinstance(error, tinker.APIConnectionError | tinker.RequestFailedError)
         if ours or status in (400, 413, 422) or "user" in str(getattr(error, "category", "")).lower():
             raise ServiceError(Fault.FATAL, message) from None

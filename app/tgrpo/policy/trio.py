@@ -19,6 +19,7 @@ from tgrpo.records import Completion, Weights
 from tgrpo.scrubbing import scrub
 from tgrpo.services.calls import paid_call
 from tgrpo.services.closing import close_at_the_end
+from tgrpo.services.faults import EMPTY_BALANCE
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import OptimizerSettings, PolicySettings
@@ -66,6 +67,7 @@ def connect(concurrency: int) -> Any:
         sampling_retry_timeout_seconds=0,
         control_retry_timeout_seconds=5,
         training_retry_timeout_seconds=30,
+        actor_capacity_wait_timeout_seconds=0,  # it would wait for an hour without a word
     )
     from pytrio.config.config import configuration  # configure() has no argument for this
 
@@ -83,7 +85,10 @@ def _faults(opening: str | None = None) -> Iterator[None]:
         status, code = error.status_code, error.code
         message = scrub(f"Trio: {excerpt(error.message)} ({code}{f', HTTP {status}' if status else ''}).")
         if code == "billing_insufficient_balance" or status == 402:
-            raise ServiceError(Fault.FATAL, f"{message} Its balance is empty: top it up.") from None
+            raise ServiceError(Fault.FATAL, f"{message} {EMPTY_BALANCE}") from None
+        if code == "actor_capacity_exceeded":
+            waiting = "Trio has no free capacity, so the run waits for some, for up to pipeline.patience_seconds"
+            raise ServiceError(Fault.PASSING, f"{waiting} ({code}).") from None
         if status in (401, 403) or (code.startswith("auth") and not error.retryable):
             raise ServiceError(Fault.FATAL, f"{message} Check PYTRIO_API_KEY, or run `trio login`.") from None
         missing = status in (404, 410) or re.search("not_found|expired", code)

@@ -37,6 +37,10 @@ class _Timed(AbstractConnection):
 
 
 def pool_for(url: str) -> ConnectionPool:
-    pool = ConnectionPool.from_url(url, socket_connect_timeout=5)
+    """Returns a pool for an address. Over TLS the server's name is checked, unless the address itself says not to."""
+    is_verified = url.startswith("rediss://") and "ssl_cert_reqs=none" not in url.lower()
+    pool = ConnectionPool.from_url(
+        url, socket_connect_timeout=5, **({"ssl_check_hostname": True} if is_verified else {})
+    )
     pool.connection_class = type("TimedConnection", (_Timed, pool.connection_class), {})  # TCP, TLS or a Unix socket
     return pool

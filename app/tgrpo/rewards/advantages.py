@@ -8,7 +8,7 @@ _ROUNDING = 1e-9  # rewards closer than this differ by arithmetic, not by merit
 
 
 def advantages(rewards: Sequence[float | None], *, divide_by_std: bool = True) -> list[float]:
-    """reward - mean, by default over (sample std + 1e-6).
+    """Returns reward - mean, by default over (sample std + 1e-6).
 
     A missing or non-finite reward is left out of the mean and the std, and gets 0, so it is not trained on.
     """

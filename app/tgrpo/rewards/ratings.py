@@ -9,6 +9,7 @@ from tgrpo.records import Match
 
 _ELO_STEP = 32
 _SUREST = 0.995  # probabilities are rounded, and judges are overconfident
+_FALSE_SIGNAL_RATE = 1e-5
 _SMALLEST_GAP = 0.1  # in log odds: between the best and the worst, a 52.5% chance
 
 
@@ -42,7 +43,7 @@ def has_probabilities(matches: Sequence[Match]) -> bool:
 
 
 def fitted_strengths(entrants: int, matches: Sequence[Match], *, soft: bool) -> list[float]:
-    """Of the model: log odds that the first wins = its strength - the second's + the judge's position bias.
+    """Fits the model: log odds that the first wins = its strength - the second's + the judge's position bias.
 
     The bias is not penalised, so whatever position alone can explain is never taken for strength.
     All strengths are 0 if the entrants cannot be told apart.
@@ -53,7 +54,10 @@ def fitted_strengths(entrants: int, matches: Sequence[Match], *, soft: bool) -> 
     for row, match in enumerate(matches):
         design[row, [match.first, match.second, entrants]] = 1, -1, 1
     if soft and has_probabilities(matches):
-        strengths = _least_squares(design, numpy.array([match.verdict.p_first for match in matches]))
+        chances = numpy.array([match.verdict.p_first for match in matches])
+        strengths = _least_squares(design, chances, needs_proof=len(set(map(_first_share, matches))) == 1)
+    elif len(set(map(_first_share, matches))) == 1:  # position explains every verdict
+        return [0.0] * entrants
     else:
         strengths = _bradley_terry(design, numpy.array([_first_share(match) for match in matches]))
     return strengths.round(9).tolist() if numpy.ptp(strengths) >= _SMALLEST_GAP else [0.0] * entrants
@@ -63,7 +67,8 @@ def _penalty(design: Any, on_strengths: float) -> Any:
     return numpy.diag([on_strengths] * (design.shape[1] - 1) + [1e-9])
 
 
-def _least_squares(design: Any, chances: Any) -> Any:
+def _least_squares(design: Any, chances: Any, *, needs_proof: bool) -> Any:
+    """Fits strengths to log odds. If one position always won, they need proof: they must stand far above noise."""
     chances = chances.clip(1 - _SUREST, _SUREST)
     odds = numpy.log(chances / (1 - chances))
     fit = numpy.linalg.solve(design.T @ design + _penalty(design, 0.2), design.T @ odds)
@@ -71,6 +76,11 @@ def _least_squares(design: Any, chances: Any) -> Any:
     unexplained = numpy.sum((odds - design @ fit) ** 2)
     explained, rank = numpy.sum((odds - odds.mean()) ** 2) - unexplained, numpy.linalg.matrix_rank(design)
     spare = len(odds) - rank
+    if needs_proof:
+        from scipy.special import fdtri  # slow to import, and seldom needed
+
+        critical = fdtri(rank - 1, spare, 1 - _FALSE_SIGNAL_RATE) if spare >= 3 else numpy.inf
+        return fit[:-1] * (explained * spare > max(unexplained, 1e-9) * (rank - 1) * critical)
     return fit[:-1] * (spare < 3 or explained * spare > unexplained * (rank - 1))
 
 

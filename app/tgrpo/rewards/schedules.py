@@ -47,7 +47,7 @@ async def play_schedule(settings: RewardSettings, entrants: int, play: Play, dra
 
 
 def round_robin_pairs(entrants: int) -> list[Pair]:
-    """Returns every pair once, ordered so that each entrant is shown first in half of its matches, rounded either way."""
+    """Returns every pair once, ordered so that each entrant is shown first in about half of its matches."""
     return [(a, b) if (a + b) % 2 else (b, a) for a, b in combinations(range(entrants), 2)]
 
 

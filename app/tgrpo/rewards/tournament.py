@@ -3,10 +3,19 @@
 import random
 from collections.abc import Awaitable, Callable, Sequence
 
-from tgrpo.records import Evidence, Match, Verdict
+from tgrpo.records import Evidence, Match, NoSignal, Verdict
 from tgrpo.rewards.base import Method, Terms, with_format
 from tgrpo.rewards.ratings import count_wins, elo_ratings, fitted_strengths
 from tgrpo.rewards.schedules import Play, play_schedule
+from tgrpo.rewards.signal import (
+    decisive,
+    equals_among,
+    follows_position,
+    judged,
+    picks_one_position,
+    shared,
+    why_no_signal,
+)
 from tgrpo.settings.config import RewardSettings
 
 
@@ -17,10 +26,6 @@ def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:
     if not all(answers):
         return Match(first=first, second=second, verdict=Verdict(winner=0 if answers[0] else 1), decided_by="forfeit")
     return None
-
-
-def judged(matches: Sequence[Match]) -> list[Match]:
-    return [match for match in matches if match.decided_by == "judge"]
 
 
 def _distinct(answers: Sequence[str]) -> list[str]:
@@ -34,7 +39,7 @@ def _renumbered(match: Match, number: Callable[[int], int]) -> Match:
 async def play_tournament(
     settings: RewardSettings, size: int, answer: Callable[[int], Awaitable[str]], play: Play, seed: int
 ) -> list[Match]:
-    """`play` waits for its own two answers, so most schedules begin before all have come."""
+    """Plays a group's matches. `play` waits for its own two answers, so most schedules begin before all have come."""
     slots = list(range(size))
     if settings.is_fitted and settings.schedule != "round_robin":
         # A fit learns nothing from a blank or a copy, so the budget goes to the distinct answers.
@@ -54,15 +59,40 @@ async def play_tournament(
     return matches
 
 
+async def play_rematch(
+    settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match], play: Play
+) -> Match | None:
+    """Plays one match in the other order, if the verdicts fit both a true ranking and a judge that picks a position.
+
+    A round robin of two is a plain comparison, so it is taken as it is.
+    """
+    is_one_pair = len(answers) == 2 and settings.schedule == "round_robin"
+    if settings.is_fitted or is_one_pair or not picks_one_position(matches) or follows_position(answers, matches):
+        return None
+    last = decisive(matches)[-1]
+    return await play(last.second, last.first)
+
+
 def min_max(values: Sequence[float], if_equal: float = 0.5) -> list[float]:
     low, high = min(values), max(values)
     return [(value - low) / (high - low) if high > low else if_equal for value in values]
 
 
-def tournament_rewards(settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match]) -> list[float]:
+def tournament_fault(answers: Sequence[str], matches: Sequence[Match], rematch: Match | None) -> NoSignal:
+    """Returns why the verdicts cannot tell the real answers apart, or "" if they can."""
+    return why_no_signal(answers, [*matches, rematch] if rematch else matches)
+
+
+def tournament_rewards(
+    settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match], rematch: Match | None = None
+) -> list[float]:
+    """Returns each answer's reward from 0 to 1. Answers that the judge did not tell apart get the same one."""
     if settings.is_fitted:
         return _fitted_rewards(answers, matches, soft=settings.verdicts == "soft")
+    if tournament_fault(answers, matches, rematch):
+        return [0.5 if all(answers) else float(bool(answer)) for answer in answers]
     ratings = (elo_ratings if settings.schedule == "elo" else count_wins)(len(answers), matches)
+    ratings = shared(ratings, equals_among(answers, matches))
     return [scaled if answer else 0.0 for answer, scaled in zip(answers, min_max(ratings), strict=True)]
 
 
@@ -79,7 +109,7 @@ def _fitted_rewards(answers: Sequence[str], matches: Sequence[Match], *, soft: b
 
 
 def pairwise_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
-    won = tournament_rewards(settings, [entry.answer for entry in evidence.entries], evidence.matches)
+    won = tournament_rewards(settings, [entry.answer for entry in evidence.entries], evidence.matches, evidence.rematch)
     return {"tournament": won} | with_format(settings, evidence, won)
 
 

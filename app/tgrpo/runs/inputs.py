@@ -1,6 +1,6 @@
 """Everything that a training run reads, checked before anything is paid for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from tgrpo.runs.checkpoints import Checkpoint, is_local
 from tgrpo.runs.run import Experiment, check_same
 from tgrpo.settings.config import Config
 from tgrpo.tasks.agent import Codec
-from tgrpo.tasks.base import task_for
+from tgrpo.tasks.base import task_for, thinking_is_on
 from tgrpo.text import digest
 from tgrpo.tools.toolbox import with_extra_tools
 
@@ -42,14 +42,29 @@ def system_prompt_for(config: Config) -> tuple[str, str]:
 
 
 def _written_prompt(config: Config) -> tuple[str, str]:
-    """Returns the named file, else the authors' prompt if it was downloaded, else our own."""
+    """Returns the named file, else the authors' prompt from the recipe's folder or from a download, else our own."""
     if config.rollout.system_prompt:
         return read_text(Path(config.rollout.system_prompt), MEGABYTE).strip(), config.rollout.system_prompt
     task = task_for(config)
+    if config.task.kind == "research" and (theirs := _recipes_prompt([Path(), Path(config.data.path).parent.parent])):
+        return theirs
     for folder in (Path(config.data.path).parent, Path("datasets")) if config.task.kind == "research" else ():
         if (folder / AUTHORS_PROMPT).is_file():
             return read_text(folder / AUTHORS_PROMPT, MEGABYTE).strip(), f"the authors' ({folder / AUTHORS_PROMPT})"
     return task.system_prompt, "built-in" if task.system_prompt else "none"
+
+
+def _recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
+    """Returns the prompt.txt that the recipe keeps beside its train.py, and where it is."""
+    for file in dict.fromkeys(folder / "prompt.txt" for folder in folders if (folder / "train.py").is_file()):
+        if not file.is_file():
+            continue
+        if "call_tool" in (prompt := read_text(file, MEGABYTE).strip()):
+            return prompt, f"the recipe's ({file})"
+        log.warning(
+            f"{file} is not used, since it describes no <call_tool>. To use it, add --set rollout.system_prompt={file}"
+        )
+    return None
 
 
 def index_contents(config: Config) -> dict[str, str]:
@@ -73,6 +88,12 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
 
 
 def read_inputs(config: Config) -> Inputs:
+    if (decay := config.optimizer.decay_steps) and config.run.max_steps > decay:
+        raise InputError(
+            f"The learning rate falls to 0 after optimizer.decay_steps = {decay}, so steps {decay + 1} to "
+            f"{config.run.max_steps} would teach nothing. Lower --max-steps, or in a new run add "
+            f"--set optimizer.decay_steps={config.run.max_steps}."
+        )
     path = Path(config.data.path)
     if not path.exists():
         command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
@@ -80,7 +101,9 @@ def read_inputs(config: Config) -> Inputs:
     questions = read_questions(path)
     check_rewardable(config, questions, config.rollout.group_size, path)
     demonstrations = (
-        read_demonstrations(Path(config.warm_start.path), task_for(config)) if config.warm_start.path else []
+        read_demonstrations(Path(config.warm_start.path), task_for(config), thinks=thinking_is_on(config))
+        if config.warm_start.path
+        else []
     )
     held_out = (
         read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
@@ -118,6 +141,8 @@ def settle_experiment(
             )
         if checkpoint.system_prompt and not config.rollout.system_prompt:
             prompt, source = checkpoint.system_prompt, str(checkpoint.path)
+        elif source == "built-in" and not checkpoint.settings:
+            prompt, source = _prompt_beside(checkpoint, config) or (prompt, source)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
     skipped = overlong(inputs.questions, codec(), task_for(config), prompt, limit)
     if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
@@ -133,6 +158,17 @@ def settle_experiment(
         overlong=skipped,
         resumed=checkpoint.start if checkpoint else None,
     )
+
+
+def _prompt_beside(checkpoint: Checkpoint, config: Config) -> tuple[str, str] | None:
+    """Returns the prompt of the recipe's folder that a checkpoint lies in. The checkpoint itself does not hold it."""
+    if found := _recipes_prompt(checkpoint.path.resolve().parents[:3]):
+        return with_extra_tools(found[0], config.tools.extra), found[1]
+    log.warning(
+        f"{checkpoint.path} was trained with the recipe's prompt.txt, which was not found, so our own system prompt is "
+        "used. To keep theirs, start a new run with --set rollout.system_prompt=PATH."
+    )
+    return None
 
 
 def check_fit(checkpoint: Checkpoint, config: Config) -> None:

@@ -22,14 +22,15 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
     matches = [match for group in groups for match in group.matches]
     changes = [group.rubrics for group in groups if group.rubrics]
     grades = [grade for group in groups for grade in group.grades if grade]
+    terms = dict.fromkeys(name for score in scores for name in score.terms)  # a plugin's may differ between groups
     return {
+        **{f"reward/{name}": _mean(v for score in scores for v in score.terms.get(name, ())) for name in terms},
         "reward/mean": _mean(value for score in scores for value in score.rewards),
         "reward/tournament": _mean(value for score in scores for value in score.tournament),
         "reward/format": _mean(value for score in scores for value in score.format),
         **{
-            f"reward/{name}": _mean(v for score in scores for v in score.terms[name])
-            for s in scores[:1]
-            for name in s.terms
+            f"reward/{cause}_groups": sum(score.no_signal == cause for score in scores)
+            for cause in ("blank", "identical", "ties", "one_position")
         },
         "reward/hard_fallback_groups": sum(score.hard_fallback for score in scores),
         "reward/degenerate_group_rate": _mean(not any(score.advantages) for score in scores),
@@ -41,6 +42,7 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
             if changes
         },
         "judge/comparisons": len(matches),
+        "judge/rematches": sum(group.rematch is not None for group in groups),
         "judge/requests": judged.calls,
         "judge/input_tokens": judged.input_tokens,
         "judge/output_tokens": judged.output_tokens,

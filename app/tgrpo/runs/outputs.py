@@ -42,6 +42,7 @@ def judge_line(step: int, group: Group, rollouts: Sequence[Rollout]) -> bytes:
             "matches": matches,
         }
         | {f"{name}_rewards": values for name, values in group.score.terms.items()}
+        | ({"no_signal": group.score.no_signal} if group.score.no_signal else {})
         | ({"rubrics": group.rubrics.model_dump(exclude_defaults=True)} if group.rubrics else {})
         | ({"grades": [grade and grade.scores for grade in group.grades]} if group.grades else {})
     )

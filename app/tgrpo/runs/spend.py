@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
-from tgrpo.errors import OverBudget
+from tgrpo.errors import Halted
 from tgrpo.schema import Usage
 from tgrpo.settings.config import Config, Price, PriceSettings
 
 
 def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
-    price: Price = getattr(prices, service)
-    if price == Price():
+    """Returns None for a service without a price, such as one that a plugin records under its own name."""
+    price = dict(prices).get(service)
+    if not isinstance(price, Price) or price == Price():
         return None
     return usage.calls * price.call + (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
 
@@ -30,7 +31,8 @@ def check_budget(spend: Mapping[str, Usage], config: Config) -> None:
     for name, limit in config.budget:
         if limit is not None and used[name] >= limit:
             message = f"The budget is used up: {used[name]:,.10g} of budget.{name} = {limit:,.10g}."
-            raise OverBudget(f"{message} Raise it to go on.", f"budget.{name}={round(2 * used[name], 9)}")
+            doubled = f"budget.{name}={round(2 * used[name], 9)}"
+            raise Halted(f"{message} Raise it to go on.", doubled, "with as much again")
 
 
 def spend_metrics(spend: Mapping[str, Usage], prices: PriceSettings) -> dict[str, float]:

@@ -1,104 +1,108 @@
 """A client for OpenAI-compatible endpoints: chat completions, or Responses."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from dataclasses import replace
+from typing import TypeVar
 
+from tgrpo.errors import Fault, ServiceError
 from tgrpo.log import log
-from tgrpo.schema import Usage
 from tgrpo.services.calls import paid_call, record
-from tgrpo.services.http import Endpoint, Reply, count_at, dig, list_at, text_at
+from tgrpo.services.chat_replies import ChatReply, read_completion, read_response
+from tgrpo.services.chat_requests import ChatModel, ChatRequest, changes_for
+from tgrpo.services.http import Endpoint, Reply
 from tgrpo.text import excerpt
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class ChatReply:
-    text: str
-    logprobs: list[Any]
-    usage: Usage
+# At temperature 0 the same prompt would get the same unusable reply, so each further try adds one of these.
+_REMINDERS = (
+    "Reply in exactly the form that the instructions ask for, and with nothing else.",
+    "An earlier reply could not be read. Decide once, and write only the form that the instructions ask for.",
+    "Write no explanation and no alternatives. Begin your reply with the form that the instructions ask for.",
+)
 
 
 class Chat:
-    def __init__(self, service: str, endpoint: Endpoint, url: str, model: str, *, thinking: bool = True) -> None:
-        """`url` is the full address, or a base such as https://host/v1 for chat completions."""
-        self._service, self._endpoint, self._model, self._thinking = service, endpoint, model, thinking
-        path = urlsplit(url).path.rstrip("/")
-        self._url = f"{url.rstrip('/')}/chat/completions" if re.fullmatch(r"(.*/v\d+)?", path) else url
-        self._responses = path.endswith("/responses")
-        self._refused: set[str] = set()  # optional parameters that this server has turned down
+    """Asks one model. A reply that was cut off, failed, or rests on a shortened prompt is never parsed."""
 
-    async def ask(
-        self,
-        system: str,
-        user: str,
-        parse: Callable[[ChatReply], T],
-        *,
-        max_tokens: int,
-        logprobs: bool = False,
-        may_be_cut: bool = False,
-    ) -> T:
-        """A reply that `parse` refuses with ValueError is billed, and asked for again."""
+    def __init__(self, service: str, endpoint: Endpoint, model: ChatModel) -> None:
+        """`service` is the name that spend is counted under, and that of the model's section of the config."""
+        self._service, self._endpoint, self._model = service, endpoint, model
+        self._changes: set[str] = set()  # to requests, that this server has been seen to need
 
-        async def attempt() -> T:
-            reply = self._endpoint.check(await self._post(system, user, max_tokens, logprobs))
-            answer, whole = (_read_response if self._responses else _read_completion)(reply.json)
-            record(self._service, answer.usage)
-            if not whole and not may_be_cut:
-                raise self._endpoint.malformed(f"an unfinished reply (the limit is {max_tokens} tokens)", answer.text)
+    async def ask(self, request: ChatRequest, parse: Callable[[ChatReply], T], *, may_be_cut: bool = False) -> T:
+        """Returns the parsed reply. If `parse` raises ValueError, the model is asked again with a reminder."""
+        problem = ""
+        for reminder in ("", *_REMINDERS):
+            asked = replace(request, user=f"{request.user}\n\n{reminder}") if reminder else request
+            reply = await paid_call(self._service, lambda: self._attempt(asked, may_be_cut))  # noqa: B023 - awaited here
+            # Some servers file a whole reply under reasoning. It counts only if it ends on a result.
+            if not (reply.text.strip() or may_be_cut) and reply.reasoning.rstrip("` \n").endswith(("}", "</text>")):
+                reply = replace(reply, text=reply.reasoning)
             try:
-                return parse(answer)
+                return parse(reply)
             except ValueError as error:
-                raise self._endpoint.malformed(excerpt(str(error)), answer.text or reply.text) from None
+                problem = f"{excerpt(str(error))}: {excerpt(reply.text) or '(empty)'}"
+        tries = 1 + len(_REMINDERS)
+        raise ServiceError(Fault.REJECTED, f"{self._endpoint.name} was asked in {tries} ways, and gave {problem}")
 
-        return await paid_call(self._service, attempt)
+    async def _attempt(self, request: ChatRequest, may_be_cut: bool) -> ChatReply:
+        sent, name = await self._post(request), self._endpoint.name
+        reply = (read_response if self._model.uses_responses else read_completion)(sent.json)
+        if 200 <= sent.status < 300 or reply.usage.output_tokens:  # a reply that failed halfway is billed too
+            record(self._service, reply.usage)
+        self._check(sent)
+        if reply.ending == "failed":
+            raise ServiceError(Fault.PASSING, f"{name} failed before it finished a reply: {excerpt(sent.text)}")
+        if reply.ending == "refused":
+            raise ServiceError(Fault.REJECTED, f"{name} declined to answer: {excerpt(sent.text)}")
+        if reply.rests_on_less_than(request.system + request.user):
+            raise ServiceError(Fault.UNFIT, self._shortened(request, reply.usage.input_tokens))
+        if reply.ending == "cut" and not may_be_cut:
+            raise ServiceError(Fault.UNFIT, self._cut_off(request, reply))
+        return reply
 
-    async def _post(self, system: str, user: str, max_tokens: int, logprobs: bool) -> Reply:
-        """Some models and gateways refuse optional parameters by name. If doing without works, that is kept."""
-        optional: dict[str, dict[str, Any]] = {"temperature": {"temperature": 0}}
-        required: dict[str, Any] = {"model": self._model}
-        if self._responses:
-            required |= {"input": f"{system}\n\n{user}".strip(), "max_output_tokens": max_tokens}
-            optional["top_p"] = {"top_p": 0.95}
-            optional |= {} if self._thinking else {"reasoning": {"reasoning": {"effort": "none"}}}
+    def _check(self, sent: Reply) -> None:
+        try:
+            self._endpoint.check(sent)
+        except ServiceError as error:
+            if sent.status in (400, 422) and self._service != "sampler" and "param" in sent.complaint.lower():
+                error.args = (f"{error} To set or remove a field of the request, use {self._service}.extra_body.",)
+            raise
+
+    def _shortened(self, request: ChatRequest, window: int) -> str:
+        size = len((request.system + request.user).encode())
+        smaller = f", or set judge.max_input_tokens={max(window * 3 // 4, 500)}" if self._service == "judge" else ""
+        return (
+            f"{self._endpoint.name} read only {window:,} tokens of a prompt of {size:,} bytes, so its reply does not "
+            f"count. Its window seems to be {window} tokens. Widen it (in Ollama, OLLAMA_CONTEXT_LENGTH){smaller}."
+        )
+
+    def _cut_off(self, request: ChatRequest, reply: ChatReply) -> str:
+        section = self._service
+        if 0 < reply.usage.output_tokens < request.max_tokens and reply.usage.input_tokens > 500:
+            smaller = ", or lower judge.max_input_tokens" if section == "judge" else ""
+            window = f" It stopped after {reply.usage.output_tokens}, so its window may be full: widen it{smaller}."
         else:
-            roles = (("system", system), ("user", user))
-            required["messages"] = [{"role": role, "content": text} for role, text in roles if text]
-            optional["max_completion_tokens"] = {"max_tokens": max_tokens}  # its refusal names the newer parameter
-            optional |= {"logprobs": {"logprobs": True, "top_logprobs": 5}} if logprobs else {}
-            optional |= {} if self._thinking else {"thinking": {"thinking": {"type": "disabled"}}}
-        refused = set(self._refused)
+            window = ""
+        return (
+            f"{self._endpoint.name} gave an unfinished reply (the limit is {request.max_tokens} tokens). "
+            f"Raise {section}.max_output_tokens, or turn its thinking off, as DeepSeek does with "
+            f"--set {section}.extra_body.thinking.type=disabled.{window}"
+        )
+
+    async def _post(self, request: ChatRequest) -> Reply:
+        """Sends a request, and changes it for as long as the server objects to some part. What works is kept."""
+
+        def shaped(changes: set[str]) -> tuple[str, object]:
+            return self._model.address(changes), self._model.body(request, changes)
+
+        changes = set(self._changes)
         while True:
-            sent = {name: fields for name, fields in optional.items() if name not in refused}
-            body = required | {key: value for fields in sent.values() for key, value in fields.items()}
-            if "max_completion_tokens" in refused:
-                body["max_completion_tokens"] = max_tokens
-            reply = await self._endpoint.send(self._url, body=body)
-            if reply.status == 200 and (new := refused - self._refused):
-                log.warning(f"{self._endpoint.name} objects to some parameters, so requests change", about=sorted(new))
-                self._refused |= new
-            named = [name for name in sent if name in reply.text[:600]]
-            if reply.status not in (400, 403, 422) or not named:
+            url, body = shaped(changes)
+            reply = await self._endpoint.send(url, body=body)
+            if reply.status == 200 and (new := changes - self._changes):
+                log.warning(f"{self._endpoint.name} objects to part of our requests, so they change", about=sorted(new))
+                self._changes |= new
+            if not (untried := [name for name in changes_for(reply) if shaped(changes | {name}) != (url, body)]):
                 return reply
-            refused.add(min(named, key=reply.text.index))  # an error may echo the whole request after its cause
-
-
-def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
-    return Usage(calls=1, input_tokens=count_at(body, "usage", read), output_tokens=count_at(body, "usage", written))
-
-
-def _read_completion(body: dict[str, Any]) -> tuple[ChatReply, bool]:
-    choice = dig(body, "choices", 0)
-    usage = _usage(body, "prompt_tokens", "completion_tokens")
-    reply = ChatReply(text_at(choice, "message", "content"), list_at(choice, "logprobs", "content"), usage)
-    return reply, dig(choice, "finish_reason") != "length"
-
-
-def _read_response(body: dict[str, Any]) -> tuple[ChatReply, bool]:
-    messages = [item for item in list_at(body, "output") if dig(item, "type") == "message"]
-    parts = [part for message in messages for part in list_at(message, "content") if dig(part, "type") == "output_text"]
-    text = "".join(text_at(part, "text") for part in parts)
-    return ChatReply(text, [], _usage(body, "input_tokens", "output_tokens")), body.get("status") == "completed"
+            changes.add(untried[0])

@@ -4,7 +4,7 @@ import json
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cache, cached_property
@@ -17,21 +17,27 @@ import orjson
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.scrubbing import scrub
 from tgrpo.services.closing import close_at_the_end
+from tgrpo.services.faults import error_for
 from tgrpo.text import excerpt
 
 MAX_REPLY_BYTES = 20 * 2**20
-_OUT_OF_CREDIT = re.compile(r"insufficient[_ ](quota|balance|credit)|not enough credits", re.IGNORECASE)
+_ERROR_FIELDS = (  # where services explain an error. Other fields may echo the request, which proves nothing.
+    *("error", "errors", "detail", "details", "metadata", "base_resp", "innererror", "message", "msg", "status_msg"),
+    *("code", "type", "error_type", "name", "status", "param", "loc", "raw", "reason", "limit_source"),
+)
 
 
 @dataclass(frozen=True)
 class Reply:
-    status: int
+    """What a service sent back."""
+
+    http_status: int
     headers: Mapping[str, str]
     text: str
 
     @cached_property
     def json(self) -> dict[str, Any]:
-        """The body's object, or an empty one."""
+        """The body's object, or an empty one. Gemini wraps its errors in a list."""
         try:
             value = orjson.loads(self.text)
         except ValueError:
@@ -39,7 +45,30 @@ class Reply:
                 value = orjson.loads(json.dumps(json.loads(self.text), ensure_ascii=False).encode(errors="replace"))
             except (RecursionError, ValueError):
                 return {}
+        value = value[0] if isinstance(value, list) and dig(value, 0, "error") else value
         return value if isinstance(value, dict) else {}
+
+    @cached_property
+    def status(self) -> int:
+        """The HTTP status, or else that of an error inside a 200, as gateways send once they have begun to answer."""
+        body = self.json
+        error = body.get("error") or dig(body, "choices", 0, "error")
+        if not 200 <= self.http_status < 300:
+            return self.http_status
+        for code in (dig(error, "code"), dig(error, "status"), body.get("code"), body.get("statusCode")):
+            if re.fullmatch(r"[45]\d\d", str(code)):
+                return int(str(code))
+        if not error and not dig(body, "base_resp", "status_code"):
+            return self.http_status
+        named = (("rate.?limit", 429), ("authentication|api.key", 401), ("invalid.request|context|filter|flagged", 400))
+        return next((status for words, status in named if re.search(words, self.complaint, re.IGNORECASE)), 502)
+
+    @cached_property
+    def complaint(self) -> str:
+        """The service's own words about an error."""
+        if not self.json:
+            return self.text[:600]
+        return " ".join(_explanations([self.json, dig(self.json, "choices", 0)], depth=8))[:4000]
 
     @property
     def retry_after(self) -> float | None:
@@ -53,12 +82,22 @@ class Reply:
             return None
 
 
+def _explanations(value: object, depth: int) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif depth and isinstance(value, dict | list):
+        for inner in map(value.get, _ERROR_FIELDS) if isinstance(value, dict) else value:
+            yield from _explanations(inner, depth - 1)
+
+
 @cache
 def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
 class Endpoint:
+    """One service's connections, with its key, proxy and timeout."""
+
     def __init__(
         self, name: str, *, settings: str, headers: Mapping[str, str], proxy: str = "", timeout: float
     ) -> None:
@@ -91,7 +130,9 @@ class Endpoint:
             raise ServiceError(Fault.PASSING, f"{self.name} cannot be reached ({cause}). {advice}") from None
         finally:
             self._idle.append(client)
-        return Reply(response.status_code, response.headers, scrub(received.decode(errors="replace")))
+        # A service can echo only the key that it was sent. Any other text of a page or a verdict must stay as it is.
+        text = scrub(received.decode(errors="replace"), within=" ".join(self._headers.values()))
+        return Reply(response.status_code, response.headers, text)
 
     def _new_client(self) -> httpx.AsyncClient:
         timeout = httpx.Timeout(None, connect=20)
@@ -102,18 +143,12 @@ class Endpoint:
         return client
 
     def check(self, reply: Reply) -> Reply:
+        """Returns a reply that succeeded, and raises for any other."""
         if 200 <= reply.status < 300:
             return reply
-        message = f"{self.name} answered HTTP {reply.status}: {excerpt(reply.text)}"
-        if reply.status == 402 or (reply.status < 500 and _OUT_OF_CREDIT.search(reply.text)):
-            raise ServiceError(Fault.FATAL, f"{message} Its balance is empty: top it up.")
-        if reply.status == 429:
-            raise ServiceError(Fault.THROTTLED, message, retry_after=reply.retry_after)
-        if reply.status == 408 or reply.status >= 500:
-            raise ServiceError(Fault.PASSING, message, retry_after=reply.retry_after)
-        if reply.status in (400, 413, 422, 451):
-            raise ServiceError(Fault.REJECTED, message)
-        raise ServiceError(Fault.FATAL, f"{message} Check {self._settings}.")
+        inside = "" if reply.status == reply.http_status else f" with error {reply.status} inside"
+        message = f"{self.name} answered HTTP {reply.http_status}{inside}: {excerpt(scrub(reply.text))}"
+        raise error_for(reply.status, reply.complaint, message, self._settings, reply.retry_after)
 
     def malformed(self, what: str, text: str) -> ServiceError:
         return ServiceError(Fault.MALFORMED, f"{self.name} gave {what}: {excerpt(text) or '(empty)'}")

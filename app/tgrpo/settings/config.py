@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from tgrpo import registry
 
@@ -29,11 +29,30 @@ def _listed(value: object) -> object:
     return re.findall(r"[^\s,\[\]\"']+", value) if isinstance(value, str) else value
 
 
+def _fields_other_than(*reserved: str) -> AfterValidator:
+    def check(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := [name for name in reserved if name in fields]:
+            raise ValueError(f"tgrpo sets {taken[0]} itself, so remove it")
+        return fields
+
+    return AfterValidator(check)
+
+
 JudgeBackend = Annotated[str, _AnyCase, _one_of("judges")]
+ExtraBody = Annotated[
+    dict[str, JsonValue], _fields_other_than("model", "messages", "input", "stream", "state", "questions")
+]
+TemplateOptions = Annotated[dict[str, JsonValue], _fields_other_than("messages", "add_generation_prompt")]
+OPEN_SETTINGS = ("policy.template_options", "judge.extra_body", "rubrics.extra_body", "evaluator.extra_body")
+"""The settings that hold fields of the user's own naming, which are passed on as they are."""
 
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def __hash__(self) -> int:
+        """Lets a section be the key of a cache, though some hold dicts."""
+        return hash(self.model_dump_json())
 
 
 class RunSettings(Section):
@@ -58,6 +77,7 @@ class PolicySettings(Section):
     backend: Annotated[str, _AnyCase, _one_of("policies")] = "trio"
     base_model: str = "Qwen/Qwen3.5-4B"
     tokenizer: str = ""
+    template_options: TemplateOptions = {}
     lora_rank: Count = 32
     lora_layers: Count | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
@@ -100,6 +120,7 @@ class JudgeSettings(Section):
     max_input_tokens: Annotated[int, Field(ge=500, le=10**8)] | None = None
     max_output_tokens: Count = 1024
     logprobs: bool = True
+    extra_body: ExtraBody = {}
     coverage_threshold: float = -4.0
 
 
@@ -144,6 +165,8 @@ class RubricSettings(Section):
     max_active: Annotated[int, Field(ge=1, le=50)] = 5
     backend: Annotated[Literal["openai", "openrouter", "chat"], _AnyCase] = "openai"
     model: str = "gpt-4.1"
+    max_output_tokens: Count = 4096
+    extra_body: ExtraBody = {}
 
 
 class OptimizerSettings(Section):
@@ -178,6 +201,7 @@ class ValidationSettings(Section):
 class EvaluatorSettings(Section):
     model: str = ""
     max_output_tokens: Count = 8192
+    extra_body: ExtraBody = {}
 
 
 class ConcurrencySettings(Section):
@@ -193,6 +217,7 @@ class PipelineSettings(Section):
     lease_seconds: Annotated[float, Field(ge=1)] = 8
     retry_wait_seconds: Amount = 1
     skip_unjudgeable: bool = False
+    max_steps_without_signal: Annotated[int, Field(ge=0, le=10**9)] = 3
 
 
 class BudgetSettings(Section):
@@ -276,16 +301,21 @@ FLAGS = {
 _OPERATIONAL = (
     *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
     *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "tools.cache_"),
-    *("judge.max_output_tokens", "data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
+    *("pipeline.max_steps_without_signal", "judge.max_", "judge.extra_body", "rubrics.max_output_", "rubrics.extra_"),
+    *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
 )
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Returns nested settings by dotted key, in lower case."""
+    """Returns nested settings by dotted key, in lower case. The fields of an open setting stay as they are written."""
     flat: dict[str, Any] = {}
     for name, value in tree.items():
-        key = prefix + name.strip().lower().replace("-", "_")
-        flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
+        written = prefix + name.strip()
+        key = written.lower().replace("-", "_")
+        if setting := next((setting for setting in OPEN_SETTINGS if f"{key}.".startswith(f"{setting}.")), None):
+            flat[setting + written[len(setting) :]] = value
+        else:
+            flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
     return flat
 
 

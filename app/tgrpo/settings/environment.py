@@ -91,6 +91,8 @@ class Environment(BaseSettings):
     jina_api_key: Key = _NONE
     jina_reader_base_url: Url = "https://r.jina.ai"
     jina_reader_proxy: Proxy = ""
+    jina_reader_https_proxy: Proxy = ""  # this and the next are the recipe's other names for it
+    jina_https_proxy: Proxy = ""
     jina_rate_limit_rpm: PerMinute | None = None
 
     tgrpo_judge_rpm: PerMinute = 0
@@ -105,6 +107,17 @@ class Environment(BaseSettings):
     tgrpo_model_hub: Annotated[Literal["huggingface", "modelscope"], BeforeValidator(str.lower)] = "huggingface"
     tgrpo_log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     tgrpo_test_data: str = ""
+
+    @property
+    def judge_backend(self) -> str:
+        """The kind of judge that the variables name. An address for chat completions needs no backend beside it."""
+        path = urlsplit(self.tournament_judge_api_url).path.rstrip("/")
+        is_chat = re.search(r"/(completions|responses|openai|v\d\w*)$", path)
+        return self.tournament_judge_backend or ("chat" if is_chat else "jev")
+
+    @property
+    def reader_proxy(self) -> str:
+        return self.jina_reader_proxy or self.jina_reader_https_proxy or self.jina_https_proxy
 
     def judge_access(self, backend: str | None) -> tuple[str, SecretStr]:
         """Returns the judge's address and key.
@@ -170,7 +183,7 @@ def _load(file: Path) -> Environment:
     for name in earlier - set(_from_dotenv):  # a notebook's next call sees an edited file
         del os.environ[name]
     for name, value in os.environ.items():
-        guard_secrets(name, value)
+        guard_secrets(name, value, is_ours=name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES))
 
     written = {name.upper() for name in from_file}
     for name in sorted((present | written) - set(known)):

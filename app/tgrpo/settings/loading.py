@@ -3,22 +3,25 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+import orjson
 from pydantic import ValidationError
 
 from tgrpo import registry
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
-from tgrpo.settings.config import FLAGS, Config, Section, flatten
+from tgrpo.settings.config import FLAGS, OPEN_SETTINGS, Config, Section, flatten
 from tgrpo.settings.conflicts import conflicts_in
 from tgrpo.settings.environment import Environment
 from tgrpo.text import excerpt, suggestion
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent / "configs"
+_OPTIONAL_TEXTS = ("validation.path", "warm_start.path", "tools.index", "rollout.system_prompt", "policy.tokenizer")
 _SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
 
 
@@ -55,6 +58,8 @@ def file_layer(name: str) -> Layer:
         values = flatten(tomllib.loads(read_text(path, MEGABYTE)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: its values are nested too deeply. Write plain settings.") from None
     return Layer(str(path), {"run.name": path.stem} | values)
 
 
@@ -71,8 +76,18 @@ def set_layer(assignments: Iterable[str]) -> Layer:
             raise InputError(f"--set {assignment}: write key=value, such as --set pipeline.max_staleness=1.")
         value = value.strip()
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        values |= flatten({key: value[1:-1] if quoted else value})
+        ((key, value),) = flatten({key: value[1:-1] if quoted else value}).items()
+        values[key] = _typed(value) if key.startswith(OPEN_SETTINGS) and not quoted else value
     return Layer("--set", values)
+
+
+def _typed(text: str) -> object:
+    """Returns a value for an open setting, whose type only its spelling shows: JSON, TOML, or else text."""
+    with suppress(ValueError):
+        return orjson.loads(text.lower() if text in ("True", "False") else text)
+    with suppress(RecursionError, ValueError):
+        return orjson.loads(orjson.dumps(tomllib.loads(f"value = {text}")["value"]))
+    return text
 
 
 def python_layer(settings: Mapping[str, Any] | None) -> Layer:
@@ -90,15 +105,15 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     sources = {}
     for layer in layers:
         for key, value in layer.values.items():
-            if key not in known:
+            setting = next((setting for setting in OPEN_SETTINGS if key.startswith(f"{setting}.")), key)
+            if setting not in known:
                 raise InputError(f"{layer.source}: unknown setting {key}.{_hint(key, known)}")
             *sections, name = key.split(".")
             branch = tree
             for section in sections:
-                branch = branch.setdefault(section, {})
-            unset = type(None) in get_args(known[key]) and str(value).lower() in ("", "none")
-            branch[name] = None if unset else value
-            sources[key] = layer.source
+                branch[section] = branch = dict(inner) if isinstance(inner := branch.get(section), dict) else {}
+            branch[name] = _cleared(key, known[key], value) if key == setting else value
+            sources[setting] = layer.source
     try:
         config = Config.model_validate(tree)
     except ValidationError as error:
@@ -106,7 +121,8 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
             (".".join(part for part in problem["loc"] if isinstance(part, str)), problem) for problem in error.errors()
         )
         lines = (
-            f"{sources[key]}: {key} = {excerpt(repr(p['input']), 60)}: {p['msg'].removeprefix('Value error, ')}."
+            f"{sources.get(key, 'The config')}: {key} = {excerpt(repr(p['input']), 60)}: "
+            f"{p['msg'].removeprefix('Value error, ')}."
             for key, p in problems
         )
         raise InputError("\n".join(lines)) from None
@@ -114,6 +130,18 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     if conflicts := list(conflicts_in(config)):
         raise InputError("\n".join(conflicts))
     return config
+
+
+def _cleared(key: str, kind: object, value: object) -> object:
+    """Returns an optional setting's empty value in place of `none`, and any other value as it is."""
+    if str(value).lower() not in ("", "none"):
+        return value
+    empty: dict[str, object] = {
+        **dict.fromkeys(_OPTIONAL_TEXTS, ""),
+        "tools.extra": (),
+        **{k: {} for k in OPEN_SETTINGS},
+    }
+    return empty.get(key, None if type(None) in get_args(kind) else value)
 
 
 def _hint(key: str, known: Iterable[str]) -> str:
@@ -128,9 +156,8 @@ def _with_judges(config: Config, environment: Environment) -> Config:
 
     The judge is part of the experiment, but the recipe's users name it in the environment.
     """
-    hosted = environment.tournament_judge_backend
-    backend = config.judge.backend or hosted or "jev"
-    from_environment = environment.tournament_judge_model_name if backend == (hosted or "jev") else ""
+    backend = config.judge.backend or environment.judge_backend
+    from_environment = environment.tournament_judge_model_name if backend == environment.judge_backend else ""
     limit = 250_000 if environment.tournament_judge_long_context and backend == "jev" else 30_000
     resolved = {
         "backend": backend,

@@ -53,7 +53,7 @@ def capabilities_of(environment: Environment) -> Capabilities:
         version=__version__,
         variables={name.upper() for name, value in values.items() if value} | set(saved_trio_login()),
         packages={name for packages in registry.EXTRAS.values() for name in packages if find_spec(name)},
-        judge_backend=environment.tournament_judge_backend or "jev",
+        judge_backend=environment.judge_backend,
         judge_model=environment.tournament_judge_model_name,
     )
 

@@ -94,7 +94,9 @@ class Agent:
             stop=self.task.stop,
         )
         completion = await self.sample(request)
-        tokens = completion.tokens
+        # Some samplers run past the end token when they are given a stop string.
+        ends = (count for count, token in enumerate(completion.tokens, 1) if token in self.codec.end_tokens)
+        tokens = completion.tokens[: next(ends, None)]
         text = self._text_of(tokens)
         if request.stop and text.partition(STOP)[2]:  # the sampler ran past the stop string
             end = bisect_left(range(len(tokens)), True, key=lambda count: STOP in self.codec.decode(tokens[:count]))

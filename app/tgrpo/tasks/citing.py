@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tgrpo.records import Entry, Segment
 from tgrpo.tasks.base import Task
-from tgrpo.tasks.protocol import BROWSE, SEARCH, STOP, call_in, read_entry
+from tgrpo.tasks.protocol import BROWSE, SEARCH, STOP, read_entry
 from tgrpo.tasks.research import RESEARCH_PROMPT
 
 SYSTEM_PROMPT = f"""{RESEARCH_PROMPT}
@@ -15,7 +15,7 @@ Every snippet and page has an id. In the report, wrap each claim that rests on a
 <cite id="S1">the claim</cite>, or <cite id="S1,S4">the claim</cite> for several. Cite only ids that a tool returned."""
 _OPENING = re.compile(r"<(snippet|webpage)>")
 _SOURCE = re.compile(r"<(?:snippet|webpage) id=(\w+)>(.*?)(?=</?(?:snippet|webpage|tool_output)\b|\Z)", re.DOTALL)
-_CITATION = re.compile(r"<cite\s+ids?\s*=\s*([^<>]*)>((?:(?!<cite\b).)*?)</cite>", re.DOTALL)
+_CITATION = re.compile(r"<cite\s++ids?\s*+=\s*+([^<>]*+)>((?:(?!<cite\b).)*?)</cite>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,8 @@ def number_sources(result: str, earlier: Sequence[Segment]) -> str:
 
 
 def read_cited(segments: Sequence[Segment], opening: str, tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
-    """Reads a response with its sources. A call counts only if a result followed it."""
-    answered = (
-        turn for turn, after in itertools.pairwise(segments) if turn.author == "policy" and after.author == "tool"
-    )
-    calls = sum(bool((call := call_in(turn.text)) and call.tool and call.argument) for turn in answered)
-    return read_entry(segments, opening, tools).model_copy(update={"calls": calls, "sources": _sources(segments)})
+    """Reads a response with its sources."""
+    return read_entry(segments, opening, tools).model_copy(update={"sources": _sources(segments)})
 
 
 def claims_in(answer: str) -> list[Claim]:
@@ -56,4 +52,6 @@ def claims_in(answer: str) -> list[Claim]:
     return [claim for claim in (*claims, Claim(answer[position:].strip())) if re.search(r"\w", claim.text)]
 
 
-CITING = Task(SYSTEM_PROMPT, read_cited, tools=(SEARCH, BROWSE), stop=STOP, label=number_sources)
+CITING = Task(
+    SYSTEM_PROMPT, read_cited, tools=(SEARCH, BROWSE), stop=STOP, label=number_sources, thinks=True, cites=True
+)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from tgrpo.schema import Record
-from tgrpo.text import cut_middle
+from tgrpo.text import common_cap, cut_middle
 
 LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
+_SMALLEST_HIT = 150  # characters; where hits are kept apart, those that would get fewer are left out
 _PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage|cite)\b)", re.IGNORECASE)
 
 
@@ -35,13 +36,26 @@ def _line(text: str) -> str:
     return neutralise(" ".join(text.split()))
 
 
-def show_hits(hits: Sequence[Source], limit: int) -> Observation:
-    blocks = []
-    for hit in hits:
-        lines = [f"Title: {_line(hit.title)}", f"URL: {_line(hit.url)}", f"Search Snippet: {_line(hit.text)}"]
-        dated = [*lines, f"Date: {_line(hit.date)}"] if hit.date else lines
-        blocks.append("\n".join(["<snippet>", *dated, "</snippet>"]))
-    return Observation(body=cut_middle("\n".join(blocks), limit) or "The search found nothing.")
+def _snippet(hit: Source, cap: int | None = None) -> str:
+    title, url, text, date = (
+        _line(part) if cap is None else " ".join(cut_middle(_line(part), cap).split())
+        for part in (hit.title, hit.url, hit.text, hit.date)
+    )
+    lines = [f"Title: {title}", f"URL: {url}", f"Search Snippet: {text}", *([f"Date: {date}"] if hit.date else [])]
+    return "\n".join(["<snippet>", *lines, "</snippet>"])
+
+
+def show_hits(hits: Sequence[Source], limit: int, *, apart: bool = False) -> Observation:
+    """Shows search hits in `limit` characters. The middle of them all is cut, or with `apart`, that of each."""
+    cap = None
+    if apart:
+        hits = hits[: max(limit // _SMALLEST_HIT, 1)]
+        frames = sum(len(_snippet(hit, 0)) + 1 for hit in hits)
+        sizes = [len(_line(part)) for hit in hits for part in (hit.title, hit.url, hit.text, hit.date)]
+        cap = common_cap(sizes, limit - frames)
+    return Observation(
+        body=cut_middle("\n".join(_snippet(hit, cap) for hit in hits), limit) or "The search found nothing."
+    )
 
 
 def show_page(page: Source, limit: int) -> Observation:

@@ -6,8 +6,10 @@ Only what the policy wrote is read, and only the protocol's four tags are tags: 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
+from tgrpo.reasoning import before_end_token, without_reasoning
 from tgrpo.records import Entry, Segment
 
 SEARCH, BROWSE = "google_search", "browse_webpage"
@@ -15,8 +17,11 @@ STOP = "</call_tool>"
 
 _TAG = re.compile(r"<(/?)(think|call_tool|tool_output|answer)(\s[^<>]*)?>")
 _TOOL_NAME = re.compile(r'name\s*=\s*"([^"]*)"')
-_OPEN_THINK = re.compile(r"<think>\s*\Z")
-_CALL_THEN_OUTPUT = re.compile(r"(?<=</call_tool>)(\s*<tool_output>.*?</tool_output>\n?)", re.DOTALL)
+THINKING_SWITCHES = ("enable_thinking", "thinking")  # the variables by which chat templates turn reasoning on
+_NO_THINKING = "<think>\n\n</think>\n\n"
+_TEMPLATES_THINK = re.compile(r"(?:<think>\s*+(?:</think>\s*+)?|</think>\s*+)\Z")
+_EMPTY_THINK = re.compile(r"\A\s*+<think>\s*+</think>")
+_CALL_THEN_OUTPUT = re.compile(r"(?<=</call_tool>)\s*+<tool_output>")
 
 
 @dataclass(frozen=True)
@@ -35,16 +40,31 @@ class _Piece:
 
 
 def opening_of(prompt: str) -> str:
-    """Returns the `<think>` that some chat templates write for the policy at the end of the prompt."""
-    found = _OPEN_THINK.search(prompt)
+    """Returns the `<think>` that some chat templates write for the policy: left open, or closed if thinking is off."""
+    found = _TEMPLATES_THINK.search(prompt)
     return found[0] if found else ""
 
 
+def after_opening(transcript: str, opening: str) -> str:
+    """Returns what the policy would have to write, after a template's `opening`, to give a transcript."""
+    transcript = "".join(segment.text for segment in as_sampled(transcript)[0])
+    reasoning, closed, rest = transcript.partition("</think>")
+    if "</think>" in opening:
+        return rest.lstrip() if closed else transcript
+    if opening:
+        return transcript.removeprefix("<think>").lstrip()
+    return f"<think>{transcript}" if closed and "<think>" not in reasoning else transcript
+
+
 def after_thinking(segments: Sequence[Segment], opening: str) -> str:
-    """Returns the response without its reasoning. Empty if the reasoning never ended."""
-    text = opening + "".join(segment.text for segment in segments)
-    _, closed, rest = text.rpartition("</think>")
-    return "" if not closed and text.lstrip().startswith("<think>") else rest.strip()
+    """Returns the response without its reasoning. It is empty if the reasoning never ended."""
+    return without_reasoning(opening + "".join(segment.text for segment in segments))
+
+
+def answered_calls(segments: Sequence[Segment]) -> int:
+    """Counts the well-formed calls that a result followed."""
+    turns = (turn for turn, after in pairwise(segments) if turn.author == "policy" and after.author == "tool")
+    return sum(bool((call := call_in(turn.text)) and call.tool and call.argument) for turn in turns)
 
 
 def call_in(turn: str) -> Call | None:
@@ -58,13 +78,38 @@ def call_in(turn: str) -> Call | None:
 
 def split_transcript(transcript: str) -> list[Segment]:
     """Cuts a transcript from elsewhere into segments. A `<tool_output>` directly after a call is taken as real."""
-    parts = _CALL_THEN_OUTPUT.split(transcript)
+    parts, position = [], 0
+    while (start := _CALL_THEN_OUTPUT.search(transcript, position)) and (
+        closing := transcript.find("</tool_output>", start.end())
+    ) >= 0:
+        end = closing + len("</tool_output>")
+        end += transcript.startswith("\n", end)
+        parts += [transcript[position : start.start()], transcript[start.start() : end]]
+        position = end
+    parts.append(transcript[position:])
     return [Segment(author="tool" if index % 2 else "policy", text=part) for index, part in enumerate(parts) if part]
 
 
+def as_sampled(transcript: str, *, thinks: bool = True) -> tuple[list[Segment], str]:
+    """Returns a transcript from elsewhere as its segments up to the end token, and the opening that its template wrote.
+
+    The opening is inferred: reasoning that is closed before it is opened was opened by the template.
+    """
+    segments = []
+    for segment in split_transcript(transcript if thinks else _EMPTY_THINK.sub("", transcript)):
+        text, ended = before_end_token(segment.text) if segment.author == "policy" else (segment.text, False)
+        segments.append(segment.model_copy(update={"text": text}))
+        if ended:
+            break
+    reasoning, closed, _ = segments[0].text.partition("</think>") if segments else ("", "", "")
+    return segments, "<think>" if closed and "<think>" not in reasoning else "" if thinks else _NO_THINKING
+
+
 def read_entry(segments: Sequence[Segment], opening: str = "", tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
-    pieces = list(_pieces([Segment(author="policy", text=opening), *segments]))
-    return Entry(answer=_answer(pieces), format=_broken_rule(pieces, tools) or "ok")
+    """Returns a response's answer and format. Where the template has turned thinking off, none is asked for."""
+    thinks = "</think>" not in opening
+    pieces = list(_pieces([Segment(author="policy", text=opening * thinks), *segments]))
+    return Entry(answer=_answer(pieces), format=_broken_rule(pieces, tools, thinks=thinks) or "ok")
 
 
 def _tool_named(attributes: str) -> str:
@@ -73,7 +118,7 @@ def _tool_named(attributes: str) -> str:
 
 
 def _pieces(segments: Sequence[Segment]) -> Iterator[_Piece]:
-    """Tags, tool results and non-blank text, in order."""
+    """Yields tags, tool results and non-blank text, in order."""
     for segment in segments:
         if segment.author == "tool":
             yield _Piece("result")
@@ -97,7 +142,7 @@ def _answer(pieces: Sequence[_Piece]) -> str:
     return ""
 
 
-def _broken_rule(pieces: Sequence[_Piece], tools: Sequence[str]) -> str | None:
+def _broken_rule(pieces: Sequence[_Piece], tools: Sequence[str], *, thinks: bool) -> str | None:
     """Returns the first format rule that is broken. Any tool but the page reader counts as a search."""
     if any(piece.kind != "text" and piece.value == "tool_output" for piece in pieces):
         return "forged_tool_output"
@@ -125,4 +170,4 @@ def _broken_rule(pieces: Sequence[_Piece], tools: Sequence[str]) -> str | None:
         return "no_answer"
     if "S" not in shape:
         return "no_search"
-    return None if re.fullmatch(r"TSRT([SB]RT)*A", shape) else "wrong_order"
+    return None if re.fullmatch(r"TSRT([SB]RT)*A" if thinks else r"T?SRT?([SB]RT?)*A", shape) else "wrong_order"

@@ -25,4 +25,4 @@ The reader sees only the report. Write it in the language of the question. Lead 
 part of the question with specific facts, say which source supports what, and say where the evidence is thin or \
 in conflict.
 """
-RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, tools=(SEARCH, BROWSE), stop=STOP)
+RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, tools=(SEARCH, BROWSE), stop=STOP, thinks=True)

@@ -35,6 +35,7 @@ class ToolContext:
     settings: ToolSettings
     search: Search
     reader: Reader
+    keeps_hits_apart: bool = False
 
 
 @dataclass(frozen=True)

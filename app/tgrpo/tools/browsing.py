@@ -16,7 +16,7 @@ class _Address(Record):
 
 async def _search(context: ToolContext, asked: _Query) -> Observation:
     hits = await context.search.search(asked.query, context.settings.results)
-    return show_hits(hits, context.settings.max_result_chars)
+    return show_hits(hits, context.settings.max_result_chars, apart=context.keeps_hits_apart)
 
 
 async def _browse(context: ToolContext, asked: _Address) -> Observation:

@@ -14,6 +14,13 @@ from tgrpo.tools.base import Unusable
 from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_PAGE = "https://example.com/"
+_UNREAD = re.compile(r"Target URL returned error|requiring CAPTCHA", re.IGNORECASE)
+_WALL_TITLE = re.compile(
+    r"(just a moment|attention required! \| cloudflare|access denied|are you a (robot|human)|robot check"
+    r"|(human|security) verification|verify(ing)? you are human|checking your browser.*|403 forbidden|安全验证)\W*",
+    re.IGNORECASE,
+)
+_LONGEST_WALL = 3000
 
 
 class JinaReader:
@@ -25,7 +32,7 @@ class JinaReader:
             "Jina Reader",
             settings="JINA_API_KEY and JINA_READER_BASE_URL",
             headers=bearer(environment.jina_api_key) | {"Accept": "application/json"},
-            proxy=environment.jina_reader_proxy,
+            proxy=environment.reader_proxy,
             timeout=60,
         )
         self._provider = ProviderCheck(
@@ -51,9 +58,16 @@ class JinaReader:
             notes, mark, content = reply.text.partition("Markdown Content:")
             title = "".join(re.findall(r"^Title: (.*)", notes, re.MULTILINE)[:1])
             content = content if mark else reply.text
-        if "Target URL returned error" in notes or not content.strip():
+        if not _is_the_page(title, notes, content):
             raise ServiceError(Fault.REJECTED, f"Jina Reader found nothing at {address}.")
         return Source(title=title, url=address, text=content)
+
+
+def _is_the_page(title: str, notes: str, content: str) -> bool:
+    """Returns False for an empty page, a site's error, or a wall against robots, all of which come with status 200."""
+    warnings = "\n".join(line for line in notes.splitlines() if not line.startswith(("Title:", "URL Source:")))
+    is_wall = len(content) < _LONGEST_WALL and _WALL_TITLE.fullmatch(title.strip())
+    return bool(content.strip()) and not is_wall and not _UNREAD.search(warnings)
 
 
 def web_address(url: str) -> str:

@@ -13,6 +13,7 @@ from tgrpo.settings.environment import Environment
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.observations import Observation, show_failure
 from tgrpo.tasks.protocol import Call
+from tgrpo.text import digest
 from tgrpo.tools.base import Tool, ToolContext, Unusable
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
@@ -46,6 +47,7 @@ class Toolbox:
 
     context: ToolContext
     tools: Mapping[str, Tool]
+    origin: str = ""  # a digest of where results come from, so that two servers never share a cached one
 
     async def use(self, call: Call) -> Observation:
         """Runs a call. What the policy got wrong comes back as a result; a provider's fault is raised."""
@@ -77,5 +79,7 @@ def make_toolbox(config: Config, environment: Environment) -> Toolbox:
         provider = plugin.load()()
     else:
         provider = registry.load("search", settings.search)(settings, environment)
-    context = ToolContext(settings, provider, provider if hasattr(provider, "read") else JinaReader(environment))
-    return Toolbox(context, {name: tool_named(name) for name in task_for(config).tools})
+    reader, task = provider if hasattr(provider, "read") else JinaReader(environment), task_for(config)
+    origin = digest(settings.search, getattr(provider, "url", ""), environment.jina_reader_base_url)
+    context = ToolContext(settings, provider, reader, keeps_hits_apart=task.cites)
+    return Toolbox(context, {name: tool_named(name) for name in task.tools}, origin)

@@ -20,6 +20,7 @@ class WebSearch(ABC):
     """A provider says how to send a query, and where its reply keeps the hits."""
 
     list_key = "results"
+    omits_empty_list = False
     url_key = "url"
     text_keys: tuple[str, ...] = ("snippet",)
 
@@ -39,7 +40,12 @@ class WebSearch(ABC):
         async def attempt() -> list[Source]:
             reply = self.endpoint.check(await self.send(query, count))
             record("search", Usage(calls=1))
-            if not isinstance(items := reply.json.get(self.list_key), list):
+            items = reply.json.get(self.list_key)
+            if items is None and (
+                self.list_key in reply.json or (self.omits_empty_list and reply.text.startswith("{"))
+            ):
+                return []
+            if not isinstance(items, list):
                 raise self.endpoint.malformed(f'no "{self.list_key}" list', reply.text)
             return [self._source(item) for item in items if isinstance(item, dict)][:count]
 
@@ -57,7 +63,7 @@ class DeepSeekSearch(WebSearch):
     text_keys = ("snippet", "summary")
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
-        self._url = environment.deepseek_search_url
+        self.url = environment.deepseek_search_url
         variables, headers = "DEEPSEEK_API_KEY and DEEPSEEK_SEARCH_URL", bearer(environment.deepseek_api_key)
         proxy = environment.deepseek_search_proxy
         super().__init__(
@@ -65,21 +71,21 @@ class DeepSeekSearch(WebSearch):
         )
 
     async def send(self, query: str, count: int) -> Reply:
-        return await self.endpoint.send(self._url, body={"query": query[:128], "count": count, "need_content": False})
+        return await self.endpoint.send(self.url, body={"query": query[:128], "count": count, "need_content": False})
 
 
 class SerperSearch(WebSearch):
     """Google's results through Serper."""
 
-    list_key, url_key = "organic", "link"
+    list_key, url_key, omits_empty_list = "organic", "link", True
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
-        self._url = environment.tgrpo_serper_url
+        self.url = environment.tgrpo_serper_url
         headers, proxy = {"X-API-KEY": environment.serper_api_key.get_secret_value()}, environment.tgrpo_serper_proxy
         super().__init__(Endpoint("Serper", settings="SERPER_API_KEY", headers=headers, proxy=proxy, timeout=_TIMEOUT))
 
     async def send(self, query: str, count: int) -> Reply:
-        return await self.endpoint.send(self._url, body={"q": query[:400], "num": count})
+        return await self.endpoint.send(self.url, body={"q": query[:400], "num": count})
 
 
 class SearxngSearch(WebSearch):
@@ -88,7 +94,7 @@ class SearxngSearch(WebSearch):
     text_keys = ("content",)
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
-        self._url = environment.tgrpo_searxng_url.rstrip("/").removesuffix("/search") + "/search"
+        self.url = environment.tgrpo_searxng_url.rstrip("/").removesuffix("/search") + "/search"
         variables = "TGRPO_SEARXNG_URL, and that search.formats in its settings.yml lists json"
         proxy = environment.tgrpo_searxng_proxy
         super().__init__(Endpoint("SearXNG", settings=variables, headers={}, proxy=proxy, timeout=_TIMEOUT))
@@ -96,7 +102,7 @@ class SearxngSearch(WebSearch):
     async def send(self, query: str, count: int) -> Reply:
         # A leading "!!" would make SearXNG redirect, and "!" or ":" would choose engines or a language.
         words = " ".join(word.lstrip("!:") for word in query[:400].split())
-        reply = await self.endpoint.send(self._url, params={"q": words, "format": "json"})
+        reply = await self.endpoint.send(self.url, params={"q": words, "format": "json"})
         if not reply.json.get("results") and (down := reply.json.get("unresponsive_engines")):
             raise ServiceError(Fault.PASSING, f"SearXNG found nothing, and some of its engines are down: {down}")
         return reply

@@ -17,6 +17,7 @@ from tgrpo.runs.run import Run
 from tgrpo.runs.spend import spend_metrics
 from tgrpo.schema import Usage
 from tgrpo.text import seed_from
+from tgrpo.training.learning import stop_if_nothing_is_learned, streak_after
 from tgrpo.training.rubrics import RubricBook, changed_buffers
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
@@ -58,6 +59,7 @@ class Coordinator:
         admitted: dict[int, list[asyncio.Task[Played]]] = {}
         async with asyncio.TaskGroup() as tasks:
             for step in range(self.run.last.step + 1, last_step + 1):
+                stop_if_nothing_is_learned(self.run)
                 started = time.monotonic()
                 for later in range(step, min(step + staleness, last_step) + 1):
                     if later not in admitted:
@@ -123,6 +125,7 @@ class Coordinator:
         metrics = {
             **reward_metrics(groups, self.run.journal.spend(f"step-{step}").get("judge", Usage())),
             **rollout_metrics([rollout for group in rollouts for rollout in group]),
+            **streak_after(self.run, groups, rollouts),
             **update.metrics,
             **spend_metrics(self.jobs.spend, self.config.prices),
             "time/rollout_seconds": rolling,

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 
 from tgrpo.log import log
+from tgrpo.runs.run import Run
 from tgrpo.runs.validations import WIN_RATE, describe
 from tgrpo.text import duration
+from tgrpo.training.learning import STREAK, why_nothing_is_learned
 
 HARD_FALLBACK = "The judge gave no probabilities, so strengths were fitted to its hard verdicts (Bradley-Terry)."
 
 
-def log_step(step: int, metrics: Mapping[str, float]) -> None:
+def log_step(run: Run, step: int, metrics: Mapping[str, float]) -> None:
     if WIN_RATE in metrics:
         log.info(f"step {step} validated", win_rate=describe(metrics))
         return
@@ -23,6 +25,9 @@ def log_step(step: int, metrics: Mapping[str, float]) -> None:
     )
     if metrics["reward/hard_fallback_groups"]:
         log.warning(HARD_FALLBACK)
+    if metrics.get(STREAK) == 1:
+        cause = why_nothing_is_learned(*run.played(step))
+        log.warning(f"Nothing is being learned in step {step}: {cause} `tgrpo doctor` shows a rollout and a match.")
     if not metrics["train/examples"]:
         cause = "no judged group had unequal rewards" if metrics["reward/has_answer"] else "no rollout gave an answer"
         log.warning(f"step {step} made no update: {cause}")

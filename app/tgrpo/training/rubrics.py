@@ -35,13 +35,14 @@ class RubricBook:
         async with self._turns[digest(question.query)]:
             buffer = self._buffers.get(digest(question.query), ())
             known = question.model_copy(update={"rubrics": question.rubrics + buffer})
+            answers = [(await entry(slot)).answer for slot in range(size)]
             try:
-                added = await self._propose(place, known, [(await entry(slot)).answer for slot in range(size)])
+                added = await self._propose(place, known, answers)
             except Unanswerable as error:
                 return skipped_group(self._jobs, question, error)
             widened = known.model_copy(update={"rubrics": (*known.rubrics, *added)})
             group = await judge_group(self._jobs, place, widened, size, entry)
-            if group.score and any(group.grades):  # blanks alone say nothing against a rubric
+            if group.score and len(set(answers) - {""}) > 1:  # it takes two real answers to show what separates them
                 group = group.model_copy(
                     update={"rubrics": sift(buffer, added, group.grades, self._settings.max_active)}
                 )

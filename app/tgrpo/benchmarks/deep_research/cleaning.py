@@ -4,7 +4,8 @@ from tgrpo.concurrency import together
 from tgrpo.errors import Unanswerable
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import Text, prompt_kind
-from tgrpo.prompting import sections, text_block
+from tgrpo.prompting import sections
+from tgrpo.replies import text_block
 
 _CLEAN = (
     "Copy the text in the section without its citations: drop citation marks, footnotes, links to sources and any list "

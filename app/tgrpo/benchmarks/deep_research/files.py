@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from pydantic import ValidationError
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, Row, read_rows, read_text
+from tgrpo.log import log
 from tgrpo.services.http import count_at
 
 MAX_ARTICLE_CHARS = 1_000_000
+_TEMPLATE_FIELDS = ("task_prompt", "article_1", "article_2", "criteria_list")
 
 
 def _by_id(path: Path) -> dict[str, Row]:
@@ -78,7 +81,10 @@ def read_references(folder: Path, tasks: list[BenchTask]) -> dict[str, str]:
 
 
 def authors_race_template(folder: Path, language: str) -> str | None:
-    """Returns the authors' prompt, if it was downloaded. The file is parsed, never imported."""
+    """Returns the authors' prompt, if it is in the recipe's folder or was downloaded. It is parsed, never imported."""
+    for root in (Path(), folder.parent.parent):
+        if (theirs := root / "race_prompts" / f"{language}.txt").is_file():
+            return _checked_template(theirs)
     path = folder / f"score_prompt_{language}.py"
     if not path.is_file():
         return None
@@ -86,12 +92,23 @@ def authors_race_template(folder: Path, language: str) -> str | None:
         assignments = (node for node in ast.parse(read_text(path, MEGABYTE)).body if isinstance(node, ast.Assign))
         values = {ast.unparse(node.targets[0]): node.value for node in assignments}
         template = str(ast.literal_eval(values["generate_merged_score_prompt"]))
-        template.format(task_prompt="", article_1="", article_2="", criteria_list="")
+        template.format(**dict.fromkeys(_TEMPLATE_FIELDS, ""))
     except (AttributeError, LookupError, SyntaxError, ValueError):
         raise InputError(
             f"{path} holds no usable generate_merged_score_prompt. Run `tgrpo data prepare` again."
         ) from None
     return template
+
+
+def _checked_template(path: Path) -> str | None:
+    template = read_text(path, MEGABYTE)
+    with suppress(AttributeError, LookupError, ValueError):
+        filled = template.format(**{name: f"<{name}>" * 2 for name in _TEMPLATE_FIELDS})
+        if all(f"<{name}>" * 2 in filled for name in _TEMPLATE_FIELDS):
+            return template
+    fields = ", ".join(f"{{{name}}}" for name in _TEMPLATE_FIELDS)
+    log.warning(f"{path} is not used, and our own RACE prompt is. It needs {fields}, and other braces doubled.")
+    return None
 
 
 def read_race_results(path: Path) -> list[RaceResult]:

@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from tgrpo.jobs.kinds import prompt_kind
-from tgrpo.prompting import json_object, sections, without_chat_markup
+from tgrpo.prompting import sections, without_chat_markup
+from tgrpo.replies import JsonObject, list_from, number_from, read_json
 from tgrpo.schema import Record
+from tgrpo.text import terms
 
 DIMENSIONS = ("comprehensiveness", "insight", "instruction_following", "readability")
 OVERALL = "overall_score"
@@ -74,11 +76,15 @@ def race_prompt(task: BenchTask, article: str, reference: str, authors_template:
 
 
 def read_race(task: BenchTask, output: str) -> RaceScore:
-    """Raises ValueError unless every dimension has a usable score."""
-    reply = json_object(output, DIMENSIONS[0])
+    """Reads the judge's scores. It raises ValueError unless every dimension has a usable one."""
+
+    def read(found: JsonObject) -> dict[str, dict[str, tuple[float, float]]]:
+        return {"_".join(terms(name)): scored for name, items in found.items() if (scored := _scored(items))}
+
+    reply = read_json(output, DIMENSIONS[:1], read)
     means, reworded, omitted = {}, 0, 0
     for dimension in DIMENSIONS:
-        criteria, scored = task.criterions[dimension], _scored(reply.get(dimension))
+        criteria, scored = task.criterions[dimension], reply.get(dimension, {})
         matched = [_matching(name, criteria) for name in scored]
         fallback = statistics.fmean(criterion.weight for criterion in criteria)
         weights = [criterion.weight if criterion else fallback for criterion in matched]
@@ -95,9 +101,10 @@ def read_race(task: BenchTask, output: str) -> RaceScore:
 def _scored(items: Any) -> dict[str, tuple[float, float]]:
     """Returns each criterion's two scores. A repeated one counts once, and one without two from 0 to 10 not at all."""
     scored: dict[str, tuple[float, float]] = {}
-    for item in items if isinstance(items, list) else []:
+    for item in list_from(items):
         try:
-            name, pair = item["criterion"].strip(), (float(item["article_1_score"]), float(item["article_2_score"]))
+            name = item["criterion"].strip()
+            pair = (number_from(item["article_1_score"]), number_from(item["article_2_score"]))
         except (AttributeError, KeyError, TypeError, ValueError):
             continue
         if name and all(0 <= score <= 10 for score in pair):

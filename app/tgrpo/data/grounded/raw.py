@@ -3,7 +3,8 @@
 import io
 import re
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,12 @@ from tgrpo.data.downloads import get
 from tgrpo.errors import InputError, Stopped
 from tgrpo.files import MAX_DATA_BYTES, read_rows, write_atomically
 
-_HOTPOT, _QASPER = "http://curtis.ml.cmu.edu/datasets/hotpot", "https://qasper-dataset.s3.us-west-2.amazonaws.com"
+_HOTPOT = "https://huggingface.co/datasets/hotpotqa/hotpot_qa/resolve/main/distractor"
+_HOTPOT_PARTS = {
+    "hotpotqa:train": ("train-00000-of-00002.parquet", "train-00001-of-00002.parquet"),
+    "hotpotqa:dev": ("validation-00000-of-00001.parquet",),
+}
+_QASPER = "https://qasper-dataset.s3.us-west-2.amazonaws.com"
 DOWNLOADS = {  # the base address, the file to fetch, and the JSON file that it is or holds
     "hotpotqa:train": (_HOTPOT, "hotpot_train_v1.1.json", "hotpot_train_v1.1.json"),
     "hotpotqa:dev": (_HOTPOT, "hotpot_dev_distractor_v1.json", "hotpot_dev_distractor_v1.json"),
@@ -37,7 +43,24 @@ class RawQuestion:
     unanswerable: bool = False
 
 
-def download(name: str, folder: Path, base_url: str | None) -> Path:
+def download(name: str, folder: Path, base_url: str | None) -> list[Path]:
+    """Returns a dataset's files, fetched if need be. A mirror of HotpotQA may hold its original JSON or the Parquet."""
+    if name not in _HOTPOT_PARTS or (folder / DOWNLOADS[name][2]).is_file():
+        return [_download_json(name, folder, base_url)]
+    parts = {part: folder / f"hotpot_{part}" for part in _HOTPOT_PARTS[name]}
+    if base_url and not all(file.is_file() for file in parts.values()):
+        with suppress(Stopped):
+            return [_download_json(name, folder, base_url)]
+    for part, file in parts.items():
+        if not file.is_file():
+            url = f"{(base_url or _HOTPOT).rstrip('/')}/{part}"
+            if not (content := get(url)).startswith(b"PAR1"):
+                raise Stopped(f"The download {part} is not a Parquet file. Try another --base-url.")
+            write_atomically(file, content)
+    return list(parts.values())
+
+
+def _download_json(name: str, folder: Path, base_url: str | None) -> Path:
     base, source, file = DOWNLOADS[name]
     if not (folder / file).is_file():
         content = get(f"{(base_url or base).rstrip('/')}/{source}")
@@ -74,11 +97,20 @@ def _tidy(text: str) -> str:
     return " ".join(text.split())
 
 
+def _pairs(value: Any, one: str, other: str) -> Iterable[Any]:
+    """Returns the original's list of pairs, which Hugging Face's copy keeps as two columns."""
+    return zip(value[one], value[other], strict=True) if isinstance(value, dict) else value
+
+
 def _hotpot(row: Mapping[str, Any]) -> RawQuestion:
-    paragraphs = {title: [_tidy(sentence) for sentence in sentences] for title, sentences in row["context"]}
-    facts = (paragraphs[title][n] for title, n in row["supporting_facts"] if 0 <= n < len(paragraphs.get(title, ())))
+    context, supporting = (
+        _pairs(row["context"], "title", "sentences"),
+        _pairs(row["supporting_facts"], "title", "sent_id"),
+    )
+    paragraphs = {title: [_tidy(sentence) for sentence in sentences] for title, sentences in context}
+    facts = (paragraphs[title][n] for title, n in supporting if 0 <= n < len(paragraphs.get(title, ())))
     return RawQuestion(
-        id=str(row["_id"]),
+        id=str(row["_id"] if "_id" in row else row["id"]),
         query=_tidy(row["question"]),
         sections=tuple((_tidy(title), tuple(filter(None, sentences))) for title, sentences in paragraphs.items()),
         evidence=tuple(dict.fromkeys(filter(None, facts))),

@@ -13,6 +13,7 @@ import torch
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Example
 from tgrpo.policy.local.decoders import Stream, decoder_for
+from tgrpo.policy.local.logprobs import sampling_logprobs
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
@@ -74,8 +75,9 @@ class LocalSampler:
             inputs, kept = torch.tensor([example.inputs], device=device), torch.tensor(positions, device=device)
             logits = self._model(inputs, logits_to_keep=kept, use_cache=False).logits[0]
             logits = logits if len(logits) == len(positions) else logits[positions]
-            targets = [example.tokens[position + 1] for position in positions]
-            return list(logits.float().log_softmax(-1)[range(len(positions)), targets].tolist())
+            targets = torch.tensor([example.tokens[position + 1] for position in positions], device=device)
+            logprobs = sampling_logprobs(logits, example.temperature, example.top_p, targets)
+            return list(logprobs[range(len(positions)), targets].tolist())
 
     async def _serve(self) -> None:
         while waiting := [generation for generation in self._waiting if not generation.done.done()]:
@@ -121,21 +123,15 @@ class LocalSampler:
         self._use(batch[0].adapter)
         with torch.inference_mode():
             logits = self._decoder.next_logits([generation.stream for generation in batch]).float().cpu()
-            logprobs = logits.log_softmax(-1)
-        for generation, row in zip(batch, logprobs, strict=True):
+        for generation, row in zip(batch, logits, strict=True):
             request = generation.request
-            token = draw(row, request.temperature, request.top_p, generation.draws.random())
+            logprobs = sampling_logprobs(row, request.temperature, request.top_p)
+            token = draw(logprobs, generation.draws.random()) if request.temperature else int(row.argmax())
             generation.stream.tokens.append(token)
-            generation.logprobs.append(float(row[token]))
+            generation.logprobs.append(float(logprobs[token]))
 
 
-def draw(logprobs: torch.Tensor, temperature: float, top_p: float, uniform: float) -> int:
-    """Returns the token at `uniform` along the tempered, truncated distribution."""
-    if temperature == 0:
-        return int(logprobs.argmax())
-    probabilities = (logprobs / temperature).softmax(-1).double()
-    if top_p < 1:
-        ranked, order = probabilities.sort(descending=True)
-        probabilities[order[ranked.cumsum(-1) - ranked >= top_p]] = 0
-    cumulative = probabilities.cumsum(-1)
+def draw(logprobs: torch.Tensor, uniform: float) -> int:
+    """Returns the token at `uniform` along the cumulative distribution."""
+    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
     return int(torch.searchsorted(cumulative, uniform * float(cumulative[-1]), right=True))

@@ -15,6 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Clip, Example
+from tgrpo.policy.local.logprobs import sampling_logprobs
 from tgrpo.policy.local.model import layer_types, load_base
 from tgrpo.policy.local.packing import Pack, pack
 from tgrpo.records import Weights
@@ -113,7 +114,8 @@ class LocalTrainer:
         row_of = {node: row for row, node in enumerate(kept)}
         rows = [row_of[node] for nodes in trained.values() for node in nodes]
         targets = [batch.examples[m].tokens[position + 1] for m in trained for position in batch.examples[m].positions]
-        picked = logits.float().log_softmax(-1)[rows, targets]
+        first, wanted = batch.examples[0], torch.tensor(targets, device=device)
+        picked = sampling_logprobs(logits[rows], first.temperature, first.top_p, wanted)[range(len(rows)), wanted]
         return dict(zip(trained, picked.split([len(nodes) for nodes in trained.values()]), strict=True))
 
     def _step(self, batch: Batch, settings: OptimizerSettings) -> list[list[float]]:

@@ -1,0 +1,104 @@
+"""The replies of OpenAI-compatible servers: their text, their bill, and whether they are whole."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tgrpo.schema import Usage
+from tgrpo.services.http import count_at, dig, list_at, text_at
+from tgrpo.text import word_count
+
+Ending = Literal["whole", "cut", "failed", "refused"]
+_ENDINGS: dict[Ending, str] = {
+    "cut": "length|max_(output_)?tokens|context_window",
+    "refused": "filter|sensitive|safety|refusal|recitation|prohibited|blocklist|guardrail",
+    "failed": "error|abort|cancel|fail|insufficient|incomplete|in_progress|queued|timeout",
+}
+_SMALLEST_WINDOW = 500  # a lower count of prompt tokens is a server's placeholder, and says nothing
+
+
+@dataclass(frozen=True)
+class ChatReply:
+    """What a chat model answered."""
+
+    text: str
+    logprobs: list[Any]
+    usage: Usage
+    reasoning: str = ""  # where the server keeps it apart
+    ending: Ending = "whole"
+    cached_tokens: int = 0  # of the prompt; some servers leave these out of its count
+
+    def rests_on_less_than(self, prompt: str) -> bool:
+        """Returns whether the server counted too few tokens to have read all of the prompt.
+
+        Every tokenizer spends a token or more on a word. A count that stands at a usual window size needs less proof.
+        """
+        counted, size = self.usage.input_tokens, len(prompt.encode())
+        read = counted + self.cached_tokens
+        if counted < _SMALLEST_WINDOW or size <= 5 * read:
+            return False
+        words = len(prompt.split())
+        if any(abs(counted - 2**power) <= 4 for power in range(9, 19)):
+            return read < words or size > 8 * read
+        return read < max(0.8 * words, 0.3 * word_count(prompt))
+
+
+def _ending(*reasons: object) -> Ending:
+    for reason in map(str, filter(None, reasons)):
+        for ending, words in _ENDINGS.items():
+            if re.search(words, reason, re.IGNORECASE):
+                return ending
+    return "whole"
+
+
+def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
+    return Usage(calls=1, input_tokens=count_at(body, "usage", read), output_tokens=count_at(body, "usage", written))
+
+
+def _cached_tokens(body: dict[str, Any]) -> int:
+    apart = sum(count_at(body, "usage", f"cache_{what}_input_tokens") for what in ("read", "creation"))
+    return apart or count_at(body, "usage", "prompt_tokens_details", "cached_tokens")
+
+
+def _is_thought(part: object) -> bool:
+    return bool(dig(part, "thought")) or bool(re.search("think|reason", text_at(part, "type")))
+
+
+def _joined(parts: list[Any]) -> str:
+    return "".join(part if isinstance(part, str) else text_at(part, "text") for part in parts if not _is_thought(part))
+
+
+def read_completion(body: dict[str, Any]) -> ChatReply:
+    """Reads a reply of /chat/completions, whose content is a text or a list of parts."""
+    choice = dig(body, "choices", 0)
+    message = dig(choice, "message")
+    return ChatReply(
+        text=text_at(message, "content") or _joined(list_at(message, "content")),
+        logprobs=list_at(choice, "logprobs", "content"),
+        usage=_usage(body, "prompt_tokens", "completion_tokens"),
+        reasoning=text_at(message, "reasoning_content") or text_at(message, "reasoning"),
+        ending=_ending(
+            dig(message, "refusal") and "refusal",
+            dig(choice, "finish_reason") if message else "failed",
+            dig(choice, "native_finish_reason"),
+        ),
+        cached_tokens=_cached_tokens(body),
+    )
+
+
+def read_response(body: dict[str, Any]) -> ChatReply:
+    """Reads a reply of /responses."""
+    messages = [item for item in list_at(body, "output") if dig(item, "type") == "message"]
+    parts = [part for message in messages for part in list_at(message, "content")]
+    status = body.get("status") or "failed"
+    return ChatReply(
+        text=_joined(parts),
+        logprobs=[],
+        usage=_usage(body, "input_tokens", "output_tokens"),
+        ending=_ending(
+            any(dig(part, "type") == "refusal" for part in parts) and "refusal",
+            dig(body, "incomplete_details", "reason"),
+            "length" if status == "incomplete" else status,
+        ),
+        cached_tokens=_cached_tokens(body),
+    )

@@ -1,0 +1,63 @@
+"""Noticing that a run learns nothing, saying why, and stopping it before it pays for much more."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tgrpo.errors import Halted
+from tgrpo.records import Group, Rollout
+from tgrpo.runs.run import Run
+from tgrpo.text import cut_middle, excerpt
+
+NEARLY_ALL = 0.9
+STREAK = "reward/steps_without_signal"
+NO_SIGNAL_CAUSES = {
+    "blank": "all answers are blank",
+    "identical": "the answers are identical",
+    "ties": "the judge called every match a tie",
+    "one_position": "the judge picked the same position in every match, whatever stood there",
+    "equal": "all answers got the same reward",
+}
+_BLANK_ADVICE = {
+    "max_response_tokens": "They ran out of tokens: raise rollout.max_response_tokens or rollout.max_turn_tokens.",
+    "max_turns": "They never stopped calling tools.",
+    "max_tool_calls": "They never stopped calling tools.",
+    "no_tool_call": "The model does not write the task's format: try a larger one, or teach it with warm_start.path.",
+}
+
+
+def why_nothing_is_learned(groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> str:
+    """Returns the commonest cause and one example, if nearly all answers are blank or nearly all groups lack signal."""
+    everyone = [rollout for members in rollouts for rollout in members]
+    blank = [rollout for rollout in everyone if not rollout.entry.answer]
+    if len(blank) >= NEARLY_ALL * len(everyone):
+        (broken, finish), _ = Counter((rollout.entry.format, rollout.finish) for rollout in blank).most_common(1)[0]
+        example = next(r for r in blank if (r.entry.format, r.finish) == (broken, finish))
+        return (
+            f"{len(blank)} of {len(everyone)} answers are blank, most often with the format fault {broken} after "
+            f"{finish}. {_BLANK_ADVICE[str(finish)]} One example: {cut_middle(example.transcript, 400)!r}."
+        )
+    scored = [(group.score.no_signal, members) for group, members in zip(groups, rollouts, strict=True) if group.score]
+    causes = Counter(cause for cause, _ in scored if cause)
+    if not causes or causes.total() < NEARLY_ALL * len(scored):
+        return ""
+    cause = causes.most_common(1)[0][0]
+    answers = [rollout.entry.answer for rollout in next(members for own, members in scored if own == cause)]
+    shown = " and ".join(repr(excerpt(answer, 120)) for answer in list(dict.fromkeys(answers))[:2])
+    return (
+        f"{causes.total()} of {len(scored)} groups have no signal, most often because {NO_SIGNAL_CAUSES[cause]}. "
+        f"One example: {shown}."
+    )
+
+
+def streak_after(run: Run, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> dict[str, float]:
+    """Returns the metric that counts the steps in a row, the next one included, in which nothing was learned."""
+    return {STREAK: run.last.metrics.get(STREAK, 0) + 1 if why_nothing_is_learned(groups, rollouts) else 0}
+
+
+def stop_if_nothing_is_learned(run: Run) -> None:
+    """Raises if the last steps in a row taught nothing, as many as the run allows."""
+    streak, allowed = run.last.metrics.get(STREAK, 0), run.config.pipeline.max_steps_without_signal
+    if allowed and streak >= allowed and run.last.step < run.config.run.max_steps:
+        cause = why_nothing_is_learned(*run.played(run.last.step))
+        message = f"Nothing was learned in the last {streak:.0f} steps. In step {run.last.step}, {cause}"
+        raise Halted(message, "pipeline.max_steps_without_signal=0", "whether or not anything is learned")

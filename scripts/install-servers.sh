@@ -1,0 +1,39 @@
+#!/bin/sh
+# Installs one of the servers that `make integration` tests against, into a folder of its own.
+# Usage: install-servers.sh llama|redis6|skyrl FOLDER. It needs micromamba, and for redis6 a Debian machine.
+set -eu
+name=$1
+mkdir -p "$(dirname "$2")"
+folder=$(cd "$(dirname "$2")" && pwd)/$(basename "$2")
+rm -rf "$folder"
+
+from_conda_forge() {
+  command -v micromamba >/dev/null || { echo "Install micromamba, which fetches $name from conda-forge." >&2; exit 1; }
+  micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >/dev/null
+}
+
+case $name in
+llama)
+  from_conda_forge 'llama.cpp=*=cpu*'
+  ;;
+skyrl) # it pins its own transformers and peft, and pip alone would fetch torch with several GB of CUDA
+  from_conda_forge python=3.12 pytorch-cpu pip
+  "$folder/bin/python" -m pip install --quiet 'skyrl[tinker,jax]==0.5.0' uv
+  ;;
+redis6) # Debian 11 has Redis 6.0.16, as Ubuntu 22.04 does. Its packages are unpacked here, and not installed.
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+  mkdir -p "$folder/lists/partial" "$folder/bin"
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >"$folder/sources.list"
+  set -- -qq -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=none \
+    -o "Dir::State::Lists=$folder/lists" -o Dir::State::status=/dev/null -o "Dir::Cache=$folder"
+  apt-get "$@" update
+  cd "$folder"
+  apt-get "$@" download redis-tools libssl1.1 libjemalloc2 liblua5.1-0 liblzf1 lua-cjson lua-bitop libatomic1
+  for package in *.deb; do dpkg-deb --extract "$package" root; done
+  ln -s redis-check-rdb root/usr/bin/redis-server # one program, which acts by the name that it is called
+  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' \
+    "$(echo "$folder"/root/usr/lib/*-linux-*)" "$folder/root/usr/bin/redis-server" >bin/redis-server
+  chmod +x bin/redis-server
+  ;;
+esac
+touch "$folder/.installed"

@@ -1,0 +1,11 @@
+import pytest
+
+from tests.harness import ROOT
+
+SERVERS = ROOT / ".venv/servers"  # `make integration` fills it
+
+
+@pytest.fixture(scope="session")
+def servers():
+    assert SERVERS.is_dir(), "run these tests with `make integration`, which installs the servers"
+    return SERVERS

@@ -1,0 +1,93 @@
+"""A chat judge behind llama.cpp. Its model is real but tiny, so a JSON schema holds it to the form of a verdict."""
+
+import json
+import socket
+import subprocess
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.harness import settings, wait_until, write_jsonl
+from tests.integration.gguf_file import write_gguf
+from tests.standin import MODEL
+
+WINDOW = 1024
+VERDICT = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 1, "maxItems": 1}
+SCHEMA = {"type": "object", "properties": {"winners": VERDICT}, "required": ["winners"], "additionalProperties": False}
+IN_FORM = settings(judge__extra_body=json.dumps({"json_schema": SCHEMA}))
+ANSWERS = ["River ice.", "Nobody knows.", "The crew is on holiday."]
+
+
+@pytest.fixture(scope="module")
+def address(servers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    write_gguf(MODEL, folder / "model.gguf")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = [
+        "--model",
+        folder / "model.gguf",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--ctx-size",
+        WINDOW,
+        "--parallel",
+        1,
+    ]
+
+    def is_ready():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen([servers / "llama/bin/llama-server", *map(str, flags)], stdout=log, stderr=log)
+    try:
+        wait_until(is_ready)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def user(hosted, address):
+    del hosted.environment["TOURNAMENT_JUDGE_BACKEND"]
+    hosted.environment |= {"TOURNAMENT_JUDGE_API_URL": address, "TOURNAMENT_JUDGE_MODEL_NAME": "smol"}
+    return hosted
+
+
+def rank(user, answers, *flags, status=0):
+    group = {"query": "Why does the Orla ferry stop in March?", "rubrics": ["Names the ice."], "answers": answers}
+    return user.run("rank", write_jsonl("groups.jsonl", [group]), *flags, status=status)
+
+
+def test_hard_verdicts_and_soft_ones_from_its_logprobs(user):
+    hard = json.loads(rank(user, ANSWERS[:2], *IN_FORM).out)
+    assert (sorted(hard["rewards"]), hard["requests"]) == ([0, 1], 1)
+    soft = json.loads(rank(user, ANSWERS, *IN_FORM, *settings(reward__verdicts="soft", reward__both_orders=True)).out)
+    assert (soft["requests"], "hard_fallback" in soft, sum(soft["advantages"])) == (
+        6,
+        False,
+        pytest.approx(0, abs=1e-6),
+    )
+
+
+def test_the_doctor_shows_both_orders(user):
+    shown = user.run("doctor", "--base-model", MODEL, *IN_FORM).out
+    assert shown.count('"winners"') == 2
+    assert all(f"with the better answer {place}, it picked" in shown for place in ("first", "second"))
+
+
+def test_a_reply_cut_off_by_its_limit_is_no_verdict(user):
+    stopped = rank(user, ANSWERS[:2], *IN_FORM, *settings(judge__max_output_tokens=3), status=3)
+    assert ("Raise judge.max_output_tokens" in stopped.err, stopped.out) == (True, "")
+
+
+def test_a_prompt_past_its_window_is_shortened_by_us_or_refused_by_name(user):
+    reports = [f"{answer} It is said so along the river. " * 60 for answer in ANSWERS[:2]]
+    assert sorted(json.loads(rank(user, reports, *IN_FORM).out)["rewards"]) == [0, 1]
+    error = rank(user, [report * 30 for report in reports], *IN_FORM, status=3).err
+    assert all(words in error for words in ("context size", "judge.max_input_tokens"))
