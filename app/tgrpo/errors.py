@@ -8,6 +8,7 @@ TgrpoError
         Outage          one job kept failing for longer than the run's patience
         Halted          a guard, such as a budget, stopped the run, and a setting lets it go on
         StateLost       saved weights are gone
+        Diverged        a loss, gradient or logprob is not finite
     ServiceError        a job failed; its `fault` says what to do next
     Abandoned           a worker lets go of a job between two calls
 """
@@ -63,6 +64,10 @@ class StateLost(Stopped):
     """Saved weights are gone."""
 
 
+class Diverged(Stopped):
+    """A loss, gradient or logprob is not finite, so nothing more was committed."""
+
+
 JOB_FAILED = (Outage, Unanswerable)
 """The errors of a single job. A bad key or an empty balance stops the whole command instead."""
 
@@ -77,6 +82,7 @@ class Fault(StrEnum):
     UNFIT = "unfit"  # this request cannot succeed until a setting is changed
     FATAL = "fatal"  # a bad key or an empty balance: no request will succeed
     LOST = "lost"  # saved weights are gone
+    DIVERGED = "diverged"  # a loss, gradient or logprob is not finite
 
 
 class ServiceError(TgrpoError):

@@ -42,7 +42,9 @@ TABLES: dict[Table, dict[str, Line]] = {
     },
     "policies": {
         "trio": Line("policy.trio:BACKEND", {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"}),
-        "tinker": Line("policy.tinker:BACKEND", {"TINKER_API_KEY": "for Tinker"}, extra="tinker"),
+        "tinker": Line(
+            "policy.tinker.backend:BACKEND", {"TINKER_API_KEY": "for Tinker; SkyRL takes tml-local"}, extra="tinker"
+        ),
         "local": Line("policy.local.backend:BACKEND", extra="local", is_local=True),
     },
     "judges": {

@@ -203,7 +203,7 @@ def test_any_systems_reports_with_cleaning_blanks_and_a_failure(hosted, standin,
     summary = json.loads(file.with_name("race-summary.json").read_text())
     assert (summary["race/overall_score"], summary["race/without_report"]) == (pytest.approx(50 * lines[0][OVERALL]), 3)
     judged = [r.json["input"] for r in standin.world.requests["evaluator"] if b"Reference" in r.body]
-    assert (len(judged), sum("Claim.\n" in prompt for prompt in judged)) == (1 + 4, 1)
+    assert (len(judged), sum("Claim.\n" in prompt for prompt in judged)) == (2, 1)
 
     standin.world.intercept.clear()
     evaluate(hosted, "score", "--articles", "theirs.jsonl", "--clean")

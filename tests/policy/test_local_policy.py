@@ -140,8 +140,10 @@ def test_decoding_together_equals_decoding_alone(any_model):
         for _ in range(12):
             streams = [stream for stream in streams if draws.random() < 0.8]
             streams.append(Stream([3, 4, 5, *draws.choices((6, 7), k=draws.randint(0, 3))]))
-            expected = torch.stack([plain(torch.tensor([stream.tokens])).logits[0, -1] for stream in streams])
-            torch.testing.assert_close(decoder.next_logits(streams), expected, atol=1e-3, rtol=1e-3)
+            guess = draws.choices((6, 7), k=draws.randint(0, 2))
+            for stream, rows in zip(streams, decoder.next_logits(streams, [guess] * len(streams)), strict=True):
+                expected = plain(torch.tensor([stream.tokens + guess])).logits[0, len(stream.tokens) - 1 :]
+                torch.testing.assert_close(rows, expected[: len(rows)], atol=1e-3, rtol=1e-3)
             for stream in streams:
                 stream.tokens.append(draws.choice((6, 7)))
 
@@ -221,3 +223,42 @@ async def test_training_sees_the_distribution_that_was_sampled(tiny_model, token
     assert trained == pytest.approx(shaped.logprobs, abs=1e-3)
     assert await sampler.score(Weights(), example) == pytest.approx(trained, abs=1e-3)
     assert shaped.logprobs != pytest.approx(plain.logprobs, abs=1e-3)
+
+
+async def test_guessing_saves_passes_and_changes_no_token(tiny_model, tokenizer):
+    sampler, passes = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer), []
+    sampler._model.register_forward_pre_hook(lambda *_: passes.append(1))
+    request = SampleRequest((5, 6, 7), max_tokens=60, seed=3)
+    first, _, _ = [await sampler.sample(Weights(), request) for _ in range(3)]
+    passes.clear()
+    again = await sampler.sample(Weights(), request)
+    assert (again.tokens, again.logprobs) == (first.tokens, pytest.approx(first.logprobs, abs=1e-4))
+    assert len(passes) < 20
+
+
+async def test_qwen3_5_is_sampled_as_one_batch_with_the_logprobs_of_plain_transformers(make_model, tokenizer):
+    model = make_model("qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])
+    sampler, rows = LocalSampler(model, LocalSettings(device="cpu", sample_batch=6), tokenizer), []
+    sampler._model.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    requests = [SampleRequest(tuple(range(100, 103 + 35 * (n % 3))), max_tokens=4 + 2 * n, seed=n) for n in range(9)]
+    completions = await asyncio.gather(*(sampler.sample(Weights(), request) for request in requests))
+    plain = transformers.AutoModelForCausalLM.from_pretrained(model)
+    for request, completion in zip(requests, completions, strict=True):
+        every = plain(torch.tensor([request.prompt + completion.tokens])).logits[0, len(request.prompt) - 1 :]
+        expected = every.log_softmax(-1)[range(request.max_tokens), completion.tokens]
+        assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-3)
+    assert max(rows) == 6
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [("llama", {}), ("gemma2", {"final_logit_softcapping": 2.0}), ("granite", {"logits_scaling": 4.0})],
+)
+async def test_logits_exist_for_one_chunk_at_a_time_and_the_gradient_is_the_same(make_model, tmp_path, kind, changes):
+    model = make_model(kind, **changes)
+    trainer, rows = trainer_for(model, tmp_path), []
+    trainer.model.get_output_embeddings().register_forward_hook(lambda *call: rows.append(call[2].shape[-2]))
+    tokens = random.Random(0).choices(range(1000), k=500)
+    batch = Batch(examples=[Example(tokens=tokens, spans=[(5, 500)])], divisor=495)
+    await check_gradient(trainer, model, batch, tmp_path)
+    assert max(rows) < 200

@@ -15,7 +15,7 @@ from tgrpo.records import Grade, Question, Rubric
 from tgrpo.rewards.evolution import read_contrast, sift
 from tgrpo.rewards.rubric import dr_tulu_terms
 from tgrpo.settings.config import Config
-from tgrpo.tasks.citing import Claim, claims_in, read_cited
+from tgrpo.tasks.citing import CITING, Claim, claims_in
 from tgrpo.tasks.protocol import split_transcript
 
 pytestmark = pytest.mark.anyio
@@ -42,7 +42,7 @@ async def terms(name, response=None):
             return Grade(scores=[verdict["support"], verdict["relevant"]])
         return Grade(scores=[verdict.get("needs_citation", "support" in verdict)])
 
-    citations, entry = not given["no_citation_reward"], read_cited(split_transcript(response or given["response"]), "")
+    citations, entry = not given["no_citation_reward"], CITING.read(split_transcript(response or given["response"]))
     jobs = SimpleNamespace(call=call, config=Config(reward={"citations": citations}))
     check = await check_citations(jobs, "", Question(id="", query="Tides?"), entry)
     rubrics = [Rubric(description="d", points=rubric["weight"]) for rubric in given["rubrics"]]

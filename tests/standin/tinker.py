@@ -105,7 +105,11 @@ class Tinker:
             }
             for datum, raw in zip(data, inputs, strict=True)
         ]
-        await self.trio.apply(request.model_id, "forward_backward", {"data": data, "loss": {"type": request.loss_fn}})
+        await self.trio.apply(
+            request.model_id,
+            "forward" if request.forward_only else "forward_backward",
+            {"data": data, "loss": {"type": request.loss_fn}},
+        )
         ends = numpy.cumsum([0] + [len(datum["target_ids"]) for datum in data])
         logprobs = proto.BatchedTensor(
             data=numpy.float32([value for datum in data for value in logprobs_of(datum["target_ids"], 1)]).tobytes(),

@@ -145,7 +145,7 @@ def test_rank_with_soft_verdicts_and_a_judge_without_probabilities(hosted, stand
     "text", ['{"scores": {"1": 2}}', '{"scores": [2, 3]}', '{"scores": [1, null]}', '{"scores": 4}']
 )
 def test_a_missing_or_impossible_score_is_a_failure_and_never_a_zero(text):
-    with pytest.raises(ValueError, match="each of 2 rubrics"):
+    with pytest.raises(ValueError, match=r"each of 2 rubrics|number"):
         read_grade(2, ChatReply(text, [], Usage()))
 
 

@@ -59,7 +59,7 @@ def test_a_run_trains_on_exactly_what_was_sampled_and_writes_the_recipes_files(h
     assert trained.pop("weight_quality_correlation") > 0.5
     examples = sum(step["train/examples"] for step in metrics)
     assert trained == {"updates": 4, "examples": examples, "trained_twice": 0, "spans_never_sampled": 0, "max_lag": 0}
-    assert "forward_tokens" not in standin.world.calls
+    assert standin.world.calls["forward_tokens"] == 4 * 7  # only the check of each step's new weights
     assert {loss["type"] for loss in standin.trio.losses} == {"cross_entropy"}
     assert len(standin.trio.opened) == 1
 
@@ -293,10 +293,11 @@ def test_a_dry_run_forecasts_and_pays_for_nothing(hosted, standin):
     assert not (hosted.folder / "outputs").exists()
 
 
-def test_the_doctor_calls_each_service_once_and_names_what_is_wrong(hosted, standin):
+def test_the_doctor_tries_each_service_and_one_rollout_and_names_what_is_wrong(hosted, standin):
     arguments = ["doctor", "--base-model", MODEL]
-    assert "FAIL" not in hosted.run(*arguments).out
-    assert standin.world.calls == {"sample": 1, "judge": 1, "search": 1, "reader": 1}
+    shown = hosted.run(*arguments).out
+    assert ("FAIL" in shown, "ok   rollout  the base model answered (format: ok" in shown) == (False, True)
+    assert standin.world.calls == {"sample": 3, "judge": 2, "search": 2, "reader": 1}
     standin.world.script["search"].append(Answer({"error": {"message": "Insufficient Balance"}}, 402))
     (failure,) = (line for line in hosted.run(*arguments, status=2).out.splitlines() if "FAIL" in line)
     assert "search" in failure
@@ -329,9 +330,9 @@ def test_rank_answers_in_order_and_pays_once(hosted, standin):
     transcripts = [f"{searched}<answer>same</answer>", "<answer>same</answer>"]
     file = write_jsonl("groups.jsonl", [{"query": "a", "answers": answers}, {"query": "b", "transcripts": transcripts}])
     first, second = map(json.loads, (output := hosted.run("rank", file).out).splitlines())
-    assert (first["rewards"], first["requests"]) == (pytest.approx([1 / 3, 1, 0, 2 / 3]), 3)
+    assert (first["rewards"], first["requests"]) == (pytest.approx([1 / 3, 1, 0, 2 / 3]), 4)  # one is a rematch
     assert (second["rewards"], second["format"], second["answers"]) == ([1.5, 0.5], [1, 0], ["same", "same"])
-    assert (hosted.run("rank", file).out, standin.world.calls["judge"]) == (output, 3)
+    assert (hosted.run("rank", file).out, standin.world.calls["judge"]) == (output, 4)
 
 
 @pytest.mark.parametrize("has_prompt", [True, False])

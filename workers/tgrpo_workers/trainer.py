@@ -1,5 +1,6 @@
 """Trainer jobs. Each starts from a named state and ends in a new save, so running one twice does no harm."""
 
+import math
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -7,7 +8,9 @@ from contextlib import asynccontextmanager
 from tgrpo.errors import ServiceError
 from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
-from tgrpo.policy.examples import cut_to, ratio_metrics, supervised_batches, supervised_example
+from tgrpo.policy.examples import Example, cut_to, opening_of_example, supervised_batches, supervised_example
+from tgrpo.policy.health import not_finite
+from tgrpo.policy.metrics import update_metrics
 from tgrpo.policy.schedule import learning_rate_at
 from tgrpo.records import Weights
 from tgrpo.tasks.agent import begin
@@ -18,13 +21,12 @@ from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> Update:
     rate = learning_rate_at(request.step, job.spec.config.optimizer)
-    optimizer, logprobs = job.spec.config.optimizer.model_copy(update={"learning_rate": rate}), []
+    optimizer = job.spec.config.optimizer.model_copy(update={"learning_rate": rate})
     async with _trainer_at(request.parent, resources, job) as held:
         batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
-        for batch in batches:
-            logprobs += await held.trainer.step(batch, optimizer)
-        held.holds = saved = await _save(held, request.step, job)
-    metrics = ratio_metrics(batches, logprobs) | {"train/cut_examples": sum(cut), "train/learning_rate": rate}
+        results = [await held.trainer.step(batch, optimizer) for batch in batches]
+        held.holds = saved = await _save(held, request.step, request.batches[0].examples[0], job)
+    metrics = update_metrics(batches, results) | {"train/cut_examples": sum(cut), "train/learning_rate": rate}
     return Update(weights=saved, parent=request.parent.state_path, metrics=metrics)
 
 
@@ -45,7 +47,7 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
             rate = settings.learning_rate * (1 - number / len(batches))
             await job.admit("trainer")
             await held.trainer.step(batch, config.optimizer.model_copy(update={"learning_rate": rate}))
-        saved = await _save(held, 0, job)
+        saved = await _save(held, 0, examples[0], job)
     # RL starts with a fresh optimizer: the moments of a supervised loss say nothing about its gradients.
     return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None)
 
@@ -70,6 +72,9 @@ async def _trainer_at(state: Weights, resources: Resources, job: RunJob) -> Asyn
         yield held
 
 
-async def _save(held: HeldTrainer, step: int, job: RunJob) -> Weights:
+async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> Weights:
+    """Saves the trainer's state, unless it is broken. An optimizer can break weights even with a finite gradient."""
+    if not all(map(math.isfinite, await held.trainer.probe(opening_of_example(example)))):
+        raise not_finite("After the optimizer step, the model's logprobs are")
     saved = await held.trainer.save(f"tgrpo-{job.delivery.run}-step-{step}-{uuid.uuid4().hex[:6]}")
     return saved.model_copy(update={"step": step})

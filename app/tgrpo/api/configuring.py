@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from tgrpo.demo.files import DEMO_CONFIG, write_demo_files
+from tgrpo.demo.files import DEMO_CONFIGS, write_demo_files
 from tgrpo.errors import InputError
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Status
@@ -61,7 +61,7 @@ class Invocation:
 
     def config(self, *beneath: Layer) -> Config:
         """Builds the config from its file, then the layers `beneath`, then the caller's own settings."""
-        if self.config_name == DEMO_CONFIG:
+        if self.config_name in DEMO_CONFIGS:
             write_demo_files()
         return build_config([file_layer(self.config_name or "recipe"), *beneath, *self.overrides], self.environment)
 

@@ -71,9 +71,8 @@ class DeepResearchSteps:
         counts = {"generation/questions": len(rollouts), "generation/blank": sum(not r.entry.answer for r in rollouts)}
         names = {"base_model": policy.config.policy.base_model, "weights": policy.weights_name}
         names |= {"checkpoint": str(self._checkpoint)} if self._checkpoint else {}
-        return await self._conclude(
-            self._folder / "generation-summary.json", names | counts | rollout_metrics(rollouts)
-        )
+        figures = {name: value for name, value in rollout_metrics(rollouts).items() if not name.startswith("train/")}
+        return await self._conclude(self._folder / "generation-summary.json", names | counts | figures)
 
     async def score(self, at_once: int, *, clean: bool) -> Summary:
         articles, judge = self._articles(), self._policy.config.evaluator.model

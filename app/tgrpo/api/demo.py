@@ -13,7 +13,7 @@ from tgrpo.runs.run import Run
 
 async def run_demo(plan: Plan) -> dict[str, Any]:
     """Trains, and returns what it writes to held-out.json."""
-    asks, results = make_world().held_out, dict[str, Any]()
+    asks, results = make_world(facts=len(plan.inputs.questions[0].rubrics) or 1).held_out, dict[str, Any]()
     questions = [ask.question for ask in asks]
 
     async def answer_held_out(jobs: Jobs, run: Run) -> None:

@@ -1,30 +1,38 @@
-"""The demo's inputs, as the ordinary files that configs/demo.toml names."""
+"""The inputs of the demo's configs, as the ordinary files that they name."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from tgrpo.data.documents import read_documents
-from tgrpo.demo.world import SYSTEM_PROMPT, make_world, warm_start_rows
+from tgrpo.demo.world import SYSTEM_PROMPT, World, make_world, warm_start_rows
 from tgrpo.files import json_line, write_if_changed
 from tgrpo.runs.folder import writing_to
 
-DEMO_CONFIG = "demo"
+DEMO_CONFIGS = ("demo", "demo-two-facts", "demo-coverage")
 FOLDER = Path("datasets/demo")
 
 
+def _write(name: str, rows: Iterable[object]) -> bool:
+    return write_if_changed(FOLDER / name, b"".join(map(json_line, rows)))
+
+
+def _write_task(prefix: str, world: World) -> None:
+    _write(f"{prefix}train.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.train))
+    _write(f"{prefix}held-out.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.held_out))
+    _write(f"{prefix}warm-start.jsonl", warm_start_rows(world))
+    _write(f"{prefix}correct-answers.jsonl", warm_start_rows(world, correct=True))
+
+
 def write_demo_files() -> None:
+    """Writes both tasks. The two-fact files keep the names and contents that stored runs know them by."""
     from tgrpo.tools.corpus import build_index
 
-    def write(name: str, rows: Iterable[object]) -> bool:
-        return write_if_changed(FOLDER / name, b"".join(map(json_line, rows)))
-
-    world = make_world()
+    world = make_world(facts=2)
     with writing_to(FOLDER):
-        write("train.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.train))
-        write("held-out.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.held_out))
-        write("warm-start.jsonl", warm_start_rows(world))
-        write("correct-answers.jsonl", warm_start_rows(world, correct=True))
+        _write_task("", world)
+        _write_task("one-fact/", make_world(facts=1))
+        _write("warm-start-two-told.jsonl", warm_start_rows(world, (2,)))
         write_if_changed(FOLDER / "prompt.txt", SYSTEM_PROMPT.encode())
-        changed = write("corpus.jsonl", (town.page.model_dump(exclude_defaults=True) for town in world.towns))
+        changed = _write("corpus.jsonl", (town.page.model_dump(exclude_defaults=True) for town in world.towns))
         if changed or not (FOLDER / "index").exists():
             build_index(read_documents(FOLDER / "corpus.jsonl")[0], FOLDER / "index")

@@ -1,6 +1,7 @@
 """Invented towns, each with five facts that no model can know without searching."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
@@ -39,16 +40,16 @@ class Town:
 
 @dataclass(frozen=True)
 class Ask:
-    """A question about two of a town's facts."""
+    """A question about one or two of a town's facts."""
 
     town: Town
-    topics: tuple[str, str]
+    topics: tuple[str, ...]
 
     @property
     def question(self) -> Question:
         return Question(
             id="-".join([self.town.name, *self.topics]),
-            query=f"What are the {self.topics[0]} and the {self.topics[1]} of {self.town.name}?",
+            query=f"What {'are' if self.topics[1:] else 'is'} the {' and the '.join(self.topics)} of {self.town.name}?",
             rubrics=[Rubric(description=f"{topic} {self.town.facts[topic]}") for topic in self.topics],
         )
 
@@ -70,7 +71,8 @@ class World:
     held_out: list[Ask]
 
 
-def make_world() -> World:
+def make_world(facts: int = 2) -> World:
+    """Returns the towns, with questions that each ask for so many facts."""
     draws = random.Random(0)
     names = draws.sample([start + end for start, end in product(_STARTS, _ENDS)], 96)
     towns = [
@@ -79,21 +81,24 @@ def make_world() -> World:
     ]
 
     def asks(group: list[Town], each: int) -> list[Ask]:
-        chosen = [Ask(town, pair) for town in group for pair in draws.sample(list(combinations(VALUES, 2)), each)]
+        chosen = [Ask(town, pair) for town in group for pair in draws.sample(list(combinations(VALUES, facts)), each)]
         return draws.sample(chosen, len(chosen))
 
     return World(towns, asks(towns[:32], 1), asks(towns[32:72], 3), asks(towns[72:], 3))
 
 
-def warm_start_rows(world: World, *, correct: bool = False) -> list[dict[str, str]]:
+def warm_start_rows(
+    world: World, told_counts: Sequence[int] = (1, 2), *, correct: bool = False
+) -> list[dict[str, str]]:
     """Transcripts that teach the format and the search.
 
-    They answer with one or two facts picked at random, so that choosing what to say is left for RL to teach.
+    They answer with as many facts as one of `told_counts`, picked at random,
+    so that choosing what to say is left for RL to teach.
     `correct` gives the supervised control instead, which states exactly the facts asked for.
     """
     draws = random.Random(1)
     rows = []
     for ask in world.warm_start:
-        told = list(ask.topics) if correct else draws.sample(list(ask.town.facts), draws.choice((1, 2)))
+        told = list(ask.topics) if correct else draws.sample(list(ask.town.facts), draws.choice(told_counts))
         rows.append({"query": ask.question.query, "transcript": ask.transcript(told)})
     return rows

@@ -2,8 +2,11 @@
 
 A rubric is covered when a cross-encoder finds some passage of the answer relevant to it. That measures coverage,
 not truth or quality, and it can be gamed: an answer that pastes the rubrics covers them all.
+With `judge.focus`, all text that no rubric needs counts against an answer.
 """
 
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -22,19 +25,20 @@ from tgrpo.settings.environment import Environment
 from tgrpo.text import SENTENCE_END, excerpt
 
 _MAX_PASSAGES = 64
+_LENGTH_FACTOR, _LENGTH_SLACK = 2, 10  # a rubric needs at most twice its own characters, and a few more
 
 
 class CoverageJudge:
     """Judges by the rubrics that a cross-encoder finds in each answer."""
 
-    def __init__(self, model: str, threshold: float) -> None:
+    def __init__(self, model: str, threshold: float, *, focus: bool = False) -> None:
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
             self._model = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
         except (OSError, ValueError) as error:
             raise ServiceError(Fault.FATAL, f"judge.model {model} cannot be loaded: {excerpt(str(error))}") from error
-        self._threshold = threshold
-        self._relevance = lru_cache(maxsize=4096)(self._best_relevance)  # an answer plays many matches
+        self._threshold, self._minds_focus = threshold, focus
+        self._evidence = lru_cache(maxsize=4096)(self._relevant_passages)  # an answer plays many matches
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         covered = await on_model_thread(lambda: [self._coverage(question, answer) for answer in (first, second)])
@@ -44,23 +48,48 @@ class CoverageJudge:
 
     async def grade(self, question: Question, answer: str) -> Grade:
         record("judge", Usage(calls=1))
-        return Grade(scores=await on_model_thread(lambda: self._covered(question.rubrics, answer)))
+
+        def scores() -> list[float]:
+            focus = self._focus(question.rubrics, answer) if self._minds_focus else 1
+            pairs = zip(question.rubrics, self._covered(question.rubrics, answer), strict=True)
+            return [covered * (focus if rubric.weight > 0 else 1) for rubric, covered in pairs]
+
+        return Grade(scores=await on_model_thread(scores))
 
     def _covered(self, rubrics: Sequence[Rubric], answer: str) -> list[float]:
-        return [float(self._relevance(rubric.description, answer) > self._threshold) for rubric in rubrics]
+        return [float(bool(self._evidence(rubric.description, answer))) for rubric in rubrics]
 
     def _coverage(self, question: Question, answer: str) -> float:
-        """Returns the weighted share of rubrics covered. With no rubrics, the question itself is the one rubric."""
-        rubrics = question.rubrics or [Rubric(description=question.query)]
-        return pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
+        """Returns the weighted share of rubrics covered, or its harmonic mean with focus.
 
-    def _best_relevance(self, rubric: str, answer: str) -> float:
+        With no rubrics, the question itself is the one rubric.
+        """
+        rubrics = question.rubrics or [Rubric(description=question.query)]
+        coverage = pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
+        return statistics.harmonic_mean([coverage, self._focus(rubrics, answer)]) if self._minds_focus else coverage
+
+    def _focus(self, rubrics: Sequence[Rubric], answer: str) -> float:
+        """Returns the share of an answer that its rubrics need: for each, one passage of about the rubric's length."""
+        allowed = Counter[str]()
+        for rubric in rubrics:
+            if rubric.weight > 0 and (relevant := self._evidence(rubric.description, answer)):
+                allowed[relevant[0]] += _LENGTH_FACTOR * len(rubric.description) + _LENGTH_SLACK
+        if all(rubric.weight <= 0 for rubric in rubrics):
+            return 1
+        needed = sum(min(len(passage), allowance) for passage, allowance in allowed.items())
+        return needed / max(sum(map(len, passages(answer))), 1)
+
+    def _relevant_passages(self, rubric: str, answer: str) -> list[str]:
+        """Returns the passages of an answer that cover a rubric, the most relevant first."""
         parts = passages(answer)
         pairs = self._tokenizer(
             [rubric] * len(parts), parts, padding=True, truncation=True, max_length=512, return_tensors="pt"
         )
         with torch.inference_mode():
-            return float(self._model(**pairs).logits[:, -1].max())
+            relevance = self._model(**pairs).logits[:, -1].tolist()
+        return [
+            part for score, part in sorted(zip(relevance, parts, strict=True), reverse=True) if score > self._threshold
+        ]
 
 
 def passages(answer: str) -> list[str]:
@@ -71,4 +100,4 @@ def passages(answer: str) -> list[str]:
 
 
 def build(settings: JudgeSettings, environment: Environment) -> CoverageJudge:
-    return CoverageJudge(settings.model, settings.coverage_threshold)
+    return CoverageJudge(settings.model, settings.coverage_threshold, focus=settings.focus)

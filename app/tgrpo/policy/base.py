@@ -24,6 +24,14 @@ class Sampler(Protocol):
         """Returns the logprobs of the example's trained tokens."""
 
 
+@dataclass(frozen=True)
+class StepResult:
+    """What one optimizer step saw, before it changed the weights."""
+
+    logprobs: list[list[float]]  # of each example, at its trained positions
+    gradient_norm: float | None = None  # before clipping, if the backend says
+
+
 class Trainer(Protocol):
     """Holds one state at a time. After any error, nothing may be assumed of it until `restore`."""
 
@@ -32,8 +40,11 @@ class Trainer(Protocol):
 
     async def restore(self, weights: Weights) -> None: ...
 
-    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
-        """Takes one optimizer step, and returns each example's logprobs at its trained positions from before it."""
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
+        """Takes one optimizer step."""
+
+    async def probe(self, example: Example) -> list[float]:
+        """Returns an example's logprobs under the weights as they are now, without training on it."""
 
     async def save(self, name: str) -> Weights:
         """Saves weights and optimizer state under a name that has never been used."""

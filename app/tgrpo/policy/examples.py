@@ -4,8 +4,6 @@ import random
 from collections.abc import Sequence
 from itertools import chain
 
-import numpy
-
 from tgrpo.records import Rollout, Segment
 from tgrpo.schema import Record
 from tgrpo.settings.config import Config
@@ -134,11 +132,7 @@ def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed
     return [Batch(examples=chunk, divisor=sum(len(example.positions) for example in chunk)) for chunk in chunks]
 
 
-def ratio_metrics(batches: Sequence[Batch], logprobs: Sequence[Sequence[float]]) -> dict[str, float]:
-    """Returns how far the trainer's token probabilities had moved from the sampler's."""
-    old = numpy.concatenate([example.logprobs for batch in batches for example in batch.examples])
-    ratios = numpy.exp((numpy.concatenate(logprobs) - old).clip(max=20))
-    metrics = {"train/ratio_mean": ratios.mean(), "train/ratio_max": ratios.max()}
-    if clip := batches[0].clip:
-        metrics["train/clip_fraction"] = ((ratios < clip.low) | (ratios > clip.high)).mean()
-    return metrics
+def opening_of_example(example: Example) -> Example:
+    """Returns an example's first few tokens: enough to see whether weights are broken, at almost no cost."""
+    tokens = example.tokens[:8]
+    return Example(tokens=tokens, spans=[(1, len(tokens))], advantage=0)

@@ -1,13 +1,15 @@
 """What the Trio and Tinker backends share: their SDKs take the same losses, inputs and parameters."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Example
+from tgrpo.policy.health import SAMPLING_CAUSE, not_finite
 from tgrpo.records import Completion
 from tgrpo.schema import Usage
 from tgrpo.services.calls import record
@@ -32,6 +34,8 @@ def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]
         sequence = sequences[0]
         if not written or re.search("abort|error|cancel", str(sequence.stop_reason)):
             raise ValueError(f"it ended with {sequence.stop_reason} after {written} tokens")
+        if not numpy.isfinite(numpy.array(sequence.logprobs or [], dtype=float)).all():
+            raise not_finite(f"{service}'s sampled logprobs are", SAMPLING_CAUSE)
         return Completion(tokens=sequence.tokens, logprobs=sequence.logprobs)
     except (IndexError, ValueError) as error:
         raise ServiceError(Fault.MALFORMED, f"{service} gave an unusable sample: {excerpt(str(error))}") from None
@@ -52,7 +56,7 @@ def loss_of(batch: Batch) -> tuple[str, dict[str, float] | None]:
     return "ppo", {"clip_low_threshold": batch.clip.low, "clip_high_threshold": batch.clip.high}
 
 
-def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
+def loss_inputs(example: Example, batch: Batch, *, with_logprobs: bool = False) -> dict[str, Any]:
     """Returns an example's arrays for the service's loss.
 
     The divisor goes into the weights, since the built-in losses are sums.
@@ -65,7 +69,7 @@ def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
 
     weights = spread((example.advantage - numpy.array(example.penalties or 0.0)) / batch.divisor)
     targets = numpy.array(example.targets, dtype=numpy.int64)
-    if batch.clip is None:
+    if batch.clip is None and not with_logprobs:
         return {"target_tokens": targets, "weights": weights}
     return {"target_tokens": targets, "advantages": weights, "logprobs": spread(example.logprobs)}
 
@@ -81,5 +85,13 @@ def trained_logprobs(service: str, batch: Batch, outputs: Sequence[Any]) -> list
     pairs = zip(batch.examples, outputs, strict=True)
     rows = [numpy.asarray(output["logprobs"].data)[example.positions] for example, output in pairs]
     if not all(numpy.isfinite(row).all() for row in rows):
-        raise ServiceError(Fault.MALFORMED, f"{service}'s backward pass was not finite, so it was not applied.")
+        raise not_finite(f"The logprobs of {service}'s backward pass are")
     return [row.tolist() for row in rows]
+
+
+def gradient_norm(service: str, *reports: Mapping[str, float] | None) -> float | None:
+    """Returns the gradient norm among a step's metrics, if there is one. It raises if that or a loss is not finite."""
+    metrics = {name: value for report in reports for name, value in (report or {}).items()}
+    if broken := [name for name, value in metrics.items() if re.search("loss|norm", name) and not math.isfinite(value)]:
+        raise not_finite(f"{service}'s {broken[0]} is")
+    return next((value for name, value in metrics.items() if re.search(r"grad(ient)?_(l2_)?norm|grad_l2", name)), None)

@@ -12,7 +12,7 @@ from pytrio.types import TensorData
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy import hosted
-from tgrpo.policy.base import PolicyBackend
+from tgrpo.policy.base import PolicyBackend, StepResult
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
@@ -168,13 +168,19 @@ class TrioTrainer:
         limits = self._client._limits
         self.max_tokens = min(filter(None, (limits.max_seq_len, limits.max_tokens_per_request)), default=None)
 
-    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
         data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
         with _faults():
             backward = await (await self._client.forward_backward_async(data, *hosted.loss_of(batch)))
             logprobs = hosted.trained_logprobs("Trio", batch, backward.loss_fn_outputs)
-            await (await self._client.optim_step_async(pytrio.AdamParams(**hosted.adam_fields(optimizer))))
-        return logprobs
+            stepped = await (await self._client.optim_step_async(pytrio.AdamParams(**hosted.adam_fields(optimizer))))
+        return StepResult(logprobs, hosted.gradient_norm("Trio", backward.metrics, stepped.metrics))
+
+    async def probe(self, example: Example) -> list[float]:
+        with _faults():
+            data = [_datum(example, Batch(examples=[example], divisor=1))]
+            forward = await (await self._client.forward_async(data, "cross_entropy"))
+        return list(forward.loss_fn_outputs[0]["logprobs"].data)
 
     async def save(self, name: str) -> Weights:
         with _faults():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tgrpo.errors import Fault, Outage, StateLost, Stopped, Unanswerable, Unfit
+from tgrpo.errors import Diverged, Fault, Outage, StateLost, Stopped, Unanswerable, Unfit
 from tgrpo.services.calls import Timing
 from tgrpo.text import duration
 
@@ -52,6 +52,8 @@ class Pending:
             raise Stopped(cause)
         if fault is Fault.REJECTED:
             raise Unanswerable(f"Job {self.job} can never succeed. {cause}")
+        if fault is Fault.DIVERGED:
+            raise Diverged(cause)
         if fault is Fault.UNFIT:
             raise Unfit(cause)
         if self.failing_since is None:

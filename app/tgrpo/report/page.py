@@ -144,6 +144,17 @@ def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
             {step: dict.fromkeys(failures, 0.0) | dict(metrics) for step, metrics in steps.items()},
             failures,
         ),
+        line_chart("Loss", "Advantages sum to zero, so it stays near 0.", steps, {"train/loss": "loss"}),
+        line_chart("Gradient norm", "Before clipping.", steps, {"train/grad_norm": "norm"}),
+        line_chart(
+            "Entropy", "Nats a sampled token. Near 0, exploration has ended.", steps, {"train/entropy": "entropy"}
+        ),
+        line_chart(
+            "Sampler against trainer",
+            "The mean gap between their logprobs. It should be near 0 unless steps overlap.",
+            steps,
+            {"train/logprob_gap": "gap"},
+        ),
         line_chart(
             "Evolving rubrics",
             "Over each step's questions.",

@@ -58,6 +58,7 @@ def rollout_metrics(rollouts: Sequence[Rollout]) -> dict[str, float]:
     formats = Counter(rollout.entry.format for rollout in rollouts)
     return {
         "reward/has_answer": _mean(bool(rollout.entry.answer) for rollout in rollouts),
+        "train/entropy": -_mean(value for rollout in rollouts for turn in rollout.turns for value in turn.logprobs),
         "rollout/assistant_turns": _mean(len(rollout.turns) for rollout in rollouts),
         "rollout/response_tokens": _mean(rollout.response_tokens for rollout in rollouts),
         "rollout/answer_chars": _mean(len(rollout.entry.answer) for rollout in rollouts if rollout.entry.answer),

@@ -17,6 +17,8 @@ from tgrpo.schema import Record
 from tgrpo.settings.config import Config, experiment_of
 from tgrpo.text import excerpt
 
+DIVERGED = "diverged"  # the journal's fact that the last update broke
+
 
 class Experiment(Record):
     """All that must stay the same for as long as a run lasts."""
@@ -46,13 +48,16 @@ def read_experiment(journal: Journal) -> Experiment:
 def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
     """Returns the experiment that the folder is bound to. A run that failed before it bought anything may start over.
 
-    Until a verdict exists the judge is not bound either, so a misspelt model costs no rollouts.
+    Until a verdict exists the judge is not bound either, so a misspelt model costs no rollouts. Nor is the optimizer,
+    after an update that broke.
     """
     if not journal.has_work():
         return None
     stored = read_experiment(journal)
-    judge = stored.config.judge if journal.has_verdicts() else config.judge
-    return stored.model_copy(update={"config": stored.config.model_copy(update={"judge": judge})})
+    unbound: dict[str, object] = {} if journal.has_verdicts() else {"judge": config.judge}
+    if journal.fact(DIVERGED):
+        unbound |= {"optimizer": config.optimizer}
+    return stored.model_copy(update={"config": stored.config.model_copy(update=unbound)})
 
 
 def read_validations(journal: Journal) -> Validations:

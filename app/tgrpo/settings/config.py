@@ -122,6 +122,7 @@ class JudgeSettings(Section):
     logprobs: bool = True
     extra_body: ExtraBody = {}
     coverage_threshold: float = -4.0
+    focus: bool = False
 
 
 class GroundedSettings(Section):

@@ -11,6 +11,13 @@ from tgrpo.training.learning import STREAK, why_nothing_is_learned
 HARD_FALLBACK = "The judge gave no probabilities, so strengths were fitted to its hard verdicts (Bradley-Terry)."
 
 
+_LARGE_GAP = 0.1  # between two engines in bfloat16, a few hundredths is usual
+
+
+def _gap_is_large(metrics: Mapping[str, float]) -> bool:
+    return metrics.get("train/logprob_gap", 0) > _LARGE_GAP and not metrics["train/lag"]
+
+
 def log_step(run: Run, step: int, metrics: Mapping[str, float]) -> None:
     if WIN_RATE in metrics:
         log.info(f"step {step} validated", win_rate=describe(metrics))
@@ -25,6 +32,11 @@ def log_step(run: Run, step: int, metrics: Mapping[str, float]) -> None:
     )
     if metrics["reward/hard_fallback_groups"]:
         log.warning(HARD_FALLBACK)
+    if _gap_is_large(metrics) and not _gap_is_large(run.commits[step - 1].metrics):
+        log.warning(
+            f"The trainer's logprobs differ from the sampler's by {metrics['train/logprob_gap']:.2f} a token, although "
+            "both have the same weights. Check that they use the same model and precision, and a temperature of 1."
+        )
     if metrics.get(STREAK) == 1:
         cause = why_nothing_is_learned(*run.played(step))
         log.warning(f"Nothing is being learned in step {step}: {cause} `tgrpo doctor` shows a rollout and a match.")

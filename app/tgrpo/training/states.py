@@ -1,16 +1,17 @@
 """The policy's saved states over a run: the first, each update, deleting old ones and rebuilding lost ones."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from tgrpo.data.transcripts import Demonstration
-from tgrpo.errors import StateLost, Stopped, first_leaf
+from tgrpo.errors import Diverged, Halted, StateLost, Stopped, first_leaf
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
 from tgrpo.policy.examples import batches_of
 from tgrpo.records import Commit, Group, Rollout, Weights
-from tgrpo.runs.run import Run
+from tgrpo.runs.run import DIVERGED, Run
+from tgrpo.settings.config import flatten
 from tgrpo.training.kl import with_kl
 
 
@@ -29,7 +30,21 @@ class States:
 
     async def begin(self) -> None:
         if not self._run.commits:
-            self._run.begin(self._run.experiment.resumed or await self._initial())
+            with self._guarding_against_divergence("warm_start.learning_rate"):
+                self._run.begin(self._run.experiment.resumed or await self._initial())
+
+    @contextmanager
+    def _guarding_against_divergence(self, rate: str) -> Iterator[None]:
+        """Lets the user change the optimizer's settings after an update that broke, until the next one holds."""
+        try:
+            yield
+        except Diverged as error:
+            self._run.journal.set_facts(**{DIVERGED: True})
+            lower = f"{rate}={flatten(self._run.config.model_dump())[rate] / 10:g}"
+            advice = "Nothing broken was committed, and the optimizer's settings may now be changed."
+            raise Halted(f"{error} {advice}", lower, "from the last good step and with a lower learning rate") from None
+        if self._run.journal.fact(DIVERGED):
+            self._run.journal.set_facts(**{DIVERGED: False})
 
     async def _initial(self) -> Commit:
         if not self._demonstrations:
@@ -55,7 +70,8 @@ class States:
             request = UpdateRequest(
                 step=step, parent=parent, batches=with_signal, advantages=advantages, rebuilds=self._rebuilds
             )
-            update = await self._jobs.call(UPDATE, f"step-{step}", request)
+            with self._guarding_against_divergence("optimizer.learning_rate"):
+                update = await self._jobs.call(UPDATE, f"step-{step}", request)
         else:
             update = Update(weights=parent.model_copy(update={"step": step}), parent=parent.state_path)
         counts = {

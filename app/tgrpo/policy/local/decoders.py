@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, LinearAttentionLayer
 
 from tgrpo.policy.local.model import layer_types
 
@@ -28,30 +28,111 @@ class Stream:
 class Decoder(Protocol):
     """Gives the next token's logits for sequences that grow a token at a time."""
 
-    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
-        """Returns a row for each stream. `streams` must be all the live ones: what others stored may be dropped."""
+    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+        """Returns for each stream a row of logits for its next token, and perhaps one after each of its guesses.
+
+        `streams` must be all the live ones: what others stored may be dropped.
+        """
 
 
 def decoder_for(model: Any, cache_tokens: int) -> Decoder:
     if layer_types(model) <= {"full_attention", "sliding_attention"}:
         return SharedDecoder(model, cache_tokens)
+    if all(type(layer) in (DynamicLayer, LinearAttentionLayer) for layer in DynamicCache(config=model.config).layers):
+        return HybridDecoder(model) if "linear_attention" in layer_types(model) else PlainDecoder(model)
     return PlainDecoder(model)
 
 
 class PlainDecoder:
-    """One sequence at a time, for models with recurrent layers, whose state cannot be shared token by token."""
+    """Decodes one sequence at a time, which works for any model."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
 
-    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
+    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
         rows = []
         for stream in streams:
             unseen = torch.tensor([stream.tokens if stream.cache is None else stream.tokens[-1:]])
             output = self._model(unseen.to(self._model.device), cache=stream.cache, use_cache=True, logits_to_keep=1)
             stream.cache = output.cache
-            rows.append(output.logits[0, -1])
-        return torch.stack(rows)
+            rows.append(output.logits[0, -1:])
+        return rows
+
+
+class HybridDecoder:
+    """Decodes models that mix attention with linear attention, such as Qwen3.5, as one batch.
+
+    Each distinct prompt is read once, by itself, since padding would disturb a recurrent state. Its cache then joins
+    the batch's, where keys and values are padded on the left.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._cache: Any = None
+        self._rows: dict[Stream, int] = {}
+
+    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+        staying = [stream for stream in streams if stream in self._rows]
+        joining = [stream for stream in streams if stream not in self._rows]
+        parts, logits = [], []
+        if staying:
+            if len(staying) < len(self._rows) or [self._rows[stream] for stream in staying] != list(
+                range(len(staying))
+            ):
+                self._cache.reorder_cache(torch.tensor([self._rows[stream] for stream in staying]))
+            logits.append(self._step(staying))
+            parts.append(self._cache)
+        read = {prompt: self._read(prompt) for prompt in {tuple(stream.tokens) for stream in joining}}
+        for stream in joining:
+            logits.append(read[tuple(stream.tokens)].logits[:, -1])
+            parts.append(read[tuple(stream.tokens)].cache)
+        width = max(len(stream.tokens) for stream in streams)
+        self._cache = _joined(parts, width) if joining else self._cache
+        self._rows = {stream: row for row, stream in enumerate([*staying, *joining])}
+        rows = torch.cat(logits).split(1)
+        return [rows[self._rows[stream]] for stream in streams]
+
+    def _read(self, prompt: tuple[int, ...]) -> Any:
+        output = None
+        for part in torch.tensor([prompt], device=self._model.device).split(_PREFILL_CHUNK, dim=1):
+            output = self._model(part, cache=output and output.cache, use_cache=True, logits_to_keep=1)
+        return output
+
+    def _step(self, streams: Sequence[Stream]) -> torch.Tensor:
+        device = self._model.device
+        lengths = torch.tensor([[len(stream.tokens)] for stream in streams], device=device)
+        width = int(self._cache.get_seq_length()) + 1
+        output = self._model(
+            torch.tensor([stream.tokens[-1:] for stream in streams], device=device),
+            attention_mask=(torch.arange(width, device=device) >= width - lengths).long(),
+            position_ids=lengths - 1,
+            cache=self._cache,
+            use_cache=True,
+        )
+        logits: torch.Tensor = output.logits[:, -1]
+        return logits
+
+
+def _joined(caches: Sequence[Any], width: int) -> Any:
+    """Returns one cache with the rows of all. Keys and values are padded, or their padding cut, to `width`."""
+
+    def aligned(states: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(states, (0, 0, width - states.shape[2], 0))
+
+    joined = caches[0]
+    for layers in zip(*(cache.layers for cache in caches), strict=True):
+        first = layers[0]
+        if isinstance(first, DynamicLayer):
+            first.keys = torch.cat([aligned(layer.keys) for layer in layers])
+            first.values = torch.cat([aligned(layer.values) for layer in layers])
+            continue
+        first.cumulative_length_linear.fill_(width)
+        for kind in ("conv_states", "recurrent_states"):
+            states = getattr(first, kind)
+            states |= {
+                n: torch.cat([getattr(layer, kind)[n] for layer in layers]) for n in states if states[n] is not None
+            }
+    return joined
 
 
 @dataclass
@@ -98,7 +179,7 @@ class SharedDecoder:
         depth = model.config.get_text_config().num_hidden_layers
         self._cache = Cache(layers=[_PooledLayer(self._pool) for _ in range(depth)])
 
-    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
+    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
         if len(self._slots) > self._sweep_at:
             self._keep_only(streams)
         # A last token gets its slot only after every prefill, since until the pass below it has no keys or values.
@@ -106,12 +187,15 @@ class SharedDecoder:
             for start in range(self._assign(stream, len(stream.tokens) - 1), len(stream.tokens) - 1, _PREFILL_CHUNK):
                 end = min(start + _PREFILL_CHUNK, len(stream.tokens) - 1)
                 self._forward([stream.tokens[start:end]], [stream.slots[:end]])
-        for stream in streams:
+        extended = [Stream(s.tokens + guess, s.slots.copy()) for s, guess in zip(streams, guesses, strict=True)]
+        for stream in extended:
             self._assign(stream, len(stream.tokens))
-        distinct = {stream.slots[-1]: stream for stream in streams}
-        logits = self._forward([s.tokens[-1:] for s in distinct.values()], [s.slots for s in distinct.values()])
-        rows = {slot: row for row, slot in enumerate(distinct)}
-        return logits[[rows[stream.slots[-1]] for stream in streams]]
+        distinct, count = {stream.slots[-1]: stream for stream in extended}, 1 + len(guesses[0])
+        logits = self._forward(
+            [s.tokens[-count:] for s in distinct.values()], [s.slots for s in distinct.values()], count
+        )
+        rows = dict(zip(distinct, logits, strict=True))
+        return [rows[stream.slots[-1]] for stream in extended]
 
     def _assign(self, stream: Stream, end: int) -> int:
         """Gives a slot to each token before `end`. Returns the index of the first one that was not stored yet."""
@@ -133,7 +217,7 @@ class SharedDecoder:
         self._slots = {key: slot for key, slot in self._slots.items() if slot in live}
         self._sweep_at = max(self._capacity, len(live) * 5 // 4)
 
-    def _forward(self, tokens: list[list[int]], slots: list[list[int]]) -> torch.Tensor:
+    def _forward(self, tokens: list[list[int]], slots: list[list[int]], kept: int = 1) -> torch.Tensor:
         device, width, count = self._model.device, max(map(len, slots)), len(tokens[0])
         self._pool.table = torch.tensor([[0] * (width - len(row)) + row for row in slots], device=device)
         self._pool.seen = width - count
@@ -143,7 +227,7 @@ class SharedDecoder:
             position_ids=torch.tensor([range(len(row) - count, len(row)) for row in slots], device=device),
             cache=self._cache,
             use_cache=True,
-            logits_to_keep=1,
+            logits_to_keep=kept,
         )
-        logits: torch.Tensor = output.logits[:, -1]
+        logits: torch.Tensor = output.logits[:, -kept:]
         return logits

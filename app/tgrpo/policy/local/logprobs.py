@@ -1,6 +1,12 @@
-"""The distribution that tokens are sampled from. Sampling, scoring and training all take their logprobs here."""
+"""Logprobs under the distribution that tokens are sampled from, for sampling, scoring and training alike."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+
+_CHUNK_LOGITS = 2**23  # at a time: 32 MB of them, whatever the vocabulary
+_FEWEST_ROWS = 128  # in a chunk, below which the head's weights would be read too often
 
 
 def sampling_logprobs(
@@ -20,3 +26,55 @@ def sampling_logprobs(
             outside.scatter_(-1, targets[:, None], value=False)
         logits = logits.masked_fill(outside, -torch.inf)
     return logits.log_softmax(-1)
+
+
+class Head:
+    """Splits a model's forward pass before its output layer, so that a whole sequence's logits never exist."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._layer, config = model, model.get_output_embeddings(), model.config.get_text_config()
+        self._rows = max(_CHUNK_LOGITS // config.vocab_size, _FEWEST_ROWS)
+        cap = getattr(config, "final_logit_softcapping", None)
+        scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        self._finish: Callable[[torch.Tensor], torch.Tensor] = (
+            (lambda logits: (logits / cap).tanh() * cap)
+            if cap
+            else (lambda logits: logits * scale if scale != 1 else logits)
+        )
+        # A model that does more than this to its logits has to compute them itself.
+        self._is_split, probe = True, torch.tensor([[5, 6, 7]], device=model.device)
+        with torch.no_grad():
+            ours, whole = self._logits(self.states(probe, [0, 1, 2])).float(), model(probe).logits[0].float()
+        self._is_split = ours.shape == whole.shape and torch.allclose(ours, whole, rtol=0.02, atol=1e-3)
+
+    def states(self, tokens: torch.Tensor, kept: Sequence[int], **inputs: torch.Tensor) -> torch.Tensor:
+        """Runs the model on one row of tokens, and returns what its output layer would get at the kept positions."""
+        if not self._is_split:
+            logits: torch.Tensor = self._model(tokens, use_cache=False, **inputs).logits[0, list(kept)]
+            return logits
+        caught: list[torch.Tensor] = []
+
+        def catch(_: object, arguments: tuple[torch.Tensor, ...]) -> torch.Tensor:
+            caught.append(arguments[0])
+            return arguments[0][:, :1].detach()
+
+        with self._layer.register_forward_pre_hook(catch):
+            self._model(tokens, use_cache=False, **inputs)
+        return caught[0][0, list(kept)]
+
+    def _logits(self, states: torch.Tensor) -> torch.Tensor:
+        return self._finish(self._layer(states)) if self._is_split else states
+
+    def logprobs(self, states: torch.Tensor, targets: torch.Tensor, temperature: float, top_p: float) -> torch.Tensor:
+        """Returns the logprob of each row's target. It can be differentiated, and holds one chunk at a time."""
+        values, slopes = [], []
+        for rows, wanted in zip(states.detach().split(self._rows), targets.split(self._rows), strict=True):
+            rows.requires_grad_(states.requires_grad)
+            picked = sampling_logprobs(self._logits(rows), temperature, top_p, wanted).gather(1, wanted[:, None])[:, 0]
+            values.append(picked.detach())
+            # A row's logprob depends on that row alone, so one backward pass gives the slope of each.
+            slopes += torch.autograd.grad(picked.sum(), rows) if states.requires_grad else []
+        if not slopes:
+            return torch.cat(values)
+        linear = (states.float() * torch.cat(slopes)).sum(-1)
+        return torch.cat(values) + (linear - linear.detach())

@@ -1,19 +1,27 @@
 """Loading the base model."""
 
-from typing import Any
+import copy
+import weakref
+from typing import Any, cast
 
 import torch
 import transformers
 
 from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy.local.attention import ATTENTION
 from tgrpo.settings.config import LocalSettings
 from tgrpo.text import excerpt
+
+_loaded: weakref.WeakValueDictionary[tuple[str, str, str], Any] = weakref.WeakValueDictionary()
 
 
 class PackedLinear(torch.nn.Linear):
     """A frozen layer that keeps a copy of its weight in oneDNN's layout: about twice as fast on x86 CPUs."""
 
     packed: torch.Tensor
+
+    def pack(self, weight: torch.Tensor) -> None:
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:  # noqa: A002 - the parent's name
         if input.requires_grad:  # the packed kernel has no backward pass
@@ -29,13 +37,25 @@ def choose_device(settings: LocalSettings) -> torch.device:
 
 
 def load_base(name: str, settings: LocalSettings) -> Any:
-    """Returns the frozen model, with dropout off so that the sampler and the trainer see the same probabilities."""
+    """Returns a frozen model that the caller may add an adapter to. Its weights are shared within the process."""
+    key = (name, settings.device, settings.dtype)
+    original = _loaded[key] = _loaded.get(key) or _load(name, settings)
+    packed = (module.packed for module in original.modules() if isinstance(module, PackedLinear))
+    twin = copy.deepcopy(original, {id(tensor): tensor for tensor in (*original.parameters(), *packed)})
+    twin.keeps_alive = [original]
+    return twin
+
+
+def _load(name: str, settings: LocalSettings) -> Any:
+    """Loads a model with dropout off, so that the sampler and the trainer see the same probabilities."""
     device = choose_device(settings)
     try:
         half = settings.dtype == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported()
         dtype = torch.bfloat16 if half or settings.dtype == "bfloat16" else torch.float32
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         model.to(device).eval().requires_grad_(False)
+        if model.config._attn_implementation == "sdpa" and model._can_set_attn_implementation():
+            model.set_attn_implementation(ATTENTION)
     except (AssertionError, OSError, RuntimeError, ValueError) as error:
         advice = "Check --base-model and local.device."
         raise ServiceError(Fault.FATAL, f"{name} cannot be loaded: {excerpt(str(error))} {advice}") from error
@@ -44,7 +64,7 @@ def load_base(name: str, settings: LocalSettings) -> Any:
         for module in model.modules():
             if type(module) is torch.nn.Linear:
                 module.__class__ = PackedLinear
-                module.packed = torch.ops.mkldnn._reorder_linear_weight(module.weight, 32)
+                cast(PackedLinear, module).pack(module.weight)
     return model
 
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import peft
 import torch
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Example
+from tgrpo.policy.health import SAMPLING_CAUSE, not_finite
+from tgrpo.policy.local.adapters import put_on
 from tgrpo.policy.local.decoders import Stream, decoder_for
-from tgrpo.policy.local.logprobs import sampling_logprobs
+from tgrpo.policy.local.guesses import Guesser
+from tgrpo.policy.local.logprobs import Head, sampling_logprobs
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
@@ -45,7 +47,8 @@ class LocalSampler:
         self._settings = settings
         self._tokenizer = tokenizer
         self._model = load_base(base_model, settings)
-        self._adapted: Any = None
+        self._head, self._guesser = Head(self._model), Guesser()
+        self._take_off: Callable[[], object] | None = None
         self._adapter: str | None = None
         self._decoder = decoder_for(self._model, settings.cache_tokens)
         self._waiting: list[_Generation] = []
@@ -72,12 +75,9 @@ class LocalSampler:
         self._use(adapter)
         device, positions = self._model.device, example.positions
         with torch.inference_mode():
-            inputs, kept = torch.tensor([example.inputs], device=device), torch.tensor(positions, device=device)
-            logits = self._model(inputs, logits_to_keep=kept, use_cache=False).logits[0]
-            logits = logits if len(logits) == len(positions) else logits[positions]
+            states = self._head.states(torch.tensor([example.inputs], device=device), positions)
             targets = torch.tensor([example.tokens[position + 1] for position in positions], device=device)
-            logprobs = sampling_logprobs(logits, example.temperature, example.top_p, targets)
-            return list(logprobs[range(len(positions)), targets].tolist())
+            return list(self._head.logprobs(states, targets, example.temperature, example.top_p).tolist())
 
     async def _serve(self) -> None:
         while waiting := [generation for generation in self._waiting if not generation.done.done()]:
@@ -109,26 +109,38 @@ class LocalSampler:
         if adapter and not Path(adapter, "adapter_config.json").is_file():
             advice = "Workers of the local policy must see the run folder at the coordinator's path."
             raise ServiceError(Fault.LOST, f"The weights at {adapter} are gone. {advice}")
-        if self._adapted is not None:
-            self._adapted.unload()
-        self._adapted = self._adapter = None
-        if adapter:  # left unmerged: merging into bfloat16 weights would round small updates away
-            self._adapted = peft.PeftModel.from_pretrained(self._model, adapter).eval()
+        if self._take_off:
+            self._take_off()
+        self._take_off = self._adapter = None
+        if adapter:
+            self._take_off = put_on(self._model, Path(adapter))
         self._adapter = adapter
         for generation in self._waiting:  # any that has begun computes its keys and values again
             generation.stream = Stream(generation.stream.tokens)
         self._decoder = decoder_for(self._model, self._settings.cache_tokens)
 
     def _advance(self, batch: list[_Generation]) -> None:
+        """Draws a token for each generation, and a further one for each guess that the draws bear out."""
         self._use(batch[0].adapter)
+        room = min(generation.request.max_tokens - len(generation.logprobs) for generation in batch) - 1
+        guesses = self._guesser.guesses([generation.stream.tokens for generation in batch], room)
         with torch.inference_mode():
-            logits = self._decoder.next_logits([generation.stream for generation in batch]).float().cpu()
-        for generation, row in zip(batch, logits, strict=True):
-            request = generation.request
-            logprobs = sampling_logprobs(row, request.temperature, request.top_p)
-            token = draw(logprobs, generation.draws.random()) if request.temperature else int(row.argmax())
-            generation.stream.tokens.append(token)
-            generation.logprobs.append(float(logprobs[token]))
+            logits = self._decoder.next_logits([generation.stream for generation in batch], guesses)
+        for generation, rows, guessed in zip(batch, logits, guesses, strict=True):
+            for row, guess in zip(rows.cpu(), [*guessed, None], strict=False):
+                if self._extend(generation, row) != guess or self._has_ended(generation):
+                    break
+
+    def _extend(self, generation: _Generation, logits: torch.Tensor) -> int:
+        request = generation.request
+        if not logits.max().isfinite():
+            raise not_finite("The sampler's probabilities are", SAMPLING_CAUSE)
+        logprobs = sampling_logprobs(logits, request.temperature, request.top_p)
+        token = draw(logprobs, generation.draws.random()) if request.temperature else int(logits.argmax())
+        self._guesser.learn(generation.stream.tokens, token)
+        generation.stream.tokens.append(token)
+        generation.logprobs.append(float(logprobs[token]))
+        return token
 
 
 def draw(logprobs: torch.Tensor, uniform: float) -> int:

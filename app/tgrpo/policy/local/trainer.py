@@ -3,6 +3,7 @@
 import os
 import shutil
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ import torch.utils.checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy.base import StepResult
 from tgrpo.policy.examples import Batch, Clip, Example
-from tgrpo.policy.local.logprobs import sampling_logprobs
+from tgrpo.policy.health import not_finite
+from tgrpo.policy.local.adapters import ADAPTER_FILE
+from tgrpo.policy.local.logprobs import Head
 from tgrpo.policy.local.model import layer_types, load_base
 from tgrpo.policy.local.packing import Pack, pack
 from tgrpo.records import Weights
@@ -25,7 +29,7 @@ from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
 
-_ADAPTER, _OPTIMIZER = "adapter_model.safetensors", "optimizer.safetensors"
+_OPTIMIZER = "optimizer.safetensors"
 _SAVE_FORMAT = {"format_version": "1"}
 
 
@@ -38,6 +42,7 @@ class LocalTrainer:
         self.max_tokens: int | None = None  # whatever the sampler can write
         base = load_base(policy.base_model, settings)
         self._max_nodes = settings.micro_batch_tokens if _takes_tree_masks(base) else 0
+        self._head = Head(base)
         if settings.gradient_checkpointing:
             for layer in base.modules():
                 if isinstance(layer, GradientCheckpointingLayer):
@@ -51,10 +56,18 @@ class LocalTrainer:
     async def restore(self, weights: Weights) -> None:
         await on_model_thread(lambda: self._restore(weights))
 
-    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> list[list[float]]:
-        logprobs = await on_model_thread(lambda: self._step(batch, optimizer))
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
+        result = await on_model_thread(lambda: self._step(batch, optimizer))
         record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
-        return logprobs
+        return result
+
+    async def probe(self, example: Example) -> list[float]:
+        def score() -> list[float]:
+            (tree,) = pack([example.inputs], 0)
+            with torch.no_grad():
+                return list(self._logprobs(tree, Batch(examples=[example], divisor=1))[0].tolist())
+
+        return await on_model_thread(score)
 
     async def save(self, name: str) -> Weights:
         path = f"weights/{name}"
@@ -71,7 +84,7 @@ class LocalTrainer:
         if weights.state_path:
             path = self._folder / weights.state_path
             try:
-                adapter = safetensors.torch.load_file(path / _ADAPTER)
+                adapter = safetensors.torch.load_file(path / ADAPTER_FILE)
                 moments = safetensors.torch.load_file(path / _OPTIMIZER) if weights.has_optimizer else {}
             except (FileNotFoundError, safetensors.SafetensorError) as error:
                 raise ServiceError(Fault.LOST, f"The state at {path} is gone or damaged.") from error
@@ -100,30 +113,26 @@ class LocalTrainer:
 
     def _logprobs(self, tree: Pack, batch: Batch) -> dict[int, torch.Tensor]:
         """Returns each member's logprobs at its trained positions. Logits are computed nowhere else."""
-        device = self.model.device
-        trained = {m: [path[position] for position in batch.examples[m].positions] for m, path in tree.paths.items()}
-        kept = sorted({node for nodes in trained.values() for node in nodes})
-        logits = self.model(
-            input_ids=torch.tensor([tree.tokens], device=device),
-            logits_to_keep=torch.tensor(kept, device=device),
-            use_cache=False,
-            **({} if tree.is_chain else _tree_inputs(tree, self.model)),
-        ).logits[0]
-        if len(logits) != len(kept):  # a model that ignores logits_to_keep
-            logits = logits[kept]
-        row_of = {node: row for row, node in enumerate(kept)}
-        rows = [row_of[node] for nodes in trained.values() for node in nodes]
-        targets = [batch.examples[m].tokens[position + 1] for m in trained for position in batch.examples[m].positions]
-        first, wanted = batch.examples[0], torch.tensor(targets, device=device)
-        picked = sampling_logprobs(logits[rows], first.temperature, first.top_p, wanted)[range(len(rows)), wanted]
-        return dict(zip(trained, picked.split([len(nodes) for nodes in trained.values()]), strict=True))
+        device, first = self.model.device, batch.examples[0]
+        trained = {
+            member: [
+                (path[position], batch.examples[member].tokens[position + 1])
+                for position in batch.examples[member].positions
+            ]
+            for member, path in tree.paths.items()
+        }
+        rows = {pair: row for row, pair in enumerate(dict.fromkeys(chain.from_iterable(trained.values())))}
+        nodes, targets = zip(*rows, strict=True)
+        tokens = torch.tensor([tree.tokens], device=device)
+        states = self._head.states(tokens, nodes, **({} if tree.is_chain else _tree_inputs(tree, self.model)))
+        logprobs = self._head.logprobs(states, torch.tensor(targets, device=device), first.temperature, first.top_p)
+        return {member: logprobs[[rows[pair] for pair in pairs]] for member, pairs in trained.items()}
 
-    def _step(self, batch: Batch, settings: OptimizerSettings) -> list[list[float]]:
+    def _step(self, batch: Batch, settings: OptimizerSettings) -> StepResult:
         logprobs = self.backward(batch)
         norm = torch.nn.utils.clip_grad_norm_(list(self.parameters.values()), settings.grad_clip or float("inf"))
         if not norm.isfinite():
-            advice = "Start a new run from a checkpoint with a lower --learning-rate, or set local.dtype=float32."
-            raise ServiceError(Fault.FATAL, f"The gradient is not finite, so the step was not applied. {advice}")
+            raise not_finite("The gradient is")
         self._optimizer.param_groups[0].update(
             lr=settings.learning_rate,
             betas=(settings.beta1, settings.beta2),
@@ -131,7 +140,7 @@ class LocalTrainer:
             weight_decay=settings.weight_decay,
         )
         self._optimizer.step()
-        return logprobs
+        return StepResult(logprobs, float(norm))
 
     def _save(self, path: Path) -> None:
         moments = {

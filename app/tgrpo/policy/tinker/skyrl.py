@@ -1,0 +1,200 @@
+"""Where a SkyRL server differs from Tinker: its adapter slots, its loss, its optimizer, and that it may go down."""
+
+import asyncio
+import re
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import numpy
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.log import log
+from tgrpo.policy import hosted
+from tgrpo.policy.base import StepResult
+from tgrpo.policy.examples import Batch
+from tgrpo.policy.tinker.clients import TinkerSampler, TinkerTrainer, delete_save
+from tgrpo.policy.tinker.session import Session
+from tgrpo.records import Weights
+from tgrpo.services.closing import close_at_the_end
+from tgrpo.services.http import Endpoint
+from tgrpo.settings.config import OptimizerSettings, PolicySettings
+from tgrpo.tasks.agent import SampleRequest
+
+T = TypeVar("T")
+MAX_BETA2 = 0.99  # its JAX backend keeps Adam's betas in bfloat16, where 0.999 is 1 and the weights turn NaN
+DOWN = "The training server at TINKER_BASE_URL cannot be reached. Start it again; the run waits for a while."
+_CHECK_SECONDS = 3
+_RESTARTED = "not loaded|unknown model_id|(model|session|future) not found"
+_ADVICE = (
+    (
+        _RESTARTED,
+        Fault.PASSING,
+        "SkyRL has restarted or dropped our adapter, so it is loaded again from the last save.",
+    ),
+    (
+        "Maximum number of LoRA adapters",
+        Fault.PASSING,
+        "SkyRL has no free adapter slot. It frees a dead client's after 5 minutes; or raise its max_lora_adapters.",
+    ),
+    (
+        "second LoRA adapter",
+        Fault.FATAL,
+        "SkyRL's fsdp backend holds one adapter, and a run needs two. Use megatron or jax.",
+    ),
+    ("LoRA rank .* must be between", Fault.FATAL, "Lower --lora-rank, or raise SkyRL's max_lora_rank."),
+)
+
+
+class SkyRLSession(Session):
+    """A session that notices when the server is down, and gives its adapter slots back."""
+
+    name = "SkyRL"
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self._api, self.loaded = f"{address.rstrip('/')}/api/v1", set[str]()
+        self._endpoint = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=60)
+
+    async def watch(self, work: Awaitable[T]) -> T:
+        """Returns the result of `work`. The SDK would poll a dead server for ever."""
+        running = asyncio.ensure_future(work)
+        try:
+            while not (await asyncio.wait([running], timeout=_CHECK_SECONDS))[0]:
+                try:
+                    self._endpoint.check(await self._endpoint.send(f"{self._api}/healthz"))
+                except ServiceError:
+                    raise ServiceError(Fault.PASSING, DOWN) from None
+            return running.result()
+        finally:
+            running.cancel()
+
+    def fault(self, error: Exception, opening: str | None) -> ServiceError:
+        words = str(error)
+        if re.search("session not found", words, re.IGNORECASE):
+            self._service = None
+        elif opening and re.search("(model|checkpoint) not found", words, re.IGNORECASE):
+            return ServiceError(Fault.LOST, f"SkyRL no longer has the save {opening}.")
+        known = (
+            ServiceError(fault, advice)
+            for pattern, fault, advice in _ADVICE
+            if re.search(pattern, words, re.IGNORECASE)
+        )
+        return next(known, None) or super().fault(error, opening)
+
+    async def release(self, model: str) -> None:
+        """Frees an adapter's slot. Its saves stay. If this fails, the server frees it when the session ends."""
+        self.loaded.discard(model)
+        with suppress(ServiceError):
+            await self._endpoint.send(f"{self._api}/unload_model", body={"model_id": model})
+
+    def hold(self, model: str) -> None:
+        """Notes an adapter that this process has loaded, to release it at the end."""
+        if not self.loaded:
+            close_at_the_end(lambda: asyncio.gather(*map(self.release, list(self.loaded))))
+        self.loaded.add(model)
+
+
+class SkyRLSampler(TinkerSampler):
+    """Samples from adapters of its own, each loaded from a saved state.
+
+    SkyRL samples a save only while the adapter that made it is loaded, and does so by overwriting that adapter's
+    weights. Sampling an older save directly would therefore set the trainer back without a word.
+    """
+
+    _session: SkyRLSession
+
+    def __init__(self, session: SkyRLSession, base_model: str, end_tokens: frozenset[int]) -> None:
+        super().__init__(session, base_model)
+        self._end_tokens = sorted(end_tokens)
+        self._copies: dict[str, Weights] = {}  # by the state that they were loaded from, the least recently used first
+        self._users, self._loading = Counter[str](), asyncio.Lock()
+
+    def _fields(self, request: SampleRequest) -> dict[str, Any]:
+        return {"stop": self._end_tokens} | super()._fields(request)  # unless told, it writes on past the end token
+
+    @asynccontextmanager
+    async def _serving(self, weights: Weights) -> AsyncIterator[Any]:
+        state, copy = weights.state_path or "", weights
+        self._users[state] += 1
+        try:
+            if state:
+                async with self._loading:
+                    copy = self._copies[state] = self._copies.pop(state, None) or await self._load(state)
+            yield await self._client(copy.sampler_path)
+        except ServiceError as error:
+            if error.fault is not Fault.FATAL:
+                self._client.cache_invalidate(copy.sampler_path)
+                if self._copies.get(state) is copy:
+                    await self._drop(state)
+            raise
+        finally:
+            self._users[state] -= 1
+
+    async def _load(self, state: str) -> Weights:
+        for idle in [other for other in self._copies if not self._users[other]][:-1]:  # the latest may be wanted again
+            await self._drop(idle)
+        client = await self._session.call(
+            lambda service: service.create_training_client_from_state(state), opening=state
+        )
+        self._session.hold(client.model_id)
+        saved = await self._session.call(
+            lambda _: client.save_weights_for_sampler(f"tgrpo-copy-{uuid.uuid4().hex[:8]}")
+        )
+        close_at_the_end(lambda: self._delete_if_kept(saved.path))
+        return Weights(sampler_path=saved.path, owner=client.model_id)
+
+    async def _drop(self, state: str) -> None:
+        if copy := self._copies.pop(state, None):
+            await self._session.release(copy.owner)
+            with suppress(ServiceError):
+                await delete_save(self._session, str(copy.sampler_path))
+
+    async def _delete_if_kept(self, path: str) -> None:
+        for state in [state for state, copy in self._copies.items() if copy.sampler_path == path]:
+            await self._drop(state)
+
+
+class SkyRLTrainer(TinkerTrainer):
+    """Trains in one adapter slot at a time."""
+
+    _session: SkyRLSession
+
+    def __init__(self, session: SkyRLSession, policy: PolicySettings) -> None:
+        super().__init__(session, policy)
+        self._has_warned = False
+
+    async def restore(self, weights: Weights) -> None:
+        # The adapter that made the save is this run's own, and may have been left behind by a killed process.
+        for model in {*self._session.loaded, weights.owner} - {""}:
+            await self._session.release(model)
+        await super().restore(weights)
+        self._session.hold(self._client.model_id)
+
+    def _request(self, batch: Batch) -> tuple[list[dict[str, Any]], str, dict[str, float] | None]:
+        if not batch.examples[0].logprobs:  # a warm start
+            return super()._request(batch)
+        loss, config = hosted.loss_of(batch) if batch.clip else ("importance_sampling", None)
+        return [loss_inputs(batch, number) for number in range(len(batch.examples))], loss, config
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
+        if optimizer.beta2 > MAX_BETA2 and not self._has_warned:
+            log.warning(f"SkyRL may keep Adam's betas in bfloat16, so optimizer.beta2 is lowered to {MAX_BETA2}.")
+            self._has_warned = True
+        return await super().step(batch, optimizer.model_copy(update={"beta2": min(optimizer.beta2, MAX_BETA2)}))
+
+
+def loss_inputs(batch: Batch, number: int) -> dict[str, Any]:
+    """Returns one example's arrays, such that all of SkyRL's backends compute the batch's loss.
+
+    Its JAX backend divides a sequence's loss by the sum of its weights, and the total by the number of sequences. So
+    each sequence's weights add up to 1 / that number, and its advantages make up for them.
+    """
+    example = batch.examples[number]
+    inputs = hosted.loss_inputs(example, batch, with_logprobs=True)
+    weight = 1 / (len(batch.examples) * len(example.positions))
+    weights = numpy.zeros(len(example.targets), dtype=numpy.float32)
+    weights[example.positions] = weight
+    return inputs | {"weights": weights, "advantages": inputs["advantages"] / numpy.float32(weight)}
