@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SERVERS := llama redis6
+SERVERS := llama redis6 skyrl
 
 .PHONY: setup redis demo train test integration lint bench
 

@@ -18,7 +18,7 @@ llama)
   ;;
 skyrl) # it pins its own transformers and peft, and pip alone would fetch torch with several GB of CUDA
   from_conda_forge python=3.12 pytorch-cpu pip
-  "$folder/bin/python" -m pip install --quiet 'skyrl[tinker,jax]==0.5.0' uv
+  "$folder/bin/python" -m pip install --quiet 'skyrl[tinker,jax]==0.5.0' jax==0.12.1 jaxlib==0.12.1 flax==0.12.12 uv
   ;;
 redis6) # Debian 11 has Redis 6.0.16, as Ubuntu 22.04 does. Its packages are unpacked here, and not installed.
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')

@@ -294,3 +294,15 @@ def test_hotpotqa_is_downloaded_and_read_as_parquet(hosted, standin):
     flags = ["--output", "rows.jsonl", "--insufficient", 0, "--base-url", f"{standin.url}/files"]
     hosted.run("data", "grounded", "hotpotqa:train", *flags)
     assert [row["evidence"] for row in read_jsonl("rows.jsonl")] == [["It freezes."]] * 2
+
+
+def test_paired_towns_show_each_question_both_ways_and_split_without_a_leak(keyless):
+    for name, flags in (("one", ["--limit", 40]), ("other", ["--skip", 40])):
+        keyless.run("data", "grounded", "towns", "--paired", "--passages", 2, *flags, "--output", f"{name}.jsonl")
+    one, other = read_jsonl("one.jsonl"), read_jsonl("other.jsonl")
+    assert [bool(row["evidence"]) for row in one] == [True, False] * 40
+    assert [row["query"] for row in one[::2]] == [row["query"] for row in one[1::2]]
+    for row in one + other:
+        own = [passage for passage in row["passages"] if passage.startswith(row["id"].partition("-")[0] + ":")]
+        assert (len(row["passages"]), bool(own)) == (2, bool(row["evidence"]))
+    assert not {p for row in one for p in row["passages"]} & {p for row in other for p in row["passages"]}

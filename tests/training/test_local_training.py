@@ -36,7 +36,20 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
         policy__lora_layers=8,
         reward__overlong_after=1,  # lengths differ, so a step has signal even when the judge ties every answer
     )
-    arguments = ["train", "--config", "demo", "--questions-per-batch", 1, "--save-every", 1, "--max-steps", 2, *small]
+    arguments = [
+        "train",
+        "--config",
+        "demo-coverage",
+        "--run-name",
+        "demo",
+        "--questions-per-batch",
+        1,
+        "--save-every",
+        1,
+        "--max-steps",
+        2,
+        *small,
+    ]
     local.run(*arguments)
     assert all(step["train/examples"] and step["train/ratio_max"] < 1.01 for step in local.metrics("demo"))
     straight = adapter(local, 2, "demo")

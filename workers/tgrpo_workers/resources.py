@@ -107,7 +107,9 @@ def _backend(config: Config) -> PolicyBackend:
 
 
 def _sampler_key(config: Config) -> Hashable:
-    return config.policy.backend, config.policy.base_model, config.tokenizer, config.local
+    policy = config.policy
+    rank = policy.lora_rank if policy.backend == "tinker" else None  # on SkyRL a sampler holds adapters of its own
+    return policy.backend, policy.base_model, rank, config.tokenizer, config.local
 
 
 def _trainer_key(job: RunJob) -> Hashable:

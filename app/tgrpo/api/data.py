@@ -65,26 +65,34 @@ class GroundedRows:
     seed: int
     transcripts: bool
     base_url: str | None
+    paired: bool = False
 
 
 def build_grounded(file: str, output: Path, options: GroundedRows) -> Iterator[str]:
     from tgrpo.data.grounded import contexts, raw, retrievers  # the retrievers are slow to import
+    from tgrpo.demo import grounded as towns
 
     check_output(output, Path(file))
+    if options.paired and options.test:
+        raise InputError("--paired chooses each row's passages, and --test leaves that to retrieval. Give one of them.")
+    is_invented = file == towns.NAME and not Path(file).is_file()
     if math.isnan(options.insufficient):
         raise InputError("--insufficient must be a number from 0 to 1.")
-    if file not in raw.DOWNLOADS and not Path(file).exists():
+    if file not in raw.DOWNLOADS and not Path(file).exists() and not is_invented:
         raise InputError(f"{file} does not exist. Give a raw file, or one to download: {', '.join(raw.DOWNLOADS)}.")
     passages, insufficient = options.passages, None if options.test else options.insufficient
     with writing_to(output):
         sources = raw.download(file, Path("datasets/raw"), options.base_url) if file in raw.DOWNLOADS else [Path(file)]
-        questions = [question for source in sources for question in raw.read_raw(source)]
+        questions = towns.town_questions() if is_invented else [q for path in sources for q in raw.read_raw(path)]
         if not (questions := questions[options.skip :][: options.limit]):
             raise InputError(f"{file} has no question left after --skip {options.skip}.")
         rankers = [retrievers.bm25 if name.lower() == "bm25" else retrievers.dense(name) for name in options.retrievers]
         if options.reranker:
             rankers = list(map(retrievers.reranking(options.reranker, passages + 5), rankers))
-        if not (rows := list(contexts.build_rows(questions, rankers, passages, insufficient, options.seed))):
+        rows = list(
+            contexts.build_rows(questions, rankers, passages, insufficient, options.seed, paired=options.paired)
+        )
+        if not rows:
             raise InputError(f"None of the {len(questions)} questions has evidence that fits in {passages} passages.")
         for row in rows if options.transcripts else ():
             row["transcript"] = ideal_response(Question.model_validate(row))

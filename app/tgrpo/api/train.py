@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,7 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
 
     A command that spells out the run's experiment again stands by itself, so leaving a flag off it still undoes it.
     """
+    invocation = _as_the_demo_was_begun(invocation)
     given = invocation.given
     folder = Path(str(given.get("run.output_dir", "outputs")), str(given.get("run.name")))
     if checkpoint or invocation.config_name or "run.name" not in given or not (folder / JOURNAL).is_file():
@@ -77,6 +78,18 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
                 if recorded is None or experiment_of(recorded.config) == experiment_of(spelt_out):
                     return spelt_out
     return invocation.config(Layer(str(folder), flatten(own.model_dump()) | {"run.output_dir": str(folder.parent)}))
+
+
+def _as_the_demo_was_begun(invocation: Invocation) -> Invocation:
+    """Lets a demo that version 0.1 began go on under its config, which is now named demo-coverage."""
+    name = str(invocation.given.get("run.name", "demo"))
+    file = Path(str(invocation.given.get("run.output_dir", "outputs")), name, JOURNAL)
+    if invocation.config_name != "demo" or not file.is_file():
+        return invocation
+    with closing(Journal(file, read_only=True)) as journal:
+        if not journal.has_work() or not journal.began_in_format_1:
+            return invocation
+    return replace(invocation, config_name="demo-coverage").with_defaults({"run.name": name})
 
 
 def _beside_the_recipes_run(checkpoint: Checkpoint | None, given: Mapping[str, Any]) -> list[Layer]:

@@ -64,7 +64,9 @@ def healthbench(
 def grounded(
     file: Annotated[
         str,
-        typer.Argument(help="Raw HotpotQA or QASPER, or one to download: hotpotqa:train|dev, qasper:train|dev|test."),
+        typer.Argument(
+            help="Raw HotpotQA or QASPER; hotpotqa:train|dev or qasper:train|dev|test to download; or towns."
+        ),
     ],
     output: OutputFile,
     insufficient: Annotated[
@@ -72,6 +74,9 @@ def grounded(
     ] = 0.2,
     test: Annotated[
         bool, typer.Option("--test", help="A test split: plain retrieval, labelled by what it finds.")
+    ] = False,
+    paired: Annotated[
+        bool, typer.Option("--paired", help="Two rows a question, one with its evidence and one without.")
     ] = False,
     passages: Annotated[int, typer.Option(min=1, help="Passages a row.")] = 5,
     retriever: Annotated[
@@ -94,7 +99,9 @@ def grounded(
 
     start()
     retrievers = retriever or ["bm25"]
-    options = GroundedRows(insufficient, test, passages, retrievers, reranker, skip, limit, seed, transcripts, base_url)
+    options = GroundedRows(
+        insufficient, test, passages, retrievers, reranker, skip, limit, seed, transcripts, base_url, paired
+    )
     _report(build_grounded(file, output, options))
 
 

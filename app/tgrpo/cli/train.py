@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -75,6 +75,9 @@ def demo(
     max_steps: Annotated[int | None, typer.Option(help="RL steps in all.")] = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="demo, or demo-seed-N")] = None,
     output_dir: Annotated[str | None, typer.Option(help="The folder that holds runs.", show_default="outputs")] = None,
+    config: Annotated[
+        Literal["demo", "demo-two-facts", "demo-coverage"], typer.Option(help="The task and the judge.")
+    ] = "demo",
     assignments: Assignments = None,
 ) -> None:
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""
@@ -82,9 +85,9 @@ def demo(
     from tgrpo.api.runs import report
     from tgrpo.api.train import plan_training
 
-    name = run_name or (f"demo-seed-{seed}" if seed else None)
+    name = run_name or (f"{config}-seed-{seed}" if seed else None)
     plan = plan_training(
-        start("demo", assignments, seed=seed, max_steps=max_steps, run_name=name, output_dir=output_dir)
+        start(config, assignments, seed=seed, max_steps=max_steps, run_name=name, output_dir=output_dir)
     )
     with _summarised(plan.folder):
         results = run_async(run_demo(plan))
@@ -98,7 +101,8 @@ def demo(
         say(f"\n{example['question']}")
         for moment in ("before", "after"):
             say(f"  {moment}: {example[moment] or '(no answer)'}")
-    say("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts.")
+    if not plan.inputs.config.judge.focus:
+        say("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts.")
     say(f"\nOpen the report: {report(plan.folder.name, plan.folder.parent)}", "bold")
 
 

@@ -77,7 +77,8 @@ class Journal:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
                 self._db.executescript({0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ""))
             self._kind_column = _FORMAT_1_KIND if read_only and version == 1 else "kind"
-            self.has_format_1_keys = not read_only and bool(self.fact("has_format_1_keys"))
+            self.began_in_format_1 = version == 1 or (version > 1 and bool(self.fact("has_format_1_keys")))
+            self.has_format_1_keys = self.began_in_format_1 and not read_only
         except sqlite3.OperationalError as error:
             raise self._unwritable(error) from None
         except sqlite3.DatabaseError as error:

@@ -78,6 +78,8 @@ def build_rows(
     passages: int,
     insufficient: float | None,
     seed: int,
+    *,
+    paired: bool = False,
 ) -> Iterator[dict[str, Any]]:
     """Yields a row for each context.
 
@@ -90,6 +92,9 @@ def build_rows(
     answerable = [index for index, material in enumerate(materials) if not material.question.unanswerable]
     wanted = round((insufficient or 0) * len(materials)) - (len(materials) - len(answerable))
     withheld = set(draws.sample(answerable, max(wanted, 0)))
+    if paired:  # each question comes with and without its evidence, so the question alone never shows the label
+        materials = [material for material in materials for _ in range(1 if material.question.unanswerable else 2)]
+        withheld = {index for index in range(1, len(materials)) if materials[index] is materials[index - 1]}
     for index, material in enumerate(materials):
         question, contexts = material.question, set[tuple[int, ...]]()
         for retriever in retrievers:

@@ -67,7 +67,7 @@ class Head:
 
     def logprobs(self, states: torch.Tensor, targets: torch.Tensor, temperature: float, top_p: float) -> torch.Tensor:
         """Returns the logprob of each row's target. It can be differentiated, and holds one chunk at a time."""
-        values, slopes = [], []
+        values, slopes = [], list[torch.Tensor]()
         for rows, wanted in zip(states.detach().split(self._rows), targets.split(self._rows), strict=True):
             rows.requires_grad_(states.requires_grad)
             picked = sampling_logprobs(self._logits(rows), temperature, top_p, wanted).gather(1, wanted[:, None])[:, 0]

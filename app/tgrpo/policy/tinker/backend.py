@@ -32,8 +32,9 @@ def _skyrl() -> SkyRLSession | None:
 
 
 def _sampler(config: Config, tokenizer: Tokenizer, _: int) -> Sampler:
-    model = config.policy.base_model
-    return SkyRLSampler(own, model, tokenizer.end_tokens) if (own := _skyrl()) else TinkerSampler(Session(), model)
+    if own := _skyrl():
+        return SkyRLSampler(own, config.policy, tokenizer.end_tokens)
+    return TinkerSampler(Session(), config.policy.base_model)
 
 
 def _trainer(config: Config, *_: object) -> Trainer:

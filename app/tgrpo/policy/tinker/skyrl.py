@@ -19,7 +19,7 @@ from tgrpo.policy.tinker.clients import TinkerSampler, TinkerTrainer, delete_sav
 from tgrpo.policy.tinker.session import Session
 from tgrpo.records import Weights
 from tgrpo.services.closing import close_at_the_end
-from tgrpo.services.http import Endpoint
+from tgrpo.services.http import Endpoint, Reply
 from tgrpo.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
 
@@ -56,7 +56,7 @@ class SkyRLSession(Session):
     def __init__(self, address: str) -> None:
         super().__init__()
         self._api, self.loaded = f"{address.rstrip('/')}/api/v1", set[str]()
-        self._endpoint = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=60)
+        self._endpoint = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=600)
 
     async def watch(self, work: Awaitable[T]) -> T:
         """Returns the result of `work`. The SDK would poll a dead server for ever."""
@@ -96,6 +96,32 @@ class SkyRLSession(Session):
             close_at_the_end(lambda: asyncio.gather(*map(self.release, list(self.loaded))))
         self.loaded.add(model)
 
+    async def open_adapter(self, policy: PolicySettings, weights: Weights) -> Any:
+        """Returns a training client whose adapter holds these weights.
+
+        The SDK asks a server to make an adapter and load a save in one request, which SkyRL refuses. So we make two.
+        """
+        client = await self.call(
+            lambda service: service.create_lora_training_client(policy.base_model, policy.lora_rank, policy.seed)
+        )
+        self.hold(client.model_id)
+        try:
+            if path := weights.state_path:
+                asked = {"model_id": client.model_id, "path": path, "optimizer": weights.has_optimizer}
+                started = await self._post("load_weights", asked, path)
+                while (await self._post("retrieve_future", started.json, path)).status == 408:
+                    pass  # the server holds each poll open for a while
+        except ServiceError:
+            await self.release(client.model_id)
+            raise
+        return client
+
+    async def _post(self, route: str, body: object, opening: str) -> Reply:
+        reply = await self.watch(self._endpoint.send(f"{self._api}/{route}", body=body))
+        if reply.status not in (200, 408):
+            raise self.fault(ValueError(f"status {reply.status}: {reply.complaint}"), opening)
+        return reply
+
 
 class SkyRLSampler(TinkerSampler):
     """Samples from adapters of its own, each loaded from a saved state.
@@ -106,9 +132,9 @@ class SkyRLSampler(TinkerSampler):
 
     _session: SkyRLSession
 
-    def __init__(self, session: SkyRLSession, base_model: str, end_tokens: frozenset[int]) -> None:
-        super().__init__(session, base_model)
-        self._end_tokens = sorted(end_tokens)
+    def __init__(self, session: SkyRLSession, policy: PolicySettings, end_tokens: frozenset[int]) -> None:
+        super().__init__(session, policy.base_model)
+        self._policy, self._end_tokens = policy, sorted(end_tokens)
         self._copies: dict[str, Weights] = {}  # by the state that they were loaded from, the least recently used first
         self._users, self._loading = Counter[str](), asyncio.Lock()
 
@@ -122,7 +148,8 @@ class SkyRLSampler(TinkerSampler):
         try:
             if state:
                 async with self._loading:
-                    copy = self._copies[state] = self._copies.pop(state, None) or await self._load(state)
+                    copy = self._copies.pop(state) if state in self._copies else await self._load(state)
+                    self._copies[state] = copy
             yield await self._client(copy.sampler_path)
         except ServiceError as error:
             if error.fault is not Fault.FATAL:
@@ -136,10 +163,7 @@ class SkyRLSampler(TinkerSampler):
     async def _load(self, state: str) -> Weights:
         for idle in [other for other in self._copies if not self._users[other]][:-1]:  # the latest may be wanted again
             await self._drop(idle)
-        client = await self._session.call(
-            lambda service: service.create_training_client_from_state(state), opening=state
-        )
-        self._session.hold(client.model_id)
+        client = await self._session.open_adapter(self._policy, Weights(state_path=state, has_optimizer=False))
         saved = await self._session.call(
             lambda _: client.save_weights_for_sampler(f"tgrpo-copy-{uuid.uuid4().hex[:8]}")
         )
@@ -170,8 +194,7 @@ class SkyRLTrainer(TinkerTrainer):
         # The adapter that made the save is this run's own, and may have been left behind by a killed process.
         for model in {*self._session.loaded, weights.owner} - {""}:
             await self._session.release(model)
-        await super().restore(weights)
-        self._session.hold(self._client.model_id)
+        self._client = await self._session.open_adapter(self._policy, weights)
 
     def _request(self, batch: Batch) -> tuple[list[dict[str, Any]], str, dict[str, float] | None]:
         if not batch.examples[0].logprobs:  # a warm start

@@ -1,0 +1,112 @@
+"""A training step in tgrpo and in TRL's GRPOTrainer, with the same model, LoRA, precision and batch, and a free reward.
+
+It needs the packages of `make integration`. Each side runs in a process of its own, one after the other.
+"""
+
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.rig import header, row
+from tests.harness import Workspace, settings, write_jsonl
+from tests.standin import MODEL
+from tgrpo import Method
+
+STEPS, QUESTIONS, GROUP, TOKENS, RANK = 2, 4, 8, 64, 16
+SUBJECTS = ("river", "market", "harbour", "library", "orchard", "railway", "castle", "festival", "school", "bridge")
+LENGTH = Method(lambda _, evidence: {"reward": [len(entry.answer) for entry in evidence.entries]})
+
+
+def prompts():
+    """Of 110 words each, with no two alike."""
+    draws = random.Random(0)
+    clauses = (
+        [f"the {a} lies near the old {b}," for a, b in (draws.sample(SUBJECTS, 2) for _ in range(15))]
+        for _ in range(STEPS * QUESTIONS)
+    )
+    return [f"Write a long story where {' '.join(each)}" for each in clauses]
+
+
+def train_in_trl():
+    from datasets import Dataset
+    from peft import LoraConfig
+    from transformers import TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    times = []
+
+    class Clock(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            times.append(time.monotonic())
+
+        def on_step_end(self, *_, **__):
+            times[-1] = time.monotonic() - times[-1]
+
+    arguments = GRPOConfig(
+        output_dir="trl",
+        max_steps=STEPS,
+        per_device_train_batch_size=4,
+        gradient_accumulation_steps=QUESTIONS * GROUP // 4,
+        num_generations=GROUP,
+        max_completion_length=TOKENS,
+        model_init_kwargs={"dtype": "float32"},
+        **dict.fromkeys(("bf16", "gradient_checkpointing"), False),
+        use_cpu=True,
+        beta=0,
+        logging_steps=1,
+        save_strategy="no",
+        report_to="none",
+    )
+    trainer = GRPOTrainer(
+        model=MODEL,
+        reward_funcs=lambda completions, **_: [len(completion[-1]["content"]) for completion in completions],
+        args=arguments,
+        train_dataset=Dataset.from_list([{"prompt": [{"role": "user", "content": text}]} for text in prompts()]),
+        peft_config=LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
+        callbacks=[Clock()],
+    )
+    trainer.train()
+    lengths = [step["completions/mean_length"] for step in trainer.state.log_history[:STEPS]]
+    Path("trl.json").write_text(json.dumps({"seconds": times, "tokens": lengths}))
+
+
+def peak_of(process):
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.err
+    return usage.ru_maxrss / 2**20
+
+
+def train_in_tgrpo(workspace):
+    (info := workspace.folder / "site/length-1.dist-info").mkdir(parents=True)
+    (info / "entry_points.txt").write_text("[tgrpo.rewards]\nlength = benchmarks.trl_step:LENGTH\n")
+    (info / "METADATA").write_text("Name: length\nVersion: 1\n")
+    workspace.environment["PYTHONPATH"] += f":{info.parent}"
+    write_jsonl(workspace.folder / "datasets/train.jsonl", [{"query": text} for text in prompts()])
+    flags = ["--max-steps", STEPS, "--questions-per-batch", QUESTIONS, "--group-size", GROUP, "--lora-rank", RANK]
+    local = settings(policy__backend="local", local__gradient_checkpointing=False, rollout__max_response_tokens=TOKENS)
+    task = settings(task__kind="chat", reward__method="length", swanlab__mode="disabled")
+    return workspace.start("train", "--run-name", "run", "--base-model", MODEL, *flags, *local, *task)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, Workspace(folder, torch=True) as workspace:
+        peak, steps = peak_of(train_in_tgrpo(workspace)), workspace.metrics()
+        ours, sampling, tokens = (
+            statistics.fmean(step[name] for step in steps)
+            for name in ("time/step_seconds", "time/rollout_seconds", "rollout/response_tokens")
+        )
+        header("Trainer", "Seconds a step", "Tokens a completion", "Peak memory")
+        row("tgrpo", f"{ours:.1f} ({sampling:.1f} sampling)", f"{tokens:.0f}", f"{peak:.1f} GB")
+        peak = peak_of(workspace.start(program=[sys.executable, "-m", "benchmarks.trl_step"]))
+        theirs = {name: statistics.fmean(v) for name, v in json.loads(Path(folder, "trl.json").read_text()).items()}
+    row("TRL", f"{theirs['seconds']:.1f}", f"{theirs['tokens']:.0f}", f"{peak:.1f} GB")
+    print(f"\nA step is {theirs['seconds'] / ours:.1f}x faster.")
+
+
+if __name__ == "__main__":
+    train_in_trl()

@@ -1,0 +1,63 @@
+"""Broken numbers never reach a commit, and each update reports how healthy it was."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.harness import train
+from tests.standin import trio
+from tgrpo.policy.base import StepResult
+from tgrpo.policy.examples import Batch, Clip, Example
+from tgrpo.policy.metrics import update_metrics
+
+NAN = float("nan")
+
+
+@pytest.mark.parametrize("broken", ["backward pass", "gradient norm", "weights"])
+def test_a_broken_update_stops_the_run_which_goes_on_with_a_changed_optimizer(hosted, standin, broken):
+    apply = standin.trio.apply
+
+    async def breaking(run, kind, payload):
+        result, is_broken = await apply(run, kind, payload), bool(hosted.metrics())
+        if is_broken and kind == "optimize_step" and broken == "gradient norm":
+            result["metrics"]["grad_norm"] = NAN
+        elif is_broken and kind == {"backward pass": "forward_backward", "weights": "forward"}.get(broken):
+            row = result["loss_fn_outputs"][0]["logprobs"]
+            row["data"] = torch.full(row["shape"], NAN).numpy().tobytes()
+        return result
+
+    standin.trio.apply = breaking
+    error = hosted.run(*train(steps=2), status=3).err
+    assert all(words in error for words in ("not finite", "likely cause", "--set optimizer.learning_rate=4e-06"))
+    assert (len(hosted.metrics()), len(standin.trio.saves)) == (1, 2)
+
+    standin.trio.apply = apply
+    hosted.run(*error.rpartition("run: tgrpo ")[2].split(), "--set", "optimizer.beta2=0.9")
+    assert [step["train/learning_rate"] for step in hosted.metrics()] == [4e-5, 4e-6]
+    assert (standin.trio.audit(hosted.checkpoint(2)["state_path"])["updates"], standin.world.bought_again()) == (2, {})
+    assert "different experiment" in hosted.run("train", "--run-name", "run", "--learning-rate", 1, status=2).err
+
+
+def test_a_gap_between_sampler_and_trainer_is_warned_of_once_and_plotted(hosted, standin, monkeypatch):
+    apply, logprobs_of = standin.trio.apply, trio.logprobs_of
+
+    async def with_another_model(*event):
+        with monkeypatch.context() as patch:
+            patch.setattr(trio, "logprobs_of", lambda *tokens: [value - 0.5 for value in logprobs_of(*tokens)])
+            return await apply(*event)
+
+    standin.trio.apply = with_another_model
+    assert hosted.run(*train(steps=2)).err.count("differ from the sampler's by 0.50") == 1
+    assert all(0.5 < step["train/entropy"] < 1 for step in hosted.metrics())
+    page = Path(hosted.run("report", "run").out.strip()).read_text()
+    assert all(title in page for title in ("Loss", "Entropy", "Sampler against trainer"))
+
+
+def test_the_reported_loss_is_the_one_that_is_trained():
+    examples = [Example(tokens=[1, 2, 3], spans=[(1, 3)], logprobs=[-1, -1], advantage=value) for value in (2, -1)]
+    result = StepResult([[-1, -0.5], [-2, -1]], gradient_norm=3)
+    plain = update_metrics([Batch(examples=examples, divisor=4)], [result])
+    assert (plain["train/loss"], plain["train/logprob_gap"], plain["train/grad_norm"]) == (0, 1.5 / 4, 3)
+    clipped = update_metrics([Batch(examples=examples, divisor=4, clip=Clip())], [result])
+    assert clipped["train/loss"] == pytest.approx(-(2 * (1 + 1.2) - (0.8 + 1)) / 4)
