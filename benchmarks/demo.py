@@ -1,10 +1,10 @@
-"""The demo on seeds 0, 1 and 2, and a supervised control. This is real training: about 20 minutes on two cores."""
+"""The demo and its two-fact config on three seeds. This is real training: about 45 minutes on two cores."""
 
 import json
 import os
-import statistics
 import tempfile
 import time
+from itertools import product
 
 from benchmarks.rig import header, row
 from tests.harness import Workspace
@@ -22,12 +22,7 @@ def demo(*arguments):
 
 def main():
     header("Run", *LABELS, "time", "peak memory")
-    gains = []
-    for seed in (0, 1, 2):
-        results, *costs = demo("--seed", seed)
+    for config, seed in product(("demo", "demo-two-facts"), (1, 2, 3)):
+        results, *costs = demo("--config", config, "--seed", seed)
         before, after = results["before"], results["after"]
-        row(f"Seed {seed}", *(f"{before[name]:.2f} → {after[name]:.2f}" for name in LABELS), *costs)
-        gains.append(after["recall"] - before["recall"])
-    results, *costs = demo("--max-steps", 0, "--set", "warm_start.path=datasets/demo/correct-answers.jsonl")
-    row("Supervised control, no RL", *(f"{results['after'][name]:.2f}" for name in LABELS), *costs)
-    print(f"\nMean gain in recall: {statistics.fmean(gains):+.2f}")
+        row(f"{config}, seed {seed}", *(f"{before[name]:.2f} → {after[name]:.2f}" for name in LABELS), *costs)

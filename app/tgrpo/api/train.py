@@ -17,7 +17,7 @@ from tgrpo.log import log
 from tgrpo.policy.tokenizer import tokenizer_for
 from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
-from tgrpo.runs.folder import JOURNAL, hold_folder
+from tgrpo.runs.folder import JOURNAL, began_in_format_1, hold_folder
 from tgrpo.runs.inputs import Inputs, read_inputs, settle_experiment
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import Experiment, Run, read_experiment, recorded_experiment
@@ -30,6 +30,8 @@ from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
+
+_CHANGED_SINCE_0_1 = {"demo": "demo-coverage", "grace-local": None}  # with the name that the old config has now, if any
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
 
     A command that spells out the run's experiment again stands by itself, so leaving a flag off it still undoes it.
     """
-    invocation = _as_the_demo_was_begun(invocation)
+    invocation = _as_it_was_begun(invocation)
     given = invocation.given
     folder = Path(str(given.get("run.output_dir", "outputs")), str(given.get("run.name")))
     if checkpoint or invocation.config_name or "run.name" not in given or not (folder / JOURNAL).is_file():
@@ -80,16 +82,14 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
     return invocation.config(Layer(str(folder), flatten(own.model_dump()) | {"run.output_dir": str(folder.parent)}))
 
 
-def _as_the_demo_was_begun(invocation: Invocation) -> Invocation:
-    """Lets a demo that version 0.1 began go on under its config, which is now named demo-coverage."""
-    name = str(invocation.given.get("run.name", "demo"))
-    file = Path(str(invocation.given.get("run.output_dir", "outputs")), name, JOURNAL)
-    if invocation.config_name != "demo" or not file.is_file():
+def _as_it_was_begun(invocation: Invocation) -> Invocation:
+    """Lets a run that version 0.1 began go on, where the shipped config that it names has changed since."""
+    shipped, given = str(invocation.config_name), invocation.given
+    name = str(given.get("run.name", shipped))
+    folder = Path(str(given.get("run.output_dir", "outputs")), name)
+    if shipped not in _CHANGED_SINCE_0_1 or not began_in_format_1(folder):
         return invocation
-    with closing(Journal(file, read_only=True)) as journal:
-        if not journal.has_work() or not journal.began_in_format_1:
-            return invocation
-    return replace(invocation, config_name="demo-coverage").with_defaults({"run.name": name})
+    return replace(invocation, config_name=_CHANGED_SINCE_0_1[shipped]).with_defaults({"run.name": name})
 
 
 def _beside_the_recipes_run(checkpoint: Checkpoint | None, given: Mapping[str, Any]) -> list[Layer]:

@@ -106,3 +106,11 @@ def find_run(name: str, output_dir: Path = Path("outputs")) -> Path:
             return path
     runs = sorted(journal.parent.name for journal in output_dir.glob(f"*/{JOURNAL}"))
     raise InputError(f"There is no run {name}. Give its name or its folder. Runs in {output_dir}: {runs or 'none'}.")
+
+
+def began_in_format_1(folder: Path) -> bool:
+    """Returns whether the folder holds work that version 0.1 began."""
+    if not (folder / JOURNAL).is_file():
+        return False
+    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+        return journal.began_in_format_1 and journal.has_work()
