@@ -9,7 +9,7 @@ setup: .venv/.installed redis
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,tinker,wandb,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,tinker,documents,mcp,serve,wandb,dev]'
 	@touch $@
 
 .venv/.integration: .venv/.installed

@@ -64,6 +64,12 @@ services:
       JINA_RATE_LIMIT_RPM:
       TGRPO_SERVER_URL:
       TGRPO_SERVER_API_KEY:
+      TGRPO_MCP_CONFIG:
+      OPENAI_API_KEY: # these five are for a teacher
+      OPENAI_BASE_URL:
+      OPENROUTER_API_KEY:
+      OPENROUTER_BASE_URL:
+      TGRPO_JUDGE_PROXY:
       TGRPO_SEARCH_RPM:
       TGRPO_SAMPLER_RPM:
 

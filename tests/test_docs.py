@@ -9,7 +9,7 @@ from tgrpo.settings.loading import known_keys
 
 def test_the_settings_page_has_every_key_and_variable_and_no_other_key():
     page = (ROOT / "docs/settings.md").read_text()
-    keys = {re.sub(r"prices\.\w+\.", "prices.SERVICE.", key) for key in known_keys()}
+    keys = {re.sub(r"prices\.\w+\.", "prices.SERVICE.", key) for key in known_keys()} - {"plugins"}
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
     assert set(re.findall(r"`(\w+\.[\w.]+)`", first_cells)) == keys
     assert [name for name in Environment.model_fields if f"`{name.upper()}`" not in page] == []

@@ -5,8 +5,12 @@ import os
 import shutil
 from pathlib import Path
 
-from tests.harness import read_jsonl
+import pytest
+
+from tests.harness import read_jsonl, write_jsonl
 from tests.standin import MODEL
+from tgrpo.api.configuring import Invocation
+from tgrpo.api.train import training_config
 from tgrpo.text import digest
 
 RELEASED = Path(__file__).parent / "released"
@@ -48,3 +52,21 @@ def test_ranked_groups_give_the_same_lines_without_a_call(hosted, standin):
     shutil.copytree(RELEASED / "rank-format-1/cache", hosted.folder / "home/.cache/tgrpo/rank" / name)
     assert hosted.run("rank", file).out == (RELEASED / "rank-format-1/rankings.jsonl").read_text()
     assert not standin.world.calls
+
+
+def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):
+    """Version 0.1 passed over these columns. They would now be the rubrics, a reference and metadata."""
+    shutil.copytree(RELEASED / "killed-run-format-1", hosted.run_folder())
+    more = {"answer": "So.", "criterion 1": "Is new.", "team": "a"}
+    write_jsonl("datasets/train.jsonl", [row | more for row in read_jsonl("datasets/train.jsonl")])
+    hosted.run("train", "--run-name", "run")
+    assert standin.world.requests["judge"]
+    assert not any(b"Is new." in request.body for request in standin.world.requests["judge"])
+
+
+@pytest.mark.parametrize("shipped", ["demo", "grace-local"])
+def test_a_run_keeps_its_settings_where_its_shipped_config_has_changed(shipped):
+    shutil.copytree(RELEASED / "run-format-1", f"outputs/{shipped}")
+    config = training_config(Invocation.from_python(shipped, None), None)
+    assert config.data.path == ("datasets/demo/train.jsonl" if shipped == "demo" else "datasets/train.jsonl")
+    assert not config.judge.focus

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tgrpo.api.train import TrainingRun
     from tgrpo.errors import Fault, InputError, ServiceError, Stopped, TgrpoError
     from tgrpo.judging.ranking import Ranking
+    from tgrpo.plugins import plugin_settings
     from tgrpo.records import Entry, Evidence, Grade, Question, Rubric, Verdict
     from tgrpo.rewards.base import Method
     from tgrpo.schema import Usage
@@ -49,6 +50,7 @@ __all__ = [
     "ask",
     "evaluate",
     "paid_call",
+    "plugin_settings",
     "rank",
     "record",
     "train",
@@ -62,6 +64,7 @@ _MODULES = {
     "api.train": ("TrainingRun",),
     "errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError"),
     "judging.ranking": ("Ranking",),
+    "plugins": ("plugin_settings",),
     "records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Verdict"),
     "rewards.base": ("Method",),
     "schema": ("Usage",),

@@ -13,7 +13,7 @@ from tgrpo.api.configuring import Invocation, PathName, Settings
 from tgrpo.api.evaluate import Evaluation, run_benchmark
 from tgrpo.api.rank import rank_rows
 from tgrpo.api.train import TrainingRun, plan_training, run_training
-from tgrpo.files import python_rows
+from tgrpo.data.rows import python_rows
 from tgrpo.judging.ranking import Ranking
 from tgrpo.services.threads import in_thread
 

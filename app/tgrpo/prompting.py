@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from tgrpo.records import Rubric
+from tgrpo.records import Question, Rubric
 from tgrpo.text import digest
 
 _CHAT_MARKUP = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>|/?think>)|\[(?=/?INST\])")
@@ -21,6 +21,15 @@ def rubric_line(rubric: Rubric) -> str:
 def numbered(rubrics: Sequence[Rubric]) -> str:
     lines = [f"{number}. {rubric_line(rubric)}" for number, rubric in enumerate(rubrics, 1)]
     return "\n".join(lines) or "None are given: judge by how correct, complete and clear an answer is."
+
+
+def about(question: Question, *, with_references: bool) -> dict[str, str]:
+    """Returns what a judge is told of a question, by section."""
+    parts = {"question": question.query, "rubrics": numbered(question.rubrics)}
+    if with_references and question.answers:
+        listed = "\n".join(f"- {answer}" for answer in question.answers)
+        parts["reference answers"] = f"Each of these is known to be right, and other wordings of it are too:\n{listed}"
+    return parts
 
 
 def sections(parts: Mapping[str, str]) -> str:

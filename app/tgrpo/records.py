@@ -4,7 +4,7 @@ They travel through Redis and are stored in the journal, so a new field needs a 
 """
 
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -42,9 +42,19 @@ class Question(Record):
     query: str  # what a judge is shown: for a conversation, all of it
     rubrics: tuple[Rubric, ...] = ()
     messages: tuple[Message, ...] = ()  # only for a conversation of more than the query
-    passages: tuple[str, ...] = ()  # these three are the grounded task's
+    passages: tuple[str, ...] = ()  # these two are the grounded task's
     evidence: tuple[str, ...] = ()  # empty when the passages are not enough
-    answers: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()  # references, any one of which is right
+    metadata: dict[str, Any] = {}  # the row's other columns, by their names in lower case
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.query))
+
+    def without_extras(self) -> "Question":
+        """Returns it without metadata and, outside the grounded task, without references."""
+        if not self.metadata and (self.passages or not self.answers):
+            return self
+        return self.model_copy(update={"metadata": {}, "answers": self.answers if self.passages else ()})
 
 
 class Weights(Record):

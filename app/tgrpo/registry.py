@@ -8,12 +8,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from tgrpo.errors import InputError
+
 Table = Literal["tools", "tasks", "policies", "judges", "search", "rewards", "benchmarks"]
 OPEN_TO_PLUGINS = ("tools", "judges", "search", "rewards")
-EXTRAS = {"local": ("peft", "torch"), "tinker": ("tinker",)}
+EXTRAS = {
+    "local": ("peft", "torch"),
+    "tinker": ("tinker",),
+    "documents": ("bs4", "mammoth", "pypdfium2"),
+    "mcp": ("mcp",),
+    "serve": ("starlette", "uvicorn"),
+}
 """The packages that show whether each of the install's extras is present."""
 
 
@@ -66,6 +75,8 @@ TABLES: dict[Table, dict[str, Line]] = {
         "pairwise": Line("rewards.tournament:PAIRWISE"),
         "pointwise": Line("rewards.pointwise:POINTWISE"),
         "mixture": Line("rewards.pointwise:MIXTURE"),
+        "exact_match": Line("rewards.references:EXACT_MATCH"),
+        "f1": Line("rewards.references:F1"),
         "rubric": Line("rewards.rubric:RUBRIC"),
         "grounded": Line("rewards.grounded:GATED"),
     },
@@ -99,6 +110,16 @@ def load(table: Table, name: str) -> Any:
     if name in TABLES[table]:
         return resolve_name(f"tgrpo.{TABLES[table][name].target}")
     return plugins(table)[name].load()
+
+
+def how_to_install(extra: str) -> str:
+    return f"run `make setup`, or install tournament-grpo with its {extra} extra"
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Raises if an extra is not installed. `purpose` is the subject of the sentence, such as "--merge"."""
+    if not all(map(find_spec, EXTRAS[extra])):
+        raise InputError(f"{purpose} needs the {extra} extra: {how_to_install(extra)}.")
 
 
 def required_variables() -> set[str]:

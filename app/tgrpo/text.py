@@ -69,6 +69,8 @@ def duration(seconds: float) -> str:
 
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # scripts that do not space their words
 _TERM = re.compile(f"([{UNSPACED}]+)|[^\\W{UNSPACED}]+")
+CLUSTERED = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # unspaced too, but a letter there is far less than a word
+NO_SPACES = rf"\p{{Han}}\p{{Hiragana}}\p{{Katakana}}ー{CLUSTERED}"  # for the regex package, which knows scripts by name
 SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 
 

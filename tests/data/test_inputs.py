@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from tests.conftest import file_with, saved_as
 from tests.harness import write_jsonl
 from tgrpo.data.questions import read_questions
+from tgrpo.data.rows import read_rows
 from tgrpo.data.screening import overlong
 from tgrpo.data.transcripts import read_demonstrations
 from tgrpo.errors import InputError
-from tgrpo.files import json_line, read_rows
+from tgrpo.files import json_line
 from tgrpo.records import Message, Question, Rubric
 from tgrpo.tasks.research import RESEARCH
 from tgrpo.text import printable
@@ -39,7 +40,9 @@ def test_both_schemas_in_all_three_formats():
     for row in (recipe, authors):
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), "data.parquet")
         files = [Path("data.parquet"), write_jsonl("a.jsonl", [row]), file_with("a.json", json.dumps([row], indent=2))]
-        assert [read_questions(file) for file in files] == [[Question(id="6259", query="Why?", rubrics=[RUBRIC])]] * 3
+        assert [[question.without_extras() for question in read_questions(file)] for file in files] == [
+            [Question(id="6259", query="Why?", rubrics=[RUBRIC])]
+        ] * 3
 
 
 @pytest.mark.parametrize(
@@ -47,8 +50,8 @@ def test_both_schemas_in_all_three_formats():
     [
         ('{"query": "a"}\n\n{"query": "b"\n{"query": "c"}', "line 3: not valid JSON"),
         ('[\n{"query": "a"},\n{"query" "b"}]', "line 3: not valid JSON"),
-        ('{"query": "a"}\n{"question": "b"}', 'line 2: "query" must .* has: question'),
-        ('{"query": "a", "rubric": "b"}', 'Did you mean "rubrics"'),
+        ('{"query": "a"}\n{"frage": "b"}', 'line 2: "query" must .* has: frage'),
+        ('{"query": "a", "rubric": [{"text": "b", "points": "many"}]}', "rubric 1: its points must be a number"),
         ('{"query": "a", "rubrics": [{"points": 1}]}', "line 1, rubric 1"),
         ('{"query": "\\ud800"}', "line 1: unusable JSON"),
         ('{"query": "a"}\n"b"', "line 2: expected a JSON object"),

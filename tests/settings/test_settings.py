@@ -1,10 +1,12 @@
 """Users' configs and variables: ordinary ones work, and broken ones are named."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from tests.conftest import file_with, saved_as
+from tests.harness import train
 from tgrpo.errors import InputError
 from tgrpo.scrubbing import scrub
 from tgrpo.settings.config import Config
@@ -133,3 +135,15 @@ def test_none_clears_a_setting(key):
 def test_the_judges_address_shows_its_kind(path, backend):
     config = config_from(tournament_judge_api_url=f"http://judge{path}", tournament_judge_model_name="m")
     assert (config.judge.backend, config.judge.model) == (backend, "m")
+
+
+def test_odd_but_valid_text_works_and_deep_nesting_is_refused(hosted):
+    Path(".env").write_text("RACE_JUDGE_MODEL_NAME=modèle\nNOTE=潮", encoding="utf-8")
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert 'evaluator.model = "mod\\xe8le"' in hosted.run(*train(), "--dry-run", **ascii_locale).out
+    assert "cafe\u0301" in hosted.run(*train(name="cafe\u0301"), "--dry-run").out
+    for text in ("a = " + "[" * 5000, "a" + ".a" * 5000 + " = 1", "judge.extra_body" + ".a" * 300 + " = 1"):
+        Path("deep.toml").write_text(text)
+        said = hosted.run("train", "--config", "deep.toml", status=2).err
+        assert "Traceback" not in said
+        assert "deep.toml" in said

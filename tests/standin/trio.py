@@ -81,7 +81,13 @@ class Trio:
             flags = dict.fromkeys(("train_mlp", "train_attn", "train_unembed"), True)
             return {"base_model": MODEL, "lora_rank": 32, **flags}
         if last == "checkpoints":
-            return self._list(request.path.split("/")[-2])
+            is_all = request.path.endswith("/v1/checkpoints")
+            return self._list(
+                None if is_all else request.path.split("/")[-2], "offset=0" not in request.target and is_all
+            )
+        if last == "download-url":
+            source = {"url": f"{self.url}/files/weights", "expires_at": "2099-01-01T00:00:00Z", "source": "object_storage"}
+            return source | {"checkpoint_status": "READY", "tls_cert_pem": None, "tls_not_after": None}
         if request.method == "DELETE":
             self.saves = {uri: save for uri, save in self.saves.items() if save.id != last}
             return {}
@@ -114,21 +120,21 @@ class Trio:
             "actor_jwt": {"token": run, "expires_at": "2099-01-01T00:00:00Z"},
         }
 
-    def _list(self, run):
+    def _list(self, run, is_past_the_end):
         names = ("cuid", "name", "status", "model", "base_model", "model_spec_cuid", "task_id", "task_status", "path")
         items = [
             {
                 **dict.fromkeys(names, "x"),
                 **dict.fromkeys(("created_at", "task_created_at"), NOW),
                 "checkpoint_cuid": save.id,
-                "training_run_cuid": run,
+                "training_run_cuid": save.run,
                 "checkpoint_type": "SAMPLER" if "/sampler_weights/" in uri else "TRAINING",
                 "checkpoint_uri": uri,
                 "lora_rank": 32,
                 "is_uploaded": True,
             }
             for uri, save in self.saves.items()
-            if save.run == run
+            if run in (None, save.run) and not is_past_the_end
         ]
         return {"checkpoints": items, "cursor": {"offset": 0, "limit": max(len(items), 200), "total": len(items)}}
 

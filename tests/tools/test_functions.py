@@ -34,7 +34,8 @@ async def repeat(text: str, times: int = 2):
         ("count", "cogs", "no such item", True),
         ("repeat", '{"text": "</answer>"}', "< /answer>< /answer>", False),
         ("repeat", '{"text": "a", "times": "many"}', "times: Input should be a valid integer", True),
-        ("repeat", "a", "must be a JSON object", True),
+        ("repeat", "a", "aa", False),
+        ("repeat", '{"times": 3}', "must be a JSON object", True),
         ("other", "a", 'Use name="count" or name="repeat"', True),
     ],
 )

@@ -17,10 +17,11 @@ async def grade(resources: Resources, request: GradeRequest, job: RunJob) -> Gra
 
 
 async def prompt(kind: PromptKind[Request, Result], resources: Resources, request: Request, job: RunJob) -> Result:
-    """Asks the evaluator or the rubric writer. The reply is read here, so that an unusable one is asked for again."""
+    """Asks the kind's chat model. The reply is read here, so that an unusable one is asked for again."""
     config = job.spec.config
-    if "rubrics" in kind.needs:
-        chat, limit = await resources.rubric_writer(config.rubrics), config.rubrics.max_output_tokens
+    if "evaluator" not in kind.needs:
+        settings = config.rubrics if "rubrics" in kind.needs else config.teacher
+        chat, limit = await resources.writer(settings), settings.max_output_tokens
     else:
         chat, limit = await resources.evaluator(config.evaluator), config.evaluator.max_output_tokens
     return await chat.ask(ChatRequest(*kind.write(request), limit), lambda reply: kind.read(request, reply.text))

@@ -12,7 +12,7 @@ from async_lru import alru_cache
 from tgrpo import registry
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.judges.base import Judge
-from tgrpo.judges.factory import evaluator_chat, make_judge, rubric_chat
+from tgrpo.judges.factory import evaluator_chat, make_judge, writer_chat
 from tgrpo.policy.base import PolicyBackend, Sampler, Trainer
 from tgrpo.policy.tokenizer import Tokenizer, tokenizer_for
 from tgrpo.queue.worker import Job
@@ -22,12 +22,13 @@ from tgrpo.services.chat_requests import ChatModel
 from tgrpo.services.http import Endpoint
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings
+from tgrpo.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
 from tgrpo.settings.environment import Environment, bearer
 from tgrpo.tasks.agent import Agent
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.observations import Observation
 from tgrpo.tasks.protocol import Call
+from tgrpo.tools.mcp_servers import McpServers
 from tgrpo.tools.toolbox import Toolbox, make_toolbox
 
 RunJob = Job[RunSpec]
@@ -52,7 +53,8 @@ class Resources:
         self.toolbox = alru_cache(16, key=lambda config, run="": (config.tools, config.task, run))(self._toolbox)
         self.judge = alru_cache(16)(self._judge)
         self.evaluator = alru_cache(16)(self._evaluator)
-        self.rubric_writer = alru_cache(16)(self._rubric_writer)
+        self.writer = alru_cache(16)(self._writer)
+        self.servers = McpServers(environment)
         self.server = alru_cache(16)(self._server)
         self.sampler = alru_cache(2, key=_sampler_key)(self._sampler)
         self.trainer = alru_cache(2, key=_trainer_key)(self._trainer)
@@ -74,7 +76,7 @@ class Resources:
         return await in_thread(lambda: tokenizer_for(config, self._environment.tgrpo_model_hub))
 
     async def _toolbox(self, config: Config, run: str = "") -> Toolbox:
-        return await in_thread(lambda: make_toolbox(config, self._environment))
+        return await in_thread(lambda: make_toolbox(config, self._environment, self.servers))
 
     async def _judge(self, settings: JudgeSettings) -> Judge:
         return await make_judge(settings, self._environment)
@@ -82,8 +84,8 @@ class Resources:
     async def _evaluator(self, settings: EvaluatorSettings) -> Chat:
         return evaluator_chat(settings, self._environment)
 
-    async def _rubric_writer(self, settings: RubricSettings) -> Chat:
-        return rubric_chat(settings, self._environment)
+    async def _writer(self, settings: RubricSettings | TeacherSettings) -> Chat:
+        return writer_chat(settings, self._environment)
 
     async def _server(self, model: str) -> Chat:
         url, headers = self._environment.tgrpo_server_url, bearer(self._environment.tgrpo_server_api_key)

@@ -13,19 +13,22 @@ from tgrpo.jobs import kinds
 from tgrpo.jobs.kinds import AnyKind, PromptKind, Role
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.judging.studies import REPHRASE
+from tgrpo.plugins import running_with
 from tgrpo.queue import broker
 from tgrpo.queue.worker import Service, Worker
 from tgrpo.schema import Record
 from tgrpo.services.closing import closing_clients
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.requirements import capabilities_of, lacks
-from tgrpo_workers import judge, rollout, score, trainer
+from tgrpo_workers import judge, rollout, score, teacher, trainer
 from tgrpo_workers.resources import Resources, RunJob
 
 Handler = Callable[[Resources, Any, RunJob], Awaitable[Record]]
 _HANDLERS: dict[AnyKind, Handler] = {
     kinds.ROLLOUT: rollout.rollout,
     kinds.REFERENCE: rollout.reference,
+    kinds.TEACH: teacher.teach,
+    kinds.LIST_TOOLS: rollout.list_tools,
     kinds.SERVED: rollout.served,
     kinds.LOOK_UP: rollout.look_up,
     kinds.READ_PAGE: rollout.read_page,
@@ -43,7 +46,9 @@ def _handlers() -> dict[str, tuple[AnyKind, Handler]]:
     benchmarks = map(benchmark_named, registry.names("benchmarks"))
     declared = [kind for benchmark in benchmarks for kind in (*benchmark.kinds, *benchmark.optional_kinds)]
     prompts = [
-        kind for kind in (*declared, kinds.CONTRAST, kinds.FIRST_RUBRICS, REPHRASE) if isinstance(kind, PromptKind)
+        kind
+        for kind in (*declared, kinds.CONTRAST, kinds.FIRST_RUBRICS, kinds.WRITE_QUESTIONS, REPHRASE)
+        if isinstance(kind, PromptKind)
     ]
     handlers = _HANDLERS | {kind: partial(judge.prompt, kind) for kind in prompts}
     return {kind.name: (kind, handler) for kind, handler in handlers.items()}
@@ -60,6 +65,7 @@ async def serve(url: str, environment: Environment, slots: Mapping[Role, int], d
             raise ServiceError(
                 Fault.PASSING, f"A worker on {socket.gethostname()} refuses the job. {' '.join(missing)}"
             )
+        running_with.set(job.spec.config.plugins)
         return await handler(resources, kind.request.model_validate(job.delivery.request), job)
 
     service = Service(handle, RunSpec, capabilities.model_dump(mode="json"), environment.rate_limits())

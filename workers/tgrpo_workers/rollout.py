@@ -1,10 +1,11 @@
 """Jobs that need the sampler or the tools: above all, one run of the agent."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
 from tgrpo import registry
-from tgrpo.jobs.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, Text
+from tgrpo.jobs.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, ServedTools, Text
 from tgrpo.records import Entry, Rollout
 from tgrpo.runs.checkpoints import locate
 from tgrpo.services.chat_replies import ChatReply
@@ -12,19 +13,25 @@ from tgrpo.services.chat_requests import ChatRequest
 from tgrpo.tasks.agent import begin
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.observations import Observation
-from tgrpo.tasks.protocol import SEARCH, Call
+from tgrpo.tasks.protocol import BROWSE, SEARCH, Call
 from tgrpo.text import cut_middle, digest
-from tgrpo.tools.base import Unusable
+from tgrpo.tools.base import Tool, Unusable
 from tgrpo_workers.resources import Resources, RunJob
 
 _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
 _PAGE_CHARS = 60_000
 
 
-async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
-    config = job.spec.config
-    toolbox = await resources.toolbox(config, job.delivery.run)
-    tools = config.tools
+async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Awaitable[Observation]]:
+    """Returns the function that runs a job's tool calls, through the shared cache where that is wanted."""
+    toolbox, tools = await resources.toolbox(job.spec.config, job.delivery.run), job.spec.config.tools
+    searches_locally = registry.line("search", tools.search).is_local
+
+    def is_cached(tool: Tool) -> bool:
+        servers = (served.server for served in tools.definitions if served.name == tool.name)
+        if {tool.name.lower(), *servers} & set(tools.cache_extra):
+            return True
+        return tool.is_cached and not (searches_locally and tool.name in (SEARCH, BROWSE))
 
     async def use_tool(call: Call) -> Observation:
         async def fetch() -> tuple[str, int]:
@@ -33,12 +40,18 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
             return observation.model_dump_json(), seconds
 
         tool = toolbox.tools.get(call.tool)
-        if not (tool and tool.is_cached and tools.cache_seconds) or registry.line("search", tools.search).is_local:
+        if not (tool and tools.cache_seconds and is_cached(tool)):
             return await toolbox.use(call)
         shown_as = (tools.results, tools.max_result_chars, toolbox.context.keeps_hits_apart)
-        name = digest(toolbox.origin, shown_as, call.tool, call.argument)
+        own = [] if tool.is_cached else [tools.model_dump(include={"definitions"}), job.spec.config.plugins]
+        name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)
         return Observation.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
 
+    return use_tool
+
+
+async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
+    config, use_tool = job.spec.config, await tool_user(resources, job)
     agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool, job.keep)
     if request.greedy:
         agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
@@ -52,6 +65,10 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
 async def reference(resources: Resources, request: ReferenceRequest, job: RunJob) -> Logprobs:
     sampler = await resources.sampler(job.spec.config)
     return Logprobs(values=await sampler.score(locate(request.weights, Path(job.spec.folder)), request.example))
+
+
+async def list_tools(resources: Resources, _: Text, job: RunJob) -> ServedTools:
+    return ServedTools(tools=await resources.servers.describe(job.spec.config.tools))
 
 
 async def look_up(resources: Resources, query: Text, job: RunJob) -> Text:

@@ -1,18 +1,24 @@
-"""One answer from the base model or a checkpoint."""
+"""Answers from the base model or a checkpoint, to one question or to a file of them."""
 
 import asyncio
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tgrpo.api.configuring import Invocation
+from tgrpo.api.data import check_output
 from tgrpo.api.policy import policy_to_evaluate
-from tgrpo.api.workload import Workload
+from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.data.spreadsheets import SUFFIXES, write_rows
 from tgrpo.errors import InputError
+from tgrpo.files import keep_a_copy
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT
+from tgrpo.log import log
 from tgrpo.records import Question, Rollout, Segment
+from tgrpo.runs.folder import writing_to
 from tgrpo.tasks.observations import sources_in
 from tgrpo.tasks.protocol import BROWSE, SEARCH, call_in
 from tgrpo.text import excerpt
@@ -45,7 +51,7 @@ async def ask_question(
                     Rollout.model_validate_json(body) for key in jobs.waiting(ROLLOUT) if (body := jobs.progress(key))
                 )
                 for rollout in [answering.result()] if answering.done() else kept:
-                    for line in (line for segment in rollout.segments[shown:] for line in _lines_about(segment)):
+                    for line in (line for segment in rollout.segments[shown:] for line in lines_about(segment)):
                         narrate(line)
                     shown = max(shown, len(rollout.segments))
                 if answering.done():
@@ -61,7 +67,38 @@ async def ask_question(
     return Answer(rollout.entry.answer, rollout.transcript, rollout.entry.format, str(rollout.finish))
 
 
-def _lines_about(segment: Segment) -> list[str]:
+async def ask_file(
+    invocation: Invocation, file: Path, checkpoint: Path | None, output: Path | None
+) -> list[dict[str, Any]]:
+    """Answers a file's questions, and returns a row for each. A rerun pays only for what is missing."""
+    if output:
+        check_output(output, file)
+        if output.suffix.lower() not in SUFFIXES:
+            raise InputError(f"--output {output}: end its name in one of {', '.join(SUFFIXES)}.")
+    policy = policy_to_evaluate(invocation, checkpoint)
+    questions = policy.questions_in(file)
+    workload = Workload(invocation, cache_folder() / "answers", policy.spec, [ROLLOUT], shared=True)
+
+    async def answered(jobs: Jobs, question: Question) -> dict[str, Any]:
+        rollout = await policy.answer(jobs, question.model_copy(update={"id": ""}))
+        row: dict[str, Any] = {"id": question.id, "question": question.query, "answer": rollout.entry.answer}
+        row |= {"format": rollout.entry.format, "finish": str(rollout.finish)}
+        row |= {"reference_answers": question.answers} if question.answers else {}
+        return row | {f"given {name}" if name in row else name: value for name, value in question.metadata.items()}
+
+    rows = await workload.for_each(questions, answered, "answering")
+    if blank := sum(not row["answer"] for row in rows):
+        log.warning(f"{blank:,} of {len(rows):,} questions got no answer. Their format and finish say why.")
+    if output:
+        with writing_to(output):
+            if copy := keep_a_copy(output):
+                log.info(f"{output} as it was is kept in {copy}")
+            write_rows(output, rows)
+    return rows
+
+
+def lines_about(segment: Segment) -> list[str]:
+    """Returns a line about a turn's tool call, or one for each source in a result."""
     if segment.author == "tool":
         found = ["nothing usable came back"] if segment.failed else sources_in(segment.text)
         return [f"    {excerpt(line, 110)}" for line in found]

@@ -18,7 +18,12 @@ from tgrpo.text import digest
 
 PathName = str | os.PathLike[str]
 Settings = Mapping[str, Any] | None
-_NOT_INHERITED = ("evaluator.", "budget.", "local.device")  # these belong to the command, not to the weights
+_NOT_INHERITED = (
+    "evaluator.",
+    "teacher.",
+    "budget.",
+    "local.device",
+)  # these belong to the command, not to the weights
 EVALUATION = Layer("evaluation", {"pipeline.patience_seconds": 60})
 """An evaluation reports a judgement that keeps failing as missing, so it has less reason to wait."""
 
@@ -88,6 +93,7 @@ def spec_for(config: Config, environment: Environment, system_prompt: str = "", 
         addresses |= {
             "judge.server": "" if config.judge.backend == "jev" else environment.judge_access(config.judge.backend)[0],
             "rubrics.server": environment.judge_access(config.rubrics.backend)[0],
+            "teacher.server": environment.judge_access(config.teacher.backend)[0],
             "evaluator.server": environment.race_judge_api_url,
         }
     fingerprints = {name: digest(address.rstrip("/")) for name, address in addresses.items() if address}

@@ -1,7 +1,7 @@
 """Fetching and building data files. Each function does its work as it is iterated, and yields lines to report."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +9,16 @@ from tgrpo.data import healthbench, prepare
 from tgrpo.data.documents import read_documents
 from tgrpo.errors import InputError
 from tgrpo.files import write_lines
-from tgrpo.log import log
+from tgrpo.jobs.status import Progress
 from tgrpo.policy.tokenizer import load_tokenizer
 from tgrpo.records import Question
 from tgrpo.runs.folder import writing_to
 from tgrpo.settings.config import DataSettings, PolicySettings
 from tgrpo.settings.environment import Environment
 from tgrpo.tasks.grounded import ideal_response
-from tgrpo.tools.corpus import build_index
+from tgrpo.tools.corpus import build_index, check_index_folder
+
+_SKIPPED_SHOWN = 20
 
 
 def check_output(output: Path, source: Path) -> None:
@@ -41,12 +43,19 @@ def fetch_healthbench(folder: Path, base_url: str | None) -> Iterator[str]:
         yield from healthbench.fetch_healthbench(folder, base_url or healthbench.BASE_URL)
 
 
-def index_documents(source: Path, output: Path) -> Iterator[str]:
-    documents, passed_over = read_documents(source)
+def index_documents(source: Path, output: Path, show: Callable[[Progress], None]) -> Iterator[str]:
+    def on_file(done: int, total: int) -> None:
+        show(Progress(phase="reading", done=done, total=total, unit="files"))
+
+    check_index_folder(output)
+    documents, skipped = read_documents(source, on_file, without=output)
+    show(Progress(phase=f"indexing {len(documents):,} documents"))
     with writing_to(output):
         passages = build_index(documents, output)
-    if passed_over:
-        log.warning(f"Passed over {len(passed_over)} files that are not text, such as {passed_over[0]}.")
+        write_lines(output / "skipped.jsonl", skipped)
+    yield from (f"Skipped {each.file}: {each.reason}." for each in skipped[:_SKIPPED_SHOWN])
+    if skipped[_SKIPPED_SHOWN:]:
+        yield f"{len(skipped) - _SKIPPED_SHOWN:,} more were skipped. {output / 'skipped.jsonl'} lists them all."
     yield f"Indexed {len(documents):,} documents in {passages:,} passages."
     yield f"To search them, add: --set tools.search=corpus --set tools.index={output}"
 

@@ -8,18 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
+from async_lru import alru_cache
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
 from tgrpo.api.session import missing_in_workers, own_environment, reach_workers
+from tgrpo.api.tools import with_tool_definitions
 from tgrpo.concurrency import together
 from tgrpo.errors import InputError, TgrpoError
 from tgrpo.jobs.kinds import ROLES, training_kinds
 from tgrpo.judging.calls import EASY_MATCH
+from tgrpo.plugins import running_with
 from tgrpo.queue import broker
 from tgrpo.records import Message, Rollout, Verdict, Weights
 from tgrpo.rewards.base import method_named
-from tgrpo.runs.inputs import read_inputs
+from tgrpo.runs.inputs import Inputs, read_inputs
 from tgrpo.services.chat_requests import ChatRequest
 from tgrpo.services.closing import closing_clients
 from tgrpo.services.threads import in_thread
@@ -59,6 +62,11 @@ class Checks:
     def __init__(self, environment: Environment, config: Config) -> None:
         self.environment, self.config = own_environment(environment, config), config
         self.resources = Resources(self.environment, sampling_slots=1)
+        self._inputs = alru_cache(1)(self._read_inputs)
+        running_with.set(config.plugins)
+
+    async def _read_inputs(self) -> Inputs:
+        return await in_thread(lambda: read_inputs(self.config))
 
     def _require(self, part: Part) -> None:
         if missing := lacks(capabilities_of(self.environment), self.config, [part]):
@@ -78,7 +86,7 @@ class Checks:
         return f"{len(workers)} workers serve all queues"
 
     async def data(self) -> str:
-        inputs = await in_thread(lambda: read_inputs(self.config))
+        inputs = await self._inputs()
         return f"{len(inputs.questions):,} questions; system prompt: {inputs.prompt_source}"
 
     async def policy(self) -> str:
@@ -106,7 +114,7 @@ class Checks:
 
     async def rollout(self) -> str:
         config, toolbox = self.config, await self.resources.toolbox(self.config)
-        inputs = await in_thread(lambda: read_inputs(config))
+        inputs = await self._inputs()
 
         async def keep(_: Rollout) -> None:
             return None
@@ -126,7 +134,7 @@ class Checks:
 
     async def rubrics(self) -> str:
         self._require("rubrics")
-        chat = await self.resources.rubric_writer(self.config.rubrics)
+        chat = await self.resources.writer(self.config.rubrics)
         await chat.ask(ChatRequest("", "Say hello.", 16), lambda reply: reply, may_be_cut=True)
         return f"{self.config.rubrics.model} answers"
 
@@ -173,7 +181,9 @@ async def _attempt(check: Callable[[], Awaitable[str]], seconds: float = _SECOND
 
 async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) -> list[Diagnosis]:
     """Checks the config's services side by side, and then a rollout. `show` gets each outcome on the way."""
-    checks = Checks(invocation.environment, invocation.config())
+    checks = Checks(
+        invocation.environment, await in_thread(lambda: with_tool_definitions(invocation, invocation.config()))
+    )
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
     chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []

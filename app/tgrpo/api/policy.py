@@ -8,7 +8,9 @@ from typing import Any
 import orjson
 
 from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.api.tools import with_tool_definitions
 from tgrpo.benchmarks.results import folder_name
+from tgrpo.data.questions import read_questions
 from tgrpo.jobs.answering import answer
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.spec import RunSpec
@@ -27,6 +29,7 @@ class EvaluatedPolicy:
     config: Config
     weights: Weights
     system_prompt: str
+    name: str = ""  # of its weights, where their path does not tell
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -35,7 +38,7 @@ class EvaluatedPolicy:
     @property
     def weights_name(self) -> str:
         path = self.weights.sampler_path
-        return "base" if path is None else Path(path).name if is_local(path) else path
+        return self.name or ("base" if path is None else Path(path).name if is_local(path) else path)
 
     @property
     def folder(self) -> Path:
@@ -45,10 +48,15 @@ class EvaluatedPolicy:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """All that its answers depend on. An empty setting that format 1 did not have is left out."""
-        sections = ("policy.", "rollout.", "tools.", "task.")
+        sections = ("policy.", "rollout.", "tools.", "task.", "plugins")
         settings = {k: v for k, v in experiment_of(self.config).items() if k.startswith(sections) and v not in ((), {})}
         contents = {"weights": self.weights_name, "system_prompt": self.system_prompt} | index_contents(self.config)
         return dict(orjson.loads(orjson.dumps(settings | contents)))
+
+    def questions_in(self, file: Path) -> list[Question]:
+        """Reads a file of questions. Columns that only a checkpoint names may be meant for its training file."""
+        is_named = any(key.startswith("data.columns.") for key in self.invocation.given)
+        return read_questions(file, self.config.data, strict=is_named)
 
     async def answer(self, jobs: Jobs, question: Question) -> Rollout:
         return await answer(jobs, f"answers-{digest(self.settings)}", question, self.weights)
@@ -57,7 +65,7 @@ class EvaluatedPolicy:
 def policy_to_evaluate(invocation: Invocation, path: Path | None) -> EvaluatedPolicy:
     """Returns the base model, or the checkpoint at `path` with the settings and the prompt that it was trained with."""
     checkpoint = read_checkpoint(path) if path else None
-    config = invocation.config(*invocation.remembered_by(checkpoint), EVALUATION)
+    config = with_tool_definitions(invocation, invocation.config(*invocation.remembered_by(checkpoint), EVALUATION))
     if checkpoint is None:
         return EvaluatedPolicy(invocation, config, Weights(), system_prompt_for(config)[0])
     check_fit(checkpoint, config)
@@ -65,4 +73,4 @@ def policy_to_evaluate(invocation: Invocation, path: Path | None) -> EvaluatedPo
     same_tools = list(config.tools.extra) == trained.get("tools.extra", [])
     own = trained and same_tools and config.rollout.system_prompt in ("", trained.get("rollout.system_prompt"))
     prompt = checkpoint.system_prompt if own else system_prompt_for(config)[0]
-    return EvaluatedPolicy(invocation, config, checkpoint.start.weights, prompt)
+    return EvaluatedPolicy(invocation, config, checkpoint.start.weights, prompt, checkpoint.name)

@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from tgrpo.api.configuring import Invocation, spec_for
+from tgrpo.api.tools import with_tool_definitions
 from tgrpo.api.workload import Workload, cache_folder
-from tgrpo.data.answers import AnswerGroup, answer_groups_from
-from tgrpo.files import Row, read_rows
+from tgrpo.data.answers import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
+from tgrpo.data.questions import QuestionReader, columns_in, question_rows
+from tgrpo.data.rows import Row
 from tgrpo.jobs.keys import deciding_settings
 from tgrpo.jobs.kinds import judging_kinds
 from tgrpo.jobs.spec import RunSpec
@@ -30,15 +33,22 @@ _FORMAT_1_JUDGE = ("backend", "model", "max_input_tokens", "logprobs", "coverage
 
 def ranking_workload(invocation: Invocation) -> Workload:
     """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
-    config = invocation.with_fixed({"rubrics.evolve": False}).config()
+    config = with_tool_definitions(invocation, invocation.with_fixed({"rubrics.evolve": False}).config())
     judge = {key: value for key, value in deciding_settings(RunSpec(config=config)).items() if key.startswith("judge.")}
     spec = spec_for(config, invocation.environment, uses_tools=False)
     return Workload(invocation, cache_folder() / "verdicts" / digest(judge), spec, judging_kinds(config), shared=True)
 
 
-def checked_groups(config: Config, rows: Sequence[Row], source: Path | str) -> list[AnswerGroup]:
+def checked_groups(
+    config: Config, rows: Sequence[Row], source: Path | str, *, say: Literal["all", "warnings", "nothing"] = "all"
+) -> list[AnswerGroup]:
     """Reads the rows, and raises if the config's reward could not be computed for one of them."""
-    groups = answer_groups_from(rows, task_for(config), thinks=thinking_is_on(config))
+    reader = QuestionReader(columns_in(rows, config.data.columns, source, strict=True))
+    groups = answer_groups_from(rows, task_for(config), reader, thinks=thinking_is_on(config))
+    if say == "all":
+        reader.report([group.question for group in groups], source)
+    elif say == "warnings":
+        reader.warn(source)
     largest = max((len(group.entries) for group in groups), default=0)
     check_rewardable(config, [group.question for group in groups], largest, source)
     return groups
@@ -54,7 +64,8 @@ async def rank_file(invocation: Invocation, file: Path, emit: Callable[[Ranking]
     """Ranks a file's groups, and passes each to `emit`, in order, soon after it is done."""
     workload = ranking_workload(invocation)
     config = workload.spec.config
-    groups = checked_groups(config, await in_thread(lambda: read_rows(file)), file)
+    rows = await in_thread(lambda: question_rows(file, config.data, also=CANDIDATE_COLUMNS))
+    groups = checked_groups(config, rows, file)
     judge = {f"judge.{name}": getattr(config.judge, name) for name in _FORMAT_1_JUDGE}
     earlier = cache_folder() / "rank" / digest(judge, os.path.realpath(file)) / JOURNAL  # noqa: ASYNC240 - version 0.1 kept one for each file
     await _rank(replace(workload, earlier_journal=earlier), groups, emit)

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tgrpo.api.background import BackgroundLoop
 from tgrpo.api.configuring import Invocation, PathName, Settings
@@ -52,7 +52,8 @@ class TournamentReward:
         rows = self._groups.rows(
             samples, known_whole=columns.get("trainer_state") is not None, may_be_a_slice=trainer.has_unreachable_peers
         )
-        groups = checked_groups(self._workload.spec.config, rows, "completions")
+        say: Literal["warnings", "nothing"] = "nothing" if self._running else "warnings"
+        groups = checked_groups(self._workload.spec.config, rows, "completions", say=say)
         rankings = trainer.share_out(groups, self._rank)
         rewards = [r.rewards[slot] if r.rewards else None for r in rankings for slot in range(len(r.answers))]
         start = sum(map(len, shares[: trainer.index]))

@@ -5,9 +5,10 @@ from pathlib import Path
 from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
 from tgrpo.api.workload import Workload, cache_folder
-from tgrpo.data.questions import read_questions
+from tgrpo.data.questions import QuestionReader, as_row, read_questions
+from tgrpo.data.rows import read_rows
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.files import read_text, write_lines
+from tgrpo.files import write_lines
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import FIRST_RUBRICS, LOOK_UP, Text
 from tgrpo.log import log
@@ -19,19 +20,13 @@ from tgrpo.text import digest
 _SEARCH = {"task.kind": "research", "reward.method": "pairwise", "tools.results": 8, "tools.max_result_chars": 12000}
 
 
-def _questions(file: Path) -> list[Question]:
-    if file.suffix.lower() != ".txt":
-        return read_questions(file)
-    lines = filter(None, map(str.strip, read_text(file).split("\n")))
-    return [Question(id=str(number), query=line) for number, line in enumerate(lines)]
-
-
 def _holds_others(output: Path, questions: list[Question]) -> bool:
     """Returns whether `output` holds anything but an earlier result of this command, which alone may be replaced."""
     if not output.is_file() or not output.stat().st_size:
         return False
     try:
-        return bool({question.query for question in read_questions(output)} - {q.query for q in questions})
+        earlier = QuestionReader().read_all(read_rows(output))
+        return bool({question.query for question in earlier} - {question.query for question in questions})
     except InputError:
         return True
 
@@ -41,8 +36,8 @@ def _folder_for(file: Path) -> Path:
 
 
 async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> None:
-    if not (questions := _questions(file)):
-        raise InputError(f"{file} holds no question. Write one a line.")
+    config = invocation.with_defaults(_SEARCH).config(EVALUATION)
+    questions = read_questions(file, config.data)
     check_output(output, file)
     if _holds_others(output, questions):
         raise InputError(
@@ -62,11 +57,11 @@ async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> Non
             return question
         return question.model_copy(update={"rubrics": written.rubrics})
 
-    spec = spec_for(invocation.with_defaults(_SEARCH).config(EVALUATION), invocation.environment)
+    spec = spec_for(config, invocation.environment)
     workload = Workload(invocation, _folder_for(file), spec, (LOOK_UP, FIRST_RUBRICS))
     done = await workload.for_each(questions, with_rubrics, "writing rubrics")
     with writing_to(output):
-        write_lines(output, (question.model_dump(exclude_defaults=True) for question in done))
+        write_lines(output, map(as_row, done))
     log.info(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics.")
     if failures:
         raise Stopped(f"{len(failures)} questions got none. {failures[0]}")

@@ -34,7 +34,8 @@ async def select_checkpoints(
         raise InputError("Two of the runs have the same name. Rename one's folder.")
     if absent := [path for path in files if not path.exists()]:
         raise InputError(f"{absent[0]} does not exist. Run `tgrpo data healthbench`, or give --val and --test.")
-    splits = [require_rubrics(read_questions(path)[:limit], path) for path in files]
+    data = runs[0].policy_at(runs[0].commits[0], invocation).config.data
+    splits = [require_rubrics(read_questions(path, data, strict=False)[:limit], path) for path in files]
     own = runs[0].experiment.config.judge
     judges = judges or [f"{own.backend}:{own.model}"]
     configs = [run.policy_at(run.commits[0], invocation, judge).config for run in runs for judge in judges]

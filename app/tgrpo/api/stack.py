@@ -18,6 +18,7 @@ from tgrpo.log import log
 from tgrpo.runs.checkpoints import read_checkpoint
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.loading import find_config
+from tgrpo.settings.mcp import mcp_file
 from tgrpo.settings.requirements import saved_trio_login
 
 DEFAULT_PASSWORD = "tgrpo-local-only"  # as in docker-compose.yml
@@ -54,7 +55,8 @@ def _needs_this_machine(arguments: Sequence[str]) -> bool:
         ("judges", config.judge.backend),
         ("search", config.tools.search),
     ]
-    return any(registry.line(*part).is_local for part in parts) or Path(config.tokenizer).is_dir()
+    has_servers = bool(config.tools.served) and mcp_file(invocation.environment).is_file()
+    return any(registry.line(*part).is_local for part in parts) or has_servers or Path(config.tokenizer).is_dir()
 
 
 def _join_stack(environment: Environment) -> None:

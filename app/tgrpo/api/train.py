@@ -9,6 +9,7 @@ from typing import Any
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.session import missing_here, on_the_queue, refuse
+from tgrpo.api.tools import with_tool_definitions
 from tgrpo.errors import InputError
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import training_kinds
@@ -23,7 +24,7 @@ from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import Experiment, Run, read_experiment, recorded_experiment
 from tgrpo.runs.tracker import tracking
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, experiment_of, flatten
+from tgrpo.settings.config import Config, ToolSettings, experiment_of, flatten
 from tgrpo.settings.loading import Layer
 from tgrpo.training.coordinator import Coordinator
 from tgrpo.training.narration import log_step
@@ -109,6 +110,7 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
     """Reads and checks a run's inputs. Everything that is missing is reported at once."""
     checkpoint = read_checkpoint(resume) if resume else None
     config = training_config(invocation, checkpoint)
+    config = with_tool_definitions(invocation, config, _recorded_tools(config))
     missing = [] if dry_run else missing_here(invocation.environment, config, training_kinds(config))
     try:
         inputs = read_inputs(config)
@@ -117,6 +119,14 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
     if missing:
         raise refuse(missing)
     return Plan(invocation, inputs, checkpoint)
+
+
+def _recorded_tools(config: Config) -> ToolSettings | None:
+    file = Path(config.run.output_dir, config.run.name, JOURNAL)
+    if not config.tools.served or not file.is_file():
+        return None
+    with closing(Journal(file, read_only=True)) as journal:
+        return read_experiment(journal).config.tools if journal.has_work() else None
 
 
 async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:

@@ -1,6 +1,5 @@
 """Where an evaluation's results go, and writing them so that nothing that was paid for is lost."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 import orjson
 
 from tgrpo.benchmarks.base import ScoreRow
+from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError
-from tgrpo.files import json_document, read_rows, write_if_changed, write_lines
+from tgrpo.files import json_document, keep_a_copy, write_if_changed, write_lines
 from tgrpo.log import log
 from tgrpo.text import digest
 
@@ -45,7 +45,8 @@ def claim_for(settings: dict[str, Any], folder: Path) -> None:
         for file in {file for pattern in _RESULTS for file in folder.rglob(pattern)}:
             target = aside / file.relative_to(folder)
             target.parent.mkdir(parents=True, exist_ok=True)
-            _keep_a_copy(target)
+            if target.name != SETTINGS:
+                keep_a_copy(target)
             file.replace(target)
         log.warning(f"earlier results had other settings, and are now in {aside}", differing=", ".join(differing))
     write_if_changed(folder / SETTINGS, json_document(content))
@@ -88,15 +89,6 @@ class ResultsFile:
             return {}
 
     def _copy(self) -> None:
-        if copy := _keep_a_copy(self.path):
+        if copy := keep_a_copy(self.path):
             self._has_copy = True
             log.info(f"some rows of {self.path.name} are being replaced; the file as it was is kept in {copy}")
-
-
-def _keep_a_copy(file: Path) -> Path | None:
-    if not file.is_file() or file.name == SETTINGS:
-        return None
-    content = file.read_bytes()
-    copy = file.with_name(f"earlier-{hashlib.sha256(content).hexdigest()[:6]}-{file.name}")
-    write_if_changed(copy, content)
-    return copy

@@ -1,30 +1,57 @@
 """`tgrpo ask`"""
 
+import os
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tgrpo.cli.console import remark, say
+from tgrpo.cli.console import print_lines, remark, say
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from tgrpo.errors import InputError
 
 
 def ask(
-    question: Annotated[str, typer.Argument(help="What to research.")],
+    question: Annotated[str | None, typer.Argument(help="What to research, or a file of questions.")] = None,
+    file: Annotated[Path | None, typer.Option(help="A file of questions, as for --data.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(help="For a file's answers: .jsonl, .csv, .tsv or .xlsx.", show_default="JSON lines")
+    ] = None,
     checkpoint: CheckpointFile = None,
     base_model: BaseModel = None,
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
-    """One report from the base model or a checkpoint. Its searches are shown as they happen."""
-    from tgrpo.api.ask import ask_question
+    """Have the base model or a checkpoint answer a question, with its searches shown, or a file of questions."""
+    from tgrpo.api.ask import ask_file, ask_question
+
+    if file is None and question and _names_a_file(question):
+        file, question = Path(question), None
+    if (question is None) == (file is None) or (output and not file):
+        raise InputError("Give either one question, or a file of them with --file and perhaps --output.")
+    invocation = start(config, assignments, base_model=base_model)
+    if file:
+        rows = run_async(ask_file(invocation, file, checkpoint, output))
+        if output:
+            remark(f"{output}: {len(rows):,} answers.")
+        else:
+            print_lines(rows)
+        return
 
     def narrate(line: str) -> None:
         remark(line, "dim" if line.startswith(" ") else "cyan")
 
-    answer = run_async(ask_question(start(config, assignments, base_model=base_model), question, checkpoint, narrate))
+    answer = run_async(ask_question(invocation, str(question), checkpoint, narrate))
     if not answer.text:
         remark(f"The model gave no answer ({answer.finish}, {answer.format}). It ended with:", "yellow")
         remark(answer.transcript[-500:])
         raise typer.Exit(3)
     say(answer.text)
+
+
+def _names_a_file(text: str) -> bool:
+    return bool(re.search(r"\.(jsonl?|parquet|[ct]sv|xlsx?|ods|txt)\Z", text, re.IGNORECASE)) and (
+        " " not in text or os.path.isfile(text)  # noqa: PTH113 - it does not raise for a name that is too long
+    )

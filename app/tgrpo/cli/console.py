@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from rich.console import Console
@@ -24,6 +25,14 @@ def plain(text: str, style: str = "") -> Text:
 def say(text: str = "", style: str = "") -> None:
     """Prints a line of a command's result."""
     output.print(plain(text, style), soft_wrap=True)
+
+
+def print_lines(rows: Iterable[object]) -> None:
+    """Prints a command's result as JSON lines."""
+    from tgrpo.files import json_line
+
+    sys.stdout.buffer.writelines(map(json_line, rows))
+    sys.stdout.buffer.flush()
 
 
 def remark(text: str, style: str = "") -> None:

@@ -1,17 +1,23 @@
 """`tgrpo data`"""
 
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tgrpo.cli.console import remark, set_up_logging
+from tgrpo.cli.display import ProgressDisplay
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName, command_group
 
 OutputFile = Annotated[Path, typer.Option(help="The JSONL file to write.")]
 OutputFolder = Annotated[Path, typer.Option(help="Where the files go.")]
+
+
+QuestionsFile = Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")]
+Teacher = Annotated[str, typer.Option(metavar="BACKEND:MODEL", help="Who writes.", show_default="openai:gpt-4.1")]
 
 
 def _report(lines: Iterable[str]) -> None:
@@ -39,7 +45,10 @@ def prepare(
 
 def index(
     source: Annotated[
-        Path, typer.Argument(help="A folder of .txt and .md files, or JSONL, JSON or Parquet with a text field.")
+        Path,
+        typer.Argument(
+            help="A folder of PDF, HTML, docx, Markdown and text files, or a file of rows with a text column."
+        ),
     ],
     output: Annotated[Path, typer.Option(help="The index folder to write or replace.")] = Path("datasets/index"),
 ) -> None:
@@ -47,7 +56,45 @@ def index(
     from tgrpo.api.data import index_documents
 
     set_up_logging("text")
-    _report(index_documents(source, output))
+    with closing(ProgressDisplay()) as display:
+        _report(index_documents(source, output, display.show_progress))
+
+
+def questions(
+    index: Annotated[Path, typer.Argument(help="A folder that `tgrpo data index` wrote.")],
+    output: Annotated[Path, typer.Option(help="The folder for train.jsonl and held-out.jsonl.")] = Path(
+        "datasets/questions"
+    ),
+    count: Annotated[int, typer.Option(min=1, max=1_000_000, help="Questions in all.")] = 200,
+    held_out: Annotated[
+        float, typer.Option(min=0, max=0.9, metavar="SHARE", help="Of the documents, and of the questions.")
+    ] = 0.1,
+    per_excerpt: Annotated[int, typer.Option(min=1, max=20, help="Questions from each call.")] = 3,
+    teacher: Teacher = "",
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Have a teacher write questions with rubrics from your documents. A rerun pays only for what is missing."""
+    from tgrpo.api.questions import write_questions
+    from tgrpo.api.teacher import with_teacher
+
+    invocation = with_teacher(start(config, assignments), teacher)
+    run_async(write_questions(invocation, index, output, count, held_out, per_excerpt))
+
+
+def transcripts(
+    file: QuestionsFile,
+    output: OutputFile = Path("datasets/warm-start.jsonl"),
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions.")] = None,
+    teacher: Teacher = "",
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Have a teacher run the agent, and keep the well-formed transcripts for a warm start. Give the run's config."""
+    from tgrpo.api.teacher import with_teacher
+    from tgrpo.api.transcripts import write_transcripts
+
+    run_async(write_transcripts(with_teacher(start(config, assignments), teacher), file, output, limit))
 
 
 def healthbench(
@@ -106,7 +153,7 @@ def grounded(
 
 
 def rubrics(
-    file: Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")],
+    file: QuestionsFile,
     output: OutputFile,
     config: ConfigName = None,
     assignments: Assignments = None,
@@ -117,4 +164,6 @@ def rubrics(
     run_async(write_rubrics(start(config, assignments), file, output))
 
 
-commands = command_group(prepare, index, healthbench, grounded, rubrics, help="Fetch or build data.")
+commands = command_group(
+    index, questions, transcripts, rubrics, prepare, healthbench, grounded, help="Fetch or build data."
+)

@@ -49,18 +49,21 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self._live = Live(console=errors, auto_refresh=False, transient=True, redirect_stdout=False)
-        self._logged = time.monotonic()
+        self._logged, self._drawn = time.monotonic(), 0.0
 
     def show(self, status: "Status") -> None:
+        self.show_progress(status.progress, status.bottleneck)
+
+    def show_progress(self, progress: "Progress", note: str = "") -> None:
         from tgrpo.log import log
 
-        progress = status.progress
-        if errors.is_terminal:
+        if errors.is_terminal and (time.monotonic() - self._drawn > 0.1 or not progress.total):
             row = Table.grid(padding=(0, 1))
             row.add_row(ProgressBar(progress.total or None, progress.done, width=20), plain(progress_line(progress)))
             self._live.start()
-            self._live.update(Group(row, plain(status.bottleneck, "dim")), refresh=True)
-        elif time.monotonic() - self._logged > 30:
+            self._live.update(Group(row, plain(note, "dim")), refresh=True)
+            self._drawn = time.monotonic()
+        elif not errors.is_terminal and time.monotonic() - self._logged > 30:
             log.info(progress_line(progress))
             self._logged = time.monotonic()
 

@@ -15,7 +15,7 @@ def doctor(
     config: ConfigName = None,
     assignments: Assignments = None,
     base_model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
-    data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON or Parquet.")] = None,
+    data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON, Parquet, CSV, TSV or xlsx.")] = None,
 ) -> None:
     """Try each service that a config uses, one match both ways round and one rollout, and say what to fix."""
     from tgrpo.api.doctor import Diagnosis, diagnose

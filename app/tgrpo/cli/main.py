@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tgrpo.cli import ask, audit, data, doctor, evaluate, rank, runs, train, worker
+from tgrpo.cli import ask, audit, data, deploy, doctor, evaluate, rank, runs, train, worker
 from tgrpo.cli.console import errors, plain
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
@@ -16,7 +16,7 @@ from tgrpo.version import __version__
 
 cli = command_group(
     *(train.demo, train.train, runs.runs, runs.status, runs.report, audit.audit),
-    *(ask.ask, worker.worker, rank.rank, doctor.doctor),
+    *(ask.ask, deploy.export, deploy.serve, worker.worker, rank.rank, doctor.doctor),
     add_completion=False,
     pretty_exceptions_enable=False,
 )
@@ -50,6 +50,6 @@ def main() -> NoReturn:
     except Exception:
         errors.print(plain(traceback.format_exc()))
         status = 1
-    if status == INTERRUPTED and "worker" not in sys.argv[1:2]:
+    if status == INTERRUPTED and sys.argv[1:2] not in (["worker"], ["serve"]):
         errors.print(plain("Interrupted. All finished work is kept, and the same command continues it."))
     leave(status)

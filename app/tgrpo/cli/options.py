@@ -17,7 +17,7 @@ Assignments = Annotated[
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="A run's name or folder.")]
 RunsFolder = Annotated[Path, typer.Option("--output-dir", help="Where runs are looked for by name.")]
 CheckpointFile = Annotated[
-    Path | None, typer.Option(help="A checkpoint file, or a run's name or folder for its latest.")
+    Path | None, typer.Option(help="A checkpoint file, an export, or a run's name or folder for its latest.")
 ]
 BaseModel = Annotated[str | None, typer.Option(help="The model, when there is no checkpoint.")]
 

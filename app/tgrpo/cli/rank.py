@@ -1,11 +1,11 @@
 """`tgrpo rank`"""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tgrpo.cli.console import print_lines
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName
 
@@ -32,7 +32,4 @@ def rank(
 
 
 def _print(ranking: "Ranking") -> None:
-    from tgrpo.files import json_line
-
-    sys.stdout.buffer.write(json_line({name: v for name, v in vars(ranking).items() if v or name in _ALWAYS_SHOWN}))
-    sys.stdout.buffer.flush()
+    print_lines([{name: value for name, value in vars(ranking).items() if value or name in _ALWAYS_SHOWN}])

@@ -24,7 +24,7 @@ def train(
     config: ConfigName = None,
     assignments: Assignments = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="the config's name")] = None,
-    data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON or Parquet.")] = None,
+    data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON, Parquet, CSV, TSV or xlsx.")] = None,
     max_steps: Annotated[int | None, typer.Option(help="Steps in all, those already done included.")] = None,
     questions_per_batch: Annotated[int | None, typer.Option(help="Questions a step.")] = None,
     group_size: Annotated[int | None, typer.Option(help="Rollouts a question.")] = None,

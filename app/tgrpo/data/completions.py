@@ -5,13 +5,18 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from tgrpo.data.questions import as_object
+from tgrpo.data.answers import CANDIDATE_COLUMNS
+from tgrpo.data.columns import ANSWERS, RUBRICS
+from tgrpo.data.conversations import text_of
+from tgrpo.data.rows import Row, python_rows
+from tgrpo.data.tables import column_name
+from tgrpo.data.values import as_object
 from tgrpo.errors import InputError
-from tgrpo.files import Row, python_rows
 from tgrpo.reasoning import before_end_token, without_reasoning
-from tgrpo.text import excerpt, suggestion
+from tgrpo.text import excerpt
 
-_QUESTION_COLUMNS = ("rubrics", "passages", "evidence", "answers")
+_TRAINERS_OWN = ("completion_ids", "environments")  # these come with each completion, and are no part of its question
+_OURS = ("prompt", "completion", "messages", "query", "question", "transcripts", *CANDIDATE_COLUMNS[2:])
 _GROUP_SIZE = 'settings={"rollout.group_size": N}, where N is the trainer\'s num_generations'
 Sample = tuple[dict[str, Any], str]
 """A completion's question, as a row, and the completion's answer."""
@@ -19,10 +24,15 @@ Sample = tuple[dict[str, Any], str]
 
 def samples_from(prompts: Sequence[Any], completions: Sequence[Any], columns: Mapping[str, Any]) -> list[Sample]:
     """Reads plain or conversational prompts and completions, with the columns that describe each question."""
-    wanted = _QUESTION_COLUMNS if "passages" in columns else _QUESTION_COLUMNS[:1]
-    used = {name: columns[name] for name in wanted if columns.get(name) is not None}
-    if "rubrics" not in used and (close := [name for name in columns if suggestion(name.lower(), ["rubrics"], 0.8)]):
-        raise InputError(f'The column "{close[0]}" looks like rubrics, and would not be used. Rename it to "rubrics".')
+    used = {
+        name: values
+        for name, values in columns.items()
+        if name not in (*_TRAINERS_OWN, *_OURS)
+        and values is not None
+        and (_is_read(name) or (isinstance(values, list) and len(values) == len(completions)))
+    }
+    if "answers" in used and "passages" not in used:  # here they are references, and not what is ranked
+        used["reference_answers"] = used.pop("answers")
     for name, values in {"prompts": prompts, "completions": completions, **used}.items():
         if isinstance(values, str) or not hasattr(values, "__len__") or len(values) != len(completions):
             raise InputError(f"{name}: give a list with one value for each completion.")
@@ -33,27 +43,27 @@ def samples_from(prompts: Sequence[Any], completions: Sequence[Any], columns: Ma
     return [_sample(row, where) for where, row in python_rows(rows, "completions")]
 
 
+def _is_read(name: str) -> bool:
+    return column_name(name) in ("prompt", "query", "messages", "passages", "evidence", *RUBRICS, *ANSWERS)
+
+
+def _asked(sample: Sample) -> dict[str, Any]:
+    """Returns what makes completions one group. Another column may differ within it, as an index would."""
+    return {name: value for name, value in sample[0].items() if _is_read(name)}
+
+
 def _sample(row: dict[str, Any], where: str) -> Sample:
     prompt, completion = row.pop("prompt"), row.pop("completion")
     if isinstance(prompt, list):
-        row["messages"] = [{"role": as_object(m).get("role"), "content": _text_of(m, where)} for m in prompt]
+        row["messages"] = [{"role": as_object(m).get("role"), "content": text_of(m, where)} for m in prompt]
     else:
         row["query"] = prompt
     if isinstance(completion, list):  # with tools it has several messages, and the answer is the assistant's last
         said = [message for message in completion if as_object(message).get("role", "assistant") == "assistant"]
-        completion = _text_of(said[-1], where) if said else ""
+        completion = text_of(said[-1], where) if said else ""
     if not isinstance(completion, str):
         raise InputError(f"{where}: a completion must be a text or a list of messages.")
     return row, completion
-
-
-def _text_of(message: object, where: str) -> str:
-    content = as_object(message).get("content") or ""
-    if isinstance(content, list):
-        content = "".join(as_object(part).get("text") or "" for part in content)
-    if not isinstance(message, dict) or not isinstance(content, str):
-        raise InputError(f'{where}: each message must be a dict with a "role" and a text "content".')
-    return content
 
 
 class GroupFinder:
@@ -69,7 +79,8 @@ class GroupFinder:
         `known_whole` means that the caller never splits a group. `may_be_a_slice` means that other processes may hold
         the rest of the batch.
         """
-        runs = [(question, [answer for _, answer in run]) for question, run in groupby(samples, lambda s: s[0])]
+        together = (list(run) for _, run in groupby(samples, _asked))
+        runs = [(run[0][0], [answer for _, answer in run]) for run in together]
         if not runs:
             return []
         lengths, rows = [len(answers) for _, answers in runs], list[Row]()

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tgrpo.data.downloads import Download, fetch
-from tgrpo.data.questions import question_from
+from tgrpo.data.questions import QuestionReader
+from tgrpo.data.rows import read_rows
 from tgrpo.data.screening import overlong
-from tgrpo.files import decode, json_line, read_rows, write_atomically
+from tgrpo.files import decode, json_line, write_atomically
 from tgrpo.tasks.agent import Codec
 from tgrpo.tasks.research import RESEARCH
 
@@ -46,7 +47,7 @@ def prepare(
     prompt = decode((folder / AUTHORS_PROMPT).read_bytes(), folder / AUTHORS_PROMPT).strip()
     for name, raw in _SPLITS.items():
         rows = read_rows(folder / raw)
-        questions = [question_from(row, where, number) for number, (where, row) in enumerate(rows)]
+        questions = [question.without_extras() for question in QuestionReader().read_all(rows)]
         skipped = set(overlong(questions, codec, RESEARCH, prompt, max_prompt_tokens))
         lines = [
             json_line(question.model_dump(exclude_defaults=True) | {"data_source": row.get("data_source")})

@@ -1,129 +1,156 @@
-"""Training questions, in the recipe's schema or the authors'."""
+"""The one reader of questions, and what it says of a file before anything is paid for."""
 
-import re
-from collections.abc import Mapping
-from contextlib import suppress
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import orjson
-
+from tgrpo.data.columns import BARE_QUERY, PROMPT, Columns, is_known_column, looks_like_rubrics
+from tgrpo.data.rows import Row, read_rows
+from tgrpo.data.rubric_lists import rubrics_within_the_limit
+from tgrpo.data.shapes import RowReader
+from tgrpo.data.tables import Cell, Layout, column_name
 from tgrpo.errors import InputError
-from tgrpo.files import lower_keys, read_rows
-from tgrpo.records import Message, Question, Rubric
-from tgrpo.text import suggestion, terms
+from tgrpo.files import MAX_DATA_BYTES
+from tgrpo.log import log
+from tgrpo.records import Question, Rubric
+from tgrpo.settings.config import ColumnSettings, DataSettings
+from tgrpo.text import excerpt, suggestion
 
-MAX_RUBRICS = 200
-
-
-def read_questions(path: Path) -> list[Question]:
-    return [question_from(row, where, number) for number, (where, row) in enumerate(read_rows(path))]
+_NO_COLUMNS = ColumnSettings()
 
 
-def question_from(row: Mapping[str, Any], where: str, number: int) -> Question:
-    """Reads one row as a question. Only `query` is required. Without an id, the row's number is used."""
-    truth = as_object(row.get("ground_truth")) | as_object(as_object(row.get("reward_model")).get("ground_truth"))
-    fields = truth | {key: value for key, value in row.items() if value is not None}
-    query, messages = fields.get("query"), []
-    conversation = row.get("messages", row.get("prompt") if query is None else None)
-    if isinstance(conversation, list) and not truth:
-        messages = _conversation(conversation, where)
-        query = messages[0].content if len(messages) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in messages)
-    if not isinstance(query, str) or not query.strip():
-        raise InputError(
-            f'{where}: "query" must hold the question as text. The row has: {", ".join(row) or "nothing"}.'
+@dataclass
+class QuestionReader:
+    """Reads rows as questions, and keeps count of the columns that they came from."""
+
+    named: ColumnSettings = _NO_COLUMNS
+    rows: int = 0
+    used: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by field
+    kept: dict[str, None] = field(default_factory=dict)  # the columns that became metadata
+    unused_rubrics: dict[str, None] = field(default_factory=dict)
+
+    def read(self, row: Mapping[str, Any], where: str, number: int) -> Question:
+        reader = RowReader(row, where, self.named)
+        question, columns = reader.question(number), reader.columns
+        self.rows += 1
+        for name, path in reader.used.items():
+            self.used[name][path] += 1
+        if question.metadata:
+            self.kept |= dict.fromkeys(question.metadata)
+            left = ((path, value) for path, value in columns.values.items() if path not in columns.taken)
+            self.unused_rubrics |= {path: None for path, value in left if looks_like_rubrics(path, value)}
+        return question
+
+    def read_all(self, rows: Sequence[Row]) -> list[Question]:
+        """Reads a file's rows. In a table, a question's further rubrics may each have a row of their own."""
+        questions: list[Question] = []
+        for index, (where, row) in enumerate(rows):
+            if index and (further := self._further_rubrics(rows[index - 1][1], row, where)):
+                rubrics = rubrics_within_the_limit([*questions[-1].rubrics, *further], where)
+                questions[-1], self.rows = questions[-1].model_copy(update={"rubrics": rubrics}), self.rows + 1
+            else:
+                questions.append(self.read(row, where, len(questions)))
+        return questions
+
+    def _further_rubrics(self, above: Mapping[str, Any], row: Mapping[str, Any], where: str) -> list[Rubric]:
+        """Returns a table row's rubrics, if the rest of it is empty or repeats the row above."""
+        differing = [name for name, cell in row.items() if isinstance(cell, Cell) and cell != above.get(name)]
+        if not differing or any(column_name(name) in (*BARE_QUERY, *PROMPT) for name in differing):
+            return []
+        reader = RowReader(row, where, self.named)
+        rubrics = reader.rubrics()
+        return rubrics if {column_name(name) for name in differing} <= reader.columns.taken else []
+
+    def report(self, questions: Sequence[Question], source: Path | str) -> None:
+        """Logs in one line what was read, and warns of rubrics that were not."""
+        rows = f"{self.rows:,} rows" + (f" as {len(questions):,} questions" if len(questions) != self.rows else "")
+        counts = [sum(bool(getattr(question, name)) for question in questions) for name in ("rubrics", "answers")]
+        columns = [f"{name} from {' or '.join(paths)}" for name, paths in sorted(self.used.items(), key=_in_order)]
+        columns += [f"kept as metadata: {excerpt(', '.join(self.kept))}"] if self.kept else []
+        log.info(
+            f"Read {rows} of {source}: {counts[0]:,} with rubrics, {counts[1]:,} with reference answers. "
+            f"Columns: {'; '.join(columns)}."
         )
-    if "rubrics" not in fields and (close := [key for key in fields if suggestion(key, ["rubrics"], cutoff=0.8)]):
-        raise InputError(f'{where}: unknown field "{close[0]}". Did you mean "rubrics"?')
-    identity = fields.get("id", fields.get("prompt_id", as_object(fields.get("extra_info")).get("index")))
-    return Question(
-        id=str(number if identity is None else identity),
-        query=query.strip(),
-        rubrics=rubrics_from(fields.get("rubrics"), where),
-        messages=messages if len(messages) > 1 else [],
-        **(
-            {name: _texts(fields, name, where) for name in ("passages", "evidence", "answers")}
-            if "passages" in fields
-            else {}
-        ),
-    )
+        self.warn(source)
+
+    def warn(self, source: Path | str) -> None:
+        for path in list(self.unused_rubrics)[:3]:
+            log.warning(
+                f'{source}: the column "{path}" looks like rubrics, and was not used. '
+                f"To use it, add --set data.columns.rubrics={shlex.quote(path)}"
+            )
 
 
-def _conversation(items: list[Any], where: str) -> list[Message]:
-    try:
-        messages = [
-            Message(role=str(f.get("role")).strip().lower(), content=f.get("content")) for f in map(as_object, items)
-        ]
-    except ValueError:
-        raise InputError(
-            f'{where}: each message needs a "role" of system, user or assistant, and a text "content".'
-        ) from None
-    if not messages or messages[-1].role != "user":
-        raise InputError(f"{where}: the conversation must end with the user's message.")
-    return messages
+def _in_order(item: tuple[str, object]) -> int:
+    return list(ColumnSettings.model_fields).index(item[0])
 
 
-def _texts(fields: Mapping[str, Any], name: str, where: str) -> list[str]:
-    value = fields.get(name)
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-        raise InputError(f'{where}: a row with "passages" needs "{name}" as a list of texts, even if an empty one.')
-    return [item.strip() for item in items if item.strip()]
+def question_rows(
+    path: Path, data: DataSettings, limit: int = MAX_DATA_BYTES, *, also: Collection[str] = ()
+) -> list[Row]:
+    """Returns the rows of a file of questions. `also` names the further columns that the caller looks for."""
+
+    def is_known(name: str) -> bool:
+        return is_known_column(name, data.columns) or column_name(name) in also
+
+    return read_rows(path, limit, table=Layout(is_known, data.sheet, column_name(data.columns.query) or "query"))
+
+
+def columns_in(rows: Sequence[Row], named: ColumnSettings, source: Path | str, *, strict: bool) -> ColumnSettings:
+    """Returns the named columns that the rows have. If `strict`, the lack of one is an error."""
+    present = {}
+    for name, column in ((name, column) for name, column in named if column):
+        if any(column_name(column) in Columns(row, named).values for _, row in rows):
+            present[name] = column
+        elif strict and rows:
+            has = list(Columns(rows[0][1], named).values)
+            raise InputError(
+                f"data.columns.{name}: {source} has nothing in a column {column}."
+                f"{suggestion(column_name(column), has)} It has: {excerpt(', '.join(has))}."
+            )
+    return ColumnSettings(**present)
+
+
+def read_questions(path: Path, data: DataSettings | None = None, *, strict: bool = True) -> list[Question]:
+    """Reads a file, and logs what it held. Unless `strict`, `data.columns` may be meant for another file."""
+    data = data or DataSettings()
+    rows = question_rows(path, data)
+    reader = QuestionReader(columns_in(rows, data.columns, path, strict=strict))
+    reader.report(questions := reader.read_all(rows), path)
+    return questions
+
+
+def as_row(question: Question) -> dict[str, Any]:
+    """Returns a row that reads back as this question."""
+    row = question.model_dump(exclude_defaults=True, exclude={"metadata"})
+    return question.metadata | row | ({"evidence": question.evidence} if question.passages else {})
 
 
 def require_passages(questions: list[Question], path: Path | str) -> list[Question]:
     for question in questions:
         if not question.passages or (question.evidence and not question.answers):
             raise InputError(
-                f"{path}: question {question.id} lacks passages or answers. Build rows with `tgrpo data grounded`."
+                f"{path}: question {question.id} lacks passages, evidence or answers. "
+                "Build rows with `tgrpo data grounded`."
             )
     return questions
 
 
 def require_rubrics(questions: list[Question], path: Path | str) -> list[Question]:
-    if bare := [question.id for question in questions if not question.rubrics]:
-        others = f", nor have {len(bare) - 1} more" if bare[1:] else ""
-        advice = "Grading needs them; `tgrpo data rubrics` writes some."
-        raise InputError(f"{path}: question {bare[0]} has no rubrics{others}. {advice}")
+    _require("rubrics", "rubrics", "Grading needs them; `tgrpo data rubrics` writes some.", questions, path)
     return questions
 
 
-def as_object(value: object) -> dict[str, Any]:
-    """Returns a nested object, which exports often store as a JSON string."""
-    value = _unquoted(value)
-    return lower_keys(value) if isinstance(value, dict) else {}
+def require_references(questions: list[Question], path: Path | str) -> list[Question]:
+    advice = "Exact match and F1 need one. To name its column, add --set data.columns.answers=NAME."
+    _require("answers", "reference answer", advice, questions, path)
+    return questions
 
 
-def _unquoted(value: object) -> object:
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
-            return orjson.loads(value)
-    return value
-
-
-def rubrics_from(value: object, where: str) -> list[Rubric]:
-    value = _unquoted(value)
-    items = [] if value is None else value if isinstance(value, list) else [value]
-    if len(items) > MAX_RUBRICS:
-        raise InputError(f"{where}: {len(items)} rubrics are over the limit of {MAX_RUBRICS}.")
-    present = [item for item in items if not isinstance(item, str) or item.strip()]
-    return [_rubric(item, f"{where}, rubric {number}") for number, item in enumerate(present, 1)]
-
-
-def _rubric(item: object, where: str) -> Rubric:
-    if isinstance(item, str):
-        return Rubric(description=item.strip())
-    fields = {key: value.strip() for key, value in as_object(item).items() if isinstance(value, str)}
-    description = fields.get("description") or fields.get("criterion") or fields.get("title")
-    if not description:
-        raise InputError(f'{where}: write a rubric as text, or as an object with a "description".')
-    points = next((value for key in ("points", "weight") if (value := as_object(item).get(key)) is not None), None)
-    if points is not None and not re.fullmatch(r"[+-]?\d{1,6}(\.\d*)?(e-\d+)?", str(points).strip()):
-        raise InputError(f"{where}: its points must be a number, not {points!r}.")
-    return Rubric(
-        points=None if points is None else float(points),
-        description=description,
-        title=fields.get("title", "") if fields.get("title") != description else "",
-        dimension=fields.get("dimension", ""),
-        importance="_".join(terms(fields.get("importance", ""))),
-    )
+def _require(name: str, what: str, advice: str, questions: Sequence[Question], path: Path | str) -> None:
+    if bare := [question.id for question in questions if not getattr(question, name)]:
+        others = f", nor have {len(bare) - 1} more" if bare[1:] else ""
+        raise InputError(f"{path}: question {bare[0]} has no {what}{others}. {advice}")

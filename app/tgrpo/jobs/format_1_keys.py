@@ -21,7 +21,8 @@ def format_1_key(kind: str, place: str, request: Any, spec: RunSpec) -> str | No
             return f"{place}/answer-{digest(request.question.model_dump(include={'id', 'query', 'passages'}))}"
         case "rollout":
             return place
-        case "match" | "grade":
+        case "match" | "grade" if not config.judge.show_references:
+            request = request.model_copy(update={"question": request.question.without_extras()})
             judge = spec.with_absolute_paths().config.judge if config.judge.backend == "local" else config.judge
             shown = {"question": _QUESTION_FIELDS - {"id"}, "first": True, "second": True, "answer": True}
             texts = request.model_dump(include=shown, exclude_defaults=True)

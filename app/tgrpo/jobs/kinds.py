@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
+from tgrpo.data.authoring import Excerpt, WrittenQuestions, read_written, write_prompt
 from tgrpo.data.transcripts import Demonstration
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.records import Entry, Evidence, Grade, Question, Rollout, Score, Verdict, Weights
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
 from tgrpo.schema import Record
-from tgrpo.settings.config import Config
+from tgrpo.settings.config import Config, ServedTool
 from tgrpo.settings.requirements import Part
 
 Role = Literal["rollout", "judge", "score", "trainer"]
@@ -50,9 +51,9 @@ def prompt_kind(
     result: type[Result],
     write: Callable[[Request], tuple[str, str]],
     read: Callable[[Request, str], Result],
-    model: Literal["evaluator", "rubrics"] = "evaluator",
+    model: Literal["evaluator", "rubrics", "teacher"] = "evaluator",
 ) -> PromptKind[Request, Result]:
-    """Declares a prompt to the evaluation's judge, or to the model that writes rubrics."""
+    """Declares a prompt to the evaluation's judge, to the model that writes rubrics, or to the teacher."""
     settings = (f"{model}.model", f"{model}.backend", f"{model}.extra_body", f"{model}.server")
     return PromptKind(name, "judge", request, result, (model,), settings, write=write, read=read)
 
@@ -117,6 +118,10 @@ class Text(Record):
     text: str
 
 
+class ServedTools(Record):
+    tools: tuple[ServedTool, ...]
+
+
 class ServedRequest(Record):
     """Asks a model behind an OpenAI-compatible server for an answer."""
 
@@ -152,17 +157,21 @@ def _update_identity(request: UpdateRequest) -> object:
     return request.parent.state_path, request.rebuilds, request.advantages
 
 
-_AGENT = ("policy.", "rollout.", "tools.", "task.")
+_AGENT, _JUDGE = ("policy.", "rollout.", "tools.", "task.", "plugins"), ("judge.", "plugins")
 ROLLOUT = JobKind("rollout", "rollout", RolloutRequest, Rollout, ("policy", "tools"), _AGENT, _rollout_identity)
 REFERENCE = JobKind(
     "reference", "rollout", ReferenceRequest, Logprobs, ("policy",), ("policy.",), lambda asked: asked.example.tokens
 )
+TEACH = JobKind(
+    "teach", "rollout", RolloutRequest, Rollout, ("teacher", "tools"), (*_AGENT, "teacher."), _rollout_identity
+)
+LIST_TOOLS = JobKind("list_tools", "rollout", Text, ServedTools, ("servers",), ("tools.extra",))
 SERVED = JobKind("served", "rollout", ServedRequest, Entry, ("server",), ("server", "task.", "rollout."))
 LOOK_UP = JobKind("look_up", "rollout", Text, Text, ("tools",), ("tools.",))
 READ_PAGE = JobKind("read_page", "rollout", Text, Text, depends_on=("tools.search", "tools.index"))
 
-MATCH = JobKind("match", "judge", MatchRequest, Verdict, ("judge",), ("judge.",), judged_texts)
-GRADE = JobKind("grade", "judge", GradeRequest, Grade, ("judge",), ("judge.",), judged_texts)
+MATCH = JobKind("match", "judge", MatchRequest, Verdict, ("judge",), _JUDGE, judged_texts)
+GRADE = JobKind("grade", "judge", GradeRequest, Grade, ("judge",), _JUDGE, judged_texts)
 CONTRAST = prompt_kind(
     "contrast",
     Text,
@@ -179,6 +188,7 @@ FIRST_RUBRICS = prompt_kind(
     lambda _, reply: read_first(reply),
     "rubrics",
 )
+WRITE_QUESTIONS = prompt_kind("write_questions", Excerpt, WrittenQuestions, write_prompt, read_written, "teacher")
 SCORE = JobKind("score", "score", Evidence, Score, depends_on=("reward.",))
 
 _TRAINING = ("policy.", "optimizer.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.judges.fitting import ask_fitted
-from tgrpo.prompting import numbered, sections
+from tgrpo.prompting import about, sections
 from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Grade, Question, Verdict
 from tgrpo.replies import JsonObject, list_from, number_from, read_json
@@ -39,12 +39,7 @@ class ChatJudge:
         settings = self._settings
 
         async def ask(one: str, two: str) -> Verdict:
-            parts = {
-                "question": question.query,
-                "rubrics": numbered(question.rubrics),
-                "answer 1": one,
-                "answer 2": two,
-            }
+            parts = about(question, with_references=settings.show_references) | {"answer 1": one, "answer 2": two}
             request = ChatRequest(_INSTRUCTIONS, sections(parts), settings.max_output_tokens, settings.logprobs)
             return await self._chat.ask(request, read_verdict)
 
@@ -52,7 +47,7 @@ class ChatJudge:
 
     async def grade(self, question: Question, answer: str) -> Grade:
         async def ask(shown: str) -> Grade:
-            prompt = sections({"question": question.query, "rubrics": numbered(question.rubrics), "answer": shown})
+            prompt = sections(about(question, with_references=self._settings.show_references) | {"answer": shown})
             request = ChatRequest(_GRADING, prompt, self._settings.max_output_tokens)
             return await self._chat.ask(request, partial(read_grade, len(question.rubrics)))
 

@@ -9,7 +9,7 @@ from tgrpo.services.chat_requests import ChatModel
 from tgrpo.services.http import Endpoint
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import EvaluatorSettings, JudgeSettings, RubricSettings
+from tgrpo.settings.config import EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
 from tgrpo.settings.environment import Environment, bearer
 
 
@@ -35,10 +35,12 @@ def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Cha
     return Chat("evaluator", endpoint, model)
 
 
-def rubric_chat(settings: RubricSettings, environment: Environment) -> Chat:
+def writer_chat(settings: RubricSettings | TeacherSettings, environment: Environment) -> Chat:
+    """Returns the model that writes rubrics, or the teacher."""
+    section, name = (
+        ("rubrics", "The rubric model") if isinstance(settings, RubricSettings) else ("teacher", "The teacher")
+    )
     url, key = environment.judge_access(settings.backend)
     proxy = environment.tgrpo_judge_proxy
-    endpoint = Endpoint(
-        "The rubric model", settings="rubrics.model and its key", headers=bearer(key), proxy=proxy, timeout=600
-    )
-    return Chat("rubrics", endpoint, ChatModel(url, settings.model, extra_body=settings.extra_body))
+    endpoint = Endpoint(name, settings=f"{section}.model and its key", headers=bearer(key), proxy=proxy, timeout=600)
+    return Chat(section, endpoint, ChatModel(url, settings.model, extra_body=settings.extra_body))

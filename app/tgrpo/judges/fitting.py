@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tgrpo.errors import Fault, ServiceError, TooLong
-from tgrpo.prompting import numbered
+from tgrpo.prompting import about
 from tgrpo.records import Grade, Question, Verdict
 from tgrpo.text import common_cap, cut_middle
 
@@ -16,7 +16,7 @@ _HALVINGS = 3
 
 def room_for_answers(question: Question, max_tokens: int) -> int:
     """Returns how many bytes of UTF-8 the answers may take beside the question and its rubrics."""
-    fixed = len(question.query.encode()) + len(numbered(question.rubrics).encode())
+    fixed = sum(len(text.encode()) for text in about(question, with_references=not question.passages).values())
     room = (max_tokens - _FRAME_TOKENS) * _BYTES_A_TOKEN - fixed
     if room < 200:
         raise ServiceError(Fault.REJECTED, "The question and its rubrics alone exceed judge.max_input_tokens.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.judges.fitting import ask_fitted
-from tgrpo.prompting import numbered
+from tgrpo.prompting import about
 from tgrpo.records import Grade, Question, Verdict
 from tgrpo.schema import Usage
 from tgrpo.services.calls import paid_call, record
@@ -30,12 +30,7 @@ class JevJudge:
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         async def ask(one: str, two: str) -> Verdict:
-            state = {
-                "question": question.query,
-                "rubrics": numbered(question.rubrics),
-                "answer_1": one,
-                "answer_2": two,
-            }
+            state = self._state(question) | {"answer_1": one, "answer_2": two}
             return await paid_call("judge", lambda: self._choose(state))
 
         return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
@@ -55,13 +50,18 @@ class JevJudge:
         }
 
         async def attempt(shown: str) -> Grade:
-            reply, _ = await self._post({"question": question.query, "answer": shown}, asked)
+            state = {name: text for name, text in self._state(question).items() if name != "rubrics"}
+            reply, _ = await self._post(state | {"answer": shown}, asked)
             choices = [self._choice(reply, name) for name in asked]
             return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
 
         return await ask_fitted(
             question, [answer], self._max_input_tokens, lambda shown: paid_call("judge", lambda: attempt(shown))
         )
+
+    def _state(self, question: Question) -> dict[str, str]:
+        parts = about(question, with_references=self._settings.show_references)
+        return {name.replace(" ", "_"): text for name, text in parts.items()}
 
     async def _choose(self, state: Mapping[str, str]) -> Verdict:
         reply, usage = await self._post(state, {"winner": _WINNER})

@@ -62,9 +62,9 @@ class CoverageJudge:
     def _coverage(self, question: Question, answer: str) -> float:
         """Returns the weighted share of rubrics covered, or its harmonic mean with focus.
 
-        With no rubrics, the question itself is the one rubric.
+        With no rubrics, a reference answer that it is shown is the one rubric, or else the question itself.
         """
-        rubrics = question.rubrics or [Rubric(description=question.query)]
+        rubrics = question.rubrics or [Rubric(description=next(iter(question.answers), question.query))]
         coverage = pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
         return statistics.harmonic_mean([coverage, self._focus(rubrics, answer)]) if self._minds_focus else coverage
 

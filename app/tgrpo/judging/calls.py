@@ -1,14 +1,17 @@
 """Single questions to the judge: a match, a grading, and the checks of an answer's citations."""
 
 import uuid
+from typing import TypeVar
 
+from tgrpo import registry
 from tgrpo.concurrency import together
 from tgrpo.errors import Outage, Unanswerable
 from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, JobKind, MatchRequest, Request, Result
+from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, JobKind, MatchRequest, Result
 from tgrpo.records import CitationCheck, Entry, Grade, Match, Question, Rubric
 from tgrpo.rewards.rubric import claim_f1
 from tgrpo.rewards.tournament import walkover
+from tgrpo.settings.config import JudgeSettings
 from tgrpo.tasks.citing import Claim, claims_in
 
 EASY_MATCH = MatchRequest(
@@ -22,7 +25,19 @@ _RELEVANT = Rubric(description="Is about something that the sources in the quest
 _NEEDS_SOURCE = Rubric(description="States facts that need a source, rather than introducing, linking or summing up.")
 
 
-async def ask_judge(jobs: Jobs, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
+_Asked = TypeVar("_Asked", MatchRequest, GradeRequest)
+
+
+def as_judged(question: Question, judge: JudgeSettings) -> Question:
+    """Returns what a judge gets of a question, so that a column that it never sees cannot change a verdict's key."""
+    if judge.backend in registry.plugins("judges"):
+        return question
+    plain = question.without_extras()
+    return plain.model_copy(update={"answers": question.answers}) if judge.show_references else plain
+
+
+async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, request: _Asked) -> Result:
+    request = request.model_copy(update={"question": as_judged(request.question, jobs.config.judge)})
     try:
         return await jobs.call(kind, place, request)
     except Outage as error:

@@ -28,7 +28,7 @@ class Ranking:
 async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
     """Judges and scores one group. It is remembered by content, so an edited file pays only for what changed."""
     entries, answers = given.entries, [entry.answer for entry in given.entries]
-    name = digest(given.question.model_dump(exclude={"id"}, exclude_defaults=True))
+    name = digest(given.question.without_extras().model_dump(exclude={"id"}, exclude_defaults=True))
 
     async def entry(slot: int) -> Entry:
         return entries[slot]

@@ -1,6 +1,6 @@
 """What a policy backend provides."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -58,3 +58,6 @@ class PolicyBackend:
 
     sampler: Callable[[Config, Tokenizer, int], Sampler]  # the number is how many rollouts may run at once
     trainer: Callable[[Config, Tokenizer, Path], Trainer]  # the path is the run's folder
+    # A hosted backend fetches a save into an empty folder, as an adapter's files or as one archive of them.
+    download: Callable[[Config, Weights, Path], Awaitable[None]] | None = None
+    how_to_download: str = ""  # by hand; {path} stands for the save

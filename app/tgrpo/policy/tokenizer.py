@@ -34,7 +34,7 @@ class Tokenizer:
 
     def __init__(self, folder: Path) -> None:
         settings = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
-        self._backend = _backend(folder)
+        self.folder, self._backend = folder, _backend(folder)
         self._backend.no_truncation()
         self._backend.no_padding()
         self._named = {

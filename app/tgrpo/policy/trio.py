@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytrio
@@ -22,7 +23,7 @@ from tgrpo.services.closing import close_at_the_end
 from tgrpo.services.faults import EMPTY_BALANCE
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import OptimizerSettings, PolicySettings
+from tgrpo.settings.config import Config, OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
 from tgrpo.text import excerpt
 
@@ -208,7 +209,21 @@ def _datum(example: Example, batch: Batch) -> Any:
     )
 
 
+async def _download(config: Config, weights: Weights, folder: Path) -> None:
+    async with Connection(1).service() as service:
+        rest, offset = service.create_rest_client(), 0
+        while page := (await rest.list_user_checkpoints_async(limit=100, offset=offset)).checkpoints:
+            for checkpoint in page:
+                if checkpoint.path == weights.sampler_path:
+                    await rest.download_checkpoint_async(checkpoint.checkpoint_id, folder / "archive")
+                    return
+            offset += len(page)
+    raise ServiceError(Fault.LOST, f"Trio does not list the save {weights.sampler_path}.")
+
+
 BACKEND = PolicyBackend(
+    download=_download,
+    how_to_download="find {path} with the pytrio REST client's list_user_checkpoints, and call its download_checkpoint",
     sampler=lambda config, _, concurrency: TrioSampler(config.policy.base_model, concurrency),
     trainer=lambda config, tokenizer, _: TrioTrainer(config.policy, tokenizer),
 )

@@ -67,7 +67,7 @@ def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str,
         "studies": paid_studies(folder),
         "too_short_for_trends": len(steps) < MIN_STEPS,
         "held_out": _side_file(folder / "held-out.json"),
-        "charts": _charts(steps, validations, commits[0].step if commits else 0),
+        "charts": _charts(steps, validations, commits[0].step if commits else 0, config.tools.extra_names),
         "stages": [
             (label, duration(total), total / sum(seconds.values())) for label, total in seconds.items() if total
         ],
@@ -92,7 +92,7 @@ def _format_names(steps: Steps) -> list[str]:
     )
 
 
-def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
+def _charts(steps: Steps, validations: Validations, start: int, tools: Sequence[str]) -> list[Chart]:
     validated = {start: {WIN_RATE: 0.5}} | dict(sorted(validations.steps.items())) if validations.steps else {}
     failures = {name: name[7:] for name in _format_names(steps)}
     terms = (
@@ -106,6 +106,8 @@ def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
         "citation",
         "search",
         "overlong",
+        "exact_match",
+        "f1",
     )
     charts = [
         line_chart(
@@ -136,7 +138,8 @@ def _charts(steps: Steps, validations: Validations, start: int) -> list[Chart]:
             "Tool calls",
             "For each rollout.",
             steps,
-            {"rollout/search_calls": "searches", "rollout/browse_calls": "pages"},
+            {"rollout/search_calls": "searches", "rollout/browse_calls": "pages"}
+            | {f"tools/{name}_calls": name for name in tools},
         ),
         line_chart(
             "Format failures",

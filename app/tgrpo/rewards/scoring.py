@@ -6,6 +6,7 @@ from tgrpo.records import Evidence, NoSignal, Score
 from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.base import format_rewards, method_named
 from tgrpo.rewards.ratings import count_wins, has_probabilities
+from tgrpo.rewards.references import reference_terms
 from tgrpo.rewards.signal import judged
 from tgrpo.rewards.tournament import tournament_fault
 from tgrpo.settings.config import RewardSettings
@@ -16,6 +17,12 @@ def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
     if "reward" not in terms or any(len(values) != size for values in terms.values()):
         raise ValueError(f'the reward {settings.method} must give "reward", and a value in each term for every answer')
     rewards = terms.pop("reward")
+    if settings.exact_match_weight or settings.f1_weight:
+        terms |= reference_terms(evidence)
+        rewards = [
+            reward + settings.exact_match_weight * exact + settings.f1_weight * f1
+            for reward, exact, f1 in zip(rewards, terms["exact_match"], terms["f1"], strict=True)
+        ]
     if limit := settings.overlong_after:
         terms["overlong"] = [min(limit - entry.tokens, 0) / settings.overlong_scale for entry in evidence.entries]
         rewards = [reward + penalty for reward, penalty in zip(rewards, terms["overlong"], strict=True)]

@@ -3,17 +3,21 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError
-from tgrpo.files import read_rows
+from tgrpo.files import MEGABYTE, read_text
 from tgrpo.records import Commit, Rubric, Weights
 from tgrpo.schema import Record
 from tgrpo.settings.config import FLAGS, Config, flatten
 
 FORMAT_VERSION = 1
+
+
+AGENT_FILE, PROMPT_FILE, INDEX_FOLDER = "agent.json", "system_prompt.txt", "index"  # in an exported folder
 
 
 class _File(Record):
@@ -29,6 +33,15 @@ class _File(Record):
     buffers: dict[str, tuple[Rubric, ...]] = {}
 
 
+class Exported(Record):
+    """An exported folder's agent.json. What the folder holds is found beside it, wherever the folder is moved."""
+
+    format_version: int = 1
+    weights: Literal["adapter", "merged", "hosted", "base"]
+    name: str  # of the save that it came from
+    checkpoint: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """A checkpoint file that has been read."""
@@ -38,6 +51,7 @@ class Checkpoint:
     flags: dict[str, Any]  # by dotted key
     settings: dict[str, Any]  # by dotted key; empty for the recipe's checkpoints
     system_prompt: str
+    name: str = ""  # of an export's weights, whose path says nothing of them
 
 
 def is_local(path: str | None) -> bool:
@@ -80,6 +94,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """Reads a checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
     if not path.exists() and Path("outputs", path).is_dir():  # a run's name
         path = Path("outputs", path)
+    if (path / AGENT_FILE).is_file() or path.name == AGENT_FILE:
+        return _read_export(path if path.is_dir() else path.parent)
     if path.is_dir():
         files = {int(f.stem[16:]): f for f in path.glob("checkpoint-step-*.json") if f.stem[16:].isdigit()}
         if not files:
@@ -107,6 +123,32 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(
         path, Commit(weights=weights, cursor=cursor, buffers=file.buffers), flags, file.settings, file.system_prompt
     )
+
+
+def _read_export(folder: Path) -> Checkpoint:
+    path, here = folder / AGENT_FILE, str(folder.resolve())
+    try:
+        exported = Exported.model_validate(read_rows(path)[0][1])
+        file = _File.model_validate(exported.checkpoint)
+    except ValidationError:
+        raise InputError(f"{path} is damaged, or a newer tgrpo wrote it. Upgrade, or export the run again.") from None
+    settings, weights = dict(file.settings), Weights(step=file.step, has_optimizer=False)
+    paths = {"hosted": (file.state_path, file.sampler_path), "adapter": (here, here)}.get(
+        exported.weights, (None, None)
+    )
+    if exported.weights in ("adapter", "merged"):
+        settings |= {"policy.backend": "local"}
+    if exported.weights == "merged":
+        settings |= {"policy.base_model": here, "policy.tokenizer": ""}
+    if settings.get("tools.index"):
+        settings |= {"tools.index": str(folder / INDEX_FOLDER)}
+    start = Commit(
+        weights=weights.model_copy(update=dict(zip(("state_path", "sampler_path"), paths, strict=True))),
+        cursor=file.cursor or 0,
+        buffers=file.buffers,
+    )
+    flags = {key: settings[key] for key in FLAGS.values() if key in settings}
+    return Checkpoint(path, start, flags, settings, read_text(folder / PROMPT_FILE, MEGABYTE).strip(), exported.name)
 
 
 def _found(saved: str | None, checkpoint: Path) -> str | None:

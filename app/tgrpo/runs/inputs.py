@@ -1,11 +1,13 @@
 """Everything that a training run reads, checked before anything is paid for."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tgrpo.data.format_1_questions import read_format_1_questions
 from tgrpo.data.prepare import AUTHORS_PROMPT
-from tgrpo.data.questions import read_questions, require_passages, require_rubrics
+from tgrpo.data.questions import read_questions, require_passages, require_references, require_rubrics
 from tgrpo.data.screening import overlong
 from tgrpo.data.transcripts import Demonstration, read_demonstrations
 from tgrpo.errors import InputError
@@ -14,10 +16,12 @@ from tgrpo.log import log
 from tgrpo.records import Question
 from tgrpo.rewards.base import method_named
 from tgrpo.runs.checkpoints import Checkpoint, is_local
+from tgrpo.runs.folder import began_in_format_1
 from tgrpo.runs.run import Experiment, check_same
 from tgrpo.settings.config import Config
 from tgrpo.tasks.agent import Codec
 from tgrpo.tasks.base import task_for, thinking_is_on
+from tgrpo.tasks.research import SHORT_ANSWER_PROMPT
 from tgrpo.text import digest
 from tgrpo.tools.toolbox import with_extra_tools
 
@@ -38,7 +42,7 @@ class Inputs:
 def system_prompt_for(config: Config) -> tuple[str, str]:
     """Returns the system prompt, with any further tools described at its end, and where it came from."""
     prompt, source = _written_prompt(config)
-    return with_extra_tools(prompt, config.tools.extra), source
+    return with_extra_tools(prompt, config.tools), source
 
 
 def _written_prompt(config: Config) -> tuple[str, str]:
@@ -46,6 +50,8 @@ def _written_prompt(config: Config) -> tuple[str, str]:
     if config.rollout.system_prompt:
         return read_text(Path(config.rollout.system_prompt), MEGABYTE).strip(), config.rollout.system_prompt
     task = task_for(config)
+    if config.task.kind == "research" and config.reward.is_by_reference_alone:
+        return SHORT_ANSWER_PROMPT, "built-in, for short answers"
     if config.task.kind == "research" and (theirs := _recipes_prompt([Path(), Path(config.data.path).parent.parent])):
         return theirs
     for folder in (Path(config.data.path).parent, Path("datasets")) if config.task.kind == "research" else ():
@@ -80,8 +86,17 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
         require_rubrics(questions, path)
     if config.task.kind == "grounded":
         require_passages(questions, path)
+    reward = config.reward
+    if reward.is_by_reference_alone:
+        require_references(questions, path)
+    elif (reward.exact_match_weight or reward.f1_weight or config.judge.show_references) and not any(
+        question.answers for question in questions
+    ):
+        advice = "To name their column, add --set data.columns.answers=NAME."
+        raise InputError(f"{path} has no reference answers, which these settings use. {advice}")
     judges_locally = config.judge.backend == "local" and method_named(config.reward.method).needs_judge
-    if judges_locally and not config.rubrics.evolve and (bare := sum(not q.rubrics for q in questions)):
+    bare = sum(not (q.rubrics or (q.answers and config.judge.show_references)) for q in questions)
+    if judges_locally and not config.rubrics.evolve and bare:
         log.warning(f"{bare} questions have no rubrics, so the local judge will tie all their relevant answers")
     if config.reward.matches and config.reward.matches < largest_group:
         raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
@@ -98,16 +113,20 @@ def read_inputs(config: Config) -> Inputs:
     if not path.exists():
         command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
         raise InputError(f"{path} does not exist. Get data with `tgrpo data {command}`, or give your own with --data.")
-    questions = read_questions(path)
+    # A run that version 0.1 began goes on with its data as that version read it.
+    as_in_format_1 = began_in_format_1(Path(config.run.output_dir, config.run.name))
+    questions = read_format_1_questions(path) if as_in_format_1 else read_questions(path, config.data)
     check_rewardable(config, questions, config.rollout.group_size, path)
-    demonstrations = (
-        read_demonstrations(Path(config.warm_start.path), task_for(config), thinks=thinking_is_on(config))
-        if config.warm_start.path
-        else []
-    )
-    held_out = (
-        read_questions(Path(config.validation.path))[: config.validation.questions] if config.validation.path else []
-    )
+    demonstrations, held_out = [], []
+    if config.warm_start.path:
+        file, thinks = Path(config.warm_start.path), thinking_is_on(config)
+        demonstrations = read_demonstrations(
+            file, task_for(config), config.data, thinks=thinks, as_in_format_1=as_in_format_1
+        )
+    if config.validation.path:
+        held_out = _held_out(config, as_in_format_1=as_in_format_1)[: config.validation.questions]
+    if config.reward.is_by_reference_alone:
+        require_references(held_out, config.validation.path)
     if config.task.kind == "grounded":
         require_passages(held_out, Path(config.validation.path))
     if seen := {question.query for question in held_out} & {question.query for question in questions}:
@@ -117,6 +136,14 @@ def read_inputs(config: Config) -> Inputs:
     if demonstrations:
         contents["warm_start.path"] = digest([shown.model_dump(exclude_defaults=True) for shown in demonstrations])
     return Inputs(config, questions, demonstrations, held_out, prompt, source, contents | index_contents(config))
+
+
+def _held_out(config: Config, *, as_in_format_1: bool) -> list[Question]:
+    path = Path(config.validation.path)
+    if as_in_format_1:
+        with suppress(InputError):  # validation may be turned on later, with a kind of file that is new since
+            return read_format_1_questions(path)
+    return read_questions(path, config.data, strict=False)
 
 
 def settle_experiment(
@@ -163,7 +190,7 @@ def settle_experiment(
 def _prompt_beside(checkpoint: Checkpoint, config: Config) -> tuple[str, str] | None:
     """Returns the prompt of the recipe's folder that a checkpoint lies in. The checkpoint itself does not hold it."""
     if found := _recipes_prompt(checkpoint.path.resolve().parents[:3]):
-        return with_extra_tools(found[0], config.tools.extra), found[1]
+        return with_extra_tools(found[0], config.tools), found[1]
     log.warning(
         f"{checkpoint.path} was trained with the recipe's prompt.txt, which was not found, so our own system prompt is "
         "used. To keep theirs, start a new run with --set rollout.system_prompt=PATH."

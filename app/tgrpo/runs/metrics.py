@@ -53,7 +53,7 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
     }
 
 
-def rollout_metrics(rollouts: Sequence[Rollout]) -> dict[str, float]:
+def rollout_metrics(rollouts: Sequence[Rollout], extra_tools: Sequence[str] = ()) -> dict[str, float]:
     results = [result for rollout in rollouts for result in rollout.results]
     formats = Counter(rollout.entry.format for rollout in rollouts)
     return {
@@ -66,5 +66,6 @@ def rollout_metrics(rollouts: Sequence[Rollout]) -> dict[str, float]:
         "rollout/browse_calls": sum(result.tool == BROWSE for result in results) / len(rollouts),
         **{f"rollout/finish_{finish}": _mean(rollout.finish == finish for rollout in rollouts) for finish in Finish},
         **{f"format/{reason}": formats[reason] / len(rollouts) for reason in sorted({"ok", *formats})},
+        **{f"tools/{name}_calls": sum(r.tool == name for r in results) / len(rollouts) for name in extra_tools},
         "tools/error_rate": _mean(result.failed for result in results),
     }

@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 import tenacity
@@ -42,10 +43,11 @@ class Caller(Protocol):
     def record(self, service: str, usage: Usage) -> None: ...
 
 
+@dataclass(frozen=True)
 class Unmetered:
-    """The caller outside any job: nothing is shared or counted, and retries do not wait."""
+    """The caller outside any job: nothing is shared or counted, and by default retries do not wait."""
 
-    timing = Timing()
+    timing: Timing = field(default_factory=Timing)
 
     async def admit(self, service: str) -> None:
         return None

@@ -55,7 +55,7 @@ class Chat:
             raise ServiceError(Fault.PASSING, f"{name} failed before it finished a reply: {excerpt(sent.text)}")
         if reply.ending == "refused":
             raise ServiceError(Fault.REJECTED, f"{name} declined to answer: {excerpt(sent.text)}")
-        if reply.rests_on_less_than(request.system + request.user):
+        if reply.rests_on_less_than(request.whole):
             raise ServiceError(Fault.UNFIT, self._shortened(request, reply.usage.input_tokens))
         if reply.ending == "cut" and not may_be_cut:
             raise ServiceError(Fault.UNFIT, self._cut_off(request, reply))
@@ -70,7 +70,7 @@ class Chat:
             raise
 
     def _shortened(self, request: ChatRequest, window: int) -> str:
-        size = len((request.system + request.user).encode())
+        size = len(request.whole.encode())
         smaller = f", or set judge.max_input_tokens={max(window * 3 // 4, 500)}" if self._service == "judge" else ""
         return (
             f"{self._endpoint.name} read only {window:,} tokens of a prompt of {size:,} bytes, so its reply does not "

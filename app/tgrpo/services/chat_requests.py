@@ -29,6 +29,11 @@ class ChatRequest:
     user: str
     max_tokens: int
     logprobs: bool = False
+    later: tuple[tuple[str, str], ...] = ()  # the role and text of each further turn, after the user's first
+
+    @property
+    def whole(self) -> str:
+        return "".join([self.system, self.user, *(text for _, text in self.later)])
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,17 @@ class ChatModel:
         optional: dict[str, dict[str, Any]] = {"temperature": {"temperature": 0}}
         body: dict[str, Any] = {"model": self.name}
         folded = f"{request.system}\n\n{request.user}".strip()
+        later = [{"role": role, "content": text} for role, text in request.later]
         if self.uses_responses:
-            body |= {"input": folded, "max_output_tokens": request.max_tokens}
+            body |= {
+                "input": [{"role": "user", "content": folded}, *later] if later else folded,
+                "max_output_tokens": request.max_tokens,
+            }
             optional["top_p"] = {"top_p": 0.95}
             optional |= {} if self.thinking else {"reasoning": {"reasoning": {"effort": "none"}}}
         else:
             texts = {"user": folded} if "system role" in changes else {"system": request.system, "user": request.user}
-            body["messages"] = [{"role": role, "content": text} for role, text in texts.items() if text]
+            body["messages"] = [{"role": role, "content": text} for role, text in texts.items() if text] + later
             body["max_completion_tokens" if "max_tokens" in changes else "max_tokens"] = request.max_tokens
             optional |= {"logprobs": {"logprobs": True, "top_logprobs": 5}} if request.logprobs else {}
             optional |= {} if self.thinking else {"thinking": {"thinking": {"type": "disabled"}}}

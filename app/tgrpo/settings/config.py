@@ -1,7 +1,7 @@
 """The config: what the experiment is, and how the run is operated. Defaults are the published recipe's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -38,12 +38,17 @@ def _fields_other_than(*reserved: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+ToolNames = Annotated[tuple[Annotated[str, _AnyCase], ...], BeforeValidator(_listed)]
+ChatBackend = Annotated[Literal["openai", "openrouter", "chat"], _AnyCase]
 JudgeBackend = Annotated[str, _AnyCase, _one_of("judges")]
 ExtraBody = Annotated[
     dict[str, JsonValue], _fields_other_than("model", "messages", "input", "stream", "state", "questions")
 ]
 TemplateOptions = Annotated[dict[str, JsonValue], _fields_other_than("messages", "add_generation_prompt")]
-OPEN_SETTINGS = ("policy.template_options", "judge.extra_body", "rubrics.extra_body", "evaluator.extra_body")
+OPEN_SETTINGS = (
+    *("policy.template_options", "plugins"),
+    *("judge.extra_body", "rubrics.extra_body", "evaluator.extra_body", "teacher.extra_body"),
+)
 """The settings that hold fields of the user's own naming, which are passed on as they are."""
 
 
@@ -62,8 +67,17 @@ class RunSettings(Section):
     save_every: Count = 10
 
 
+class ColumnSettings(Section):
+    query: str = ""
+    rubrics: str = ""
+    answers: str = ""
+    id: str = ""
+
+
 class DataSettings(Section):
     path: str = "datasets/train.jsonl"
+    columns: ColumnSettings = ColumnSettings()
+    sheet: str = ""
     questions_per_batch: Annotated[int, Field(ge=1, le=1024)] = 8
     max_prompt_tokens: Count = 4096
     replacements: Annotated[int, Field(ge=0, le=16)] = 0
@@ -104,14 +118,38 @@ class RolloutSettings(Section):
     max_total_tokens: Count = 25000
 
 
+class ServedTool(Section):
+    """A tool as its MCP server describes it. It names the server, and says nothing of how to reach it."""
+
+    name: str  # that the policy calls it by
+    server: str
+    tool: str  # its name on the server
+    description: str
+    arguments: dict[str, JsonValue]  # a JSON schema
+
+
 class ToolSettings(Section):
     search: Annotated[str, _AnyCase, _one_of("search")] = "deepseek"
-    extra: Annotated[tuple[Annotated[str, _AnyCase, _one_of("tools")], ...], BeforeValidator(_listed)] = ()
+    extra: ToolNames = ()
+    definitions: Annotated[Sequence[ServedTool], AfterValidator(tuple)] = ()
+    timeout_seconds: Positive = 60
     index: str = ""
     results: Annotated[int, Field(ge=1, le=50)] = 3
     max_result_chars: Annotated[int, Field(ge=100, le=10**7)] = 3000
     cache_seconds: Annotated[int, Field(ge=0, le=10**9)] = 86400
     cache_entries: Count = 5000
+    cache_extra: ToolNames = ()
+
+    @property
+    def served(self) -> tuple[str, ...]:
+        """The entries of `extra` that name an MCP server, or one of its tools."""
+        return tuple(name for name in self.extra if name not in registry.names("tools"))
+
+    @property
+    def extra_names(self) -> tuple[str, ...]:
+        """The further tools, by the names that the policy calls."""
+        own = (name for name in self.extra if name not in self.served)
+        return tuple(dict.fromkeys([*own, *(tool.name for tool in self.definitions)]))
 
 
 class JudgeSettings(Section):
@@ -120,6 +158,7 @@ class JudgeSettings(Section):
     max_input_tokens: Annotated[int, Field(ge=500, le=10**8)] | None = None
     max_output_tokens: Count = 1024
     logprobs: bool = True
+    show_references: bool = False
     extra_body: ExtraBody = {}
     coverage_threshold: float = -4.0
     focus: bool = False
@@ -143,6 +182,8 @@ class RewardSettings(Section):
     alpha: Amount = 0.5
     divide_by_std: bool = True
     format_weight: Amount = 1.0
+    exact_match_weight: Amount = 0
+    f1_weight: Amount = 0
     citations: bool = True
     overlong_after: Count | None = None
     overlong_scale: Count = 1024
@@ -156,6 +197,10 @@ class RewardSettings(Section):
         return {"verdicts": "soft"} | given if sparse else given
 
     @property
+    def is_by_reference_alone(self) -> bool:
+        return self.method in ("exact_match", "f1")
+
+    @property
     def is_fitted(self) -> bool:
         """Whether strengths are fitted. Counting wins would be unfair where entrants meet different opponents."""
         return self.verdicts == "soft" or self.schedule == "sparse"
@@ -164,7 +209,14 @@ class RewardSettings(Section):
 class RubricSettings(Section):
     evolve: bool = False
     max_active: Annotated[int, Field(ge=1, le=50)] = 5
-    backend: Annotated[Literal["openai", "openrouter", "chat"], _AnyCase] = "openai"
+    backend: ChatBackend = "openai"
+    model: str = "gpt-4.1"
+    max_output_tokens: Count = 4096
+    extra_body: ExtraBody = {}
+
+
+class TeacherSettings(Section):
+    backend: ChatBackend = "openai"
     model: str = "gpt-4.1"
     max_output_tokens: Count = 4096
     extra_body: ExtraBody = {}
@@ -240,6 +292,8 @@ class PriceSettings(Section):
     judge: Price = Price()
     evaluator: Price = Price()
     rubrics: Price = Price()
+    teacher: Price = Price()
+    tools: Price = Price()
     search: Price = Price()
     reader: Price = Price()
 
@@ -265,6 +319,7 @@ class Config(Section):
     judge: JudgeSettings = JudgeSettings()
     reward: RewardSettings = RewardSettings()
     rubrics: RubricSettings = RubricSettings()
+    teacher: TeacherSettings = TeacherSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
     validation: ValidationSettings = ValidationSettings()
@@ -275,6 +330,7 @@ class Config(Section):
     prices: PriceSettings = PriceSettings()
     swanlab: SwanLabSettings = SwanLabSettings()
     wandb: WandBSettings = WandBSettings()
+    plugins: dict[str, JsonValue] = {}
 
     @property
     def tokenizer(self) -> str:
@@ -303,6 +359,7 @@ _OPERATIONAL = (
     *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
     *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "tools.cache_"),
     *("pipeline.max_steps_without_signal", "judge.max_", "judge.extra_body", "rubrics.max_output_", "rubrics.extra_"),
+    *("teacher.", "tools.timeout_", "data.columns.", "data.sheet"),
     *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
 )
 

@@ -1,12 +1,13 @@
 """Settings that are each valid, but do not go together."""
 
-import re
 from collections.abc import Iterator
+
+import regex
 
 from tgrpo import registry
 from tgrpo.settings.config import Config, Price
 
-_RUN_NAME = re.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
+_RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
 
 def conflicts_in(config: Config) -> Iterator[str]:
@@ -55,7 +56,11 @@ def _of_the_reward(config: Config) -> Iterator[str]:
         yield "reward.both_orders is for reward.schedule = round_robin."
     if (config.task.kind == "grounded") != (reward.method == "grounded"):
         yield "task.kind = grounded and reward.method = grounded go together. Start from --config grace."
+    if config.task.kind == "grounded" and config.judge.show_references:
+        yield "judge.show_references: the grounded task has no judge. Remove the setting."
     if reward.method == "rubric" and config.task.kind != "citing":
         yield "reward.method = rubric needs task.kind = citing. Start from --config dr-tulu."
-    if config.rubrics.evolve and (reward.method == "grounded" or config.data.replacements):
+    if config.rubrics.evolve and (
+        reward.method == "grounded" or reward.is_by_reference_alone or config.data.replacements
+    ):
         yield "rubrics.evolve needs a reward that uses rubrics, and data.replacements = 0."

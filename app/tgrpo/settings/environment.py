@@ -100,6 +100,9 @@ class Environment(BaseSettings):
     tgrpo_search_rpm: PerMinute = 0
     tgrpo_sampler_rpm: PerMinute = 0
 
+    tgrpo_mcp_config: str = ""
+    tgrpo_serve_api_key: Key = _NONE
+
     tgrpo_redis_url: RedisUrl = ""
     tgrpo_redis_password: Key = _NONE
     tgrpo_redis_port: Annotated[int, Field(ge=1, le=65535)] = 6380
@@ -172,16 +175,16 @@ def load_environment(file: Path = Path(".env")) -> Environment:
 def _load(file: Path) -> Environment:
     known = [name.upper() for name in Environment.model_fields]
     from_file = _read_dotenv(file) if file.is_file() else {}
-    earlier = {name for name, value in _from_dotenv.items() if os.environ.get(name) == value}
+    earlier = {name for name, value in _from_dotenv.items() if os.environ.get(_as_stored(name)) == _as_stored(value)}
     present = {name.upper() for name, value in os.environ.items() if value and name not in earlier}
     _from_dotenv.clear()
     for name, value in from_file.items():
         if value and name.upper() not in present:
             recognised = name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES)
             _from_dotenv[name.upper() if recognised else name] = value
-    os.environ.update(_from_dotenv)
+    os.environ.update({_as_stored(name): _as_stored(value) for name, value in _from_dotenv.items()})
     for name in earlier - set(_from_dotenv):  # a notebook's next call sees an edited file
-        del os.environ[name]
+        del os.environ[_as_stored(name)]
     for name, value in os.environ.items():
         guard_secrets(name, value, is_ours=name.upper() in known or name.upper().startswith(_OTHERS_PREFIXES))
 
@@ -193,16 +196,21 @@ def _load(file: Path) -> Environment:
         if name in written and (hint := suggestion(name, set(known) - present - written, cutoff=0.92)):
             raise InputError(f"{where}: unknown variable {name}.{hint}")
     try:
-        return Environment()
+        return Environment.model_validate({name.lower(): value for name, value in _from_dotenv.items()})
     except ValidationError as error:  # its own text would show the values
         lines = (f"{str(p['loc'][0]).upper()}: {p['msg'].removeprefix('Value error, ')}." for p in error.errors())
         raise InputError("\n".join(lines)) from None
 
 
+def _as_stored(text: str) -> str:
+    """Returns text as os.environ holds its UTF-8 bytes, which differs from the text itself under an ASCII locale."""
+    return os.fsdecode(text.encode())
+
+
 def _read_dotenv(file: Path) -> dict[str, str]:
     text = read_text(file, MEGABYTE)
     for binding in parse_stream(io.StringIO(text)):
-        if binding.error or (binding.key and binding.value is None):
+        if binding.error or (binding.key and binding.value is None) or "\0" in binding.original.string:
             statement = binding.original.string
             line = binding.original.line + statement[: len(statement) - len(statement.lstrip())].count("\n")
             raise InputError(f"{file}, line {line}: write NAME=value, and close any quote.")

@@ -14,14 +14,23 @@ from pydantic import ValidationError
 from tgrpo import registry
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
-from tgrpo.settings.config import FLAGS, OPEN_SETTINGS, Config, Section, flatten
+from tgrpo.settings.config import FLAGS, OPEN_SETTINGS, ColumnSettings, Config, Section, flatten
 from tgrpo.settings.conflicts import conflicts_in
 from tgrpo.settings.environment import Environment
 from tgrpo.text import excerpt, suggestion
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent / "configs"
-_OPTIONAL_TEXTS = ("validation.path", "warm_start.path", "tools.index", "rollout.system_prompt", "policy.tokenizer")
+_OPTIONAL_TEXTS = (
+    *(f"data.columns.{name}" for name in ColumnSettings.model_fields),
+    "data.sheet",
+    "validation.path",
+    "warm_start.path",
+    "tools.index",
+    "rollout.system_prompt",
+    "policy.tokenizer",
+)
+_MAX_DEPTH = 50
 _SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
 
 
@@ -114,6 +123,8 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
                 branch[section] = branch = dict(inner) if isinstance(inner := branch.get(section), dict) else {}
             branch[name] = _cleared(key, known[key], value) if key == setting else value
             sources[setting] = layer.source
+    if deep := [setting for setting, values in flatten(tree).items() if _depth_is_over(values, _MAX_DEPTH)]:
+        raise InputError(f"{sources.get(deep[0], 'The config')}: {deep[0]} is nested too deeply. Write plain settings.")
     try:
         config = Config.model_validate(tree)
     except ValidationError as error:
@@ -132,13 +143,18 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     return config
 
 
+def _depth_is_over(value: object, limit: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return any(not limit or _depth_is_over(item, limit - 1) for item in inner)
+
+
 def _cleared(key: str, kind: object, value: object) -> object:
     """Returns an optional setting's empty value in place of `none`, and any other value as it is."""
     if str(value).lower() not in ("", "none"):
         return value
     empty: dict[str, object] = {
         **dict.fromkeys(_OPTIONAL_TEXTS, ""),
-        "tools.extra": (),
+        **dict.fromkeys(("tools.extra", "tools.cache_extra", "tools.definitions"), ()),
         **{k: {} for k in OPEN_SETTINGS},
     }
     return empty.get(key, None if type(None) in get_args(kind) else value)

@@ -2,7 +2,8 @@
 
 import os
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -10,13 +11,16 @@ from typing import Literal
 from pydantic import SecretStr
 
 from tgrpo import registry
+from tgrpo.errors import InputError
 from tgrpo.schema import Record
 from tgrpo.scrubbing import guard_secrets
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
+from tgrpo.settings.mcp import mcp_server_names
+from tgrpo.text import suggestion
 from tgrpo.version import __version__
 
-Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics"]
+Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers"]
 
 
 class Capabilities(Record):
@@ -27,6 +31,8 @@ class Capabilities(Record):
     packages: frozenset[str]
     judge_backend: str
     judge_model: str
+    mcp_servers: tuple[str, ...] = ()
+    mcp_problem: str = ""  # why its mcp.json cannot be read
 
 
 def saved_trio_login() -> dict[str, str]:
@@ -49,7 +55,13 @@ def capabilities_of(environment: Environment) -> Capabilities:
     values = {name: value.get_secret_value() if isinstance(value, SecretStr) else value for name, value in environment}
     values["tournament_judge_api_key"] = environment.judge_access("chat")[1].get_secret_value()
     values = {name: os.environ.get(name.upper()) for name in map(str.lower, registry.required_variables())} | values
+    try:
+        servers, problem = mcp_server_names(environment), ""
+    except InputError as error:  # only a run that needs a server minds
+        servers, problem = [], str(error)
     return Capabilities(
+        mcp_servers=servers,
+        mcp_problem=problem,
         version=__version__,
         variables={name.upper() for name, value in values.items() if value} | set(saved_trio_login()),
         packages={name for packages in registry.EXTRAS.values() for name in packages if find_spec(name)},
@@ -60,13 +72,15 @@ def capabilities_of(environment: Environment) -> Capabilities:
 
 def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> list[str]:
     """Returns one sentence for each thing missing."""
-    checks = {
+    checks: dict[Part, Callable[[Capabilities, Config], list[str]]] = {
         "policy": _policy_lacks,
         "tools": _tools_lack,
         "judge": _judge_lacks,
         "evaluator": _evaluator_lacks,
         "server": _server_lacks,
-        "rubrics": _rubrics_lack,
+        "rubrics": partial(_chat_model_lacks, "rubrics", "for the model that writes rubrics"),
+        "teacher": partial(_chat_model_lacks, "teacher", "for the teacher; --teacher names another"),
+        "servers": _servers_lack,
     }
     problems = [problem for part in parts for problem in checks[part](capabilities, config)]
     if capabilities.version != __version__:
@@ -80,7 +94,7 @@ def _unset(capabilities: Capabilities, variable: str, purpose: str) -> list[str]
 
 def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str | None) -> list[str]:
     line = registry.line(table, name)
-    advice = f"run `make setup`, or install tournament-grpo with its {line.extra} extra"
+    advice = registry.how_to_install(line.extra)
     absent = (package for package in registry.EXTRAS.get(line.extra, ()) if package not in capabilities.packages)
     unset = (problem for needed in line.variables.items() for problem in _unset(capabilities, *needed))
     return [*(f"{package} is not installed: {advice}." for package in absent), *unset]
@@ -94,9 +108,25 @@ def _tools_lack(capabilities: Capabilities, config: Config) -> list[str]:
     if not (tools := registry.load("tasks", config.task.kind).tools):
         return []
     parts: list[tuple[registry.Table, str]] = [("tools", name) for name in (*tools, *config.tools.extra)]
-    return [
-        problem for part in [("search", config.tools.search), *parts] for problem in _backend_lacks(capabilities, *part)
-    ]
+    parts.append(("search", config.tools.search))
+    return [problem for part in parts for problem in _backend_lacks(capabilities, *part)] + _servers_lack(
+        capabilities, config
+    )
+
+
+def _servers_lack(capabilities: Capabilities, config: Config) -> list[str]:
+    if not (wanted := [name.partition("/")[0] for name in config.tools.served]):
+        return []
+    if capabilities.mcp_problem:
+        return [capabilities.mcp_problem]
+    known = [*registry.names("tools"), *capabilities.mcp_servers]
+    if unknown := [name for name in wanted if name not in capabilities.mcp_servers]:
+        return [
+            f"tools.extra: {name} is neither a tool nor a server in mcp.json.{suggestion(name, known)} "
+            f"Choose from {', '.join(known)}."
+            for name in unknown
+        ]
+    return [] if "mcp" in capabilities.packages else [f"mcp is not installed: {registry.how_to_install('mcp')}."]
 
 
 def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
@@ -120,9 +150,9 @@ def _server_lacks(capabilities: Capabilities, config: Config) -> list[str]:
     return _unset(capabilities, "TGRPO_SERVER_URL", "for the served model; --server does as well")
 
 
-def _rubrics_lack(capabilities: Capabilities, config: Config) -> list[str]:
-    backend = config.rubrics.backend
+def _chat_model_lacks(section: str, purpose: str, capabilities: Capabilities, config: Config) -> list[str]:
+    backend = getattr(config, section).backend
     if backend == "chat" and capabilities.judge_backend != "chat":
-        return ["rubrics.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."]
+        return [f"{section}.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."]
     variable = "TOURNAMENT_JUDGE_API_URL" if backend == "chat" else f"{backend.upper()}_API_KEY"
-    return _unset(capabilities, variable, "for the model that writes rubrics")
+    return _unset(capabilities, variable, purpose)

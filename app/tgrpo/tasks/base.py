@@ -43,7 +43,7 @@ class Task:
 def task_for(config: Config) -> Task:
     """Returns the run's task, with the run's further tools on offer."""
     task: Task = registry.load("tasks", config.task.kind)
-    return replace(task, tools=tuple(dict.fromkeys(task.tools + config.tools.extra))) if task.tools else task
+    return replace(task, tools=tuple(dict.fromkeys(task.tools + config.tools.extra_names))) if task.tools else task
 
 
 def thinking_is_on(config: Config) -> bool:

@@ -25,4 +25,16 @@ The reader sees only the report. Write it in the language of the question. Lead 
 part of the question with specific facts, say which source supports what, and say where the evidence is thin or \
 in conflict.
 """
+SHORT_ANSWER = (
+    "The answer block holds the answer alone: a name, a date, a number or a few words, with no explanation, such as "
+    "<answer>Lisbon</answer>."
+)
+SHORT_ANSWER_PROMPT = (
+    RESEARCH_PROMPT.partition("The reader sees only the report.")[0]
+    .replace("write a report that answers it", "answer it")
+    .replace("final report", "final answer")
+    + SHORT_ANSWER
+)
+"""For rewards that compare the answer with a reference word by word."""
+
 RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, tools=(SEARCH, BROWSE), stop=STOP, thinks=True)

@@ -1,11 +1,10 @@
 """What a tool, a search provider and a page reader provide."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pydantic import BaseModel
-
+from tgrpo.services.http import dig
 from tgrpo.settings.config import ToolSettings
 from tgrpo.tasks.observations import Observation, Source
 
@@ -44,12 +43,21 @@ class Tool:
 
     name: str
     description: str  # finishes the sentence "This tool..."
-    arguments: type[BaseModel]
-    call: Callable[[ToolContext, Any], Awaitable[Observation]]  # takes an instance of `arguments`
+    arguments: Mapping[str, Any]  # a JSON schema
+    call: Callable[[ToolContext, dict[str, Any]], Awaitable[Observation]]  # raises `Unusable` for wrong arguments
     is_cached: bool = False  # whether equal calls to a hosted provider share one result
 
-    @property
-    def text_argument(self) -> str | None:
-        """The name of its argument, if it takes one string, which the policy then writes as plain text."""
-        fields = self.arguments.model_fields
-        return next(iter(fields)) if [field.annotation for field in fields.values()] == [str] else None
+
+def text_argument(schema: Mapping[str, Any]) -> str | None:
+    """Returns the name of the one string that a tool needs, which the policy may then write as plain text."""
+    properties = schema.get("properties") or {}
+    needed = list(schema.get("required") or properties)
+    return needed[0] if len(needed) == 1 and dig(properties, needed[0], "type") == "string" else None
+
+
+def one_string(name: str) -> dict[str, Any]:
+    return {"properties": {name: {"type": "string"}}, "required": [name]}
+
+
+def wrong_arguments(problems: Sequence[str]) -> Unusable:
+    return Unusable(f"The arguments must be a JSON object that fits the tool. {'; '.join(problems)}".strip())

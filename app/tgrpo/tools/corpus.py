@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy
@@ -22,35 +23,40 @@ from tgrpo.settings.environment import Environment
 from tgrpo.tasks.observations import Source
 from tgrpo.text import digest, terms
 from tgrpo.tools.base import Unusable
+from tgrpo.tools.search_terms import search_terms
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has other terms, which missed the words of many scripts
 PASSAGE_CHARS = 600
 _MANIFEST = "index.json"
 _BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
 
 
-def passage_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Yields spans of at most PASSAGE_CHARS, each ending at a paragraph, sentence or word where one is near."""
+def passage_spans(text: str, size: int = PASSAGE_CHARS) -> Iterator[tuple[int, int]]:
+    """Yields spans of at most `size` characters, each ending at a paragraph, sentence or word where one is near."""
     start = 0
     while start < len(text):
-        end = min(start + PASSAGE_CHARS, len(text))
+        end = min(start + size, len(text))
         if end < len(text):
-            breaks = (list(pattern.finditer(text, start + PASSAGE_CHARS // 2, end)) for pattern in _BREAKS)
+            breaks = (list(pattern.finditer(text, start + size // 2, end)) for pattern in _BREAKS)
             end = next((found[-1].end() for found in breaks if found), end)
         yield start, end
         start = end
+
+
+def check_index_folder(folder: Path) -> None:
+    if folder.exists() and not (folder / _MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an index. Choose another --output.")
 
 
 def build_index(documents: Sequence[Source], folder: Path) -> int:
     """Writes or replaces an index, and returns its number of passages."""
     import bm25s
 
-    if folder.exists() and not (folder / _MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an index. Choose another --output.")
+    check_index_folder(folder)
     spans = [(number, *span) for number, document in enumerate(documents) for span in passage_spans(document.text)]
     vocabulary: dict[str, int] = {}
     texts = (f"{documents[number].title}\n{documents[number].text[start:end]}" for number, start, end in spans)
-    ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in terms(text)] for text in texts]
+    ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in search_terms(text)] for text in texts]
     if not vocabulary:
         raise InputError("The documents hold no words to index.")
     ranker = bm25s.BM25()
@@ -75,15 +81,19 @@ def build_index(documents: Sequence[Source], folder: Path) -> int:
 
 def index_content(folder: Path) -> str:
     """Returns a digest of the indexed documents."""
+    return _manifest(folder)[1]
+
+
+def _manifest(folder: Path) -> tuple[int, str]:
     try:
         manifest = orjson.loads((folder / _MANIFEST).read_bytes())
         version, content = manifest["format_version"], str(manifest["content"])
     except (OSError, KeyError, TypeError, ValueError):
         advice = "Point --set tools.index at one, or build one with `tgrpo data index`."
         raise InputError(f"tools.index: {folder.absolute()} is not an index. {advice}") from None
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise InputError(f"tools.index: {folder} was written by a newer tgrpo. Upgrade, or index the documents again.")
-    return content
+    return version, content
 
 
 class Corpus:
@@ -92,7 +102,7 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         import bm25s
 
-        index_content(folder)
+        self._terms = terms if _manifest(folder)[0] == 1 else partial(search_terms, is_query=True)
         self._ranker = bm25s.BM25.load(folder, mmap=True, show_progress=False)
         self._spans = numpy.load(folder / "passages.npy")
         address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"
@@ -105,7 +115,7 @@ class Corpus:
         return await in_thread(lambda: self._search(query, count))
 
     def _search(self, query: str, count: int) -> list[Source]:
-        known = [term for term in terms(query) if term in self._ranker.vocab_dict]
+        known = [term for term in self._terms(query) if term in self._ranker.vocab_dict]
         if not known:
             return []
         scores = self._ranker.get_scores(known)
@@ -124,6 +134,11 @@ class Corpus:
         if (document := self._document("url", url)) is None:
             raise Unusable("No document has this URL. Use one from a search result.")
         return document
+
+    def documents(self) -> list[Source]:
+        with self._busy:
+            rows = self._store.execute("SELECT title, url, text, date FROM documents ORDER BY number")
+            return [Source(title=title, url=url, text=text, date=date) for title, url, text, date in rows]
 
     def _document(self, column: str, value: int | str) -> Source | None:
         with self._busy:

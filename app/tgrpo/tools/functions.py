@@ -1,15 +1,19 @@
 """A user's Python function as a tool. Its signature gives the arguments, and its docstring the description."""
 
+import asyncio
 import inspect
 import json
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import ConfigDict, create_model
+from pydantic import ConfigDict, ValidationError, create_model
 
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.scrubbing import scrub
 from tgrpo.services.threads import in_thread
 from tgrpo.tasks.observations import Observation, show_text
-from tgrpo.tools.base import Tool, ToolContext
+from tgrpo.text import excerpt
+from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
 
 
 def tool_from(name: str, function: Callable[..., Any]) -> Tool:
@@ -23,11 +27,21 @@ def tool_from(name: str, function: Callable[..., Any]) -> Tool:
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 
-    async def call(context: ToolContext, arguments: Any) -> Observation:
-        result = await in_thread(lambda: function(**dict(arguments)))
-        result = await result if inspect.isawaitable(result) else result
+    model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+
+    async def call(context: ToolContext, given: dict[str, Any]) -> Observation:
+        try:
+            arguments = model.model_validate(given)
+        except ValidationError as error:
+            raise wrong_arguments([": ".join([*map(str, p["loc"]), p["msg"]]) for p in error.errors()]) from None
+        try:
+            async with asyncio.timeout(seconds := context.settings.timeout_seconds):
+                result = await in_thread(lambda: function(**dict(arguments)))
+                result = await result if inspect.isawaitable(result) else result
+        except (ConnectionError, TimeoutError) as error:
+            cause = scrub(str(error)) or f"no answer within tools.timeout_seconds = {seconds:g}"
+            raise ServiceError(Fault.PASSING, f"The tool {name} failed: {excerpt(cause)}.") from None
         text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
         return show_text(text, context.settings.max_result_chars)
 
-    arguments = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-    return Tool(name, " ".join((inspect.getdoc(function) or "").split()), arguments, call)
+    return Tool(name, " ".join((inspect.getdoc(function) or "").split()), model.model_json_schema(), call)

@@ -1,22 +1,24 @@
 """A run's tools: describing them to the policy, and going from its call to what it sees."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+import orjson
 
 from tgrpo import registry
-from tgrpo.settings.config import Config
+from tgrpo.services.http import dig
+from tgrpo.settings.config import Config, ServedTool, ToolSettings
 from tgrpo.settings.environment import Environment
 from tgrpo.tasks.base import task_for
-from tgrpo.tasks.observations import Observation, show_failure
+from tgrpo.tasks.observations import Observation, neutralise, show_failure
 from tgrpo.tasks.protocol import Call
 from tgrpo.text import digest
-from tgrpo.tools.base import Tool, ToolContext, Unusable
+from tgrpo.tools.base import Tool, ToolContext, Unusable, text_argument, wrong_arguments
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
+from tgrpo.tools.mcp_servers import McpServers, served_tool
 
 
 def tool_named(name: str) -> Tool:
@@ -24,21 +26,29 @@ def tool_named(name: str) -> Tool:
     return found if isinstance(found, Tool) else tool_from(name, found)
 
 
-def with_extra_tools(prompt: str, names: Sequence[str]) -> str:
+def extra_tools(settings: ToolSettings) -> list[Tool | ServedTool]:
+    return [*(tool_named(name) for name in settings.extra if name not in settings.served), *settings.definitions]
+
+
+def with_extra_tools(prompt: str, settings: ToolSettings) -> str:
     """Returns a system prompt that also says how to call each further tool."""
-    lines = []
-    for tool in map(tool_named, names):
-        schema = tool.arguments.model_json_schema()
-        schema = {key: schema[key] for key in ("properties", "required", "$defs") if schema.get(key)}
-        how = "" if tool.text_argument else f" Its arguments are a JSON object with this schema: {json.dumps(schema)}"
-        lines.append(
-            f'- <call_tool name="{tool.name}">{tool.text_argument or "{...}"}</call_tool> {tool.description}{how}'
+    if not (tools := extra_tools(settings)):
+        return prompt
+    return "\n".join([prompt, "", "These tools can be called too, and may stand in for a search:", *map(_usage, tools)])
+
+
+def _usage(tool: Tool | ServedTool) -> str:
+    schema = {key: tool.arguments[key] for key in ("properties", "required", "$defs") if tool.arguments.get(key)}
+    properties = list(dig(schema, "properties") or ())
+    if not properties or (len(properties) == 1 and text_argument(schema)):
+        notes = (dig(schema, "properties", name, key) for name in properties for key in ("description", "enum"))
+        shown, how = properties[0] if properties else "{}", "".join(f" ({note})" for note in notes if note)
+    else:
+        shown, how = (
+            "{...}",
+            f" Its arguments are a JSON object with this schema: {json.dumps(schema, ensure_ascii=False)}",
         )
-    return (
-        "\n".join([prompt, "", "These tools can be called too, and may stand in for a search:", *lines])
-        if lines
-        else prompt
-    )
+    return f'- <call_tool name="{tool.name}">{neutralise(shown)}</call_tool> {neutralise(tool.description + how)}'
 
 
 @dataclass(frozen=True)
@@ -62,17 +72,21 @@ class Toolbox:
             return show_failure(str(reason))
 
 
-def _arguments_of(tool: Tool, written: str) -> Any:
+def _arguments_of(tool: Tool, written: str) -> dict[str, Any]:
     try:
-        return tool.arguments.model_validate_json(written)
-    except ValidationError as error:
-        if tool.text_argument:
-            return tool.arguments.model_validate({tool.text_argument: written})
-        problems = (": ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
-        raise Unusable(f"The arguments must be a JSON object that fits the tool. {'; '.join(problems)}.") from None
+        given = orjson.loads(written)
+    except ValueError:
+        given = None
+    name = text_argument(tool.arguments)
+    is_plain = not isinstance(given, dict) or tool.is_cached  # a search may well be for something in braces
+    if name and is_plain and not isinstance(dig(given, name), str):
+        return {name: written}
+    if not isinstance(given, dict):
+        raise wrong_arguments([])
+    return given
 
 
-def make_toolbox(config: Config, environment: Environment) -> Toolbox:
+def make_toolbox(config: Config, environment: Environment, servers: McpServers | None = None) -> Toolbox:
     """Builds the run's search provider. One that cannot read pages leaves that to Jina."""
     settings = config.tools
     if plugin := registry.plugins("search").get(settings.search):
@@ -82,4 +96,5 @@ def make_toolbox(config: Config, environment: Environment) -> Toolbox:
     reader, task = provider if hasattr(provider, "read") else JinaReader(environment), task_for(config)
     origin = digest(settings.search, getattr(provider, "url", ""), environment.jina_reader_base_url)
     context = ToolContext(settings, provider, reader, keeps_hits_apart=task.cites)
-    return Toolbox(context, {name: tool_named(name) for name in task.tools}, origin)
+    served = {tool.name: served_tool(tool, servers or McpServers(environment)) for tool in settings.definitions}
+    return Toolbox(context, {name: served.get(name) or tool_named(name) for name in task.tools}, origin)

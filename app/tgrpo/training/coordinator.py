@@ -124,7 +124,7 @@ class Coordinator:
         rolling = max(played.rollout_seconds for played in batch)
         metrics = {
             **reward_metrics(groups, self.run.journal.spend(f"step-{step}").get("judge", Usage())),
-            **rollout_metrics([rollout for group in rollouts for rollout in group]),
+            **rollout_metrics([rollout for group in rollouts for rollout in group], self.config.tools.extra_names),
             **streak_after(self.run, groups, rollouts),
             **update.metrics,
             **spend_metrics(self.jobs.spend, self.config.prices),

@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult
+from tgrpo.data.rows import Row, read_rows
 from tgrpo.errors import InputError
-from tgrpo.files import MEGABYTE, Row, read_rows, read_text
+from tgrpo.files import MEGABYTE, read_text
 from tgrpo.log import log
 from tgrpo.services.http import count_at
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.data.downloads import get
+from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError, Stopped
-from tgrpo.files import MAX_DATA_BYTES, read_rows, write_atomically
+from tgrpo.files import MAX_DATA_BYTES, write_atomically
 
 _HOTPOT = "https://huggingface.co/datasets/hotpotqa/hotpot_qa/resolve/main/distractor"
 _HOTPOT_PARTS = {

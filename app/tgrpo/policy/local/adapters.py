@@ -7,9 +7,16 @@ from typing import Any
 import peft
 import safetensors.torch
 
+from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.local.model import PackedLinear
+from tgrpo.policy.portable import ADAPTER_FILE, as_text_only
 
-ADAPTER_FILE = "adapter_model.safetensors"
+
+def adapter_tensors(model: Any, folder: Path) -> dict[str, Any]:
+    """Returns an adapter's tensors under this model's own keys."""
+    tensors = safetensors.torch.load_file(folder / ADAPTER_FILE)
+    is_wrapped = any(name.endswith("language_model") for name, _ in model.named_modules())
+    return tensors if is_wrapped else {as_text_only(key): value for key, value in tensors.items()}
 
 
 def put_on(model: Any, folder: Path) -> Callable[[], object]:
@@ -17,12 +24,16 @@ def put_on(model: Any, folder: Path) -> Callable[[], object]:
 
     In float32 on a CPU it is merged, which halves the cost of a token. In bfloat16, merging would round it away.
     """
-    config, tensors = peft.LoraConfig.from_pretrained(folder), safetensors.torch.load_file(folder / ADAPTER_FILE)
+    config, tensors = peft.LoraConfig.from_pretrained(folder), adapter_tensors(model, folder)
     modules = {f"base_model.model.{name}": module for name, module in model.named_modules()}
     layers = {name: modules.get(name) for name in {key.rpartition(".lora_")[0] for key in tensors}}
+    if unknown := sorted(name for name, layer in layers.items() if layer is None):
+        raise ServiceError(Fault.FATAL, f"The adapter at {folder} does not fit this model, which has no {unknown[0]}.")
     packed = {name: layer for name, layer in layers.items() if isinstance(layer, PackedLinear)}
     if len(packed) < len(layers) or config.use_dora or config.use_rslora or config.alpha_pattern or config.rank_pattern:
-        unload: Callable[[], object] = peft.PeftModel.from_pretrained(model, folder).eval().unload
+        wrapped = peft.get_peft_model(model, config).eval()
+        peft.set_peft_model_state_dict(wrapped, tensors)
+        unload: Callable[[], object] = wrapped.unload
         return unload
     originals = {layer: layer.packed for layer in packed.values()}
     for name, layer in packed.items():

@@ -18,7 +18,7 @@ from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.base import StepResult
 from tgrpo.policy.examples import Batch, Clip, Example
 from tgrpo.policy.health import not_finite
-from tgrpo.policy.local.adapters import ADAPTER_FILE
+from tgrpo.policy.local.adapters import adapter_tensors
 from tgrpo.policy.local.logprobs import Head
 from tgrpo.policy.local.model import layer_types, load_base
 from tgrpo.policy.local.packing import Pack, pack
@@ -84,7 +84,7 @@ class LocalTrainer:
         if weights.state_path:
             path = self._folder / weights.state_path
             try:
-                adapter = safetensors.torch.load_file(path / ADAPTER_FILE)
+                adapter = adapter_tensors(self.model, path)
                 moments = safetensors.torch.load_file(path / _OPTIMIZER) if weights.has_optimizer else {}
             except (FileNotFoundError, safetensors.SafetensorError) as error:
                 raise ServiceError(Fault.LOST, f"The state at {path} is gone or damaged.") from error

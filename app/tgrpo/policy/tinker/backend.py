@@ -1,6 +1,8 @@
 """The tinker backend's line in the table of policies. It finds out whether the server is SkyRL."""
 
 import os
+import uuid
+from pathlib import Path
 
 import httpx
 
@@ -10,6 +12,8 @@ from tgrpo.policy.tinker.clients import TinkerSampler, TinkerTrainer
 from tgrpo.policy.tinker.session import Session
 from tgrpo.policy.tinker.skyrl import DOWN, SkyRLSampler, SkyRLSession, SkyRLTrainer
 from tgrpo.policy.tokenizer import Tokenizer
+from tgrpo.records import Weights
+from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config
 
 _SKYRL_NAME = "Tinker API Mock"  # what its front page calls it
@@ -41,4 +45,37 @@ def _trainer(config: Config, *_: object) -> Trainer:
     return SkyRLTrainer(own, config.policy) if (own := _skyrl()) else TinkerTrainer(Session(), config.policy)
 
 
-BACKEND = PolicyBackend(_sampler, _trainer)
+async def _download(config: Config, weights: Weights, folder: Path) -> None:
+    if await in_thread(_skyrl):
+        model, *_, name = str(weights.sampler_path).removeprefix("tinker://").split("/")
+        address = os.environ["TINKER_BASE_URL"].rstrip("/")
+        await _fetch(f"{address}/api/v1/training_runs/{model}/checkpoints/{name}/download", folder / "archive")
+        return
+    session = Session()
+    client = await session.call(lambda service: service.create_training_client_from_state(weights.state_path))
+    saved = await session.call(lambda _: client.save_weights_external(f"tgrpo-{uuid.uuid4().hex[:8]}", 3600))
+    files = await session.call(lambda service: service._rest_client().get_external_weights_urls(saved.path))
+    for name, url in files.urls.items():
+        await _fetch(url, folder / Path(name).name)
+
+
+async def _fetch(url: str, file: Path) -> None:
+    try:
+        async with httpx.AsyncClient(timeout=600, follow_redirects=True) as http, http.stream("GET", url) as response:
+            with file.open("wb") as opened:
+                async for chunk in response.raise_for_status().aiter_bytes():
+                    opened.write(chunk)
+    except httpx.HTTPError as error:  # its own text would show the signed address
+        cause = (
+            f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+        )
+        raise ServiceError(Fault.PASSING, f"The download failed ({cause}).") from None
+
+
+BACKEND = PolicyBackend(
+    _sampler,
+    _trainer,
+    _download,
+    "on Tinker, open the state of {path} in a training client, call save_weights_external, and fetch the files that "
+    "get_external_weights_urls lists; on SkyRL, unpack its archive from the server's --checkpoints-base",
+)

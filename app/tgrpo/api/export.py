@@ -1,0 +1,188 @@
+"""Writing a folder that holds an agent and works without its run."""
+
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+from tgrpo import registry
+from tgrpo.api.configuring import Invocation, inherited
+from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.errors import InputError, ServiceError, Stopped
+from tgrpo.files import json_document
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.policy.portable import ADAPTER_CONFIG, ADAPTER_FILE, copy_adapter
+from tgrpo.policy.tokenizer import load_tokenizer
+from tgrpo.report.card import card
+from tgrpo.runs.checkpoints import (
+    AGENT_FILE,
+    INDEX_FOLDER,
+    PROMPT_FILE,
+    Checkpoint,
+    Exported,
+    is_local,
+    read_checkpoint,
+)
+from tgrpo.runs.folder import JOURNAL, writing_to
+from tgrpo.runs.journal import Journal
+from tgrpo.runs.run import read_validations
+from tgrpo.services.closing import closing_clients
+from tgrpo.services.models import on_model_thread
+from tgrpo.services.threads import in_thread
+from tgrpo.settings.config import Config, flatten
+from tgrpo.settings.requirements import capabilities_of, lacks
+from tgrpo.tasks.base import task_for
+from tgrpo.tools.corpus import index_content
+from tgrpo.tools.toolbox import tool_named
+
+_MODEL_FILES = ("adapter_*", "model*.safetensors*", "config.json", "generation_config.json")
+_TOKENIZER_FILES = (
+    "tokenizer*",
+    "*token*.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "*processor_config.json",
+)
+
+
+async def export_agent(invocation: Invocation, run: Path, output: Path, *, merge: bool) -> list[str]:
+    """Exports a run's latest checkpoint, or a checkpoint file. Returns what the user should know about the folder."""
+    if output.exists() and not (output / AGENT_FILE).is_file() and (output.is_file() or any(output.iterdir())):  # noqa: ASYNC240
+        raise InputError(f"{output} exists and is not an export. Choose another --output.")
+    if merge:
+        registry.require_extra("local", "--merge")
+    checkpoint, policy = read_checkpoint(run), policy_to_evaluate(invocation, run)
+    with writing_to(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=output.parent, prefix=".export-") as scratch:
+            (fresh := Path(scratch, "new")).mkdir()
+            kind, notes = await _write_weights(policy, fresh, Path(scratch), merge=merge)
+            _write_agent(policy, checkpoint, kind, fresh)
+            _replace(output, fresh)
+    what = {"adapter": "the adapter", "merged": "the merged model"}.get(kind, "the agent's settings")
+    config = policy.config
+    notes += ["It holds the whole text of the indexed documents."] if config.tools.index else []
+    return [f"Wrote {what} of step {policy.weights.step} to {output}.", *notes]
+
+
+def _replace(output: Path, fresh: Path) -> None:
+    """Puts the new export in place. Of an earlier one it keeps only what the user added, such as an mcp.json."""
+    output.mkdir(exist_ok=True)
+    weights = [file for pattern in _MODEL_FILES for file in output.glob(pattern)]
+    for file in {*weights, *(output / new.name for new in fresh.iterdir()), output / INDEX_FOLDER}:
+        shutil.rmtree(file) if file.is_dir() else file.unlink(missing_ok=True)
+    for file in sorted(fresh.iterdir(), key=lambda file: file.name != AGENT_FILE):
+        file.rename(output / file.name)
+
+
+def _base_model(config: Config) -> str:
+    return RunSpec(config=config).with_absolute_paths().config.policy.base_model
+
+
+def _how_to_download(policy: EvaluatedPolicy) -> str:
+    if not policy.weights.sampler_path or is_local(policy.weights.sampler_path):
+        return ""
+    return str(registry.load("policies", policy.config.policy.backend).how_to_download).format(
+        path=policy.weights.sampler_path
+    )
+
+
+async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *, merge: bool) -> tuple[str, list[str]]:
+    """Returns what kind of weights the folder now has, and why, if it has none."""
+    config, saved = policy.config, policy.weights.sampler_path
+    if saved is None:
+        if merge:
+            raise InputError("--merge: this checkpoint has no adapter to merge.")
+        return "base", ["No step changed its weights, so it has no adapter."]
+    try:
+        source = Path(saved) if is_local(saved) else await _downloaded(policy, scratch / "download")
+    except (ServiceError, InputError) as error:
+        why = f"The weights could not be downloaded. {error} To fetch them by hand, {_how_to_download(policy)}."
+        if merge:
+            raise Stopped(why) from None
+        return "hosted", [why, "Until then, the folder uses them where they are hosted."]
+    adapter = scratch / "adapter" if merge else folder
+    adapter.mkdir(exist_ok=True)
+    try:
+        copy_adapter(source, adapter, _base_model(config))
+    except (FileNotFoundError, MemoryError, OverflowError, ValueError):
+        raise InputError(f"The adapter of {saved} is gone or damaged. Export another checkpoint.") from None
+    if merge:
+        from tgrpo.policy.local.merging import write_merged
+
+        await on_model_thread(lambda: write_merged(_base_model(config), adapter, folder))
+    tokenizer = await in_thread(lambda: load_tokenizer(config.tokenizer, policy.invocation.environment.tgrpo_model_hub))
+    for file in {file for pattern in _TOKENIZER_FILES for file in tokenizer.folder.glob(pattern)}:
+        shutil.copyfile(file, folder / file.name)
+    return "merged" if merge else "adapter", []
+
+
+async def _downloaded(policy: EvaluatedPolicy, folder: Path) -> Path:
+    """Fetches a hosted save, and returns the folder of its adapter."""
+    config = policy.config
+    if missing := lacks(capabilities_of(policy.invocation.environment), config, ["policy"]):
+        raise InputError(" ".join(missing))
+    folder.mkdir()  # noqa: ASYNC240
+    async with closing_clients():
+        await registry.load("policies", config.policy.backend).download(config, policy.weights, folder)
+    return await in_thread(lambda: _unpacked(folder))
+
+
+def _unpacked(folder: Path) -> Path:
+    try:
+        if zipfile.is_zipfile(archive := folder / "archive"):
+            shutil.unpack_archive(archive, folder, "zip")
+        elif archive.exists():
+            shutil.unpack_archive(archive, folder, "tar", filter="data")
+    except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError):
+        raise InputError("The service sent no archive that can be opened.") from None
+    for file in folder.rglob(ADAPTER_FILE):
+        if file.with_name(ADAPTER_CONFIG).is_file():
+            return file.parent
+    raise InputError("The service sent no peft adapter.")
+
+
+def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, folder: Path) -> None:
+    """Writes all but the weights: the prompt, the tools, the index, the settings and the card."""
+    config, weights = policy.config, policy.weights
+    served = {tool.name: tool for tool in config.tools.definitions}
+    tools = [served.get(name) or tool_named(name) for name in task_for(config).tools]
+    functions = [
+        {"name": t.name, "description": t.description, "parameters": {"type": "object", **t.arguments}} for t in tools
+    ]
+    (folder / "tools.json").write_bytes(json_document([{"type": "function", "function": each} for each in functions]))
+    (folder / PROMPT_FILE).write_bytes(f"{policy.system_prompt}\n".encode())
+    if config.tools.index:
+        index_content(Path(config.tools.index))
+        shutil.copytree(config.tools.index, folder / INDEX_FOLDER)
+    stays = RunSpec(config=config).with_absolute_paths().config.policy
+    settings = inherited(flatten(config.model_dump())) | {
+        "policy.base_model": stays.base_model,
+        "policy.tokenizer": stays.tokenizer,
+        "pipeline.patience_seconds": checkpoint.settings.get("pipeline.patience_seconds", 300),
+    }
+    paths = {name: getattr(weights, name) if kind == "hosted" else None for name in ("state_path", "sampler_path")}
+    content = (
+        checkpoint.start.model_dump(include={"cursor", "buffers"})
+        | paths
+        | {"step": weights.step, "settings": settings}
+    )
+    exported = Exported.model_validate(
+        {"weights": kind, "name": f"{policy.weights_name}-{kind}", "checkpoint": content}
+    )
+    (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
+    history = _history(checkpoint.path.parent, weights.step)
+    text = card(config, weights.step, kind, [tool.name for tool in tools], history, _how_to_download(policy))
+    (folder / "README.md").write_bytes(text.encode())
+
+
+def _history(run: Path, step: int) -> list[dict[str, float]]:
+    if not (run / JOURNAL).is_file():
+        return []
+    with closing(Journal(run / JOURNAL, read_only=True)) as journal:
+        steps = [commit.metrics for commit in journal.commits() if commit.step <= step]
+        return [*steps, read_validations(journal).steps.get(step, {})]

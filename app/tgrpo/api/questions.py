@@ -1,0 +1,83 @@
+"""Having a teacher write questions with rubrics from a corpus, with a split by document."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.api.data import check_output
+from tgrpo.api.teacher import check_is_ours, write_keeping_edits, written_by
+from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.data.authoring import Excerpt, in_turns, split_by_document
+from tgrpo.data.questions import as_row
+from tgrpo.errors import JOB_FAILED, InputError, Stopped
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import WRITE_QUESTIONS
+from tgrpo.log import log
+from tgrpo.records import Question
+from tgrpo.services.threads import in_thread
+from tgrpo.tasks.observations import Source
+from tgrpo.text import digest, terms
+from tgrpo.tools.corpus import Corpus, passage_spans
+
+EXCERPT_CHARS = 4000
+
+
+async def write_questions(
+    invocation: Invocation, index: Path, folder: Path, count: int, held_out: float, per_excerpt: int
+) -> None:
+    """Writes about `count` questions into train.jsonl and held-out.jsonl. A larger count pays only for the new ones."""
+    config, files = invocation.config(EVALUATION), [folder / "train.jsonl", folder / "held-out.jsonl"]
+    for file in files:
+        check_output(file, index)
+        check_is_ours(file)
+    sides = split_by_document(await in_thread(lambda: _documents(index)), held_out)
+    if held_out and not sides[1]:
+        raise InputError(f"{index} has one document, so none can be held out. Add documents, or --held-out 0.")
+    held = min(max(round(count * held_out), 1), count - 1) if held_out else 0
+    wanted = (count - held, held)
+    excerpts = [_excerpts(side, math.ceil(number / per_excerpt)) for side, number in zip(sides, wanted, strict=True)]
+    failures: list[str] = []
+
+    async def written(jobs: Jobs, part: tuple[Source, str]) -> list[Question]:
+        try:
+            asked = Excerpt(title=part[0].title, text=part[1], count=per_excerpt)
+            questions = (await jobs.call(WRITE_QUESTIONS, "questions", asked)).questions
+        except JOB_FAILED as error:
+            failures.append(f"{part[0].url}: {error}")
+            return []
+        about = {"document": part[0].url} | written_by(config)
+        return [question.model_copy(update={"id": digest(question.query), "metadata": about}) for question in questions]
+
+    parts = [*excerpts[0], *excerpts[1]]
+    log.info(f"{config.teacher.model} will read {len(parts):,} excerpts, {sum(len(t) for _, t in parts):,} characters.")
+    spec = spec_for(config, invocation.environment, uses_tools=False)
+    workload = Workload(invocation, cache_folder() / "teacher", spec, [WRITE_QUESTIONS], shared=True)
+    done, seen = await workload.for_each(parts, written, "writing questions"), set[str]()
+    for file, batches, number in zip(files, (done[: len(excerpts[0])], done[len(excerpts[0]) :]), wanted, strict=True):
+        fresh = {name: q for batch in batches for q in batch if (name := digest(terms(q.query))) not in seen}
+        seen |= set(fresh)
+        if questions := list(fresh.values())[:number]:
+            write_keeping_edits(file, list(map(as_row, questions)))
+        if number:
+            short = f", not {number:,}: there were too few excerpts, or repeats" if len(questions) < number else ""
+            log.info(f"{file}: {len(questions):,} model-written questions{short}.")
+    if failures:
+        raise Stopped(f"{len(failures)} of {len(parts)} excerpts got no questions. {failures[0]}")
+
+
+def _documents(index: Path) -> list[Source]:
+    try:
+        return Corpus(index).documents()
+    except InputError:
+        raise InputError(f"{index} is not an index. Build one with `tgrpo data index`.") from None
+
+
+def _excerpts(documents: Sequence[Source], count: int) -> list[tuple[Source, str]]:
+    def parts_of(document: Source) -> list[tuple[Source, str]]:
+        texts = [document.text[start:end] for start, end in passage_spans(document.text, EXCERPT_CHARS)]
+        texts = [text for text in texts if len(text) > EXCERPT_CHARS // 10] or texts
+        return [(document, text) for text in sorted(texts, key=digest)]
+
+    return list(islice(in_turns(list(map(parts_of, documents[:count]))), count))

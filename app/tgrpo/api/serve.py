@@ -1,0 +1,134 @@
+"""Serving an agent, with its tools, to other programs. It needs no Redis, and keeps nothing."""
+
+import asyncio
+import ipaddress
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import uvicorn
+
+from tgrpo.api.ask import lines_about
+from tgrpo.api.configuring import Invocation
+from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.api.session import refuse
+from tgrpo.concurrency import together
+from tgrpo.errors import InputError
+from tgrpo.jobs.kinds import ROLLOUT
+from tgrpo.log import log
+from tgrpo.plugins import running_with
+from tgrpo.records import Finish, Question, Rollout
+from tgrpo.replies import list_from
+from tgrpo.scrubbing import guard_secrets
+from tgrpo.services.calls import Timing, Unmetered, caller
+from tgrpo.services.closing import closing_clients
+from tgrpo.services.threads import in_thread
+from tgrpo.serving.app import Narrate, Reply, Work, chat_app
+from tgrpo.serving.requests import ChatCompletionRequest, Refusal
+from tgrpo.settings.requirements import capabilities_of, lacks
+from tgrpo.tasks.agent import Agent, SampleRequest, begin
+from tgrpo_workers.resources import Resources
+
+
+class ServedAgent:
+    """Answers requests side by side, each with a rollout of its own."""
+
+    def __init__(self, policy: EvaluatedPolicy) -> None:
+        self._policy, self._config = policy, policy.config
+        self._resources = Resources(policy.invocation.environment, sampling_slots=policy.config.concurrency.rollout)
+        self._slots = asyncio.Semaphore(policy.config.concurrency.rollout)
+
+    async def _agent(self) -> Agent:
+        async def keep(_: Rollout) -> None:
+            return None
+
+        toolbox = await self._resources.toolbox(self._config)
+        return await self._resources.agent(self._config, self._policy.weights, toolbox.use, keep)
+
+    async def warm_up(self) -> None:
+        """Loads the weights and starts the tool servers, so that what is wrong shows before any request."""
+        agent, tools = await self._agent(), self._config.tools
+        await agent.sample(SampleRequest(tuple(agent.codec.encode("Hello")), max_tokens=1, seed=0))
+        for name in dict.fromkeys(tool.server for tool in tools.definitions):
+            await self._resources.servers[name].tools(tools.timeout_seconds)
+
+    async def prepare(self, request: ChatCompletionRequest, question: Question) -> Work:
+        agent, policy = await self._agent(), self._policy
+        start = await in_thread(lambda: begin(agent.codec, agent.task, policy.system_prompt, question, policy.weights))
+        if len(start.prompt) >= (limit := agent.limits.max_total_tokens):
+            message = f"The messages take {len(start.prompt):,} tokens, and this agent's whole context is {limit:,}."
+            raise Refusal(400, message, "context_length_exceeded", "messages")
+        sampling = {"temperature": request.temperature or 0, "top_p": request.top_p or 1}
+        agent = replace(agent, limits=agent.limits.model_copy(update=sampling))
+
+        async def work(narrate: Narrate) -> Reply:
+            async def keep(rollout: Rollout) -> None:
+                for line in lines_about(rollout.segments[-1]):
+                    narrate(line)
+
+            async with self._slots:
+                seed = secrets.randbits(31) if request.seed is None else request.seed % 2**31
+                return _reply(await replace(agent, keep=keep).run(start, seed), request, agent)
+
+        return work
+
+
+def _reply(rollout: Rollout, request: ChatCompletionRequest, agent: Agent) -> Reply:
+    """Returns the answer. A request's limit and stop strings apply to that, and not to the research before it."""
+    answer, was_cut = rollout.entry.answer, rollout.finish is not Finish.NO_TOOL_CALL
+    if not answer:
+        log.warning("the agent gave no answer", format=rollout.entry.format, finish=str(rollout.finish))
+    for stop in filter(None, list_from(request.stop)):
+        answer = answer.partition(stop)[0]
+    limit = request.max_completion_tokens or request.max_tokens
+    if limit and len(tokens := agent.codec.encode(answer)) > limit:
+        answer, was_cut = agent.codec.decode(tokens[:limit]).rstrip("\ufffd"), True
+    read = len(rollout.prompt) + rollout.response_tokens - rollout.sampled_tokens
+    return Reply(answer, "length" if was_cut else "stop", read, rollout.sampled_tokens)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:  # the command handles them
+        yield
+
+
+async def serve_agent(
+    invocation: Invocation, checkpoint: Path | None, host: str, port: int, key: str, drain: asyncio.Event
+) -> None:
+    """Serves until `drain` is set. Requests in hand are then finished."""
+    policy = policy_to_evaluate(invocation, checkpoint)
+    config, environment = policy.config, invocation.environment
+    if missing := lacks(capabilities_of(environment), config, ROLLOUT.needs):
+        raise refuse(missing)
+    key = key or environment.tgrpo_serve_api_key.get_secret_value()
+    guard_secrets("API_KEY", key)
+    caller.set(Unmetered(Timing(patience_seconds=30, retry_wait_seconds=config.pipeline.retry_wait_seconds)))
+    running_with.set(config.plugins)
+    with _listen(host, port) as listener:
+        async with closing_clients():
+            await (agent := ServedAgent(policy)).warm_up()
+            address, port = listener.getsockname()[:2]
+            if not key and not ipaddress.ip_address(address).is_loopback:
+                log.warning("Anyone who can reach this port can use the agent and its tools. Set TGRPO_SERVE_API_KEY.")
+            app = chat_app(config.run.name, key, agent.prepare)
+            server = _Server(uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off", ws="none"))
+            log.info(f"Serving {config.run.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+
+            async def stop_when_asked() -> None:
+                await drain.wait()
+                server.should_exit = True
+
+            await together([stop_when_asked(), server.serve([listener])])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise InputError(f"{host}:{port} cannot be listened on ({cause}). Choose another --port or --host.") from None

@@ -1,0 +1,69 @@
+"""Having a teacher run the agent, and keeping its well-formed transcripts for a warm start."""
+
+from collections import Counter
+from pathlib import Path
+
+from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.api.data import check_output
+from tgrpo.api.teacher import check_is_ours, write_keeping_edits, written_by
+from tgrpo.api.tools import with_tool_definitions
+from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.data.questions import read_questions
+from tgrpo.errors import JOB_FAILED, InputError, Stopped
+from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.kinds import TEACH, RolloutRequest
+from tgrpo.log import log
+from tgrpo.records import Finish, Question, Rollout, Weights
+from tgrpo.runs.inputs import system_prompt_for
+from tgrpo.tasks.base import Task, task_for, thinking_is_on
+from tgrpo.text import cut_middle
+
+
+async def write_transcripts(invocation: Invocation, file: Path, output: Path, limit: int | None) -> None:
+    config = with_tool_definitions(invocation, invocation.config(EVALUATION))
+    questions = read_questions(file, config.data)[:limit]
+    check_output(output, file)
+    check_is_ours(output)
+    if config.task.kind == "grounded":
+        raise InputError("The grounded task needs no teacher: use `tgrpo data grounded --transcripts`.")
+    task, failures = task_for(config), list[str]()
+
+    async def taught(jobs: Jobs, question: Question) -> Rollout | None:
+        try:
+            return await jobs.call(TEACH, "transcripts", RolloutRequest(question=question, weights=Weights()))
+        except JOB_FAILED as error:
+            failures.append(f"Question {question.id}: {error}")
+            return None
+
+    turns = config.rollout.max_turns if task.tools else 1
+    log.info(f"{config.teacher.model} will answer {len(questions):,} questions, in up to {turns} calls each.")
+    spec = spec_for(config, invocation.environment, system_prompt_for(config)[0])
+    workload = Workload(invocation, cache_folder() / "teacher", spec, [TEACH], shared=True)
+    rows, dropped, example = [], Counter[str](), ""
+    for question, rollout in zip(questions, await workload.for_each(questions, taught, "teaching"), strict=True):
+        if rollout is None:
+            continue
+        if fault := _fault_of(rollout, task, thinks=thinking_is_on(config)):
+            dropped[fault], example = dropped[fault] + 1, example or cut_middle(rollout.transcript, 400)
+        else:
+            asked = question.model_dump(include={"id", "query", "messages"}, exclude_defaults=True)
+            rows.append(asked | {"transcript": rollout.transcript} | written_by(config))
+    reasons = ", ".join(f"{count} for {fault}" for fault, count in dropped.most_common())
+    if rows:
+        write_keeping_edits(output, rows)
+        log.info(f"{output}: {len(rows):,} model-written transcripts." + (f" Left out: {reasons}." if dropped else ""))
+        log.info(f"To imitate them, add: --set warm_start.path={output}")
+    if failures:
+        raise Stopped(f"{len(failures)} of {len(questions)} questions got no transcript. {failures[0]}")
+    if not rows:
+        raise InputError(f"No transcript was well formed: {reasons}. Try another --teacher. One example: {example!r}")
+
+
+def _fault_of(rollout: Rollout, task: Task, *, thinks: bool) -> str:
+    """Returns why a rollout should not be imitated, if there is a reason. The warm start will read it as text."""
+    if rollout.finish is Finish.MAX_RESPONSE_TOKENS:
+        return "passing the rollout's limit of tokens"
+    formats = (rollout.entry.format, task.read_transcript(rollout.transcript, thinks=thinks).format)
+    if broken := [name for name in formats if name != "ok"]:
+        return broken[0]
+    return "having only failed calls" if rollout.results and all(r.failed for r in rollout.results) else ""

@@ -1,0 +1,44 @@
+"""`tgrpo export` and `tgrpo serve`"""
+
+import asyncio
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tgrpo import registry
+from tgrpo.cli.console import say
+from tgrpo.cli.lifecycle import run_async, start
+from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+
+
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's name or folder, or one checkpoint file.")],
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    merge: Annotated[bool, typer.Option("--merge", help="Write the whole model, in place of the adapter.")] = False,
+    assignments: Assignments = None,
+) -> None:
+    """Write a folder that works without the run: weights, prompt, tools and a card."""
+    from tgrpo.api.export import export_agent
+
+    for line in run_async(export_agent(start(None, assignments), run, output, merge=merge)):
+        say(line)
+    say(f"To serve it, run: {shlex.join(['tgrpo', 'serve', '--checkpoint', str(output)])}")
+
+
+def serve(
+    checkpoint: CheckpointFile = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    api_key: Annotated[str, typer.Option(help="What clients must send.", show_default="TGRPO_SERVE_API_KEY")] = "",
+    base_model: BaseModel = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Put the agent and its tools behind OpenAI's chat API. SIGTERM lets requests in hand finish first."""
+    registry.require_extra("serve", "`tgrpo serve`")
+    from tgrpo.api.serve import serve_agent
+
+    invocation, drain = start(config, assignments, base_model=base_model), asyncio.Event()
+    run_async(serve_agent(invocation, checkpoint, host, port, api_key, drain), drain.set)

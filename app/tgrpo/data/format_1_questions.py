@@ -1,0 +1,115 @@
+"""Questions as version 0.1 read them, so that a run that it began continues on the same data.
+
+This is a stored format: nothing here may change what it returns.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tgrpo.data.rows import lower_keys, read_rows
+from tgrpo.errors import InputError
+from tgrpo.records import Message, Question, Rubric
+from tgrpo.text import suggestion, terms
+
+MAX_RUBRICS = 200
+
+
+def read_format_1_questions(path: Path) -> list[Question]:
+    return [format_1_question(row, where, number) for number, (where, row) in enumerate(read_rows(path))]
+
+
+def format_1_question(row: Mapping[str, Any], where: str, number: int) -> Question:
+    """Reads one row as a question. Only `query` is required. Without an id, the row's number is used."""
+    truth = as_object(row.get("ground_truth")) | as_object(as_object(row.get("reward_model")).get("ground_truth"))
+    fields = truth | {key: value for key, value in row.items() if value is not None}
+    query, messages = fields.get("query"), []
+    conversation = row.get("messages", row.get("prompt") if query is None else None)
+    if isinstance(conversation, list) and not truth:
+        messages = _conversation(conversation, where)
+        query = messages[0].content if len(messages) == 1 else "\n\n".join(f"{m.role}: {m.content}" for m in messages)
+    if not isinstance(query, str) or not query.strip():
+        raise InputError(
+            f'{where}: "query" must hold the question as text. The row has: {", ".join(row) or "nothing"}.'
+        )
+    if "rubrics" not in fields and (close := [key for key in fields if suggestion(key, ["rubrics"], cutoff=0.8)]):
+        raise InputError(f'{where}: unknown field "{close[0]}". Did you mean "rubrics"?')
+    identity = fields.get("id", fields.get("prompt_id", as_object(fields.get("extra_info")).get("index")))
+    return Question(
+        id=str(number if identity is None else identity),
+        query=query.strip(),
+        rubrics=rubrics_from(fields.get("rubrics"), where),
+        messages=messages if len(messages) > 1 else [],
+        **(
+            {name: _texts(fields, name, where) for name in ("passages", "evidence", "answers")}
+            if "passages" in fields
+            else {}
+        ),
+    )
+
+
+def _conversation(items: list[Any], where: str) -> list[Message]:
+    try:
+        messages = [
+            Message(role=str(f.get("role")).strip().lower(), content=f.get("content")) for f in map(as_object, items)
+        ]
+    except ValueError:
+        raise InputError(
+            f'{where}: each message needs a "role" of system, user or assistant, and a text "content".'
+        ) from None
+    if not messages or messages[-1].role != "user":
+        raise InputError(f"{where}: the conversation must end with the user's message.")
+    return messages
+
+
+def _texts(fields: Mapping[str, Any], name: str, where: str) -> list[str]:
+    value = fields.get(name)
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise InputError(f'{where}: a row with "passages" needs "{name}" as a list of texts, even if an empty one.')
+    return [item.strip() for item in items if item.strip()]
+
+
+def as_object(value: object) -> dict[str, Any]:
+    """Returns a nested object, which exports often store as a JSON string."""
+    value = _unquoted(value)
+    return lower_keys(value) if isinstance(value, dict) else {}
+
+
+def _unquoted(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return orjson.loads(value)
+    return value
+
+
+def rubrics_from(value: object, where: str) -> list[Rubric]:
+    value = _unquoted(value)
+    items = [] if value is None else value if isinstance(value, list) else [value]
+    if len(items) > MAX_RUBRICS:
+        raise InputError(f"{where}: {len(items)} rubrics are over the limit of {MAX_RUBRICS}.")
+    present = [item for item in items if not isinstance(item, str) or item.strip()]
+    return [_rubric(item, f"{where}, rubric {number}") for number, item in enumerate(present, 1)]
+
+
+def _rubric(item: object, where: str) -> Rubric:
+    if isinstance(item, str):
+        return Rubric(description=item.strip())
+    fields = {key: value.strip() for key, value in as_object(item).items() if isinstance(value, str)}
+    description = fields.get("description") or fields.get("criterion") or fields.get("title")
+    if not description:
+        raise InputError(f'{where}: write a rubric as text, or as an object with a "description".')
+    points = next((value for key in ("points", "weight") if (value := as_object(item).get(key)) is not None), None)
+    if points is not None and not re.fullmatch(r"[+-]?\d{1,6}(\.\d*)?(e-\d+)?", str(points).strip()):
+        raise InputError(f"{where}: its points must be a number, not {points!r}.")
+    return Rubric(
+        points=None if points is None else float(points),
+        description=description,
+        title=fields.get("title", "") if fields.get("title") != description else "",
+        dimension=fields.get("dimension", ""),
+        importance="_".join(terms(fields.get("importance", ""))),
+    )

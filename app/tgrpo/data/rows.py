@@ -1,0 +1,119 @@
+"""The one reader of files of rows: JSONL, JSON, Parquet, CSV, TSV and workbooks."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tgrpo.data.tables import WORKBOOK_MARKS, Layout, text_rows, workbook_rows
+from tgrpo.errors import InputError
+from tgrpo.files import MAX_DATA_BYTES, MEGABYTE, decode, read_bytes
+
+_BLANK = re.compile(r"[\s\ufeff\x1a]*")
+_JSON_START = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\[\]\"]|\Z)")
+
+Row = tuple[str, dict[str, Any]]
+"""Where an object stands, for error messages, and the object."""
+
+
+def read_rows(path: Path, limit: int = MAX_DATA_BYTES, *, table: Layout | None = None) -> list[Row]:
+    """Returns a file's rows, with keys in lower case. It takes tables too if it is told how to find their header."""
+    rows = []
+    for where, value in _values(read_bytes(path, limit), path, limit, table):
+        if not isinstance(value, dict):
+            raise InputError(f"{where}: expected a JSON object such as {{...}}, found {type(value).__name__}.")
+        rows.append((where, lower_keys(value)))
+    if not rows:
+        advice = "Write one JSON object a line" + (", or rows under a header." if table else ".")
+        raise InputError(f"{path} holds no rows. {advice}")
+    return rows
+
+
+def _values(raw: bytes, path: Path, limit: int, table: Layout | None) -> Iterable[tuple[str, object]]:
+    if raw.startswith(b"PAR1"):
+        return _parquet(raw, path, limit)
+    if table and raw.startswith(WORKBOOK_MARKS):
+        return workbook_rows(raw, path, table)
+    if raw.startswith((b"%PDF", b"\x1f\x8b")):
+        advice = "Give a file of rows; `tgrpo data index` reads documents." if raw[1:2] == b"P" else "Unpack it first."
+        raise InputError(f"{path} is {'a PDF' if raw[1:2] == b'P' else 'compressed'}. {advice}")
+    text = decode(raw, path)
+    if table is None or _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return _json(text, path)
+    return text_rows(text, path, table)
+
+
+def python_rows(values: Iterable[object], name: str) -> list[Row]:
+    """Returns a Python caller's dicts as a file would give them, with tuples and arrays made lists."""
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"{name}: give a list of dicts, not a {type(values).__name__}.")
+
+    rows = []
+    for number, value in enumerate(values):
+        where = f"{name}[{number}]"
+        if not isinstance(value, Mapping):
+            raise InputError(f"{where}: expected a dict, found a {type(value).__name__}.")
+        try:
+            rows.append((where, lower_keys(as_json(value))))
+        except TypeError as error:
+            raise InputError(f"{where}: this cannot be sent as JSON ({error}).") from None
+    return rows
+
+
+def as_json(value: object) -> Any:
+    """Returns a value as JSON would give it back. What JSON has no type for becomes text, and NaN becomes None."""
+
+    def plain(other: Any) -> object:
+        return other.tolist() if hasattr(other, "tolist") else dict(other) if isinstance(other, Mapping) else str(other)
+
+    return orjson.loads(orjson.dumps(value, plain, orjson.OPT_NON_STR_KEYS))
+
+
+def lower_keys(value: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): item for key, item in value.items()}
+
+
+def _number(text: str) -> float:
+    """Spreadsheets and data frames write the id 12 as 12.0."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+def _json(text: str, path: Path) -> Iterator[tuple[str, object]]:
+    """Yields any sequence of JSON values: one a line, pretty-printed, or inside an array."""
+    decoder, position, line = json.JSONDecoder(parse_float=_number), 0, 1
+    while (start := _BLANK.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", position, start)
+        try:
+            value, position = decoder.raw_decode(text, start)
+            orjson.dumps(value)  # refuses half a surrogate pair, which nothing downstream could store
+        except json.JSONDecodeError as error:
+            # An unclosed object is only noticed on the next line, so name the line on which it began.
+            pretty = text[start] == "[" or text[start : start + 2] == "{\n"
+            place = f"line {error.lineno if pretty else line}"
+            raise InputError(f"{path}, {place}: not valid JSON ({error.msg}). Mend or remove the line.") from None
+        except (RecursionError, TypeError, ValueError) as error:
+            raise InputError(f"{path}, line {line}: unusable JSON ({error}). Mend or remove the line.") from None
+        if isinstance(value, list):
+            yield from ((f"{path}, item {number}", item) for number, item in enumerate(value, 1))
+        else:
+            yield f"{path}, line {line}", value
+        line += text.count("\n", start, position)
+
+
+def _parquet(raw: bytes, path: Path, limit: int) -> Iterator[tuple[str, object]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(raw))
+        groups = (file.metadata.row_group(index) for index in range(file.num_row_groups))
+        if sum(group.total_byte_size for group in groups) > (most := max(limit, MAX_DATA_BYTES)):
+            raise InputError(f"{path} unpacks to over {most // MEGABYTE} MB. Use a smaller file.")
+        rows = file.read().to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is a damaged Parquet file ({error}). Download or export it again.") from None
+    return ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))

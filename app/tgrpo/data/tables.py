@@ -1,0 +1,177 @@
+"""Reading CSV, TSV and workbooks as people save them: any separator, empty rows, and titles above the header."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime, time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tgrpo.errors import InputError
+from tgrpo.files import MAX_DATA_BYTES, MEGABYTE
+
+WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ONE_COLUMN = "\x1f"  # a separator that text does not hold, so that a lone column keeps its commas
+_SEPARATORS = (_ONE_COLUMN, "\t", ",", ";", "|")
+_HEADER_WITHIN = 50  # rows that are not empty
+_SAMPLE_CHARS = 100_000
+
+_Line = tuple[int, list[str]]
+"""A row's number in its file, and its cells."""
+
+
+class Cell(str):
+    """A table's text, which may stand for a list, since a cell cannot hold one."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to find a table's header."""
+
+    is_known: Callable[[str], bool]  # whether a reader looks for a column of this name
+    sheet: str = ""
+    lone_column: str = ""  # what the lines of a .txt file without a header are
+
+
+@dataclass(frozen=True, order=True)
+class _Header:
+    """The better header is the greater one: it has more known names, or else more names."""
+
+    known: int
+    width: int
+    earliness: int  # minus the number of rows above it
+
+
+def column_name(text: str) -> str:
+    """Returns a name in the form that names are compared in, so that "Reference Answer" is reference_answer."""
+    return re.sub(r"[\s_-]+", "_", text.strip(" \t\n\xa0\ufeff:*").lower())
+
+
+def text_rows(text: str, path: Path, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    text = re.sub(r'\A"?sep=."?(?=\n)', "", text.rstrip("\x1a"))  # a line for Excel alone
+
+    def header_with(separator: str) -> _Header:
+        cells = csv.reader(io.StringIO(text[:_SAMPLE_CHARS]), delimiter=separator, skipinitialspace=True)
+        header = _header_among(_filled(enumerate(cells)), layout)
+        return replace(header, earliness=header.earliness * len(_SEPARATORS) - _SEPARATORS.index(separator))
+
+    separator = max(_SEPARATORS, key=header_with)
+    if not header_with(separator).known and layout.lone_column and path.suffix.lower() == ".txt":
+        lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
+        return ((f"{path}, line {number}", {layout.lone_column: line}) for number, line in lines if line)
+    return _under_the_header(list(_filled(_split(text, separator, path))), f"{path}, line", layout)
+
+
+def _split(text: str, separator: str, path: Path) -> list[_Line]:
+    """Returns the rows. Files with tabs or one column are often written with no regard to quotes."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    lines, number = [], 1
+    try:
+        for cells in reader:
+            lines.append((number, cells))
+            number = reader.line_num + 1
+    except csv.Error:
+        quotes_are_text = not any("\n" in cell for _, cells in lines for cell in cells)
+        if separator in ("\t", _ONE_COLUMN) and quotes_are_text:
+            return list(enumerate((line.split(separator) for line in text.split("\n")), 1))
+        advice = 'Close it, and double each quote inside a cell: "a ""quoted"" word".'
+        raise InputError(f"{path}, line {number}: a quote does not end where its cell does. {advice}") from None
+    return lines
+
+
+def workbook_rows(raw: bytes, path: Path, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
+    sheets = _sheets(raw, path)
+    if layout.sheet and len(sheets) > 1:
+        fitting = [name for name in sheets if column_name(name) == column_name(layout.sheet)]
+        if not fitting:
+            raise InputError(f"data.sheet: {path} has no sheet {layout.sheet}. It has: {', '.join(sheets)}.")
+    else:
+        known = {name: _header_among(lines, layout).known for name, lines in sheets.items() if len(lines) > 1}
+        fitting = [name for name in known if known[name]] or list(known)[:1]
+    if len(fitting) > 1:
+        advice = "Save one as a file of its own, or for questions choose it with --set data.sheet=NAME."
+        raise InputError(f"{path} has several sheets that could be meant: {', '.join(fitting)}. {advice}")
+    for name in fitting:
+        yield from _under_the_header(sheets[name], f"{path}, sheet {name}, row", layout)
+
+
+def _sheets(raw: bytes, path: Path) -> dict[str, list[_Line]]:
+    """Returns the rows of each sheet that is not hidden."""
+    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
+
+    if unpacked_size(raw) > MAX_DATA_BYTES:
+        raise InputError(f"{path} unpacks to over {MAX_DATA_BYTES // MEGABYTE} MB. Use a smaller file.")
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        grids = ((name, book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names)
+        return {name: list(_filled(enumerate((map(_text, row) for row in grid), 1))) for name, grid in grids}
+    except PasswordError:
+        raise InputError(f"{path} has a password. Save a copy without one.") from None
+    except CalamineError as error:
+        raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from None
+
+
+def unpacked_size(raw: bytes) -> int:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(raw)) as archive:
+        return sum(member.file_size for member in archive.infolist())
+    return len(raw)
+
+
+def _text(value: object) -> str:
+    """Returns a cell as it would be saved in a CSV file."""
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() else f"{value:.15g}"
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return str(value).replace("\r\n", "\n")
+
+
+def _filled(lines: Iterable[tuple[int, Iterable[str]]]) -> Iterator[_Line]:
+    for number, given in lines:
+        if any(cells := [cell.strip() for cell in given]):
+            yield number, cells
+
+
+def _header_among(lines: Iterable[_Line], layout: Layout) -> _Header:
+    candidates = (
+        _Header(sum(map(layout.is_known, cells)), sum(map(bool, cells)), -above)
+        for above, (_, cells) in enumerate(islice(lines, _HEADER_WITHIN))
+    )
+    best = _Header(0, 0, 0)
+    for header in candidates:
+        if header.known > best.known or (not best.known and best.width < 2 and header.width > best.width):
+            best = header
+        if best.known and best.width > 1:  # a title has one cell, and what follows a header is data
+            break
+        if header.known and header.width > best.width and header.known == best.known:
+            return header
+    return best
+
+
+def _under_the_header(lines: Sequence[_Line], place: str, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
+    """Yields each row's filled cells by name. Columns of one name give a list."""
+    if not lines:
+        return
+    above = -_header_among(lines, layout).earliness
+    header = lines[above][1]
+    names = [name.lower() or f"column {number}" for number, name in enumerate(header, 1)]
+    repeated = {name for name, count in Counter(names).items() if count > 1}
+    for number, cells in lines[above + 1 :]:
+        if any(cells[len(names) :]):
+            advice = "Put quotes around a cell that holds the separator, or name the further column."
+            raise InputError(f"{place} {number}: it has {len(cells)} cells, but the header has {len(names)}. {advice}")
+        if cells == header:  # joined files repeat it
+            continue
+        row: dict[str, Any] = {name: None for name, written in zip(names, header, strict=True) if written}
+        for name, cell in zip(names, cells, strict=False):
+            if cell:
+                row[name] = [*(row[name] or []), Cell(cell)] if name in repeated else Cell(cell)
+        yield f"{place} {number}", row

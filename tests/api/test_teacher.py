@@ -1,0 +1,51 @@
+"""Questions and transcripts from a teacher."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.harness import read_jsonl, settings, train, write_jsonl
+from tests.standin import MODEL
+from tests.standin.teacher import teacher
+from tgrpo.demo.world import make_world
+from tgrpo.tools.corpus import build_index
+
+CORPUS = {"tools__search": "corpus", "tools__index": "index"}
+
+
+@pytest.fixture
+def user(hosted, standin):
+    pages = [town.page for town in make_world().towns[:10]]
+    build_index([*pages, pages[0].model_copy(update={"url": "copy"})], Path("index"))
+    standin.world.intercept["judge"] = teacher()
+    return hosted
+
+
+def test_questions_are_split_by_document_budgeted_and_bought_once(user, standin):
+    command = ["data", "questions", "index", "--output", "q", "--held-out", 0.2]
+    assert "budget" in user.run(*command, "--count", 15, *settings(budget__max_calls=1), status=3).err
+    user.run(*command, "--count", 15)
+    Path("q/train.jsonl").write_text(Path("q/train.jsonl").read_text().replace("What", "My edit", 1))
+    assert "24 model-written questions, not 32" in user.run(*command, "--count", 40).err
+    assert len(standin.world.requests["judge"]) == 10
+    sides = [read_jsonl(f"q/{name}.jsonl") for name in ("train", "held-out")]
+    assert [len({row["document"] for row in rows}) for rows in sides] == [8, 2]
+    assert len({row["document"] for rows in sides for row in rows} - {"copy"}) == 10
+    assert all(row["rubrics"] and row["answers"] and row["written_by"] == "model: gpt-4.1" for row in sides[0])
+    assert "My edit" in next(Path("q").glob("earlier-*")).read_text()
+    assert "no teacher wrote it" in user.run("data", "questions", "index", "--output", "datasets", status=2).err
+
+
+def test_well_formed_transcripts_are_kept_and_warm_start_a_run(user, standin):
+    town = make_world().towns[0]
+    write_jsonl("asked.jsonl", [{"question": f"What is the river of {town.name}?"}, {"question": "Hello?"}])
+    command = ["data", "transcripts", "asked.jsonl", *settings(policy__base_model=MODEL, **CORPUS)]
+    for _ in range(2):
+        assert "1 model-written transcripts. Left out: 1 for text_outside_tags." in user.run(*command).err
+    assert len(standin.world.requests["judge"]) == 3
+    (row,) = read_jsonl("datasets/warm-start.jsonl")
+    assert row["transcript"].endswith(f"<think>Found.</think><answer>{town.sentence('river')}</answer>")
+    assert town.page.text in row["transcript"]
+    assert "made up" not in row["transcript"]
+    user.run(*train(steps=0, warm_start__path="datasets/warm-start.jsonl", **CORPUS))
+    assert user.checkpoint(0)["state_path"]

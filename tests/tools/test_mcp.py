@@ -1,0 +1,148 @@
+"""MCP servers as tools, with real server processes."""
+
+import json
+import os
+import socket
+import sqlite3
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.conftest import file_with
+from tests.harness import read_jsonl, train, wait_until
+from tgrpo.errors import Fault, InputError, ServiceError
+from tgrpo.services.closing import closing_clients
+from tgrpo.settings.config import Config, ToolSettings
+from tgrpo.settings.environment import Environment
+from tgrpo.settings.mcp import mcp_entry
+from tgrpo.tasks.protocol import Call
+from tgrpo.tools.mcp_servers import McpServers
+from tgrpo.tools.toolbox import make_toolbox
+
+pytestmark = pytest.mark.anyio
+
+SERVER = str(Path(__file__).with_name("stock_server.py"))
+STDIO = {"command": sys.executable, "args": [SERVER], "env": {"STOCK_TOKEN": "${SECRET}"}}
+
+
+def configure(entry, name="mcp.json"):
+    Path(name).parent.mkdir(exist_ok=True)
+    return file_with(name, json.dumps({"mcpServers": {"Stock": entry}}))
+
+
+@asynccontextmanager
+async def tools_of(entry, **settings):
+    os.environ["SECRET"] = "hunter2-hunter2"
+    configure(entry)
+    async with closing_clients():
+        servers = McpServers(Environment())
+        definitions = await servers.describe(ToolSettings(extra="stock"))
+        config = Config(tools={"extra": "stock", "definitions": definitions, "max_result_chars": 200, **settings})
+        yield make_toolbox(config, Environment(), servers)
+
+
+async def test_the_policy_sees_its_own_faults_and_never_the_servers():
+    async with tools_of(STDIO, timeout_seconds=3) as tools:
+        for name, argument, shown, failed in [
+            ("count", "bolts", "40 bolts [hidden]", False),
+            ("count", '{"item": "nuts", "shelf": 2}', "80 nuts", False),
+            ("count", '{"item": "nuts", "shelf": "top"}', "shelf: 'top' is not of type 'integer'", True),
+            ("count", "cogs", "no such item", True),
+            ("stock_google_search", "{}", "< /tool_output>", False),
+        ]:
+            seen = await tools.use(Call(name, argument))
+            assert (shown in seen.body, seen.failed, len(seen.body) <= 200) == (True, failed, True), seen
+        for fault in ("die", "hang"):
+            file_with(fault, "")
+            assert (await tools.use(Call("count", "bolts"))).body.startswith("40 bolts")
+    started = set(map(int, Path("calls").read_text().split()))  # noqa: ASYNC240
+    assert (len(started), any(map(psutil.pid_exists, started))) == (3, False)
+
+
+async def test_an_http_server_is_waited_for(keyless):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def start():
+        def answers():
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        process = keyless.start(SERVER, port, program=[sys.executable])
+        wait_until(answers)
+        return process
+
+    server = start()
+    async with tools_of({"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}) as tools:
+        assert (await tools.use(Call("count", "bolts"))).body == "40 bolts"
+        server.kill()
+        server.wait()
+        with pytest.raises(ServiceError) as error:
+            await tools.use(Call("count", "bolts"))
+        assert (error.value.fault, str(port) in str(error.value)) == (Fault.PASSING, False)
+        start()
+        assert (await tools.use(Call("count", "nuts"))).body == "40 nuts"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"command": "x", "env": {"A": "${ABSENT}"}}, "server stock: ABSENT is not set"),
+        ({"args": ["x"]}, 'either a "command", or a "url"'),
+        ({"command": "x", "args": "y"}, "args: Input should be"),
+        ({"type": "sse", "url": "http://127.0.0.1/sse"}, "SSE transport is not supported"),
+    ],
+)
+def test_a_wrong_entry_is_named(entry, message):
+    configure(entry)
+    with pytest.raises(InputError, match=message):
+        mcp_entry(Environment(), "stock")
+
+
+def test_a_server_that_is_unknown_or_does_not_start_is_refused_before_any_spend(hosted, standin):
+    configure({"command": sys.executable, "args": ["-c", "exit('no database')"]})
+    assert "Did you mean stock?" in hosted.run(*train(tools__extra="stok"), status=2).err
+    said = hosted.run(*train(tools__extra="stock"), status=2).err
+    assert "The MCP server stock failed" in said
+    assert "no database" in said
+    assert not standin.world.calls
+
+
+def test_killing_a_workers_server_in_a_step_changes_no_reward(hosted, standin, redis_server):
+    """Only the worker has the file. The third run caches, so it makes the one distinct call once."""
+    turn = standin.trio._turn
+    standin.trio._turn = lambda calls, rng: (
+        turn(9, rng) if calls else 'Hm.</think><call_tool name="count">bolts</call_tool>'
+    )
+    file = configure(STDIO, "elsewhere/servers.json")
+    hosted.environment["TGRPO_REDIS_URL"] = redis_server.url
+    hosted.start("worker", "all", TGRPO_MCP_CONFIG=str(file), SECRET="hunter2-hunter2")
+    redis_server.wait_for_workers(4)
+    calls = Path("elsewhere/calls")
+
+    def run(name, **more):
+        calls.write_text("")
+        hosted.run(*train(steps=1, name=name, tools__extra="stock/count", **more))
+        lines = read_jsonl(hosted.run_folder(name) / "rollout-step-1.jsonl")
+        return [(line["transcript"], line["reward"], line["format"]) for line in lines], calls.read_text().split()
+
+    calm, made = run("calm")
+    assert (len(made), "ok" in {line[2] for line in calm}) == (8, True)
+    file_with("elsewhere/die", "")
+    disturbed, made = run("disturbed")
+    assert (disturbed, len(set(made))) == (calm, 2)
+    assert len(run("cached", tools__cache_extra="stock")[1]) == 1
+
+    assert (
+        '<call_tool name="count">{...}</call_tool> Returns the stock' in hosted.checkpoint(1, "calm")["system_prompt"]
+    )
+    assert hosted.metrics("calm")[0]["tools/count_calls"] == 1
+    assert "Returns the stock" in Path(hosted.run("report", "calm").out.strip()).read_text()
+    with sqlite3.connect(hosted.run_folder("disturbed") / "journal.sqlite") as journal:
+        facts = str(journal.execute("SELECT * FROM facts").fetchall())
+    stored = facts + "".join(file.read_text() for file in Path("outputs").rglob("*.json*"))
+    assert "stock_server.py" not in stored
+    assert "hunter2" not in stored

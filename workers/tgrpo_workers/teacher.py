@@ -1,0 +1,69 @@
+"""A chat model in the policy's place. The agent, its tools and its limits are those that the policy will have."""
+
+from tgrpo.errors import Fault, ServiceError
+from tgrpo.jobs.kinds import RolloutRequest
+from tgrpo.jobs.spec import RunSpec
+from tgrpo.prompting import without_chat_markup
+from tgrpo.records import Completion, Question, Rollout, Weights
+from tgrpo.services.chat_replies import ChatReply
+from tgrpo.services.chat_requests import ChatRequest
+from tgrpo.tasks.agent import Agent, SampleRequest, begin
+from tgrpo.tasks.base import Task, task_for, thinking_is_on
+from tgrpo.tasks.observations import neutralise
+from tgrpo.tasks.protocol import STOP
+from tgrpo_workers.resources import Resources, RunJob
+from tgrpo_workers.rollout import tool_user
+
+_NO_HIDDEN_REASONING = (
+    "Write the tags as plain text in your reply, <think> included, with a short note in it. "
+    "After </call_tool>, end your reply: the result will come as the next message."
+)
+
+
+async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
+    config, task = job.spec.config, task_for(job.spec.config)
+    tokenizer, chat = await resources.tokenizer(config), await resources.writer(config.teacher)
+    start = begin(tokenizer, task, job.spec.system_prompt, request.question, Weights())
+    # The teacher opens its own reasoning, even where the policy's chat template would.
+    start = start.model_copy(update={"opening": "" if thinking_is_on(config) else start.opening})
+    so_far = Rollout.model_validate(job.delivery.progress) if job.delivery.progress else start
+
+    async def keep(rollout: Rollout) -> None:
+        nonlocal so_far
+        await job.keep(so_far := rollout)
+
+    async def sample(asked: SampleRequest) -> Completion:
+        prompt = _request(job.spec, task, request.question, so_far)
+        reply = await chat.ask(prompt, lambda reply: reply, may_be_cut=True)
+        if reply.ending == "cut" and not reply.text.strip():
+            raise ServiceError(Fault.UNFIT, "The teacher ran out of tokens. Raise teacher.max_output_tokens.")
+        turn, stop, _ = _turn_of(reply, task).partition(STOP) if task.tools else (_turn_of(reply, task), "", "")
+        # A reply that was cut off gets no end token, and fills its turn, so that it is not taken for a whole one.
+        ending = (
+            [] if stop else [tokenizer.end_token] if reply.ending != "cut" else tokenizer.encode(" ") * asked.max_tokens
+        )
+        tokens = [*tokenizer.encode(turn + stop), *ending][: asked.max_tokens]
+        return Completion(tokens=tokens, logprobs=[0] * len(tokens))
+
+    agent = Agent(tokenizer, task, config.rollout, sample, await tool_user(resources, job), keep)
+    return await agent.run(so_far, request.seed)
+
+
+def _request(spec: RunSpec, task: Task, question: Question, so_far: Rollout) -> ChatRequest:
+    asked = task.conversation(question)
+    own = [message.content for message in asked if message.role == "system"]
+    turns: list[tuple[str, str]] = [(message.role, message.content) for message in asked if message.role != "system"]
+    turns += [("assistant" if s.author == "policy" else "user", s.text.strip()) for s in so_far.segments]
+    system = "\n\n".join(filter(None, [spec.system_prompt, *own, _NO_HIDDEN_REASONING * bool(task.tools)]))
+    later = tuple((role, without_chat_markup(text) if role == "user" else text) for role, text in turns[1:])
+    return ChatRequest(system, without_chat_markup(turns[0][1]), spec.config.teacher.max_output_tokens, later=later)
+
+
+def _turn_of(reply: ChatReply, task: Task) -> str:
+    """Returns a reply as a turn. A server may have taken its <think> block out, or its template opened one."""
+    text = reply.text.strip()
+    if not task.thinks or text.startswith("<think>"):
+        return text
+    if "</think>" in text and "<think>" not in text:
+        return f"<think>{text}"
+    return f"<think>{neutralise(reply.reasoning.strip())}</think>{text}" if reply.reasoning.strip() else text
