@@ -70,7 +70,8 @@ async def test_an_adapter_and_a_merged_model_give_the_checkpoints_logprobs(reque
     shutil.rmtree("run")
 
     load = transformers.AutoModelForCausalLM.from_pretrained
-    assert logprobs(peft.PeftModel.from_pretrained(load(base), "adapter")) == trained
+    text_only = "adapter/text-only" if name == "qwen3_5" else "adapter"
+    assert logprobs(peft.PeftModel.from_pretrained(load(base), text_only)) == trained
     assert logprobs(load("merged")) == trained
     assert transformers.AutoTokenizer.from_pretrained("merged").chat_template
     keys = safetensors.torch.load_file("adapter/adapter_model.safetensors")

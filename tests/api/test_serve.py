@@ -13,7 +13,8 @@ import pytest
 
 from tests.conftest import file_with
 from tests.harness import settings, wait_until
-from tests.standin import MODEL, refusal
+from tests.standin import MODEL
+from tests.standin.world import refusal
 
 KEY = "a-key-for-clients"
 ASKED = [{"role": "user", "content": "Why?"}]
@@ -27,6 +28,10 @@ def serve(workspace, *arguments, **variables):
 
 
 def test_the_official_client_gets_answers_streams_and_errors(hosted, standin):
+    turn = standin.trio._turn
+    standin.trio._turn = lambda calls, rng: (
+        turn(calls, rng) if not calls else f"Hm.</think><answer>{standin.trio.reply('', rng)}</answer>"
+    )
     quick = settings(pipeline__retry_wait_seconds=0.01, rollout__max_total_tokens=6000)
     process, url = serve(hosted, "--base-model", MODEL, *quick, TGRPO_SERVE_API_KEY=KEY)
     client = openai.OpenAI(base_url=url, api_key=KEY, max_retries=0)

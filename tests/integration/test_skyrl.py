@@ -9,10 +9,11 @@ from tests.harness import settings, wait_until, write_jsonl
 from tests.integration.skyrl_server import SkyRL
 from tests.standin import Answer
 from tgrpo.policy.examples import Batch, Example
+from tgrpo.policy.local.sampler import LocalSampler
 from tgrpo.policy.tinker.skyrl import SkyRLSampler, SkyRLSession, SkyRLTrainer
 from tgrpo.records import Weights
 from tgrpo.services.closing import closing_clients
-from tgrpo.settings.config import OptimizerSettings, PolicySettings
+from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
 
 WARM_UPDATES = 2
@@ -70,7 +71,9 @@ def optimizer_steps(skyrl):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("staleness", [0, 1])
-async def test_a_run_is_killed_after_an_optimizer_step_and_applies_each_step_once(user, skyrl, model, staleness):
+async def test_a_run_is_killed_after_an_optimizer_step_and_applies_each_step_once(
+    user, skyrl, model, tokenizer, staleness
+):
     arguments, before = train(model, 4, pipeline__max_staleness=staleness), optimizer_steps(skyrl)
     process = user.start(*arguments)
     wait_until(lambda: process.poll() is not None or optimizer_steps(skyrl) >= before + WARM_UPDATES + 2, 600)
@@ -92,6 +95,13 @@ async def test_a_run_is_killed_after_an_optimizer_step_and_applies_each_step_onc
         ]
     assert first == again
     assert first.logprobs != pytest.approx(last.logprobs, abs=0.01)
+
+    assert "Wrote the adapter" in user.run("export", "run", "--output", "agent").out
+    example = Example(tokens=REQUEST.prompt + last.tokens, spans=[(10, 10 + len(last.tokens))])
+    local = LocalSampler(model, LocalSettings(device="cpu"), tokenizer)
+    exported, base = [await local.score(Weights(sampler_path=path), example) for path in ("agent", None)]
+    assert exported == pytest.approx(last.logprobs, abs=0.1)  # the server computes in bfloat16
+    assert base != pytest.approx(last.logprobs, abs=0.5)
 
 
 @pytest.mark.anyio

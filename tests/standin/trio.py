@@ -86,7 +86,11 @@ class Trio:
                 None if is_all else request.path.split("/")[-2], "offset=0" not in request.target and is_all
             )
         if last == "download-url":
-            source = {"url": f"{self.url}/files/weights", "expires_at": "2099-01-01T00:00:00Z", "source": "object_storage"}
+            source = {
+                "url": f"{self.url}/files/weights",
+                "expires_at": "2099-01-01T00:00:00Z",
+                "source": "object_storage",
+            }
             return source | {"checkpoint_status": "READY", "tls_cert_pem": None, "tls_not_after": None}
         if request.method == "DELETE":
             self.saves = {uri: save for uri, save in self.saves.items() if save.id != last}

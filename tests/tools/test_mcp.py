@@ -113,9 +113,10 @@ def test_a_server_that_is_unknown_or_does_not_start_is_refused_before_any_spend(
 
 def test_killing_a_workers_server_in_a_step_changes_no_reward(hosted, standin, redis_server):
     """Only the worker has the file. The third run caches, so it makes the one distinct call once."""
-    turn = standin.trio._turn
     standin.trio._turn = lambda calls, rng: (
-        turn(9, rng) if calls else 'Hm.</think><call_tool name="count">bolts</call_tool>'
+        f"Hm.</think><answer>{standin.trio.reply(None, rng)}</answer>"
+        if calls
+        else 'Hm.</think><call_tool name="count">bolts</call_tool>'
     )
     file = configure(STDIO, "elsewhere/servers.json")
     hosted.environment["TGRPO_REDIS_URL"] = redis_server.url

@@ -13,9 +13,9 @@ from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.errors import InputError, ServiceError, Stopped
 from tgrpo.files import json_document
 from tgrpo.jobs.spec import RunSpec
-from tgrpo.policy.portable import ADAPTER_CONFIG, ADAPTER_FILE, copy_adapter
+from tgrpo.policy.portable import ADAPTER_CONFIG, ADAPTER_FILE, TEXT_ONLY_FOLDER, copy_adapter, wraps_its_language_model
 from tgrpo.policy.tokenizer import load_tokenizer
-from tgrpo.report.card import card
+from tgrpo.report.card import TWO_ADAPTERS, card
 from tgrpo.runs.checkpoints import (
     AGENT_FILE,
     INDEX_FOLDER,
@@ -37,7 +37,7 @@ from tgrpo.tasks.base import task_for
 from tgrpo.tools.corpus import index_content
 from tgrpo.tools.toolbox import tool_named
 
-_MODEL_FILES = ("adapter_*", "model*.safetensors*", "config.json", "generation_config.json")
+_MODEL_FILES = ("adapter_*", "model*.safetensors*", "config.json", "generation_config.json", TEXT_ONLY_FOLDER)
 _TOKENIZER_FILES = (
     "tokenizer*",
     "*token*.json",
@@ -106,9 +106,11 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
             raise Stopped(why) from None
         return "hosted", [why, "Until then, the folder uses them where they are hosted."]
     adapter = scratch / "adapter" if merge else folder
-    adapter.mkdir(exist_ok=True)
+    wrapped = await in_thread(lambda: wraps_its_language_model(_base_model(config)))
     try:
-        copy_adapter(source, adapter, _base_model(config))
+        copy_adapter(source, adapter, _base_model(config), wrapped=wrapped)
+        if wrapped:
+            copy_adapter(source, adapter / TEXT_ONLY_FOLDER, _base_model(config), wrapped=False)
     except (FileNotFoundError, MemoryError, OverflowError, ValueError):
         raise InputError(f"The adapter of {saved} is gone or damaged. Export another checkpoint.") from None
     if merge:
@@ -118,7 +120,7 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
     tokenizer = await in_thread(lambda: load_tokenizer(config.tokenizer, policy.invocation.environment.tgrpo_model_hub))
     for file in {file for pattern in _TOKENIZER_FILES for file in tokenizer.folder.glob(pattern)}:
         shutil.copyfile(file, folder / file.name)
-    return "merged" if merge else "adapter", []
+    return ("merged", []) if merge else ("adapter", [TWO_ADAPTERS] * wrapped)
 
 
 async def _downloaded(policy: EvaluatedPolicy, folder: Path) -> Path:
@@ -176,7 +178,8 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     )
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
-    text = card(config, weights.step, kind, [tool.name for tool in tools], history, _how_to_download(policy))
+    use = "wrapped adapter" if (folder / TEXT_ONLY_FOLDER).exists() else kind
+    text = card(config, weights.step, use, [tool.name for tool in tools], history, _how_to_download(policy))
     (folder / "README.md").write_bytes(text.encode())
 
 

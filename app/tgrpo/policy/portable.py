@@ -8,6 +8,7 @@ from pathlib import Path
 from tgrpo.files import json_document
 
 ADAPTER_FILE, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+TEXT_ONLY_FOLDER = "text-only"  # in an export of a wrapped model
 _PEFT = "base_model.model."
 _TEXT_ONLY, _WRAPPED = f"{_PEFT}model.layers.", f"{_PEFT}model.language_model.layers."
 
@@ -31,13 +32,13 @@ def wraps_its_language_model(base_model: str) -> bool:
     return "text_config" in config and "vision_config" in config
 
 
-def copy_adapter(source: Path, target: Path, base_model: str) -> None:
-    """Copies an adapter under the published model's own keys, and has its config name exactly the layers in it."""
-    wrapped = wraps_its_language_model(base_model)
+def copy_adapter(source: Path, target: Path, base_model: str, *, wrapped: bool) -> None:
+    """Copies an adapter with keys for the `wrapped` or the text-only model. Its config names exactly its layers."""
+    target.mkdir(exist_ok=True)
 
     def renamed(key: str) -> str:
         key = key.replace("model.unembed_tokens.", "lm_head.")  # Tinker's name for the output layer
-        return key.replace(_TEXT_ONLY, _WRAPPED) if wrapped else key
+        return key.replace(_TEXT_ONLY, _WRAPPED) if wrapped else as_text_only(key)
 
     # The names are in a JSON header before the data, so this needs no torch, whatever the tensors' type.
     with (source / ADAPTER_FILE).open("rb") as old, (target / ADAPTER_FILE).open("wb") as new:

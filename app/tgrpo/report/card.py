@@ -10,7 +10,20 @@ from tgrpo.settings.config import Config
 from tgrpo.text import printable
 from tgrpo.version import __version__
 
+TWO_ADAPTERS = (
+    "The adapter has the keys that vLLM and AutoModelForImageTextToText look for. AutoModelForCausalLM loads this "
+    "model under other keys, so for that, use the copy in text-only/."
+)
 _USES = {
+    "wrapped adapter": """```python
+import peft, transformers
+
+base = transformers.AutoModelForImageTextToText.from_pretrained({base!r}, dtype="float32")
+model = peft.PeftModel.from_pretrained(base, "FOLDER")
+```
+
+"""
+    + TWO_ADAPTERS,
     "adapter": """```python
 import peft, transformers
 

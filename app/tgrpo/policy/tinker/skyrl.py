@@ -57,16 +57,19 @@ class SkyRLSession(Session):
         super().__init__()
         self._api, self.loaded = f"{address.rstrip('/')}/api/v1", set[str]()
         self._endpoint = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=600)
+        self._is_down = False
 
     async def watch(self, work: Awaitable[T]) -> T:
         """Returns the result of `work`. The SDK would poll a dead server for ever."""
         running = asyncio.ensure_future(work)
         try:
-            while not (await asyncio.wait([running], timeout=_CHECK_SECONDS))[0]:
+            while not (await asyncio.wait([running], timeout=0 if self._is_down else _CHECK_SECONDS))[0]:
                 try:
                     self._endpoint.check(await self._endpoint.send(f"{self._api}/healthz"))
                 except ServiceError:
+                    self._is_down = True  # so that the calls in line behind this one do not each wait to find out
                     raise ServiceError(Fault.PASSING, DOWN) from None
+                self._is_down = False
             return running.result()
         finally:
             running.cancel()
