@@ -2,7 +2,17 @@ import importlib
 import sys
 
 SPEED = ("step_time", "throughput", "scale", "reward_call")
-OTHERS = ("chaos", "demo", "fidelity", "long_sequence", "parsers", "skyrl_learning", "trl_step", "two_gaussians")
+OTHERS = (
+    "chaos",
+    "demo",
+    "fidelity",
+    "loading",
+    "long_sequence",
+    "parsers",
+    "skyrl_learning",
+    "trl_step",
+    "two_gaussians",
+)
 
 for name in sys.argv[1:] or SPEED:
     if name not in SPEED + OTHERS:

@@ -128,7 +128,9 @@ def test_several_rubrics_in_a_table(text):
     assert read_questions(file_with("a.csv", text)) == [Question(id="0", query="Why?", rubrics=TWO)]
 
 
-@pytest.mark.parametrize(("name", "header"), [("a.csv", "Question\n"), ("a.tsv", "question\n"), ("a.txt", "")])
+@pytest.mark.parametrize(
+    ("name", "header"), [("a.csv", "Question\n"), ("a.tsv", "Questions\n\nquestion\n"), ("a.txt", "")]
+)
 def test_a_lone_column_keeps_its_commas_and_quotes(name, header):
     asked = ["Why, then; how?", '"Hamlet" is by whom?']
     assert [question.query for question in read_questions(file_with(name, header + "\n".join(asked)))] == asked
@@ -149,6 +151,12 @@ def test_a_lone_column_keeps_its_commas_and_quotes(name, header):
 def test_an_ambiguous_table_is_named(text, message):
     with pytest.raises(InputError, match=message):
         read_questions(file_with("a.csv", text))
+
+
+def test_a_data_frames_whole_numbers_and_a_line_that_is_a_columns_name():
+    (question,) = read_questions(file_with("a.csv", ",id,question,answer\n0,7.0,When?,1999.0"))
+    assert (question.id, question.answers) == ("7", ("1999.0", "1999"))
+    assert len(read_questions(file_with("a.txt", "Why?\nproblem\nHow?"))) == 3
 
 
 def test_two_sheets_of_questions_need_a_choice():

@@ -48,7 +48,7 @@ async def run_benchmark(
     if limit is not None and (not isinstance(limit, int) or limit < 1):
         raise InputError(f"limit = {limit!r}: give a number of questions, or None for all.")
     policy, path = policy_for(benchmark, invocation, checkpoint), data or benchmark.data
-    cases = with_distinct_ids(await in_thread(lambda: benchmark.load(path, None)), path)
+    cases = with_distinct_ids(await in_thread(lambda: benchmark.load(path, policy.questions_in)), path)
 
     # Answers are kept with the weights, so that benchmarks on the same questions pay for them once.
     answers_folder = Path(invocation.given.get("run.output_dir", "outputs"), benchmark.folder) / policy.folder

@@ -42,7 +42,8 @@ async def evaluate_grounded(
         raise InputError("--bertscore needs the local extra: run `make setup`.")
     if options.server:
         invocation = replace(invocation, environment=invocation.environment.with_server(options.server))
-    policy, cases = policy_for(BENCHMARK, invocation, checkpoint), with_distinct_ids(BENCHMARK.load(file, None), file)
+    policy = policy_for(BENCHMARK, invocation, checkpoint)
+    cases = with_distinct_ids(BENCHMARK.load(file, policy.questions_in), file)
     folder = output_dir / (Path("served", folder_name(served)) if served else policy.folder) / file_label(file)
     asked = (
         options.llm_judge and policy.config.evaluator.model,

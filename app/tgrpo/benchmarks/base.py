@@ -13,6 +13,9 @@ from tgrpo.records import Entry, Question
 from tgrpo.text import suggestion
 
 Material = TypeVar("Material")
+ReadQuestions = Callable[[Path], list[Question]]
+"""The reader of files of questions, with the caller's `data.columns`."""
+
 ScoreRow = dict[str, Any]
 """One question's scores, as a line of the results file. It has the question's "id"."""
 
@@ -29,7 +32,7 @@ class Case(Generic[Material]):
 class Benchmark(Generic[Material]):
     """A set of questions, and the way that answers to them are scored."""
 
-    load: Callable[[Path, int | None], Sequence[Case[Material]]]  # from its data, up to a number of questions
+    load: Callable[[Path, ReadQuestions], Sequence[Case[Material]]]
     score: Callable[[Jobs, Case[Material], Entry], Awaitable[ScoreRow]]
     summarise: Callable[[Sequence[ScoreRow]], Mapping[str, Any]]
     data: Path  # where its data is unless the caller says otherwise

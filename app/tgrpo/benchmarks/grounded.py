@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
-from tgrpo.data.questions import read_questions, require_passages
+from tgrpo.benchmarks.base import Benchmark, Case, ReadQuestions, ScoreRow
+from tgrpo.data.questions import require_passages
 from tgrpo.errors import JOB_FAILED
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import Text, prompt_kind
@@ -68,8 +68,8 @@ def side_of(question: Question) -> str:
     return "answerable" if question.evidence else "unanswerable"
 
 
-def _load(path: Path, limit: int | None) -> list[Case[None]]:
-    return [Case(question, None) for question in require_passages(read_questions(path)[:limit], path)]
+def _load(path: Path, read: ReadQuestions) -> list[Case[None]]:
+    return [Case(question, None) for question in require_passages(read(path), path)]
 
 
 async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
-from tgrpo.data.questions import read_questions, require_rubrics
+from tgrpo.benchmarks.base import Benchmark, Case, ReadQuestions, ScoreRow
+from tgrpo.data.questions import require_rubrics
 from tgrpo.errors import JOB_FAILED
 from tgrpo.intervals import bootstrap_error
 from tgrpo.jobs.client import Jobs
@@ -15,8 +15,8 @@ from tgrpo.records import Entry, Question
 from tgrpo.rewards.pointwise import pointwise_reward
 
 
-def _load(path: Path, limit: int | None) -> list[Case[None]]:
-    return [Case(question, None) for question in require_rubrics(read_questions(path)[:limit], path)]
+def _load(path: Path, read: ReadQuestions) -> list[Case[None]]:
+    return [Case(question, None) for question in require_rubrics(read(path), path)]
 
 
 async def rubric_score(jobs: Jobs, question: Question, answer: str) -> float | None:

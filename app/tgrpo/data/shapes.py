@@ -33,13 +33,17 @@ class RowReader:
         grounded = self._grounded() if self.columns.row.get("passages") is not None else {}
         identity = next(filter(None, (self._text("id", path) for path in self._candidates("id", columns.ID))), None)
         return Question(
-            id=str(number) if identity is None else identity,
+            id=str(number) if identity is None else _whole(identity) if self._is_a_table else identity,
             query=query,
             messages=messages if len(messages) > 1 else [],
             rubrics=self.rubrics(),
             **({"answers": self._answers()} | grounded),
             metadata=self.columns.left_over(),
         )
+
+    @property
+    def _is_a_table(self) -> bool:
+        return any(isinstance(value, Cell) for value in self.columns.row.values())
 
     @property
     def has_question(self) -> bool:
@@ -160,6 +164,11 @@ class RowReader:
         return found
 
 
+def _whole(text: str) -> str:
+    """Data frames write 1999 as 1999.0 if its column has a gap."""
+    return re.sub(r"\A(-?\d+)\.0\Z", r"\1", text)
+
+
 def _references(value: object, *, may_be_several: bool) -> list[str] | None:
     """Returns the reference answers in a value, or None if it holds something else."""
     parsed = unquoted(value)
@@ -169,6 +178,8 @@ def _references(value: object, *, may_be_several: bool) -> list[str] | None:
         fields = as_object(parsed)
         parsed = [item for key in ("text", "value", "aliases") for item in list_from(fields.get(key))] or None
     elif isinstance(parsed, Cell) and may_be_several:
-        parsed = re.split(r"[\n|]", parsed)
+        parsed = [form for answer in re.split(r"[\n|]", parsed) for form in (answer, _whole(answer))]
+    elif isinstance(parsed, Cell):
+        parsed = [parsed, _whole(parsed)]
     texts = [as_text(item) for item in list_from(parsed) if not is_empty(item)]
     return None if parsed is None or None in texts else list(dict.fromkeys(filter(None, texts)))

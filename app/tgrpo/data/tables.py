@@ -63,7 +63,9 @@ def text_rows(text: str, path: Path, layout: Layout) -> Iterator[tuple[str, dict
         return replace(header, earliness=header.earliness * len(_SEPARATORS) - _SEPARATORS.index(separator))
 
     separator = max(_SEPARATORS, key=header_with)
-    if not header_with(separator).known and layout.lone_column and path.suffix.lower() == ".txt":
+    header = header_with(separator)
+    has_header = header.known and (header.earliness > -len(_SEPARATORS) or header.width > 1)
+    if not has_header and layout.lone_column and path.suffix.lower() == ".txt":
         lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
         return ((f"{path}, line {number}", {layout.lone_column: line}) for number, line in lines if line)
     return _under_the_header(list(_filled(_split(text, separator, path))), f"{path}, line", layout)
@@ -141,19 +143,12 @@ def _filled(lines: Iterable[tuple[int, Iterable[str]]]) -> Iterator[_Line]:
 
 
 def _header_among(lines: Iterable[_Line], layout: Layout) -> _Header:
+    """Returns the earliest row with the most known names. A row of one cell may be a title, so a wider one beats it."""
     candidates = (
         _Header(sum(map(layout.is_known, cells)), sum(map(bool, cells)), -above)
         for above, (_, cells) in enumerate(islice(lines, _HEADER_WITHIN))
     )
-    best = _Header(0, 0, 0)
-    for header in candidates:
-        if header.known > best.known or (not best.known and best.width < 2 and header.width > best.width):
-            best = header
-        if best.known and best.width > 1:  # a title has one cell, and what follows a header is data
-            break
-        if header.known and header.width > best.width and header.known == best.known:
-            return header
-    return best
+    return max(candidates, key=lambda row: (row.known, row.width > 1, row.earliness), default=_Header(0, 0, 0))
 
 
 def _under_the_header(lines: Sequence[_Line], place: str, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
@@ -161,6 +156,10 @@ def _under_the_header(lines: Sequence[_Line], place: str, layout: Layout) -> Ite
     if not lines:
         return
     above = -_header_among(lines, layout).earliness
+    if len(lines) > above + 1 and all(
+        sum(map(layout.is_known, c)) == sum(map(bool, c)) == 1 for _, c in lines[above : above + 2]
+    ):
+        above += 1  # a lone column under the title "Questions"
     header = lines[above][1]
     names = [name.lower() or f"column {number}" for number, name in enumerate(header, 1)]
     repeated = {name for name, count in Counter(names).items() if count > 1}

@@ -21,7 +21,7 @@ _SECRET_NAME = re.compile("key|secret|token|password|authorization|cookie", re.I
 class McpEntry(BaseModel):
     """One server: a command that speaks on standard input and output, or an address of streamable HTTP."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     command: str = ""
     args: tuple[str, ...] = ()

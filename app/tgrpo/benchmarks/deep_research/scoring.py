@@ -112,7 +112,7 @@ async def _distinct(jobs: Jobs, statements: Sequence[str]) -> Sequence[str]:
 
 
 RACE_BENCHMARK = Benchmark(
-    load=lambda folder, limit: race_cases(folder, read_tasks(folder, limit)),
+    load=lambda folder, _: race_cases(folder, read_tasks(folder)),
     score=score_race,
     summarise=lambda rows: race_summary([race_result_from(row) for row in rows]),
     data=DATA,
@@ -121,7 +121,7 @@ RACE_BENCHMARK = Benchmark(
     optional_kinds=(CLEAN,),
 )
 FACT_BENCHMARK = Benchmark(
-    load=lambda folder, limit: [Case(question_of(task), task) for task in read_tasks(folder, limit)],
+    load=lambda folder, _: [Case(question_of(task), task) for task in read_tasks(folder)],
     score=score_fact,
     summarise=lambda rows: fact_summary([FactResult.model_validate(row) for row in rows]),
     data=DATA,
