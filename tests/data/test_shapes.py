@@ -47,6 +47,7 @@ SHAPES = {
     "its short answers": ({"messages": ASKED, "ground_truth": '["A", "B"]'}, {"answers": ["A", "B"]}),
     "TRL": ({"prompt": "Why?", "solution": 42, "Topic": "x"}, {"answers": ["42"], "metadata": {"topic": "x"}}),
     "an answered chat": ({"messages": [*ASKED, {"role": "assistant", "content": "A"}]}, {"answers": ["A"]}),
+    "a preference pair": ({"chosen": [*ASKED, {"role": "assistant", "content": "A"}]}, {"answers": ["A"]}),
     "ShareGPT": ({"conversations": [{"from": "human", "value": "Why?"}]}, {}),
     "SQuAD": ({"question": "Why?", "answers": {"text": ["A", "A"], "answer_start": [1, 1]}}, {"answers": ["A"]}),
     "a list for each field": ({"query": "Why?", "rubrics": {"criterion": ["Says why."], "points": [5]}}, POINTS),

@@ -67,7 +67,9 @@ class RowReader:
         A bare question wins over a prompt of one turn, which may wrap it in another agent's instructions.
         """
         values, prompts = self.columns.values, self._candidates("query", columns.PROMPT)
-        chat = next((path for path in prompts if is_conversation(unquoted(values[path]))), None)
+        dialogues = prompts or self._candidates("query", ["chosen"])  # a preference pair may have no prompt of its own
+        chat = next((path for path in dialogues if is_conversation(unquoted(values[path]))), None)
+        chat = chat if chat != "chosen" or not self.has_question else None
         bare = next(
             (p for p in self._candidates("query", columns.BARE_QUERY) if p != chat and as_text(values[p])), None
         )

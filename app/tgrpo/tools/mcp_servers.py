@@ -36,6 +36,7 @@ T = TypeVar("T")
 _SILENT = logging.NullHandler()
 _INVALID_PARAMS = -32602
 _LEAST_START_SECONDS = 60  # a server's first start may download it
+_CALLS_AT_ONCE = 16  # many servers take one at a time, and a long line at one would look like a hang
 _MAX_PAGES, _LONGEST_DESCRIPTION = 100, 2000
 
 
@@ -99,7 +100,7 @@ class McpServer:
     def __init__(self, name: str, entry: McpEntry) -> None:
         self.name, self._entry = name, entry
         self._connection: _Connection | None = None
-        self._restarting = asyncio.Lock()
+        self._restarting, self._calls = asyncio.Lock(), asyncio.Semaphore(_CALLS_AT_ONCE)
         self._keys = " ".join([*entry.env.values(), *entry.headers.values(), *entry.args, entry.url])
         close_at_the_end(self.close)
 
@@ -187,7 +188,8 @@ class McpServer:
                 raise Unusable(text or "The tool reported an error.")
             return text
 
-        return await paid_call("tools", attempt)
+        async with self._calls:
+            return await paid_call("tools", attempt)
 
 
 def _text_of(result: "CallToolResult") -> str:
