@@ -76,7 +76,7 @@ class Fault(StrEnum):
     """The kind of a failed call, which decides what happens next."""
 
     PASSING = "passing"  # an outage or a timeout: try again
-    THROTTLED = "throttled"  # HTTP 429: everyone waits, and no retry is spent
+    THROTTLED = "throttled"  # HTTP 429: everyone slows down, and no retry is spent
     MALFORMED = "malformed"  # the service answered and billed, but the reply is unusable: try again
     REJECTED = "rejected"  # the service will never accept this request
     UNFIT = "unfit"  # this request cannot succeed until a setting is changed
@@ -94,6 +94,7 @@ class ServiceError(TgrpoError):
         super().__init__(message)
         self.fault = fault
         self.retry_after = retry_after
+        self.failing_seconds = 0.0  # spent on attempts that failed; this counts towards the run's patience
 
 
 class TooLong(ServiceError):

@@ -17,8 +17,8 @@ from redis.asyncio import Redis
 from redis.asyncio.client import Pipeline
 
 from tgrpo.log import log
-from tgrpo.queue.connections import pool_for
-from tgrpo.queue.wire import KEEP_SECONDS, PREFIX, REDIS_DOWN, Delivery
+from tgrpo.queue.connections import REDIS_DOWN, pool_for, trouble_with
+from tgrpo.queue.wire import KEEP_SECONDS, PREFIX, TRANSIT_SECONDS, Delivery
 from tgrpo.services.closing import close_at_the_end
 
 _FUNCTION = "deliver"
@@ -26,7 +26,8 @@ _in_our_worker = ContextVar("in_our_worker", default=False)
 # Our workers report for themselves. A program's own use of arq keeps its log.
 logging.getLogger("arq.worker").addFilter(lambda _: not _in_our_worker.get())
 _BUSY_SECONDS, _IDLE_SECONDS = 0.06, 1.0  # between looks at the queue, unless the bell rings first
-_PICKUP_SECONDS = 5  # how long a delivery stays with a worker that took it from arq and died before claiming it
+_PICKUP_SECONDS = 5  # until arq offers a delivery again, if the worker lost Redis while it was taking it
+_DELIVERIES_AT_ONCE = 64  # being unpacked; their jobs then wait for slots in the worker
 
 
 def connect(url: str) -> Redis:
@@ -35,27 +36,20 @@ def connect(url: str) -> Redis:
     return ArqRedis(pool)
 
 
-def queue_name(role: str) -> str:
-    return f"{PREFIX}:queue:{role}"
+def queue_name(worker: str) -> str:
+    return f"{PREFIX}:queue:{worker}"
 
 
-def enqueue(pipeline: Pipeline, role: str, delivery: Delivery) -> None:
+def enqueue(pipeline: Pipeline, worker: str, delivery: Delivery) -> None:
     """Writes what arq's `enqueue_job` does, without its three round trips to check an id that is known to be new."""
-    now = int(time.time() * 1000) - 1
+    now, queue = int(time.time() * 1000) - 1, queue_name(worker)
     job = serialize_job(_FUNCTION, (delivery,), {}, None, now, serializer=orjson.dumps)
-    pipeline.set(job_key_prefix + delivery.id, job, ex=KEEP_SECONDS)
+    pipeline.set(job_key_prefix + delivery.id, job, ex=TRANSIT_SECONDS)
     # arq holds back a job whose score is ahead of the worker's clock, so scores lie far in the past.
-    pipeline.zadd(queue_name(role), {delivery.id: now // 2})
-
-
-def ring(pipeline: Pipeline, role: str) -> None:
-    """Wakes every idle worker of a role, so that a new job need not wait for arq's next poll."""
-    pipeline.xadd(f"{queue_name(role)}:bell", {"": ""}, maxlen=1, approximate=False)
-
-
-def dequeue(pipeline: Pipeline, role: str, delivery_id: str) -> None:
-    pipeline.zrem(queue_name(role), delivery_id)
-    pipeline.delete(job_key_prefix + delivery_id)
+    pipeline.zadd(queue, {delivery.id: now // 2})
+    pipeline.xadd(f"{queue}:bell", {"": ""}, maxlen=1, approximate=False)  # so that it need not wait for arq's poll
+    for key in (queue, f"{queue}:bell"):
+        pipeline.expire(key, TRANSIT_SECONDS)
 
 
 def _deserialize(raw: bytes) -> dict[str, Any]:
@@ -77,10 +71,10 @@ class _WakingWorker(Worker):
 
 
 class Consumer:
-    """An arq worker for one role, started afresh whenever Redis is lost."""
+    """An arq worker for one worker's own queue, started afresh whenever Redis is lost."""
 
-    def __init__(self, redis: Redis, role: str, slots: int, deliver: Callable[[Delivery], Awaitable[None]]) -> None:
-        self._redis, self._role, self._slots, self._deliver = redis, role, slots, deliver
+    def __init__(self, redis: Redis, role: str, worker: str, deliver: Callable[[Delivery], Awaitable[None]]) -> None:
+        self._redis, self._role, self._worker, self._deliver = redis, role, worker, deliver
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def run(self) -> None:
@@ -96,7 +90,7 @@ class Consumer:
                 await self._poll()
             except REDIS_DOWN as error:
                 if connected:
-                    log.warning("waiting for Redis", role=self._role, cause=str(error))
+                    log.warning("waiting for Redis", role=self._role, cause=trouble_with(error))
                 connected = False
                 await asyncio.sleep(0.5)
 
@@ -107,11 +101,10 @@ class Consumer:
         assert isinstance(self._redis, ArqRedis)
         worker = _WakingWorker(
             [func(deliver, name=_FUNCTION)],
-            queue_name=queue_name(self._role),
+            queue_name=queue_name(self._worker),
             redis_pool=self._redis,
             handle_signals=False,
-            max_jobs=self._slots,
-            queue_read_limit=self._slots + 16,  # a claimed job leaves the queue, so running jobs never crowd this
+            max_jobs=_DELIVERIES_AT_ONCE,
             poll_delay=0,
             job_timeout=KEEP_SECONDS,
             max_tries=1_000_000,

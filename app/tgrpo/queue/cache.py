@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from redis.asyncio import Redis
 
-from tgrpo.queue.leases import patiently
-from tgrpo.queue.wire import PREFIX, REDIS_DOWN
+from tgrpo.queue.connections import REDIS_DOWN, patiently
+from tgrpo.queue.wire import PREFIX
 
 _INDEX = f"{PREFIX}:cache"
 _TURN_MILLISECONDS = 6000

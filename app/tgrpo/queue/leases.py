@@ -1,37 +1,43 @@
 """A worker's side of a job in Redis: claim it, renew the lease, report."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
-from redis.asyncio import Redis
-
-from tgrpo.queue.broker import queue_name
-from tgrpo.queue.wire import KEEP_SECONDS, REDIS_DOWN, REPORTED, Delivery, Report, RunKeys
-
-T = TypeVar("T")
+from tgrpo.queue.scripts import Scripts
+from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Report, RunKeys
 
 _CLAIM = """
-local alive, wanted, lease, queue, spec = unpack(KEYS)
-local job, delivery, milliseconds, known_session = unpack(ARGV)
-redis.call('ZREM', queue, delivery)
+local alive, wanted, spec = unpack(KEYS)
+local delivery, milliseconds, known_session, leases = unpack(ARGV, 1, 4)
 local session = redis.call('GET', alive)
-if not session or redis.call('HGET', wanted, job) ~= delivery then return nil end
-if not redis.call('SET', lease, delivery, 'NX', 'PX', milliseconds) then return nil end
-redis.call('HDEL', wanted, job)
-return {session, session == known_session and '' or redis.call('GET', spec)}
+if not session then return nil end
+local claimed = {}
+for i = 5, #ARGV do
+    if redis.call('HGET', wanted, ARGV[i]) == delivery
+        and redis.call('SET', leases .. ARGV[i], delivery, 'NX', 'PX', milliseconds) then
+        redis.call('HDEL', wanted, ARGV[i])
+        table.insert(claimed, i - 5)
+    end
+end
+return {claimed, session, session ~= known_session and redis.call('GET', spec) or ''}
 """
 
 # Also restores a lease that Redis lost, so that a live job is not sent out again.
 _RENEW = """
-local holder = redis.call('GET', KEYS[1])
-if holder and holder ~= ARGV[1] then return 0 end
-redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-return 1
+local delivery, milliseconds, leases = unpack(ARGV, 1, 3)
+local taken_over = {}
+for i = 4, #ARGV do
+    local holder = redis.call('GET', leases .. ARGV[i])
+    if holder and holder ~= delivery then
+        table.insert(taken_over, ARGV[i])
+    else
+        redis.call('SET', leases .. ARGV[i], delivery, 'PX', milliseconds)
+    end
+end
+return {taken_over, redis.call('EXISTS', KEYS[1])}
 """
 
 _REPORT = f"""
-local inbox, lease = unpack(KEYS)
+local inbox, lease, alive = unpack(KEYS)
 local head, body, delivery, final = unpack(ARGV)
 redis.call('XADD', inbox, '*', 'head', head, 'body', body)
 redis.call('EXPIRE', inbox, {KEEP_SECONDS})
@@ -39,50 +45,42 @@ local holder = redis.call('GET', lease)
 if final == '1' and (not holder or holder == delivery) then
     redis.call('SET', lease, '{REPORTED}', 'EX', {KEEP_SECONDS})
 end
+return redis.call('EXISTS', alive)
 """
 
 
-async def patiently(command: Callable[[], Awaitable[T]]) -> T:
-    """Waits out any loss of Redis: a worker may be holding a result that has been paid for."""
-    while True:
-        try:
-            return await command()
-        except REDIS_DOWN:
-            await asyncio.sleep(0.25)
-
-
 class Leases:
-    """The commands by which a worker takes, keeps and ends its hold on a job."""
+    """A worker's hold on the jobs of one delivery."""
 
-    def __init__(self, redis: Redis, role: str) -> None:
-        self._role = role
-        self._claim, self._renew, self._report = map(redis.register_script, (_CLAIM, _RENEW, _REPORT))
+    def __init__(self, scripts: Scripts, delivery: Delivery) -> None:
+        self.held: set[str] = set()
+        self.run_is_alive = True  # as last seen
+        self._scripts, self._id, self._seconds = scripts, delivery.id, delivery.lease_seconds
+        self._keys = RunKeys(delivery.run)
 
-    async def claim(self, delivery: Delivery, known_session: str) -> tuple[str, bytes] | None:
-        """Takes a job, and returns the coordinator's session and, if that is not the known one, the run's spec.
+    async def claim(self, jobs: list[str], known_session: str) -> tuple[str, bytes]:
+        """Takes the jobs, and returns the coordinator's session and, if that is not the known one, the run's spec.
 
-        It returns None if the run has stopped, if this delivery has been superseded, or if the job is running
-        elsewhere.
+        It leaves a job whose run has stopped, which has gone out again since, or which is running elsewhere.
         """
-        run = RunKeys(delivery.run)
-        keys = [run.alive, run.wanted, run.lease(delivery.job), queue_name(self._role), run.spec]
-        arguments = [delivery.job, delivery.id, _milliseconds(delivery), known_session]
-        claimed = await patiently(lambda: self._claim(keys, arguments))
-        return (claimed[0].decode(), claimed[1]) if claimed else None
+        keys = self._keys
+        arguments = [self._id, str(int(self._seconds * 1000)), known_session, keys.lease(""), *jobs]
+        found = await self._scripts.run(_CLAIM, [keys.alive, keys.wanted, keys.spec], arguments)
+        claimed, session, spec = found or ([], b"", b"")
+        self.held = {jobs[index] for index in claimed}
+        return session.decode(), spec
 
-    async def keep(self, delivery: Delivery) -> None:
-        """Renews the lease until cancelled. Returns if another delivery has taken the job over."""
-        keys, arguments = [RunKeys(delivery.run).lease(delivery.job)], [delivery.id, _milliseconds(delivery)]
+    async def keep(self) -> None:
+        """Renews the leases for as long as any is held. A job that another delivery has taken over is let go."""
         while True:
-            await asyncio.sleep(delivery.lease_seconds / 4)
-            if not await patiently(lambda: self._renew(keys, arguments)):
-                return
+            await asyncio.sleep(self._seconds / 4)
+            arguments = [self._id, str(int(self._seconds * 1000)), self._keys.lease(""), *self.held]
+            taken_over, self.run_is_alive = await self._scripts.run(_RENEW, [self._keys.alive], arguments)
+            self.held -= {job.decode() for job in taken_over}
 
-    async def report(self, delivery: Delivery, report: Report, body: str = "") -> None:
-        run = RunKeys(delivery.run)
-        arguments = [report.model_dump_json(), body, delivery.id, str(int(report.outcome != "progress"))]
-        await patiently(lambda: self._report([run.inbox, run.lease(delivery.job)], arguments))
-
-
-def _milliseconds(delivery: Delivery) -> str:
-    return str(int(delivery.lease_seconds * 1000))
+    async def report(self, report: Report, body: str) -> None:
+        is_final, keys = report.outcome != "progress", self._keys
+        if is_final:
+            self.held.discard(report.job)
+        arguments = [report.model_dump_json(), body, self._id, str(int(is_final))]
+        self.run_is_alive = await self._scripts.run(_REPORT, [keys.inbox, keys.lease(report.job), keys.alive], arguments)

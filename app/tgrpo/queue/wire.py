@@ -1,19 +1,19 @@
-"""What coordinators and workers keep in Redis. All of it is JSON, and all of it may be lost at any time.
+"""What coordinators and workers keep in Redis. None of it is code, and all of it may be lost at any time.
 
 alive     string   the coordinator's session id, while it lives
 spec      string   the run's settings
 wanted    hash     job -> the one delivery that may start
 lease     string   for each job: the delivery that is running it, or REPORTED until its report is journalled
 inbox     stream   reports that are not journalled yet
+piece     string   part of a long text or array that deliveries refer to
+budget    hash     for each session: what is spent, and what is reserved for calls in flight
 """
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
-from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import OutOfMemoryError, ReadOnlyError, WatchError
-from redis.exceptions import TimeoutError as RedisTimeoutError
+
 
 from tgrpo.errors import Fault
 from tgrpo.schema import Record, Usage
@@ -21,8 +21,7 @@ from tgrpo.schema import Record, Usage
 PREFIX = "tgrpo"
 REPORTED = "reported"
 KEEP_SECONDS = 7 * 86400  # how long what a stopped run left behind stays in Redis
-# A connection that drops while arq watches a key is reported as a WatchError.
-REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnlyError, WatchError)
+TRANSIT_SECONDS = 3600  # the same for what is only on its way to a worker, and is sent again if lost
 
 
 @dataclass(frozen=True)
@@ -51,17 +50,38 @@ class RunKeys:
         return f"{PREFIX}:run:{self.run}:lease:{job}"
 
 
-@dataclass(frozen=True, repr=False)  # arq would render the whole request for a log line
+    def budget(self, session: str) -> str:
+        return f"{PREFIX}:run:{self.run}:budget:{session}"
+
+    def pieces(self, name: str) -> list[str]:
+        """Returns the keys of a stored value, whose name ends in the number of its pieces."""
+        return [f"{PREFIX}:run:{self.run}:piece:{name}:{number}" for number in range(int(name.rpartition(":")[2]))]
+
+
+@dataclass(frozen=True, repr=False)  # arq would render every request for a log line
 class Delivery:
-    """One sending of a job. A job that goes out again gets a new delivery."""
+    """One sending of some jobs to one worker. A job that goes out again is part of a new delivery."""
 
     id: str
     run: str
+    lease_seconds: float
+    jobs: list[tuple[str, str, Any]]  # each job's key, kind and parcel
+
+
+@dataclass(frozen=True)
+class Order:
+    """One job of a delivery, as a worker has unpacked it."""
+
+    id: str  # of the delivery
+    run: str
     job: str
     kind: str
-    lease_seconds: float
-    request: object
+    request: object = None
     progress: object = None
+
+
+Outcome = Literal["progress", "done", "failed", "returned", "incomplete", "over_budget"]
+"""What a report says. A job is incomplete if Redis has lost a value that it refers to."""
 
 
 class Report(Record):
@@ -70,10 +90,12 @@ class Report(Record):
     job: str
     kind: str = ""
     receipt: str
-    outcome: Literal["progress", "done", "failed", "returned"]
+    outcome: Outcome
     usage: dict[str, Usage] = {}
     fault: Fault | None = None
     error: str = ""
+    failing_seconds: float = 0  # how long the worker itself kept trying
+    needed: dict[str, Usage] = {}  # for the call that the budget had no room for
 
 
 class WorkerCard(Record):

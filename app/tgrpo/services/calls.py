@@ -4,20 +4,26 @@ Clients are shared between jobs, so the job that a call belongs to travels in a 
 """
 
 import asyncio
+import itertools
+import math
+import random
 import time
-from collections.abc import Awaitable, Callable
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
-
-import tenacity
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.schema import Record, Usage
 
 T = TypeVar("T")
 RETRIES = 3
-_LONGEST_WAIT = 600.0
+BYTES_A_TOKEN = 3  # on the safe side for English, and about right for Chinese
+ONE_CALL = Usage(calls=1)
+USUAL_PATIENCE_SECONDS = 300
+_LONGEST_WAIT, _LEAST_TIMEOUT = 600.0, 10.0
 
 
 class Timing(Record):
@@ -26,6 +32,24 @@ class Timing(Record):
     patience_seconds: float = 0
     lease_seconds: float = 8
     retry_wait_seconds: float = 0
+    timeout_seconds: float | None = None
+
+    def timeout(self, usual: float) -> float:
+        """Returns how long one reply may take. Whoever lowers the patience means a hung service too."""
+        is_lowered = 0 < self.patience_seconds < USUAL_PATIENCE_SECONDS
+        return self.timeout_seconds or min(usual, max(self.patience_seconds, _LEAST_TIMEOUT) if is_lowered else usual)
+
+
+@dataclass
+class Call:
+    """One attempt at a call that counts as spend."""
+
+    service: str
+    endpoint: str  # names whose limits apply, without giving away an address. It is empty for work in this process.
+    estimate: Usage  # its input as far as we can tell, and the most output that it may have
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
+    billed: dict[str, Usage] = field(default_factory=dict)
+    has_succeeded: bool = False
 
 
 class Caller(Protocol):
@@ -34,11 +58,14 @@ class Caller(Protocol):
     @property
     def timing(self) -> Timing: ...
 
-    async def admit(self, service: str) -> None:
-        """Waits for the service's rate limit. Raises `Abandoned` if the call is no longer wanted."""
+    async def admit(self, call: Call) -> None:
+        """Waits for room in the budget and at the endpoint. Raises `Abandoned` if the call is no longer wanted."""
 
-    async def pause(self, service: str, seconds: float) -> None:
-        """Holds back every caller of the service."""
+    def settle(self, call: Call) -> None:
+        """Gives back what `admit` took, and counts what was billed."""
+
+    async def slow_down(self, call: Call, retry_after: float) -> float:
+        """Holds back the endpoint's callers after a 429. Returns for how long it has accepted nothing."""
 
     def record(self, service: str, usage: Usage) -> None: ...
 
@@ -49,64 +76,95 @@ class Unmetered:
 
     timing: Timing = field(default_factory=Timing)
 
-    async def admit(self, service: str) -> None:
+    async def admit(self, call: Call) -> None:
         return None
 
-    async def pause(self, service: str, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+    def settle(self, call: Call) -> None:
+        return None
+
+    async def slow_down(self, call: Call, retry_after: float) -> float:
+        if self.timing.patience_seconds:
+            await asyncio.sleep(retry_after or max(2 * self.timing.retry_wait_seconds, 0.1))
+        return math.inf
 
     def record(self, service: str, usage: Usage) -> None:
         return None
 
 
 caller: ContextVar[Caller] = ContextVar("caller", default=Unmetered())  # noqa: B039 - it has no state
+_call: ContextVar[Call | None] = ContextVar("call", default=None)
 
 
 def record(service: str, usage: Usage) -> None:
     caller.get().record(service, usage)
+    if call := _call.get():
+        call.billed[service] = call.billed[service] + usage if service in call.billed else usage
 
 
-async def paid_call(service: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Runs `attempt`, and up to three more after passing faults and unusable replies, with backoff."""
-    wait = caller.get().timing.retry_wait_seconds
-    backoff = tenacity.wait_exponential(wait, 8 * wait) + tenacity.wait_random(0, wait / 2)
-
-    def seconds_to_wait(state: tenacity.RetryCallState) -> float:
-        asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
-        return min(asked, _LONGEST_WAIT) if asked else backoff(state)
-
-    retrying = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(_is_worth_retrying),
-        stop=tenacity.stop_after_attempt(1 + RETRIES),
-        wait=seconds_to_wait,
-        reraise=True,
-    )
-    return await retrying(_when_admitted, service, attempt)
+def estimate_for(*texts: str, output_tokens: int = 0) -> Usage:
+    """Returns what to reserve for one call that reads these texts."""
+    size = sum(len(text) if text.isascii() else len(text.encode()) for text in texts)
+    return Usage(calls=1, input_tokens=size // BYTES_A_TOKEN, output_tokens=output_tokens)
 
 
-def _is_worth_retrying(error: BaseException) -> bool:
-    return isinstance(error, ServiceError) and error.fault in (Fault.PASSING, Fault.MALFORMED)
+@asynccontextmanager
+async def metered(service: str, estimate: Usage = ONE_CALL, endpoint: str = "") -> AsyncIterator[Call]:
+    """Admits the enclosed work as one call, and settles what it has recorded when it ends."""
+    current, call = caller.get(), Call(service, endpoint, estimate)
+    token = _call.set(call)
+    try:
+        await current.admit(call)
+        yield call
+    finally:
+        _call.reset(token)
+        current.settle(call)
 
 
-async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Makes one attempt once the rate limit allows.
+async def paid_call(
+    service: str, attempt: Callable[[], Awaitable[T]], estimate: Usage = ONE_CALL, endpoint: object = ""
+) -> T:
+    """Runs `attempt`, and up to three more after passing faults and unusable replies, with backoff.
 
-    A 429 pauses all callers and spends no retry, until it has gone on for longer than the run's patience.
+    `endpoint` is whatever tells this service's providers apart, such as an address and a model.
     """
-    current, throttled_since = caller.get(), None
-    while True:
-        await current.admit(service)
+    timing, name, failing = caller.get().timing, f"{service}:{digest(endpoint)}", 0.0
+    for retry in itertools.count():
         try:
-            return await attempt()
+            return await _when_admitted(service, attempt, estimate, name)
         except ServiceError as error:
-            if error.fault is not Fault.MALFORMED:
-                current.record(service, Usage(errors=1))
-            if error.fault is not Fault.THROTTLED:
+            error.failing_seconds = failing = failing + error.failing_seconds
+            is_worth_retrying = error.fault in (Fault.PASSING, Fault.MALFORMED)
+            if not is_worth_retrying or retry == RETRIES or failing >= max(timing.patience_seconds, _LEAST_TIMEOUT):
                 raise
-            throttled_since = throttled_since or time.monotonic()
-            if time.monotonic() - throttled_since >= current.timing.patience_seconds:
-                raise
-            # With no Retry-After, as from the Trio SDK, each pause is about as long as all before it.
-            unit = max(current.timing.retry_wait_seconds, 0.05)
-            wait = error.retry_after or min(max(time.monotonic() - throttled_since, 2 * unit), 60 * unit)
-            await current.pause(service, min(wait, _LONGEST_WAIT))
+            backoff = timing.retry_wait_seconds * (2**retry + random.random() / 2)
+            await asyncio.sleep(wait := min(error.retry_after or backoff, _LONGEST_WAIT))
+            failing += wait
+    raise AssertionError("the last retry raises")
+
+
+async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]], estimate: Usage, endpoint: str) -> T:
+    """Makes one attempt once the limits allow.
+
+    A 429 spends no retry. It counts only once the endpoint has accepted nothing for as long as the run's patience.
+    """
+    current, first_refused = caller.get(), None
+    while True:
+        async with metered(service, estimate, endpoint) as call:
+            started = time.monotonic()
+            try:
+                result = await attempt()
+            except ServiceError as error:
+                error.failing_seconds = time.monotonic() - started
+                if error.fault is not Fault.MALFORMED:
+                    current.record(service, Usage(errors=1))
+                if error.fault is not Fault.THROTTLED:
+                    raise
+                first_refused = first_refused or time.monotonic()
+                waited = time.monotonic() - first_refused
+                refusing = await current.slow_down(call, min(error.retry_after or 0, _LONGEST_WAIT))
+                error.failing_seconds = min(refusing, waited)
+                if error.failing_seconds >= current.timing.patience_seconds:
+                    raise
+            else:
+                call.has_succeeded = True
+                return result

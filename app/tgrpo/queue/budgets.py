@@ -1,0 +1,125 @@
+"""A budget that all workers draw on: each reserves before a call, and settles after it."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from tgrpo.errors import Abandoned
+from tgrpo.queue.scripts import Scripts
+from tgrpo.queue.wire import KEEP_SECONDS, RunKeys
+from tgrpo.schema import Record, Usage
+from tgrpo.services.calls import Call
+
+_RESERVED, _WAIT, _OVER, _STOPPED = range(4)
+
+# The hash has `spent` and `reserved` for each of the budget's three measures, which are numbered 1 to 3.
+_COMMON = """
+local totals, calls = KEYS[1], KEYS[1] .. ':calls'
+local function total(name, measure) return tonumber(redis.call('HGET', totals, name .. measure)) or 0 end
+local function add(name, amounts, sign)
+    for measure = 1, 3 do redis.call('HSET', totals, name .. measure, total(name, measure) + sign * amounts[measure]) end
+end
+local function release(call)
+    local held = redis.call('HGET', calls, call)
+    if not held then return nil end
+    local amounts = cjson.decode(held)[1]
+    redis.call('HDEL', calls, call)
+    add('reserved', amounts, -1)
+    return amounts
+end
+"""
+
+# A call is refused if its input alone would pass the budget. It waits if, with all in flight, its output might.
+_RESERVE = f"""{_COMMON}
+local call, holder = ARGV[1], ARGV[2]
+local limits, least, most = unpack(cjson.decode(ARGV[3]))
+if redis.call('EXISTS', KEYS[2]) == 0 then return {_STOPPED} end
+release(call)
+if redis.call('SET', totals .. ':swept', 1, 'NX', 'PX', 1000) then
+    local all = redis.call('HGETALL', calls)
+    for i = 1, #all, 2 do
+        local delivery, lease = string.match(cjson.decode(all[i + 1])[2], '(%S+) (.*)')
+        -- The service has probably billed the call of a worker that died.
+        if redis.call('GET', lease) ~= delivery then add('spent', release(all[i]), 1) end
+    end
+end
+local verdict = {_RESERVED}
+for measure = 1, 3 do
+    local room = limits[measure] * (1 + 1e-9) - total('spent', measure)
+    if limits[measure] > 0 and most[measure] > 0 then
+        if least[measure] > room or total('spent', measure) >= limits[measure] then return {_OVER} end
+        if total('reserved', measure) + most[measure] > room and redis.call('EXISTS', calls) == 1 then
+            verdict = {_WAIT}
+        end
+    end
+end
+if verdict == {_RESERVED} then
+    redis.call('HSET', calls, call, cjson.encode({{most, holder}}))
+    redis.call('EXPIRE', calls, {KEEP_SECONDS})
+    add('reserved', most, 1)
+end
+return verdict
+"""
+
+_SETTLE = f"""{_COMMON}
+release(ARGV[1])
+add('spent', cjson.decode(ARGV[2]), 1)
+redis.call('EXPIRE', totals, {KEEP_SECONDS})
+"""
+
+# The journal knows what earlier sessions spent, and what Redis has lost.
+CATCH_UP = f"""{_COMMON}
+for measure = 1, 3 do
+    redis.call('HSET', totals, 'spent' .. measure, math.max(total('spent', measure), tonumber(ARGV[measure])))
+end
+redis.call('EXPIRE', totals, {KEEP_SECONDS})
+"""
+
+
+class Budget(Record):
+    """The most that may be spent, in calls, tokens and money. A zero is no limit."""
+
+    limits: tuple[float, float, float] = (0, 0, 0)
+    prices: dict[str, tuple[float, float, float]] = {}  # by service: of a call, an input token and an output token
+
+    def amounts(self, spend: Mapping[str, Usage]) -> list[float]:
+        """Returns spend in calls, tokens and money."""
+        calls = tokens = cost = 0.0
+        for service, usage in spend.items():
+            a_call, an_input, an_output = self.prices.get(service, (0, 0, 0))
+            calls, tokens = calls + usage.calls, tokens + usage.input_tokens + usage.output_tokens
+            cost += usage.calls * a_call + usage.input_tokens * an_input + usage.output_tokens * an_output
+        return [calls, tokens, cost]
+
+
+class OverBudget(TgrpoError):
+    """The budget has no room for a call."""
+
+    def __init__(self, needed: Mapping[str, Usage]) -> None:
+        super().__init__("The budget has no room for the next call.")
+        self.needed = dict(needed)
+
+
+class Account:
+    """A worker's access to the budget of one coordinator's session."""
+
+    def __init__(self, scripts: Scripts, run: str, session: str, budget: Budget) -> None:
+        self._scripts, self._budget = scripts, budget
+        self._keys = [RunKeys(run).budget(session), RunKeys(run).alive]
+        self._line = asyncio.Lock()
+
+    async def reserve(self, call: Call, holder: str, is_wanted: Callable[[], bool]) -> None:
+        if not any(self._budget.limits):
+            return
+        least = {call.service: call.estimate.model_copy(update={"output_tokens": 0})}
+        amounts = [self._budget.limits, *map(self._budget.amounts, (least, {call.service: call.estimate}))]
+        ask = partial(self._scripts.run, _RESERVE, self._keys, [call.id, holder, orjson.dumps(amounts)])
+        if (verdict := _WAIT if self._line.locked() else await ask()) == _WAIT:
+            async with self._line:  # only the first in line asks Redis
+                while (verdict := await ask() if is_wanted() else _STOPPED) == _WAIT:  # noqa: ASYNC110 - the event is in another process
+                    await asyncio.sleep(0.02)
+        if verdict != _RESERVED:
+            raise OverBudget(least) if verdict == _OVER else Abandoned
+
+    def settle(self, call: Call) -> None:
+        if any(self._budget.limits):
+            self._scripts.run(_SETTLE, self._keys, [call.id, orjson.dumps(self._budget.amounts(call.billed))])
