@@ -53,11 +53,15 @@ class Meter:
     def __init__(self):
         self.usage, self.pauses = defaultdict(Usage), []
 
-    async def admit(self, service):
+    async def admit(self, call):
         pass
 
-    async def pause(self, service, seconds):
-        self.pauses.append(seconds)
+    def settle(self, call):
+        pass
+
+    async def slow_down(self, call, retry_after):
+        self.pauses.append(retry_after)
+        return 0
 
     def record(self, service, usage):
         self.usage[service] += usage

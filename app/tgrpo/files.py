@@ -5,8 +5,10 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import orjson
 
@@ -19,28 +21,36 @@ _UNSAFE = re.compile(
 )  # C1 controls, line ends and overrides
 
 
-def read_bytes(path: Path, limit: int = MAX_DATA_BYTES) -> bytes:
-    too_large = InputError(f"{path} is over the limit of {limit // MEGABYTE} MB. Use a smaller file.")
+@contextmanager
+def reading(path: Path) -> Iterator[BinaryIO]:
     try:
-        if path.stat().st_size > limit:
-            raise too_large
         with path.open("rb") as file:
-            raw = file.read(limit + 1)  # a pipe has no size to check
+            yield file
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if len(raw) > limit:
-        raise too_large
+
+
+def read_rest(file: BinaryIO, path: Path, limit: int, start: bytes = b"") -> bytes:
+    """Returns all of an open file, of which `start` has been read."""
+    # A pipe has no size to check beforehand.
+    if os.fstat(file.fileno()).st_size > limit or len(raw := start + file.read(limit + 1)) > limit:
+        raise InputError(f"{path} is over the limit of {limit // MEGABYTE} MB. Use a smaller file.")
     return raw
 
 
-def decode(raw: bytes, path: Path) -> str:
+def read_bytes(path: Path, limit: int = MAX_DATA_BYTES) -> bytes:
+    with reading(path) as file:
+        return read_rest(file, path, limit)
+
+
+def decode(raw: bytes, path: Path, first_line: int = 1) -> str:
     """Returns UTF-8, UTF-16 or UTF-32 bytes as text, with every line ending made a newline."""
     try:
         return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = raw.count(b"\n", 0, error.start) + first_line
         raise InputError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
 
 
@@ -58,19 +68,20 @@ def json_document(value: object) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Writes a file so that readers see the old one or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def write_lines(path: Path, rows: Iterable[object]) -> None:
-    write_atomically(path, b"".join(map(json_line, rows)))
+    write_atomically(path, map(json_line, rows))
 
 
 def write_if_changed(path: Path, content: bytes) -> bool:

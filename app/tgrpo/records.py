@@ -3,12 +3,13 @@
 They travel through Redis and are stored in the journal, so a new field needs a default and none may be renamed.
 """
 
+from array import array
 from enum import StrEnum
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from tgrpo.schema import Record, Usage
+from tgrpo.schema import Floats, Record, Tokens, Usage
 
 NoSignal = Literal["", "blank", "identical", "ties", "one_position", "equal"]
 """Why a group's answers could not be told apart. It is empty if they could."""
@@ -72,8 +73,8 @@ class Segment(Record):
 
     author: Literal["policy", "tool"]
     text: str
-    tokens: tuple[int, ...] = ()
-    logprobs: tuple[float, ...] = ()
+    tokens: Tokens = array("i")
+    logprobs: Floats = array("d")
     tool: str = ""
     failed: bool = False
 
@@ -102,7 +103,7 @@ class Rollout(Record):
     """One run of the agent on one question, as token ids and as text."""
 
     weights: Weights
-    prompt: tuple[int, ...]
+    prompt: Tokens
     opening: str = ""  # a tag that the chat template left open at the end of the prompt
     segments: tuple[Segment, ...] = ()
     finish: Finish | None = None  # None while under way

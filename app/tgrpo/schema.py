@@ -1,6 +1,27 @@
 """The base of every record that is sent or stored, and the count of what a service billed."""
 
-from pydantic import BaseModel, ConfigDict
+from array import array
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+
+def _packed(code: str, values: Any) -> "array[Any]":
+    try:
+        return values if isinstance(values, array) and values.typecode == code else array(code, values)
+    except (OverflowError, TypeError) as error:
+        raise ValueError(f"expected a list of numbers ({error})") from None
+
+
+# A value for each token. An array takes a fifth of a tuple's memory or less, and its JSON is the same list.
+_AS_A_LIST = PlainSerializer(array.tolist, when_used="json")
+if TYPE_CHECKING:
+    Tokens = array[int]
+    Floats = array[float]
+else:
+    Tokens = Annotated[array, PlainValidator(partial(_packed, "i")), _AS_A_LIST]
+    Floats = Annotated[array, PlainValidator(partial(_packed, "d")), _AS_A_LIST]
 
 
 class Record(BaseModel):

@@ -17,13 +17,14 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Queue, bottleneck
 from tgrpo.queue import broker
 from tgrpo.queue.cache import SharedCache
-from tgrpo.queue.mailbox import Mailbox
 from tgrpo.queue.worker import Service, Worker
 from tgrpo.runs.journal import Journal, Posting
 from tgrpo.schema import Record, Usage
-from tgrpo.services.calls import paid_call, record
+from tgrpo.services.calls import metered, paid_call, record
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
+from tgrpo.settings.requirements import capabilities_of
+from tgrpo.text import digest
 
 pytestmark = pytest.mark.anyio
 
@@ -32,6 +33,7 @@ class Number(Record):
     value: int
 
 
+CAPABLE = capabilities_of(Environment()).model_dump(mode="json")
 SQUARE = JobKind("square", "judge", Number, Number)
 
 
@@ -61,26 +63,25 @@ class Rig:
         self.tasks.append(asyncio.create_task(coroutine))
         return self.tasks[-1]
 
-    def worker(self, handler=None, slots=4, drain=None, **environment):
+    def worker(self, handler=None, slots=4, drain=None, capabilities=None, **environment):
         async def handle(job):
-            return await (handler or self.square)(Number.model_validate(job.delivery.request), job)
+            return await (handler or self.square)(Number.model_validate(job.order.request), job)
 
-        service = Service(handle, RunSpec, {}, Environment(**environment).rate_limits())
+        service = Service(handle, RunSpec, CAPABLE | (capabilities or {}), Environment(**environment).rate_limits())
         worker = Worker(broker.connect(self.server.url), "judge", slots, service)
         return self.spawn(worker.serve(drain or self.drain))
 
-    def coordinate(self, values, budget=None, **pipeline):
+    def coordinate(self, values, budget=None, run="run", **pipeline):
         config = Config(pipeline={"lease_seconds": 2, "retry_wait_seconds": 0.01} | pipeline, budget=budget or {})
         spec = RunSpec(config=config)
-        mailbox = Mailbox(broker.connect(self.server.url), "run", spec, spec.timing)
-        jobs = self.jobs = Jobs(mailbox, self.journal, spec, self.journal.spend())
+        jobs = self.jobs = Jobs(broker.connect(self.server.url), run, self.journal, spec, self.journal.spend())
 
         async def work():
             async with asyncio.TaskGroup() as tasks:
                 calls = [tasks.create_task(jobs.call(SQUARE, f"test/{n}", Number(value=n))) for n in values]
             return [call.result().value for call in calls]
 
-        return self.spawn(jobs.dispatcher.run(work))
+        return self.spawn(jobs.run(work))
 
 
 @pytest.fixture
@@ -131,7 +132,7 @@ async def test_jobs_in_flight_and_in_line_survive_an_empty_redis(rig):
     run = rig.coordinate(range(6), lease_seconds=4)
     await until(lambda: len(rig.started) == 2)
     await asyncio.to_thread(rig.server.restart_empty)
-    await until(lambda: rig.server.client.zcard(broker.queue_name("judge")))
+    await until(lambda: len(rig.server.client.keys("tgrpo:run:run:lease:*")) == 4)
     rig.release.set()
     assert await run == [0, 1, 4, 9, 16, 25]
     assert set(rig.started.values()) == {1}
@@ -152,11 +153,16 @@ async def test_a_worker_survives_losing_redis_while_arq_picks_up_a_job(rig, monk
     assert (dropped[0] > 0, worker.done()) == (True, False)
 
 
-async def test_a_deleted_job_is_sent_again(rig):
-    run = rig.coordinate([7])
-    await until(lambda: rig.server.client.delete(broker.queue_name("judge")))
+async def test_a_deleted_job_is_sent_again(rig, monkeypatch):
+    enqueue, sent = broker.enqueue, []
+
+    def losing_the_first(pipeline, worker, delivery):
+        sent.append(delivery)
+        return enqueue(pipeline, worker, delivery) if sent[1:] else None
+
+    monkeypatch.setattr(broker, "enqueue", losing_the_first)
     rig.worker()
-    assert await run == [49]
+    assert (await rig.coordinate([7]), len(sent)) == ([49], 2)
 
 
 async def test_a_stopped_run_starts_nothing_and_its_results_wait_in_redis(rig):
@@ -167,7 +173,7 @@ async def test_a_stopped_run_starts_nothing_and_its_results_wait_in_redis(rig):
     run.cancel()
     await asyncio.wait([run])
     rig.release.set()
-    await until(lambda: rig.server.client.xlen("tgrpo:run:run:inbox") == 2)
+    await until(lambda: rig.server.client.xlen("tgrpo:run:run:inbox") == 4)  # two of them handed back
     await asyncio.sleep(0.3)
     assert len(rig.started) == 2
     assert await rig.coordinate(range(10)) == [n * n for n in range(10)]
@@ -191,9 +197,9 @@ async def test_a_draining_worker_finishes_its_call_and_hands_back_its_progress(r
     drain, turns = asyncio.Event(), []
 
     async def three_turns(request, job):
-        for turn in range((job.delivery.progress or {"value": 0})["value"], 3):
-            await job.admit("sampler")
-            turns.append(turn)
+        for turn in range((job.order.progress or {"value": 0})["value"], 3):
+            async with metered("sampler"):
+                turns.append(turn)
             await rig.release.wait()
             await job.keep(Number(value=turn + 1))
         return request
@@ -227,7 +233,7 @@ async def test_a_failed_job_is_parked_or_stops_the_run_and_runs_again_later(rig,
     deliveries, broken = [], True
 
     async def handler(request, job):
-        deliveries.append(job.delivery.id)
+        deliveries.append(job.order.delivery)
         if broken:
             raise ServiceError(fault, "the cause")
         return request
@@ -251,11 +257,11 @@ async def test_a_budget_stops_the_run_and_raising_it_continues(rig):
     with pytest.raises(Stopped, match=r"budget\.max_calls = 5"):
         await rig.coordinate(range(60), budget={"max_calls": 5})
     spent = rig.journal.spend()["judge"].calls
-    assert 5 <= spent == rig.started.total() < 60
+    assert spent == rig.started.total() == 5
     with pytest.raises(Stopped, match="budget"):
         await rig.coordinate(range(60), budget={"max_calls": 5})
     assert rig.started.total() == spent
-    assert len(await rig.coordinate(range(60), budget={"max_calls": 61})) == 60 == rig.started.total()
+    assert len(await rig.coordinate(range(60), budget={"max_calls": 60})) == 60 == rig.started.total()
 
 
 def test_the_first_result_counts_and_every_attempt_is_spend(tmp_path):
@@ -269,8 +275,8 @@ async def test_four_workers_share_one_rate_limit(rig):
     times = []
 
     async def handler(request, job):
-        await job.admit("judge")
-        times.append(time.monotonic())
+        async with metered("judge", endpoint="judge"):
+            times.append(time.monotonic())
         return request
 
     for _ in range(4):
@@ -292,7 +298,7 @@ async def test_a_429_pauses_every_worker(rig):
             return request
 
         if request.value:
-            await until(lambda: rig.server.client.exists("tgrpo:limit:judge"))
+            await until(lambda: rig.server.client.exists(f"tgrpo:limit:judge:{digest('')}"))
         return await paid_call("judge", attempt)
 
     for _ in range(4):

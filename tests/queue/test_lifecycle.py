@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tgrpo.queue import broker, connections
-from tgrpo.queue.wire import REDIS_DOWN
+from tgrpo.queue.connections import REDIS_DOWN
 
 DEAF = """
 import asyncio, contextlib, os, signal

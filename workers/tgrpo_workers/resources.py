@@ -57,7 +57,8 @@ class Resources:
         self.servers = McpServers(environment)
         self.server = alru_cache(16)(self._server)
         self.sampler = alru_cache(2, key=_sampler_key)(self._sampler)
-        self.trainer = alru_cache(2, key=_trainer_key)(self._trainer)
+        self._trainers: dict[tuple[str, Hashable], HeldTrainer] = {}  # by run, and by what it was made from
+        self._making_a_trainer = asyncio.Lock()
 
     async def agent(
         self,
@@ -98,10 +99,19 @@ class Resources:
         tokenizer = await self.tokenizer(config)
         return await on_model_thread(lambda: _backend(config).sampler(config, tokenizer, self._sampling_slots))
 
-    async def _trainer(self, job: RunJob) -> HeldTrainer:
+    async def trainer(self, job: RunJob) -> HeldTrainer:
+        """Returns the run's own trainer. Each live run keeps one, so that runs that share a worker need not restore."""
         config, folder = job.spec.config, Path(job.spec.folder)
-        tokenizer = await self.tokenizer(config)
-        return HeldTrainer(await on_model_thread(lambda: _backend(config).trainer(config, tokenizer, folder)))
+        key = job.order.run, (folder, config.policy, config.local)
+        async with self._making_a_trainer:
+            if key not in self._trainers:
+                tokenizer = await self.tokenizer(config)
+                # Made before the others are let go, so that it can share their base model.
+                made = await on_model_thread(lambda: _backend(config).trainer(config, tokenizer, folder))
+                live = {run for run, _ in self._trainers if run != job.order.run and await job.is_running(run)}
+                self._trainers = {other: held for other, held in self._trainers.items() if other[0] in live}
+                self._trainers[key] = HeldTrainer(made)
+            return self._trainers[key]
 
 
 def _backend(config: Config) -> PolicyBackend:
@@ -112,7 +122,3 @@ def _sampler_key(config: Config) -> Hashable:
     policy = config.policy
     rank = policy.lora_rank if policy.backend == "tinker" else None  # on SkyRL a sampler holds adapters of its own
     return policy.backend, policy.base_model, rank, config.tokenizer, config.local
-
-
-def _trainer_key(job: RunJob) -> Hashable:
-    return job.delivery.run, job.spec.folder, job.spec.config.policy, job.spec.config.local

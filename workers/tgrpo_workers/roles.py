@@ -1,29 +1,30 @@
 """Which handler serves which kind of job, and running workers for some roles in this process."""
 
 import asyncio
-import socket
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 from tgrpo import registry
 from tgrpo.benchmarks.base import benchmark_named
-from tgrpo.errors import Fault, ServiceError
 from tgrpo.jobs import kinds
 from tgrpo.jobs.kinds import AnyKind, PromptKind, Role
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.judging.studies import REPHRASE
+from tgrpo.log import log
+from tgrpo.open_files import raise_file_limit
 from tgrpo.plugins import running_with
 from tgrpo.queue import broker
 from tgrpo.queue.worker import Service, Worker
 from tgrpo.schema import Record
 from tgrpo.services.closing import closing_clients
 from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import capabilities_of, lacks
+from tgrpo.settings.requirements import capabilities_of
 from tgrpo_workers import judge, rollout, score, teacher, trainer
 from tgrpo_workers.resources import Resources, RunJob
 
 Handler = Callable[[Resources, Any, RunJob], Awaitable[Record]]
+_FILES_A_SLOT, _OTHER_FILES = {"rollout": 5, "judge": 2}, 64  # a rollout has its sampler, search, reader and Redis
 _HANDLERS: dict[AnyKind, Handler] = {
     kinds.ROLLOUT: rollout.rollout,
     kinds.REFERENCE: rollout.reference,
@@ -54,19 +55,27 @@ def _handlers() -> dict[str, tuple[AnyKind, Handler]]:
     return {kind.name: (kind, handler) for kind, handler in handlers.items()}
 
 
+def _within_the_file_limit(slots: Mapping[Role, int]) -> Mapping[Role, int]:
+    """Returns fewer slots, if their connections would pass the limit on open files."""
+    limit = raise_file_limit()
+    needed = sum(_FILES_A_SLOT.get(role, 0) * count for role, count in slots.items())
+    if needed <= (room := max(limit - _OTHER_FILES, 0)):
+        return slots
+    fewer = {role: max(count * room // needed, 1) if role in _FILES_A_SLOT else count for role, count in slots.items()}
+    log.warning(f"This process may open only {limit} files, so it has fewer slots. Raise `ulimit -n`.", **fewer)
+    return fewer
+
+
 async def serve(url: str, environment: Environment, slots: Mapping[Role, int], drain: asyncio.Event) -> None:
     """Runs a worker for each role in `slots` until `drain` is set."""
+    slots = _within_the_file_limit(slots)
     resources = Resources(environment, sampling_slots=slots.get("rollout", 16))
     handlers, capabilities = _handlers(), capabilities_of(environment)
 
     async def handle(job: RunJob) -> Record:
-        kind, handler = handlers[job.delivery.kind]
-        if missing := lacks(capabilities, job.spec.config, kind.needs):
-            raise ServiceError(
-                Fault.PASSING, f"A worker on {socket.gethostname()} refuses the job. {' '.join(missing)}"
-            )
+        kind, handler = handlers[job.order.kind]
         running_with.set(job.spec.config.plugins)
-        return await handler(resources, kind.request.model_validate(job.delivery.request), job)
+        return await handler(resources, kind.request.model_validate(job.order.request), job)
 
     service = Service(handle, RunSpec, capabilities.model_dump(mode="json"), environment.rate_limits())
     async with closing_clients(), asyncio.TaskGroup() as tasks:

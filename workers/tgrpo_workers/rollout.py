@@ -24,7 +24,7 @@ _PAGE_CHARS = 60_000
 
 async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Awaitable[Observation]]:
     """Returns the function that runs a job's tool calls, through the shared cache where that is wanted."""
-    toolbox, tools = await resources.toolbox(job.spec.config, job.delivery.run), job.spec.config.tools
+    toolbox, tools = await resources.toolbox(job.spec.config, job.order.run), job.spec.config.tools
     searches_locally = registry.line("search", tools.search).is_local
 
     def is_cached(tool: Tool) -> bool:
@@ -55,8 +55,8 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
     agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool, job.keep)
     if request.greedy:
         agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
-    if job.delivery.progress:
-        return await agent.run(Rollout.model_validate(job.delivery.progress), request.seed)
+    if job.order.progress:
+        return await agent.run(Rollout.model_validate(job.order.progress), request.seed)
     return await agent.run(
         begin(agent.codec, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
     )
@@ -72,13 +72,13 @@ async def list_tools(resources: Resources, _: Text, job: RunJob) -> ServedTools:
 
 
 async def look_up(resources: Resources, query: Text, job: RunJob) -> Text:
-    toolbox = await resources.toolbox(job.spec.config, job.delivery.run)
+    toolbox = await resources.toolbox(job.spec.config, job.order.run)
     return Text(text=(await toolbox.use(Call(SEARCH, query.text))).body)
 
 
 async def read_page(resources: Resources, url: Text, job: RunJob) -> Text:
     """Returns a page's text, or nothing for a dead page."""
-    toolbox = await resources.toolbox(job.spec.config, job.delivery.run)
+    toolbox = await resources.toolbox(job.spec.config, job.order.run)
     try:
         return Text(text=cut_middle((await toolbox.context.reader.read(url.text)).text, _PAGE_CHARS))
     except Unusable:

@@ -26,7 +26,7 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
     start = begin(tokenizer, task, job.spec.system_prompt, request.question, Weights())
     # The teacher opens its own reasoning, even where the policy's chat template would.
     start = start.model_copy(update={"opening": "" if thinking_is_on(config) else start.opening})
-    so_far = Rollout.model_validate(job.delivery.progress) if job.delivery.progress else start
+    so_far = Rollout.model_validate(job.order.progress) if job.order.progress else start
 
     async def keep(rollout: Rollout) -> None:
         nonlocal so_far

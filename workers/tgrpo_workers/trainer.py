@@ -2,17 +2,19 @@
 
 import math
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from tgrpo.errors import ServiceError
+from tgrpo.errors import Abandoned, ServiceError
 from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
-from tgrpo.policy.examples import Example, cut_to, opening_of_example, supervised_batches, supervised_example
+from tgrpo.policy.examples import Batch, Example, cut_to, opening_of_example, supervised_batches, supervised_example
 from tgrpo.policy.health import not_finite
 from tgrpo.policy.metrics import update_metrics
 from tgrpo.policy.schedule import learning_rate_at
 from tgrpo.records import Weights
+from tgrpo.schema import Usage
+from tgrpo.services.calls import metered
 from tgrpo.tasks.agent import begin
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.protocol import after_opening, split_transcript
@@ -22,7 +24,7 @@ from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> Update:
     rate = learning_rate_at(request.step, job.spec.config.optimizer)
     optimizer = job.spec.config.optimizer.model_copy(update={"learning_rate": rate})
-    async with _trainer_at(request.parent, resources, job) as held:
+    async with _trainer_at(request.parent, request.batches, resources, job) as held:
         batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
         results = [await held.trainer.step(batch, optimizer) for batch in batches]
         held.holds = saved = await _save(held, request.step, request.batches[0].examples[0], job)
@@ -42,10 +44,11 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
         transcript = after_opening(shown.transcript, start.opening)
         examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
-    async with _trainer_at(Weights(), resources, job) as held:
+    async with _trainer_at(Weights(), batches, resources, job) as held:
         for number, batch in enumerate(batches):
             rate = settings.learning_rate * (1 - number / len(batches))
-            await job.admit("trainer")
+            if not job.is_wanted():
+                raise Abandoned
             await held.trainer.step(batch, config.optimizer.model_copy(update={"learning_rate": rate}))
         saved = await _save(held, 0, examples[0], job)
     # RL starts with a fresh optimizer: the moments of a supervised loss say nothing about its gradients.
@@ -62,10 +65,13 @@ async def discard(resources: Resources, weights: Weights, job: RunJob) -> Discar
 
 
 @asynccontextmanager
-async def _trainer_at(state: Weights, resources: Resources, job: RunJob) -> AsyncIterator[HeldTrainer]:
+async def _trainer_at(
+    state: Weights, batches: Sequence[Batch], resources: Resources, job: RunJob
+) -> AsyncIterator[HeldTrainer]:
+    """Yields the run's trainer in a state, once the budget has room for all the batches: part of them is no use."""
     held = await resources.trainer(job)
-    async with held.lock:
-        await job.admit("trainer")
+    tokens = sum(len(example.tokens) - 1 for batch in batches for example in batch.examples)
+    async with held.lock, metered("trainer", Usage(calls=len(batches), input_tokens=tokens), endpoint="trainer"):
         holds, held.holds = held.holds, None  # until the next save, so that any error leads to a restore
         if holds is None or holds.state_path != state.state_path:
             await held.trainer.restore(state)
@@ -76,5 +82,5 @@ async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> 
     """Saves the trainer's state, unless it is broken. An optimizer can break weights even with a finite gradient."""
     if not all(map(math.isfinite, await held.trainer.probe(opening_of_example(example)))):
         raise not_finite("After the optimizer step, the model's logprobs are")
-    saved = await held.trainer.save(f"tgrpo-{job.delivery.run}-step-{step}-{uuid.uuid4().hex[:6]}")
+    saved = await held.trainer.save(f"tgrpo-{job.order.run}-step-{step}-{uuid.uuid4().hex[:6]}")
     return saved.model_copy(update={"step": step})

@@ -2,24 +2,30 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from tgrpo.api.configuring import Invocation, spec_for
 from tgrpo.api.tools import with_tool_definitions
 from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.concurrency import in_order
 from tgrpo.data.answers import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
-from tgrpo.data.questions import QuestionReader, columns_in, question_rows
-from tgrpo.data.rows import Row
+from tgrpo.data.questions import QuestionReader, columns_in, question_layout
+from tgrpo.data.rows import Row, stream_rows
+from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.keys import deciding_settings
 from tgrpo.jobs.kinds import judging_kinds
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.judging.ranking import Ranking, rank_group
 from tgrpo.log import log
+from tgrpo.records import Question
+from tgrpo.rewards.schedules import most_matches
 from tgrpo.runs.folder import JOURNAL
-from tgrpo.runs.inputs import check_rewardable
+from tgrpo.runs.inputs import check_each_rewardable, check_rewardable
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config
 from tgrpo.tasks.base import task_for, thinking_is_on
@@ -27,7 +33,8 @@ from tgrpo.text import digest
 from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 
-GROUPS_AT_ONCE = 32
+Say = Literal["all", "warnings", "nothing"]
+_WINDOW_GROUPS, _WINDOW_MATCHES, _WINDOW_CHARS = 512, 2048, 2**25  # the most that is read and not yet written
 _FORMAT_1_JUDGE = ("backend", "model", "max_input_tokens", "logprobs", "coverage_threshold")
 
 
@@ -39,50 +46,90 @@ def ranking_workload(invocation: Invocation) -> Workload:
     return Workload(invocation, cache_folder() / "verdicts" / digest(judge), spec, judging_kinds(config), shared=True)
 
 
-def checked_groups(
-    config: Config, rows: Sequence[Row], source: Path | str, *, say: Literal["all", "warnings", "nothing"] = "all"
-) -> list[AnswerGroup]:
+def checked_groups(config: Config, rows: Sequence[Row], source: Path | str, *, say: Say = "all") -> list[AnswerGroup]:
     """Reads the rows, and raises if the config's reward could not be computed for one of them."""
     reader = QuestionReader(columns_in(rows, config.data.columns, source, strict=True))
-    groups = answer_groups_from(rows, task_for(config), reader, thinks=thinking_is_on(config))
-    if say == "all":
-        reader.report([group.question for group in groups], source)
-    elif say == "warnings":
-        reader.warn(source)
-    largest = max((len(group.entries) for group in groups), default=0)
-    check_rewardable(config, [group.question for group in groups], largest, source)
+    _check(config, groups := list(_groups(config, rows, reader)), reader, source, say)
     return groups
 
 
+def _groups(config: Config, rows: Iterable[Row], reader: QuestionReader) -> Iterator[AnswerGroup]:
+    return answer_groups_from(rows, task_for(config), reader, thinks=thinking_is_on(config))
+
+
+def _check(config: Config, groups: Iterable[AnswerGroup], reader: QuestionReader, source: Path | str, say: Say) -> int:
+    """Checks and counts groups, without keeping their texts."""
+    questions, largest = [], 0
+    for group in groups:
+        filled = {name: getattr(group.question, name)[:1] for name in ("rubrics", "answers", "passages", "evidence")}
+        questions.append(Question(id=group.question.id, query="", **filled))
+        largest = max(largest, len(group.entries))
+    if say == "all":
+        reader.report(questions, source)
+    elif say == "warnings":
+        reader.warn(source)
+    check_rewardable(config, questions, largest, source)
+    return len(questions)
+
+
 async def rank_rows(invocation: Invocation, rows: Sequence[Row], source: str) -> list[Ranking]:
-    workload = ranking_workload(invocation)
-    groups = checked_groups(workload.spec.config, rows, source)
-    return await _rank(workload, groups, lambda _: None) if groups else []
+    workload, rankings = ranking_workload(invocation), list[Ranking]()
+    if groups := checked_groups(workload.spec.config, rows, source):
+        await _rank(workload, iter(groups), len(groups), rankings.append)
+    return rankings
 
 
 async def rank_file(invocation: Invocation, file: Path, emit: Callable[[Ranking], None]) -> None:
-    """Ranks a file's groups, and passes each to `emit`, in order, soon after it is done."""
+    """Ranks a file's groups, and passes each to `emit`, in order, as soon as it is done.
+
+    A file is checked whole before anything is paid for. A pipe is checked a row at a time.
+    """
     workload = ranking_workload(invocation)
     config = workload.spec.config
-    rows = await in_thread(lambda: question_rows(file, config.data, also=CANDIDATE_COLUMNS))
-    groups = checked_groups(config, rows, file)
     judge = {f"judge.{name}": getattr(config.judge, name) for name in _FORMAT_1_JUDGE}
     earlier = cache_folder() / "rank" / digest(judge, os.path.realpath(file)) / JOURNAL  # noqa: ASYNC240 - version 0.1 kept one for each file
-    await _rank(replace(workload, earlier_journal=earlier), groups, emit)
+    groups, total = await in_thread(lambda: (_file_groups if file.is_file() else _piped_groups)(config, file))
+    await _rank(replace(workload, earlier_journal=earlier), groups, total, emit)
 
 
-async def _rank(workload: Workload, groups: Sequence[AnswerGroup], emit: Callable[[Ranking], None]) -> list[Ranking]:
-    emitted = 0
+def _file_groups(config: Config, file: Path) -> tuple[Iterator[AnswerGroup], int]:
+    rows = partial(stream_rows, file, question_layout(config.data, CANDIDATE_COLUMNS))
+    reader = QuestionReader(columns_in(rows(), config.data.columns, file, strict=True))
+    total = _check(config, _groups(config, rows(), reader), reader, file, "all")
+    return _groups(config, rows(), QuestionReader(reader.named)), total
 
-    def emit_new(finished: Mapping[int, Ranking]) -> None:
-        nonlocal emitted
-        while emitted in finished:
-            emit(finished[emitted])
-            emitted += 1
 
-    rankings = await workload.for_each(groups, rank_group, "ranking", at_once=GROUPS_AT_ONCE, save=emit_new)
-    warn_about(rankings)
-    return rankings
+def _piped_groups(config: Config, pipe: Path) -> tuple[Iterator[AnswerGroup], int]:
+    """The first row stands for all: it must fill the named columns, and have what the settings use."""
+    rows = stream_rows(pipe, question_layout(config.data, CANDIDATE_COLUMNS))
+    checked_groups(config, first := [next(rows)], pipe, say="warnings")
+
+    def checked() -> Iterator[AnswerGroup]:
+        for group in _groups(config, chain(first, rows), QuestionReader(config.data.columns)):
+            check_each_rewardable(config, [group.question], len(group.entries), pipe)
+            yield group
+
+    return checked(), 0
+
+
+async def _rank(workload: Workload, groups: Iterator[AnswerGroup], total: int, emit: Callable[[Ranking], None]) -> None:
+    """`total` is 0 if it is not known."""
+    outlines: list[Ranking] = []
+
+    def emit_and_note(ranking: Ranking) -> None:
+        emit(ranking)
+        outlines.append(replace(ranking, rewards=None, advantages=None, answers=[], format=None, format_reasons=None))
+
+    def share(group: AnswerGroup) -> float:
+        matches = most_matches(workload.spec.config.reward, len(group.entries))
+        chars = len(group.question.query) + sum(len(entry.answer) for entry in group.entries)
+        return max(1 / _WINDOW_GROUPS, matches / _WINDOW_MATCHES, chars / _WINDOW_CHARS)
+
+    async def work(jobs: Jobs) -> None:
+        await in_order(groups, partial(rank_group, jobs), emit_and_note, share)
+
+    await workload.run(work, "ranking", lambda: (len(outlines), total))
+    warn_about(outlines)
 
 
 def warn_about(rankings: Sequence[Ranking]) -> None:

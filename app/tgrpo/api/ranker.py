@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from tgrpo.api.rank import GROUPS_AT_ONCE, warn_about
+from tgrpo.api.rank import warn_about
 from tgrpo.api.session import on_the_queue
 from tgrpo.api.workload import Workload
 from tgrpo.concurrency import together
@@ -12,6 +12,8 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.judging.ranking import Ranking, rank_group
 from tgrpo.runs.folder import hold_folder
 from tgrpo.schema import Usage
+
+GROUPS_AT_ONCE = 32
 
 
 class Ranker:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import anyio
 from redis.asyncio import Redis
-from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
+from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, ResponseError
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
@@ -21,8 +21,8 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import STATUS_FILE, Progress, Status, status_of
 from tgrpo.log import log
 from tgrpo.queue import broker, roster
-from tgrpo.queue.mailbox import Mailbox
-from tgrpo.queue.wire import REDIS_DOWN, WorkerCard
+from tgrpo.queue.connections import REDIS_DOWN, trouble_with
+from tgrpo.queue.wire import WorkerCard
 from tgrpo.runs.folder import Folder
 from tgrpo.schema import Usage
 from tgrpo.scrubbing import scrub
@@ -80,13 +80,13 @@ async def on_the_queue(
     environment = invocation.environment
     try:
         async with closing_clients(), _redis_and_workers(environment, spec.config, kinds) as redis:
-            jobs = Jobs(Mailbox(redis, folder.id, spec.with_absolute_paths(), spec.timing), folder.journal, spec, spend)
+            jobs = Jobs(redis, folder.id, folder.journal, spec, spend)
             async with AsyncExitStack() as stack:
                 if progress:
                     snapshot = partial(status_of, jobs, progress, {kind.role for kind in kinds})
                     await stack.enter_async_context(_reporting(folder, snapshot, invocation.show_status))
                 await _wait_for_workers(redis, jobs, kinds, remote=bool(environment.tgrpo_redis_url))
-                return await jobs.dispatcher.run(lambda: work(jobs))
+                return await jobs.run(lambda: work(jobs))
     except ExceptionGroup as group:
         raise first_leaf(group) from None
 
@@ -124,6 +124,8 @@ async def reach_workers(redis: Redis) -> list[WorkerCard]:
         return await roster.live_workers(redis)
     except AuthenticationError:
         raise InputError("TGRPO_REDIS_URL: Redis refused the password. Write redis://:PASSWORD@host:port.") from None
+    except OutOfMemoryError as error:
+        raise Stopped(trouble_with(error)) from None
     except ResponseError as error:
         raise InputError(f"TGRPO_REDIS_URL: Redis answered: {error}") from None
     except REDIS_DOWN as error:
@@ -142,7 +144,7 @@ async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: b
     """Waits for every role to have a worker, so that nothing is paid for that could not be finished."""
     config, started, told = jobs.config, time.monotonic(), False
     while True:
-        jobs.dispatcher.workers = workers = await reach_workers(redis)
+        jobs.dispatcher.router.meet(workers := await reach_workers(redis))
         absent = sorted({kind.role for kind in kinds} - {worker.role for worker in workers})
         waited = time.monotonic() - started
         if not absent or waited > 2 * roster.BEAT_SECONDS:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,9 +51,8 @@ class Workload:
         save: Callable[[dict[int, Outcome]], None] = lambda outcomes: None,
     ) -> list[Outcome]:
         """Returns each item's outcome. `save` gets those so far, by index: once a second, and however the work ends."""
-        self.check()
         finished: dict[int, Outcome] = {}
-        started = saved = time.monotonic()
+        saved = time.monotonic()
 
         def save_now() -> None:
             nonlocal saved
@@ -69,22 +68,38 @@ class Workload:
             return finished[index]
 
         async def every(jobs: Jobs) -> list[Outcome]:
-            outcomes = await together((one(jobs, index) for index in range(len(items))), at_once)
+            return await together((one(jobs, index) for index in range(len(items))), at_once)
+
+        return await self.run(every, phase, lambda: (len(finished), len(items)), save_now)
+
+    async def run(
+        self,
+        work: Callable[[Jobs], Awaitable[Outcome]],
+        phase: str,
+        count: Callable[[], tuple[int, int]],
+        at_the_end: Callable[[], None] = lambda: None,
+    ) -> Outcome:
+        """Runs `work` on the queue. `count` gives the items that are done, and all if that is known."""
+        self.check()
+        started = time.monotonic()
+
+        async def work_and_say(jobs: Jobs) -> Outcome:
+            outcome = await work(jobs)
             paid = {f"new_{name}_calls": usage.calls for name, usage in sorted(jobs.spend.items())}
             log.info(f"{phase}: finished", **paid)
-            return outcomes
+            return outcome
 
-        def progress(jobs: Jobs) -> Progress:
-            done = len(finished)
-            left = (time.monotonic() - started) * (len(items) - done) / done if done else None
-            return Progress(phase=phase, done=done, total=len(items), unit="done", seconds_left=left)
+        def progress(_: Jobs) -> Progress:
+            done, total = count()
+            left = (time.monotonic() - started) * (total - done) / done if done and total else None
+            return Progress(phase=phase, done=done, total=total, unit="done", seconds_left=left)
 
         with hold_folder(self.folder, shared=self.shared) as held:
             if self.earlier_journal:
                 held.journal.take_in(self.earlier_journal)
             try:
                 return await on_the_queue(
-                    self.invocation, held, self.spec, self.kinds, every, spend={}, progress=progress
+                    self.invocation, held, self.spec, self.kinds, work_and_say, spend={}, progress=progress
                 )
             finally:
-                save_now()
+                at_the_end()

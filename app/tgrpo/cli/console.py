@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -13,7 +14,7 @@ from tgrpo.scrubbing import scrub
 from tgrpo.text import printable
 
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-output = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
+output = Console(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
 _STYLES = {logging.WARNING: "yellow", logging.ERROR: "red"}
 
 

@@ -29,6 +29,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def progress_line(progress: "Progress") -> str:
     count = f"{int(progress.done)}/{progress.total:g} {progress.unit}" if progress.total else ""
+    count = count or (f"{int(progress.done)} {progress.unit}" if progress.done else "")
     left = "" if progress.seconds_left is None else f"about {duration(progress.seconds_left)} left"
     return " | ".join(filter(None, (count, progress.phase, left)))
 

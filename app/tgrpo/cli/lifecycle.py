@@ -49,7 +49,7 @@ def start(config: str | None = None, assignments: Sequence[str] | None = None, *
 def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | None = None) -> T:
     """Returns the result of `work`.
 
-    Ctrl-C cancels it, and so does SIGTERM unless `on_terminate` is given. A later Ctrl-C exits at once.
+    Ctrl-C cancels it, and so do SIGTERM and SIGHUP unless `on_terminate` is given. A later Ctrl-C exits at once.
     """
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
@@ -65,7 +65,9 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
             loop.call_later(0.5, loop.add_signal_handler, signal.SIGINT, leave, INTERRUPTED)
 
     loop.add_signal_handler(signal.SIGINT, interrupt)
-    loop.add_signal_handler(signal.SIGTERM, on_terminate or interrupt)
+    endings = [signal.SIGTERM, *([] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP])]  # nohup
+    for ending in endings:
+        loop.add_signal_handler(ending, on_terminate or interrupt)
     try:
         return loop.run_until_complete(task)
     except asyncio.CancelledError:
@@ -74,8 +76,8 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
         raise first_leaf(group) from None
     finally:
         _display.close()
-        loop.remove_signal_handler(signal.SIGINT)
-        loop.remove_signal_handler(signal.SIGTERM)
+        for handled in (signal.SIGINT, *endings):
+            loop.remove_signal_handler(handled)
 
 
 def how_to_continue(stop: Stopped) -> str:
@@ -96,7 +98,7 @@ def leave(status: int) -> NoReturn:
     watchdog = threading.Timer(2, os._exit, [status])
     watchdog.daemon = True
     for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError):
+        with suppress(OSError, TgrpoError):
             stream.flush()
     watchdog.start()
     atexit._run_exitfuncs()  # the Trio SDK closes its session here

@@ -1,6 +1,5 @@
 """The `tgrpo` command."""
 
-import io
 import sys
 import traceback
 from typing import Annotated, NoReturn
@@ -11,6 +10,7 @@ from tgrpo.cli import ask, audit, data, deploy, doctor, evaluate, rank, runs, tr
 from tgrpo.cli.console import errors, plain
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
+from tgrpo.cli.streams import OutputClosed, set_up_streams
 from tgrpo.errors import TgrpoError
 from tgrpo.version import __version__
 
@@ -39,12 +39,13 @@ def _tgrpo(
 
 def main() -> NoReturn:
     status = 0
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # under an ASCII locale, as standard error already does
+    set_up_streams()
     try:
         cli(prog_name="tgrpo")
     except SystemExit as leaving:
         status = int(leaving.code or 0)
+    except OutputClosed as error:
+        status = error.exit_status
     except TgrpoError as error:
         status = explain(error)
     except Exception:

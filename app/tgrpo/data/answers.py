@@ -1,7 +1,7 @@
 """Groups of answers to rank."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,10 +32,9 @@ class AnswerGroup:
 
 
 def answer_groups_from(
-    rows: Sequence[Row], task: Task, reader: QuestionReader, *, thinks: bool = True
-) -> list[AnswerGroup]:
+    rows: Iterable[Row], task: Task, reader: QuestionReader, *, thinks: bool = True
+) -> Iterator[AnswerGroup]:
     """Reads rows of a question with its answers, its whole transcripts, or a chosen and a rejected answer."""
-    groups = []
     for number, (where, given) in enumerate(rows):
         row = dict(given)
         column, texts = _take_candidates(row, where, reader.named.answers)
@@ -50,8 +49,7 @@ def answer_groups_from(
             else Entry(answer=(text or "").strip(), format="none")
             for text in texts
         ]
-        groups.append(AnswerGroup(reader.read(row, where, number), entries, has_format))
-    return groups
+        yield AnswerGroup(reader.read(row, where, number), entries, has_format)
 
 
 def _take_candidates(row: dict[str, Any], where: str, named: str) -> tuple[str, object]:

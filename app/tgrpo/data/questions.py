@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -88,30 +88,35 @@ def _in_order(item: tuple[str, object]) -> int:
     return list(ColumnSettings.model_fields).index(item[0])
 
 
-def question_rows(
-    path: Path, data: DataSettings, limit: int = MAX_DATA_BYTES, *, also: Collection[str] = ()
-) -> list[Row]:
-    """Returns the rows of a file of questions. `also` names the further columns that the caller looks for."""
+def question_layout(data: DataSettings, also: Collection[str] = ()) -> Layout:
+    """Returns how to find the header in a table of questions. `also` names further columns to look for."""
 
     def is_known(name: str) -> bool:
         return is_known_column(name, data.columns) or column_name(name) in also
 
-    return read_rows(path, limit, table=Layout(is_known, data.sheet, column_name(data.columns.query) or "query"))
+    return Layout(is_known, data.sheet, column_name(data.columns.query) or "query")
 
 
-def columns_in(rows: Sequence[Row], named: ColumnSettings, source: Path | str, *, strict: bool) -> ColumnSettings:
+def question_rows(
+    path: Path, data: DataSettings, limit: int = MAX_DATA_BYTES, *, also: Collection[str] = ()
+) -> list[Row]:
+    return read_rows(path, limit, table=question_layout(data, also))
+
+
+def columns_in(rows: Iterable[Row], named: ColumnSettings, source: Path | str, *, strict: bool) -> ColumnSettings:
     """Returns the named columns that the rows have. If `strict`, the lack of one is an error."""
-    present = {}
-    for name, column in ((name, column) for name, column in named if column):
-        if any(column_name(column) in Columns(row, named).values for _, row in rows):
-            present[name] = column
-        elif strict and rows:
-            has = list(Columns(rows[0][1], named).values)
-            raise InputError(
-                f"data.columns.{name}: {source} has nothing in a column {column}."
-                f"{suggestion(column_name(column), has)} It has: {excerpt(', '.join(has))}."
-            )
-    return ColumnSettings(**present)
+    absent, has, upcoming = {name: column for name, column in named if column}, None, iter(rows)
+    while absent and (row := next(upcoming, None)):
+        filled = Columns(row[1], named).values
+        absent = {name: column for name, column in absent.items() if column_name(column) not in filled}
+        has = list(filled) if has is None else has
+    if strict and absent and has is not None:
+        name, column = next(iter(absent.items()))
+        raise InputError(
+            f"data.columns.{name}: {source} has nothing in a column {column}."
+            f"{suggestion(column_name(column), has)} It has: {excerpt(', '.join(has))}."
+        )
+    return ColumnSettings(**{name: column for name, column in named if column and name not in absent})
 
 
 def read_questions(path: Path, data: DataSettings | None = None, *, strict: bool = True) -> list[Question]:

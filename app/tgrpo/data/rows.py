@@ -1,8 +1,11 @@
 """The one reader of files of rows: JSONL, JSON, Parquet, CSV, TSV and workbooks."""
 
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +13,10 @@ import orjson
 
 from tgrpo.data.tables import WORKBOOK_MARKS, Layout, text_rows, workbook_rows
 from tgrpo.errors import InputError
-from tgrpo.files import MAX_DATA_BYTES, MEGABYTE, decode, read_bytes
+from tgrpo.files import MAX_DATA_BYTES, MEGABYTE, decode, read_bytes, read_rest, reading
 
+MAX_ROW_BYTES = MAX_DATA_BYTES
+_JSON_LINES_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{(?!\0)")
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _JSON_START = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\[\]\"]|\Z)")
 
@@ -21,15 +26,32 @@ Row = tuple[str, dict[str, Any]]
 
 def read_rows(path: Path, limit: int = MAX_DATA_BYTES, *, table: Layout | None = None) -> list[Row]:
     """Returns a file's rows, with keys in lower case. It takes tables too if it is told how to find their header."""
-    rows = []
-    for where, value in _values(read_bytes(path, limit), path, limit, table):
+    return list(_rows(_values(read_bytes(path, limit), path, limit, table), path, table))
+
+
+def stream_rows(path: Path, table: Layout) -> Iterator[Row]:
+    """Yields the same rows. JSONL in UTF-8 is read a row at a time, so it may be of any size, or an open pipe."""
+    with reading(path) as file:
+        start = b""
+        while not start.strip() and len(start) < MEGABYTE and (line := file.readline(MAX_ROW_BYTES + 1)):
+            start += line
+        if _JSON_LINES_START.match(start):
+            lines = chain(io.BytesIO(start), iter(lambda: file.readline(MAX_ROW_BYTES + 1), b""))
+            yield from _rows(_json_lines(lines, path), path, table)
+        else:
+            raw = read_rest(file, path, MAX_DATA_BYTES, start)
+            yield from _rows(_values(raw, path, MAX_DATA_BYTES, table), path, table)
+
+
+def _rows(values: Iterable[tuple[str, object]], path: Path, table: Layout | None) -> Iterator[Row]:
+    where = ""
+    for where, value in values:
         if not isinstance(value, dict):
             raise InputError(f"{where}: expected a JSON object such as {{...}}, found {type(value).__name__}.")
-        rows.append((where, lower_keys(value)))
-    if not rows:
+        yield where, lower_keys(value)
+    if not where:
         advice = "Write one JSON object a line" + (", or rows under a header." if table else ".")
         raise InputError(f"{path} holds no rows. {advice}")
-    return rows
 
 
 def _values(raw: bytes, path: Path, limit: int, table: Layout | None) -> Iterable[tuple[str, object]]:
@@ -82,9 +104,28 @@ def _number(text: str) -> float:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
-def _json(text: str, path: Path) -> Iterator[tuple[str, object]]:
+class _Unfinished(InputError):
+    """The text ends inside a JSON value."""
+
+
+def _json_lines(lines: Iterable[bytes], path: Path) -> Iterator[tuple[str, object]]:
+    """Yields each JSON value as soon as the line that ends it has come."""
+    held, first = bytearray(), 1
+    for number, line in enumerate(lines, 1):
+        held += line
+        if len(held) > MAX_ROW_BYTES:
+            advice = "Write one JSON object a line."
+            raise InputError(f"{path}, line {first}: a row may have up to {MAX_ROW_BYTES // MEGABYTE} MB. {advice}")
+        if number == first or line.rstrip().endswith((b"}", b"]")):
+            with suppress(_Unfinished):
+                yield from list(_json(decode(bytes(held), path, first), path, first))
+                held, first = bytearray(), number + 1
+    yield from _json(decode(bytes(held), path, first), path, first)
+
+
+def _json(text: str, path: Path, line: int = 1) -> Iterator[tuple[str, object]]:
     """Yields any sequence of JSON values: one a line, pretty-printed, or inside an array."""
-    decoder, position, line = json.JSONDecoder(parse_float=_number), 0, 1
+    decoder, position, lines_before = json.JSONDecoder(parse_float=_number), 0, line - 1
     while (start := _BLANK.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         line += text.count("\n", position, start)
         try:
@@ -93,8 +134,9 @@ def _json(text: str, path: Path) -> Iterator[tuple[str, object]]:
         except json.JSONDecodeError as error:
             # An unclosed object is only noticed on the next line, so name the line on which it began.
             pretty = text[start] == "[" or text[start : start + 2] == "{\n"
-            place = f"line {error.lineno if pretty else line}"
-            raise InputError(f"{path}, {place}: not valid JSON ({error.msg}). Mend or remove the line.") from None
+            place = f"line {lines_before + error.lineno if pretty else line}"
+            problem = _Unfinished if error.pos == len(text) else InputError
+            raise problem(f"{path}, {place}: not valid JSON ({error.msg}). Mend or remove the line.") from None
         except (RecursionError, TypeError, ValueError) as error:
             raise InputError(f"{path}, line {line}: unusable JSON ({error}). Mend or remove the line.") from None
         if isinstance(value, list):

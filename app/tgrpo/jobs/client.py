@@ -5,29 +5,46 @@ same code again.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
+from redis.asyncio import Redis
+
+from tgrpo.jobs.budget import budget_of, halt_for, is_used_up
 from tgrpo.jobs.format_1_keys import format_1_key
 from tgrpo.jobs.keys import deciding_settings, job_key
-from tgrpo.jobs.kinds import SCORE, AnyKind, JobKind, Request, Result
+from tgrpo.jobs.kinds import DISCARD, SCORE, AnyKind, JobKind, Request, Result
 from tgrpo.jobs.spec import RunSpec
+from tgrpo.queue.budgets import OverBudget
 from tgrpo.queue.dispatcher import Dispatcher
 from tgrpo.queue.mailbox import Mailbox
-from tgrpo.queue.wire import Letter
+from tgrpo.queue.pending import Route
+from tgrpo.queue.wire import Letter, WorkerCard
 from tgrpo.runs.journal import Journal, Posting, scope_of
-from tgrpo.runs.spend import check_budget
 from tgrpo.schema import Usage
+from tgrpo.settings.requirements import Capabilities, lacks
+
+T = TypeVar("T")
 
 
 class Jobs:
     """One command's jobs: it looks each up in the journal, and sends what is missing to the queue."""
 
-    def __init__(self, mailbox: Mailbox, journal: Journal, spec: RunSpec, spend: dict[str, Usage]) -> None:
+    def __init__(self, redis: Redis, run: str, journal: Journal, spec: RunSpec, spend: dict[str, Usage]) -> None:
         """`spend` is what already counts against the budget. It is updated in place."""
         self.journal, self.config, self.spend = journal, spec.config, spend
-        self.dispatcher = Dispatcher(mailbox, self)
+        self._budget = budget_of(spec.config)
+        self.dispatcher = Dispatcher(Mailbox(redis, run, spec.with_absolute_paths(), spec.timing, self._budget), self)
+        self._kinds: dict[str, AnyKind] = {}
         self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
         self._spec, self._settings = spec, deciding_settings(spec)
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs `work`, which makes calls."""
+        try:
+            return await self.dispatcher.run(work)
+        except OverBudget as error:  # by now the calls that were in flight have been counted
+            raise halt_for(self._budget, self.spend, error.needed) from None
 
     def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
         return job_key(kind, place, request, self._settings)
@@ -38,13 +55,17 @@ class Jobs:
         if self.journal.has_format_1_keys and (old := format_1_key(kind.name, place, request, self._spec)):
             self.journal.rename(old, key, kind.name)
         if (result := self.journal.result(key, kind.result)) is None:
-            result = kind.result.model_validate_json(await self.dispatcher.compute(key, kind.name, kind.role, request))
+            self._kinds[kind.name] = kind
+            route = Route(
+                kind.name, kind.role, is_brief=kind.role in ("judge", "score"), is_sticky=kind.role == "trainer"
+            )
+            result = kind.result.model_validate_json(await self.dispatcher.compute(key, route, request))
         self.done[scope_of(key), kind.name] += 1
         return result
 
     def waiting(self, kind: AnyKind) -> list[str]:
         """Returns the keys of the jobs of one kind that have no result yet."""
-        return [pending.job for pending in self.dispatcher.pending.values() if pending.kind == kind.name]
+        return [pending.job for pending in self.dispatcher.pending.values() if pending.route.kind == kind.name]
 
     def post(self, letters: Sequence[Letter]) -> None:
         """Journals what workers report. Scoring is free, so it is not remembered, and an edited reward takes effect."""
@@ -66,5 +87,8 @@ class Jobs:
         return self.journal.progress(job)
 
     def check_budget(self, kind: str) -> None:
-        if kind != SCORE.name:
-            check_budget(self.spend, self.config)
+        if kind not in (SCORE.name, DISCARD.name) and is_used_up(self._budget, self.spend):
+            raise OverBudget({})
+
+    def lacks(self, route: Route, worker: WorkerCard) -> list[str]:
+        return lacks(Capabilities.model_validate(worker.capabilities), self.config, self._kinds[route.kind].needs)

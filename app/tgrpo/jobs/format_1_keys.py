@@ -34,7 +34,7 @@ def format_1_key(kind: str, place: str, request: Any, spec: RunSpec) -> str | No
         case "discard":
             return f"discard/{digest(request.state_path)}"
         case "reference":
-            return f"{place}/reference-{digest(request.example.tokens)}"
+            return f"{place}/reference-{digest(request.example.tokens.tolist())}"
         case "contrast":
             return f"{place}/rubrics-{digest(request.text)}"
         case "first_rubrics":

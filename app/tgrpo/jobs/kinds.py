@@ -10,7 +10,7 @@ from tgrpo.policy.examples import Batch, Example
 from tgrpo.records import Entry, Evidence, Grade, Question, Rollout, Score, Verdict, Weights
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
-from tgrpo.schema import Record
+from tgrpo.schema import Floats, Record
 from tgrpo.settings.config import Config, ServedTool
 from tgrpo.settings.requirements import Part
 
@@ -137,7 +137,7 @@ class ReferenceRequest(Record):
 
 
 class Logprobs(Record):
-    values: tuple[float, ...]
+    values: Floats
 
 
 def _rollout_identity(request: RolloutRequest) -> object:
@@ -160,7 +160,13 @@ def _update_identity(request: UpdateRequest) -> object:
 _AGENT, _JUDGE = ("policy.", "rollout.", "tools.", "task.", "plugins"), ("judge.", "plugins")
 ROLLOUT = JobKind("rollout", "rollout", RolloutRequest, Rollout, ("policy", "tools"), _AGENT, _rollout_identity)
 REFERENCE = JobKind(
-    "reference", "rollout", ReferenceRequest, Logprobs, ("policy",), ("policy.",), lambda asked: asked.example.tokens
+    "reference",
+    "rollout",
+    ReferenceRequest,
+    Logprobs,
+    ("policy",),
+    ("policy.",),
+    lambda asked: asked.example.tokens.tolist(),
 )
 TEACH = JobKind(
     "teach", "rollout", RolloutRequest, Rollout, ("teacher", "tools"), (*_AGENT, "teacher."), _rollout_identity

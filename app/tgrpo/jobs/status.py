@@ -54,19 +54,18 @@ class Status(Record):
 
 
 def status_of(jobs: Jobs, progress: Callable[[Jobs], Progress], needed: Collection[str]) -> Status:
-    workers = jobs.dispatcher.workers
-    pending = [job for job in jobs.dispatcher.pending.values() if job.kind != DISCARD.name]
-    states = Counter((job.role, "queued" if job.state == "due" else job.state) for job in pending)
-    queues = {
-        str(role): Queue(
-            queued=states[role, "queued"],
-            running=states[role, "running"],
-            parked=states[role, "parked"],
-            workers=sum(worker.role == role for worker in workers),
-            slots=sum(worker.slots for worker in workers if worker.role == role),
-        )
-        for role in ROLES
-    }
+    workers = jobs.dispatcher.router.workers
+    pending = [job for job in jobs.dispatcher.pending.values() if job.route.kind != DISCARD.name]
+    states = Counter((job.route.role, job.state) for job in pending)
+
+    def queue_of(role: str) -> Queue:
+        slots = [worker.slots for worker in workers if worker.role == role]
+        running = min(states[role, "running"], sum(slots))  # the rest wait for a slot in their worker
+        unfinished = sum(states[role, state] for state in ("due", "sending", "queued", "running"))
+        parked = states[role, "parked"]
+        return Queue(queued=unfinished - running, running=running, parked=parked, workers=len(slots), slots=sum(slots))
+
+    queues = {str(role): queue_of(role) for role in ROLES}
     throttled = sum((Counter(worker.throttled) for worker in workers), Counter[str]())
     cause = next((job.cause for job in pending if job.state == "parked"), "")
     used = {role: queue for role, queue in queues.items() if role in needed}

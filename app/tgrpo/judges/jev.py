@@ -1,17 +1,20 @@
 """Jev, TypeSafe's System One model: a two-way choice for a match, and one for each rubric in a grading."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
 
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.judges.fitting import ask_fitted
 from tgrpo.prompting import about
 from tgrpo.records import Grade, Question, Verdict
 from tgrpo.schema import Usage
-from tgrpo.services.calls import paid_call, record
+from tgrpo.services.calls import estimate_for, paid_call, record
 from tgrpo.services.http import Endpoint, Reply, count_at, dig
 from tgrpo.settings.config import JudgeSettings
 from tgrpo.settings.environment import Environment
 
+T = TypeVar("T")
+_OUTPUT_TOKENS = 64  # to reserve: a reply is only its choices
 DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
 LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
 _WINNER = {
@@ -31,7 +34,7 @@ class JevJudge:
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         async def ask(one: str, two: str) -> Verdict:
             state = self._state(question) | {"answer_1": one, "answer_2": two}
-            return await paid_call("judge", lambda: self._choose(state))
+            return await self._paid(lambda: self._choose(state), *state.values(), COMPARE_INSTRUCTIONS)
 
         return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
 
@@ -55,9 +58,14 @@ class JevJudge:
             choices = [self._choice(reply, name) for name in asked]
             return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
 
-        return await ask_fitted(
-            question, [answer], self._max_input_tokens, lambda shown: paid_call("judge", lambda: attempt(shown))
-        )
+        async def ask(shown: str) -> Grade:
+            return await self._paid(lambda: attempt(shown), question.query, shown, str(asked))
+
+        return await ask_fitted(question, [answer], self._max_input_tokens, ask)
+
+    async def _paid(self, attempt: Callable[[], Awaitable[T]], *read: str) -> T:
+        estimate = estimate_for(*read, output_tokens=_OUTPUT_TOKENS)
+        return await paid_call("judge", attempt, estimate, (self._url, self._settings.model))
 
     def _state(self, question: Question) -> dict[str, str]:
         parts = about(question, with_references=self._settings.show_references)

@@ -18,7 +18,7 @@ from tgrpo.errors import Fault, ServiceError
 from tgrpo.records import Grade, Question, Rubric, Verdict
 from tgrpo.rewards.pointwise import pointwise_reward
 from tgrpo.schema import Usage
-from tgrpo.services.calls import record
+from tgrpo.services.calls import count_call
 from tgrpo.services.models import on_model_thread
 from tgrpo.settings.config import JudgeSettings
 from tgrpo.settings.environment import Environment
@@ -41,13 +41,13 @@ class CoverageJudge:
         self._evidence = lru_cache(maxsize=4096)(self._relevant_passages)  # an answer plays many matches
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
+        await count_call("judge")
         covered = await on_model_thread(lambda: [self._coverage(question, answer) for answer in (first, second)])
-        record("judge", Usage(calls=1))
         winner = None if covered[0] == covered[1] else int(covered[1] > covered[0])
         return Verdict(winner=winner, output=orjson.dumps({"coverage": covered}).decode(), usage=Usage(calls=1))
 
     async def grade(self, question: Question, answer: str) -> Grade:
-        record("judge", Usage(calls=1))
+        await count_call("judge")
 
         def scores() -> list[float]:
             focus = self._focus(question.rubrics, answer) if self._minds_focus else 1

@@ -1,6 +1,6 @@
 """What a policy backend provides."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -28,7 +28,7 @@ class Sampler(Protocol):
 class StepResult:
     """What one optimizer step saw, before it changed the weights."""
 
-    logprobs: list[list[float]]  # of each example, at its trained positions
+    logprobs: Sequence[Sequence[float]]  # of each example, at its trained positions
     gradient_norm: float | None = None  # before clipping, if the backend says
 
 

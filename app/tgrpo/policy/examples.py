@@ -1,11 +1,12 @@
 """Training examples. The one-token shift between inputs and targets happens here and nowhere else."""
 
 import random
+from array import array
 from collections.abc import Sequence
 from itertools import chain
 
 from tgrpo.records import Rollout, Segment
-from tgrpo.schema import Record
+from tgrpo.schema import Floats, Record, Tokens
 from tgrpo.settings.config import Config
 from tgrpo.tasks.agent import Codec
 
@@ -21,11 +22,11 @@ class Clip(Record):
 class Example(Record):
     """One token sequence to train on, with the spans that count."""
 
-    tokens: tuple[int, ...]
+    tokens: Tokens
     spans: tuple[tuple[int, int], ...]  # the [start, end) ranges of `tokens` that the policy wrote
-    logprobs: tuple[float, ...] = ()  # the sampler's, one for each token in the spans
+    logprobs: Floats = array("d")  # the sampler's, one for each token in the spans
     advantage: float = 1.0
-    penalties: tuple[float, ...] = ()  # if any, one for each token in the spans
+    penalties: Floats = array("d")  # if any, one for each token in the spans
     temperature: float = 1.0  # these two shaped the distribution that its tokens were sampled from
     top_p: float = 1.0
 
@@ -35,11 +36,11 @@ class Example(Record):
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        return self.tokens[:-1]
+        return tuple(self.tokens[:-1])
 
     @property
     def targets(self) -> tuple[int, ...]:
-        return self.tokens[1:]
+        return tuple(self.tokens[1:])
 
     @property
     def positions(self) -> list[int]:
@@ -60,12 +61,12 @@ class Batch(Record):
 
 
 def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: float = 1.0) -> Example:
-    tokens, spans = list(prompt), []
+    tokens, logprobs, spans = array("i", prompt), array("d"), []
     for segment in segments:
         if segment.author == "policy" and segment.tokens:
             spans.append((len(tokens), len(tokens) + len(segment.tokens)))
         tokens += segment.tokens
-    logprobs = [logprob for segment in segments for logprob in segment.logprobs]
+        logprobs += segment.logprobs
     return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
 
 
@@ -121,7 +122,7 @@ def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[S
     encoded = []
     for segment in segments:
         text = segment.text if segment.author == "policy" else codec.defuse(segment.text)
-        encoded.append(segment.model_copy(update={"tokens": tuple(codec.encode(text))}))
+        encoded.append(segment.model_copy(update={"tokens": array("i", codec.encode(text))}))
     return example_of(prompt, [*encoded, Segment(author="policy", text="", tokens=(end_token,))])
 
 

@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from array import array
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
+import anyio
 import numpy
 
 from tgrpo.errors import Fault, ServiceError
@@ -12,10 +14,38 @@ from tgrpo.policy.examples import Batch, Example
 from tgrpo.policy.health import SAMPLING_CAUSE, not_finite
 from tgrpo.records import Completion
 from tgrpo.schema import Usage
-from tgrpo.services.calls import record
+from tgrpo.services.calls import caller, paid_call, record, timed_out
 from tgrpo.settings.config import OptimizerSettings
 from tgrpo.tasks.agent import SampleRequest
 from tgrpo.text import excerpt
+
+T = TypeVar("T")
+SAMPLE_SECONDS = 1800.0
+_TOKENS_A_PASS = 2**18
+
+
+async def sampler_call(
+    name: str, attempt: Callable[[], Awaitable[T]], estimate: Usage, usual_seconds: float | None = SAMPLE_SECONDS
+) -> T:
+    """Makes a paid call to a sampler. A turn may take many minutes, so a low patience does not shorten its timeout."""
+    seconds = caller.get().timing.timeout_seconds or usual_seconds
+
+    async def in_time() -> T:
+        with anyio.move_on_after(seconds):
+            return await attempt()
+        raise timed_out(f"{name}'s sampler", seconds or 0)
+
+    return await paid_call("sampler", in_time, estimate, name)
+
+
+def passes_of(batch: Batch) -> Iterator[Sequence[Example]]:
+    """Yields a batch's examples for one backward pass after another, since the SDKs need 200 bytes for a token."""
+    start = size = 0
+    for end, example in enumerate(batch.examples, 1):
+        size += len(example.tokens)
+        if size >= _TOKENS_A_PASS or end == len(batch.examples):
+            yield batch.examples[start:end]
+            start, size = end, 0
 
 
 def sampling_fields(request: SampleRequest) -> dict[str, Any]:
@@ -29,7 +59,7 @@ def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]
     An empty or aborted sample is the service's fault, and must not be read as the policy's silence.
     """
     written = sum(len(sequence.tokens) for sequence in sequences)
-    record("sampler", Usage(calls=1, input_tokens=len(request.prompt), output_tokens=written))
+    record("sampler", request.usage(written))
     try:
         sequence = sequences[0]
         if not written or re.search("abort|error|cancel", str(sequence.stop_reason)):
@@ -79,19 +109,29 @@ def adam_fields(optimizer: OptimizerSettings) -> dict[str, float]:
     return same | {"grad_clip_norm": optimizer.grad_clip}
 
 
-def trained_logprobs(service: str, batch: Batch, outputs: Sequence[Any]) -> list[list[float]]:
-    """Counts a backward pass. Called before the optimizer step, so that a bad pass is not applied."""
-    record("trainer", Usage(calls=1, input_tokens=sum(len(example.inputs) for example in batch.examples)))
-    pairs = zip(batch.examples, outputs, strict=True)
-    rows = [numpy.asarray(output["logprobs"].data)[example.positions] for example, output in pairs]
-    if not all(numpy.isfinite(row).all() for row in rows):
-        raise not_finite(f"The logprobs of {service}'s backward pass are")
-    return [row.tolist() for row in rows]
+async def accumulate_gradient(
+    service: str, batch: Batch, backward: Callable[[Sequence[Example]], Awaitable[Any]]
+) -> list[Sequence[float]]:
+    """Runs a batch's backward passes, which count as one call, and returns each example's logprobs.
+
+    It raises after a bad pass, so that the optimizer does not apply it.
+    """
+    rows: list[Sequence[float]] = []
+    for examples in passes_of(batch):
+        reply = await backward(examples)
+        record("trainer", Usage(calls=not rows, input_tokens=sum(len(example.tokens) - 1 for example in examples)))
+        gradient_norm(service, reply.metrics)
+        for example, output in zip(examples, reply.loss_fn_outputs, strict=True):
+            row = numpy.asarray(output["logprobs"].data, dtype=float)[example.positions]
+            if not numpy.isfinite(row).all():
+                raise not_finite(f"The logprobs of {service}'s backward pass are")
+            rows.append(array("d", row.tobytes()))
+    return rows
 
 
-def gradient_norm(service: str, *reports: Mapping[str, float] | None) -> float | None:
+def gradient_norm(service: str, report: Mapping[str, float] | None) -> float | None:
     """Returns the gradient norm among a step's metrics, if there is one. It raises if that or a loss is not finite."""
-    metrics = {name: value for report in reports for name, value in (report or {}).items()}
+    metrics = report or {}
     if broken := [name for name, value in metrics.items() if re.search("loss|norm", name) and not math.isfinite(value)]:
         raise not_finite(f"{service}'s {broken[0]} is")
     return next((value for name, value in metrics.items() if re.search(r"grad(ient)?_(l2_)?norm|grad_l2", name)), None)

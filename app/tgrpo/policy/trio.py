@@ -1,7 +1,7 @@
 """Trio, through the pytrio SDK."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ from tgrpo.policy.base import PolicyBackend, StepResult
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
+from tgrpo.schema import Usage
 from tgrpo.scrubbing import scrub
-from tgrpo.services.calls import paid_call
 from tgrpo.services.closing import close_at_the_end
 from tgrpo.services.faults import EMPTY_BALANCE
 from tgrpo.services.models import on_model_thread
@@ -130,7 +130,7 @@ class TrioSampler:
                 raise
             return hosted.completion_of("Trio", request, reply.sequences)
 
-        return await paid_call("sampler", attempt)
+        return await hosted.sampler_call("Trio", attempt, request.usage(request.max_tokens))
 
     async def score(self, weights: Weights, example: Example) -> list[float]:
         async def attempt() -> list[float]:
@@ -139,7 +139,7 @@ class TrioSampler:
                 logprobs = await client.compute_logprobs_async(pytrio.ModelInput.from_ints(list(example.tokens)))
             return hosted.scored("Trio", example, logprobs)
 
-        return await paid_call("sampler", attempt)
+        return await hosted.sampler_call("Trio", attempt, Usage(calls=1, input_tokens=len(example.tokens)))
 
 
 class TrioTrainer:
@@ -170,12 +170,14 @@ class TrioTrainer:
         self.max_tokens = min(filter(None, (limits.max_seq_len, limits.max_tokens_per_request)), default=None)
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
-        data = await in_thread(lambda: [_datum(example, batch) for example in batch.examples])
+        async def backward(examples: Sequence[Example]) -> Any:
+            data = await in_thread(lambda: [_datum(example, batch) for example in examples])
+            return await (await self._client.forward_backward_async(data, *hosted.loss_of(batch)))
+
         with _faults():
-            backward = await (await self._client.forward_backward_async(data, *hosted.loss_of(batch)))
-            logprobs = hosted.trained_logprobs("Trio", batch, backward.loss_fn_outputs)
+            logprobs = await hosted.accumulate_gradient("Trio", batch, backward)
             stepped = await (await self._client.optim_step_async(pytrio.AdamParams(**hosted.adam_fields(optimizer))))
-        return StepResult(logprobs, hosted.gradient_norm("Trio", backward.metrics, stepped.metrics))
+        return StepResult(logprobs, hosted.gradient_norm("Trio", stepped.metrics))
 
     async def probe(self, example: Example) -> list[float]:
         with _faults():

@@ -2,8 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 
-from tgrpo.errors import Abandoned
+import orjson
+
+from tgrpo.errors import Abandoned, TgrpoError
 from tgrpo.queue.scripts import Scripts
 from tgrpo.queue.wire import KEEP_SECONDS, RunKeys
 from tgrpo.schema import Record, Usage
@@ -16,7 +19,9 @@ _COMMON = """
 local totals, calls = KEYS[1], KEYS[1] .. ':calls'
 local function total(name, measure) return tonumber(redis.call('HGET', totals, name .. measure)) or 0 end
 local function add(name, amounts, sign)
-    for measure = 1, 3 do redis.call('HSET', totals, name .. measure, total(name, measure) + sign * amounts[measure]) end
+    for measure = 1, 3 do
+        redis.call('HSET', totals, name .. measure, total(name, measure) + sign * amounts[measure])
+    end
 end
 local function release(call)
     local held = redis.call('HGET', calls, call)

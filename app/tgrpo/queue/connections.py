@@ -15,6 +15,7 @@ from redis.exceptions import OutOfMemoryError, ReadOnlyError, ResponseError, Wat
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
+from tgrpo.text import excerpt
 
 T = TypeVar("T")
 SILENCE_SECONDS = 20

@@ -83,4 +83,6 @@ class Leases:
         if is_final:
             self.held.discard(report.job)
         arguments = [report.model_dump_json(), body, self._id, str(int(is_final))]
-        self.run_is_alive = await self._scripts.run(_REPORT, [keys.inbox, keys.lease(report.job), keys.alive], arguments)
+        self.run_is_alive = await self._scripts.run(
+            _REPORT, [keys.inbox, keys.lease(report.job), keys.alive], arguments
+        )

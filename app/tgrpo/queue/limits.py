@@ -145,7 +145,9 @@ class Limits:
             async with self._lines[call.endpoint].turn(run):  # only the first in line asks Redis
                 while wait := await ask():
                     if wait == _FULL:
-                        await patiently(partial(self._redis.blpop, [f"{keys[0]}:line:bell:{self._worker}"], 1))
+                        await patiently(
+                            partial(self._redis.execute_command, "BLPOP", f"{keys[0]}:line:bell:{self._worker}", 1)
+                        )
                     else:
                         await asyncio.sleep(min(wait / 1e6, 1))
         finally:

@@ -1,110 +1,127 @@
 """A coordinator's side of Redis: send deliveries, see where they are, and collect reports."""
 
+import itertools
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
+import orjson
 from redis.asyncio import Redis
 
 from tgrpo.errors import Stopped
 from tgrpo.queue import broker
+from tgrpo.queue.budgets import CATCH_UP, Budget
+from tgrpo.queue.parcels import PIECE_BYTES, Packer, Parcel
+from tgrpo.queue.pending import Pending
 from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Letter, Report, RunKeys
-from tgrpo.schema import Record
+from tgrpo.schema import Record, Usage
 from tgrpo.services.calls import Timing
 
 Place = Literal["queued", "running", "missing"]
+Packed = tuple[Pending, Parcel]
 _PLACES: dict[int, Place] = {0: "missing", 1: "queued", 2: "running"}
 
 _LOCATE = """
 local places = {}
-for i = 1, #ARGV, 3 do
-    local running = redis.call('EXISTS', ARGV[i]) == 1
-    table.insert(places, running and 2 or redis.call('ZSCORE', ARGV[i + 1], ARGV[i + 2]) and 1 or 0)
+for i, facts in ipairs(cjson.decode(ARGV[1])) do
+    places[i] = redis.call('EXISTS', facts[1]) == 1 and 2 or redis.call('ZSCORE', facts[2], facts[3]) and 1 or 0
 end
-return places
+return cjson.encode(places)
 """
 
 # Until now the REPORTED lease has kept any other delivery of the job from starting. From now on, `wanted` does.
 _ACKNOWLEDGE = f"""
 local inbox, wanted = unpack(KEYS)
-for i = 1, #ARGV, 3 do
+for i = 2, #ARGV, 2 do
     redis.call('XDEL', inbox, ARGV[i])
     if ARGV[i + 1] ~= '' then
+        local lease = ARGV[1] .. ARGV[i + 1]
         redis.call('HDEL', wanted, ARGV[i + 1])
-        if redis.call('GET', ARGV[i + 2]) == '{REPORTED}' then redis.call('DEL', ARGV[i + 2]) end
+        if redis.call('GET', lease) == '{REPORTED}' then redis.call('DEL', lease) end
     end
 end
 """
 
 
-@dataclass(frozen=True)
-class Sent:
-    """A delivery that is on its way to a worker."""
-
-    job: str
-    role: str
-    delivery: str
-
-
 class Mailbox:
     """One run's keys in Redis, as its coordinator uses them."""
 
-    def __init__(self, redis: Redis, run: str, spec: Record, timing: Timing) -> None:
-        """`spec` is all that workers are told of the run, beside each job's own request."""
-        self.redis, self.run, self.timing = redis, run, timing
-        self._keys, self._spec = RunKeys(run), timing.model_dump_json() + "\n" + spec.model_dump_json()
+    def __init__(self, redis: Redis, run: str, spec: Record, timing: Timing, budget: Budget) -> None:
+        """`spec` is all that workers' handlers are told of the run, beside each job's own request."""
+        self.redis, self.run, self.timing, self.packer = redis, run, timing, Packer(redis, run)
+        self._keys, self._budget = RunKeys(run), budget
+        self._told = "\n".join(part.model_dump_json() for part in (timing, budget, spec))
         self._lifetime = int(timing.lease_seconds * 500)
         self._session, self._opened = uuid.uuid4().hex, False
+        self._ids = (f"{self._session[:12]}-{number:09}" for number in itertools.count())
         self._locate, self._acknowledge = redis.register_script(_LOCATE), redis.register_script(_ACKNOWLEDGE)
 
-    async def stay_alive(self) -> None:
-        """Says that the coordinator lives.
+    async def stay_alive(self, spend: Mapping[str, Usage]) -> None:
+        """Says that the coordinator lives, and how much of its budget is known to be spent.
 
         Workers start the run's jobs, and make its paid calls, only for a short while after this.
         """
         pipeline = self.redis.pipeline()
         pipeline.get(self._keys.alive)
         pipeline.set(self._keys.alive, self._session, px=self._lifetime)
-        pipeline.set(self._keys.spec, self._spec, ex=KEEP_SECONDS)
+        pipeline.set(self._keys.spec, self._told, ex=KEEP_SECONDS)
+        if any(self._budget.limits):
+            pipeline.eval(CATCH_UP, 1, self._keys.budget(self._session), *map(str, self._budget.amounts(spend)))
         before, *_ = await pipeline.execute()
         if self._opened and before not in (None, self._session.encode()):
             raise Stopped("A copy of this run folder is being coordinated on the same Redis. Stop one of the two.")
         self._opened = True
 
-    async def close(self, unwanted: Sequence[Sent]) -> None:
+    async def close(self) -> None:
+        """Tells workers to start nothing more."""
         await self.redis.delete(self._keys.alive, self._keys.spec, self._keys.wanted)
-        await self.recall(unwanted)
+        await self.packer.sweep(everything=True)
 
-    async def send(self, deliveries: Sequence[tuple[str, Delivery]]) -> None:
+    async def forget_budget(self) -> None:
+        totals = self._keys.budget(self._session)
+        await self.redis.delete(totals, f"{totals}:calls", f"{totals}:swept")
+
+    async def send(self, bundles: Mapping[str, Sequence[Packed]]) -> None:
+        """Sends each worker its jobs, after the values that they refer to."""
+        await self.packer.upload(parcel for bundle in bundles.values() for _, parcel in bundle)
         pipeline = self.redis.pipeline()
-        pipeline.hset(self._keys.wanted, mapping={delivery.job: delivery.id for _, delivery in deliveries})
+        for worker, bundle in bundles.items():
+            for part in _small_parts(bundle):
+                name = next(self._ids)
+                for pending, _ in part:
+                    pending.delivery = name
+                jobs = [(pending.job, pending.route.kind, orjson.Fragment(parcel.json)) for pending, parcel in part]
+                pipeline.hset(self._keys.wanted, mapping={pending.job: name for pending, _ in part})
+                broker.enqueue(pipeline, worker, Delivery(name, self.run, self.timing.lease_seconds, jobs))
         pipeline.expire(self._keys.wanted, KEEP_SECONDS)
-        for role, delivery in deliveries:
-            broker.enqueue(pipeline, role, delivery)
-        for role in {role for role, _ in deliveries}:
-            broker.ring(pipeline, role)
         await pipeline.execute()
 
-    async def recall(self, deliveries: Sequence[Sent]) -> None:
-        pipeline = self.redis.pipeline()
-        for sent in deliveries:
-            broker.dequeue(pipeline, sent.role, sent.delivery)
-        await pipeline.execute()
+    async def recall(self, jobs: Sequence[str]) -> None:
+        """Keeps workers from taking these jobs. One that a worker already holds goes on."""
+        await self.redis.hdel(self._keys.wanted, *jobs)  # type: ignore[misc]
 
-    async def locate(self, deliveries: Sequence[Sent]) -> list[Place]:
-        facts = [(self._keys.lease(sent.job), broker.queue_name(sent.role), sent.delivery) for sent in deliveries]
-        return [_PLACES[code] for code in await self._locate([], [value for fact in facts for value in fact])]
+    async def locate(self, sent: Sequence[Pending]) -> list[Place]:
+        facts = [(self._keys.lease(each.job), broker.queue_name(each.worker), each.delivery) for each in sent]
+        parts = [await self._locate([], [orjson.dumps(facts[at : at + 2000])]) for at in range(0, len(facts), 2000)]
+        return [_PLACES[code] for part in parts for code in orjson.loads(part)]
 
     async def collect(self, wait_seconds: float) -> list[Letter]:
         """Returns the oldest reports. They stay in Redis until acknowledged."""
-        streams = await self.redis.xread({self._keys.inbox: "0"}, count=256, block=int(wait_seconds * 1000) or None)
+        streams = await self.redis.xread({self._keys.inbox: "0"}, count=128, block=int(wait_seconds * 1000) or None)
         entries = streams[0][1] if streams else []
         return [Letter(place, Report.model_validate_json(data[b"head"]), data[b"body"]) for place, data in entries]
 
     async def acknowledge(self, letters: Sequence[Letter]) -> None:
-        arguments: list[bytes | str] = []
+        arguments: list[bytes | str] = [self._keys.lease("")]
         for letter in letters:
-            ended = "" if letter.report.outcome == "progress" else letter.report.job
-            arguments += [letter.position, ended, self._keys.lease(ended)]
+            arguments += [letter.position, "" if letter.report.outcome == "progress" else letter.report.job]
         await self._acknowledge([self._keys.inbox, self._keys.wanted], arguments)
+
+
+def _small_parts(bundle: Sequence[Packed]) -> Iterator[Sequence[Packed]]:
+    start = size = 0
+    for end, (pending, parcel) in enumerate(bundle, 1):
+        size += len(parcel.json) + len(pending.job)
+        if size >= PIECE_BYTES or end == len(bundle):
+            yield bundle[start:end]
+            start, size = end, 0

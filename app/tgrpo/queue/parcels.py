@@ -9,6 +9,7 @@ import uuid
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import orjson
@@ -46,7 +47,7 @@ class Parcel:
 
 
 def _bytes_of(value: "str | bytes | array[Any]") -> bytes:
-    return value.encode() if isinstance(value, str) else bytes(value)
+    return value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else value.tobytes()
 
 
 class Packer:

@@ -4,22 +4,37 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tgrpo.errors import Diverged, Fault, Outage, StateLost, Stopped, Unanswerable, Unfit
+from tgrpo.queue.wire import Report
+from tgrpo.schema import Record
 from tgrpo.services.calls import Timing
 from tgrpo.text import duration
 
 _MAX_LOSSES = 10
 
 
+@dataclass(frozen=True)
+class Route:
+    """How the jobs of one kind reach workers."""
+
+    kind: str
+    role: str
+    is_brief: bool = False  # a worker is sent some more than it has slots for, so that it never waits for the next
+    is_sticky: bool = False  # each goes where the role's last job went, since that worker holds its state
+
+
 @dataclass(eq=False)
 class Pending:
     """A job without a result yet, and the history of its attempts."""
 
+    number: int  # lower ones go out first
     job: str
-    kind: str
-    role: str
-    request: str
-    state: Literal["due", "queued", "running", "parked"] = "due"
+    route: Route
+    request: Record
+    state: Literal["due", "sending", "queued", "running", "back", "parked"] = "due"
+    worker: str = ""
     delivery: str = ""
+    failed_at: str = ""  # a worker
+    incomplete_arrivals: int = 0
     waiters: int = 0
     failures: int = 0
     losses: int = 0
@@ -28,8 +43,11 @@ class Pending:
     missing_since: float | None = None
     retry_at: float = 0
 
-    def seen(self, place: Literal["queued", "running", "missing"], now: float, settings: Timing) -> None:
-        """Notes where the job was found.
+    def __lt__(self, other: "Pending") -> bool:
+        return self.number < other.number
+
+    def is_lost(self, place: Literal["queued", "running", "missing"], now: float, settings: Timing) -> bool:
+        """Notes where the job was found, and returns whether it must go out again.
 
         A missing job is sent again only after its worker, if alive, has had time to restore the lease.
         """
@@ -39,15 +57,22 @@ class Pending:
             self.missing_since = now
         elif now - self.missing_since > settings.lease_seconds * 0.3:
             self.losses += self.state == "running"
-            self.state, self.missing_since = "due", None
             if self.losses >= _MAX_LOSSES:
                 raise Stopped(f"Job {self.job} lost its worker {self.losses} times. Is it running out of memory?")
+            return True
+        return False
+
+    def arrived_incomplete(self) -> bool:
+        """Notes that Redis lost part of the job, and returns whether that keeps happening."""
+        self.incomplete_arrivals += 1
+        return self.incomplete_arrivals > 2
 
     def progressed(self) -> None:
-        self.failing_since, self.failures, self.losses = None, 0, 0
+        self.failing_since, self.failures, self.losses, self.incomplete_arrivals = None, 0, 0, 0
 
-    def failed(self, fault: Fault | None, cause: str, now: float, settings: Timing) -> None:
+    def failed(self, report: Report, now: float, settings: Timing) -> None:
         """Parks the job, or raises if there is no point in trying again."""
+        fault, cause = report.fault, report.error
         if fault is Fault.FATAL:
             raise Stopped(cause)
         if fault is Fault.REJECTED:
@@ -56,8 +81,8 @@ class Pending:
             raise Diverged(cause)
         if fault is Fault.UNFIT:
             raise Unfit(cause)
-        if self.failing_since is None:
-            self.failing_since = now
+        if self.failing_since is None:  # the worker's own tries count, but never so that one long call ends a run
+            self.failing_since = now - min(report.failing_seconds, 0.9 * settings.patience_seconds)
         if fault is Fault.LOST and now - self.failing_since >= min(
             30 * settings.retry_wait_seconds, settings.patience_seconds
         ):

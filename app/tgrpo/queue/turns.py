@@ -1,6 +1,7 @@
 """Sharing a worker's slots between runs, so that a small run is not stuck behind a large one."""
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -31,6 +32,12 @@ class Turns:
         finally:
             self._pass_on()
 
+    def let_all_through(self) -> None:
+        """Lifts the limit for good."""
+        while self._lines:
+            self._pass_on()
+        self._free = sys.maxsize
+
     def _pass_on(self) -> None:
         while self._lines:
             line = self._lines.pop(run := next(iter(self._lines)))
@@ -38,5 +45,6 @@ class Turns:
             if line:
                 self._lines[run] = line
             if not called.cancelled():
-                return called.set_result(None)
+                called.set_result(None)
+                return
         self._free += 1

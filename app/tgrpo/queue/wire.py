@@ -14,7 +14,6 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
-
 from tgrpo.errors import Fault
 from tgrpo.schema import Record, Usage
 
@@ -49,7 +48,6 @@ class RunKeys:
     def lease(self, job: str) -> str:
         return f"{PREFIX}:run:{self.run}:lease:{job}"
 
-
     def budget(self, session: str) -> str:
         return f"{PREFIX}:run:{self.run}:budget:{session}"
 
@@ -72,7 +70,7 @@ class Delivery:
 class Order:
     """One job of a delivery, as a worker has unpacked it."""
 
-    id: str  # of the delivery
+    delivery: str
     run: str
     job: str
     kind: str
@@ -89,6 +87,7 @@ class Report(Record):
 
     job: str
     kind: str = ""
+    delivery: str = ""
     receipt: str
     outcome: Outcome
     usage: dict[str, Usage] = {}
@@ -104,7 +103,7 @@ class WorkerCard(Record):
     id: str
     role: str
     slots: int
-    busy: int
+    busy: int  # the jobs that it holds, running or waiting for a slot
     throttled: dict[str, int]  # jobs waiting for a rate limit, by service
     # What it can serve, in its own terms. Version 0.1's name is read too, so that such a worker is refused by version.
     capabilities: dict[str, Any] = Field(validation_alias=AliasChoices("capabilities", "equipment"))

@@ -1,4 +1,4 @@
-"""A worker: takes deliveries for one role, runs their handlers under a lease, and reports."""
+"""A worker: takes the deliveries in its queue, runs their jobs' handlers under a lease, and reports."""
 
 import asyncio
 import os
@@ -9,66 +9,86 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 from redis.asyncio import Redis
 
 from tgrpo.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
 from tgrpo.log import log
+from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
 from tgrpo.queue import roster
 from tgrpo.queue.broker import Consumer
+from tgrpo.queue.budgets import Account, Budget, OverBudget
 from tgrpo.queue.cache import SharedCache
-from tgrpo.queue.leases import Leases, patiently
+from tgrpo.queue.connections import REDIS_DOWN, patiently
+from tgrpo.queue.leases import Leases
 from tgrpo.queue.limits import Limits
-from tgrpo.queue.wire import REDIS_DOWN, Delivery, Report, WorkerCard
+from tgrpo.queue.parcels import Unpacker
+from tgrpo.queue.scripts import Scripts
+from tgrpo.queue.turns import Turns
+from tgrpo.queue.wire import Delivery, Order, Outcome, Report, RunKeys, WorkerCard
 from tgrpo.schema import Record, Usage
 from tgrpo.scrubbing import scrub
-from tgrpo.services.calls import Timing, caller
+from tgrpo.services.calls import Call, Timing, caller
 
 Spec = TypeVar("Spec", bound=Record)
+_REMEMBERED_RUNS = 32
+
+
+@dataclass(frozen=True)
+class _Session(Generic[Spec]):
+    """What one coordinator has told its workers."""
+
+    id: str
+    timing: Timing
+    account: Account
+    spec: Spec
 
 
 class Job(Generic[Spec]):
-    """One delivery, as its handler and the paid calls under it see it."""
+    """One job, as its handler and the paid calls under it see it."""
 
-    def __init__(self, worker: "Worker[Spec]", delivery: Delivery, timing: Timing, spec: Spec) -> None:
-        self.delivery, self.timing, self.spec = delivery, timing, spec
-        self.cache, self._worker = worker.cache, worker
+    def __init__(self, worker: "Worker[Spec]", order: Order, leases: Leases, session: _Session[Spec]) -> None:
+        self.order, self.timing, self.spec, self.cache = order, session.timing, session.spec, worker.cache
+        self._worker, self._leases, self._account = worker, leases, session.account
+        self._holder = f"{order.delivery} {RunKeys(order.run).lease(order.job)}"
         self._usage: dict[str, Usage] = {}
-        self.lease = asyncio.create_task(worker.leases.keep(delivery))
 
-    async def admit(self, service: str) -> None:
-        worker = self._worker
-        await worker.limits.admit(service, self.delivery.run, lambda: not (worker.draining or self.lease.done()))
+    def is_wanted(self) -> bool:
+        return bool(self._leases.run_is_alive) and self.order.job in self._leases.held and not self._worker.draining
 
-    async def pause(self, service: str, seconds: float) -> None:
-        await self._worker.limits.pause(service, seconds)
+    async def is_running(self, run: str) -> bool:
+        """Returns whether some run has a live coordinator."""
+        return bool(await patiently(lambda: self._worker.redis.exists(RunKeys(run).alive)))
+
+    async def admit(self, call: Call) -> None:
+        if not self.is_wanted():
+            raise Abandoned
+        await self._account.reserve(call, self._holder, self.is_wanted)
+        if call.endpoint:
+            await self._worker.limits.admit(call, self.order.run, self._holder, self.is_wanted)
+
+    def settle(self, call: Call) -> None:
+        self._account.settle(call)
+        if call.endpoint:
+            self._worker.limits.end(call)
+
+    async def slow_down(self, call: Call, retry_after: float) -> float:
+        return await self._worker.limits.slow_down(call, retry_after, max(self.timing.retry_wait_seconds, 0.01))
 
     def record(self, service: str, usage: Usage) -> None:
-        self._usage[service] = self._usage.get(service, Usage()) + usage
+        self._usage[service] = self._usage[service] + usage if service in self._usage else usage
 
     async def keep(self, progress: Record) -> None:
         """Journals work so far. The job's next delivery, if it has one, carries the latest."""
         await self.report("progress", progress)
 
-    async def report(
-        self,
-        outcome: Literal["progress", "done", "failed", "returned"],
-        body: Record | None = None,
-        failure: ServiceError | None = None,
-    ) -> None:
-        usage, self._usage = self._usage, {}
-        report = Report(
-            job=self.delivery.job,
-            kind=self.delivery.kind,
-            receipt=uuid.uuid4().hex[:16],
-            outcome=outcome,
-            usage=usage,
-            fault=failure.fault if failure else None,
-            error=scrub(str(failure or "")),
-        )
-        await self._worker.leases.report(self.delivery, report, body.model_dump_json() if body else "")
+    async def report(self, outcome: Outcome, body: Record | None = None, **details: Any) -> None:
+        order, usage, self._usage = self.order, self._usage, {}
+        names = {"job": order.job, "kind": order.kind, "delivery": order.delivery, "receipt": uuid.uuid4().hex[:16]}
+        report = Report(outcome=outcome, usage=usage, **names, **details)
+        await self._leases.report(report, body.model_dump_json() if body else "")
 
 
 @dataclass(frozen=True)
@@ -82,39 +102,43 @@ class Service(Generic[Spec]):
 
 
 class Worker(Generic[Spec]):
-    """Serves one role's queue with a number of slots."""
+    """Serves one role with a number of slots. Jobs beyond those wait in the worker, where runs take turns."""
 
     def __init__(self, redis: Redis, role: str, slots: int, service: Service[Spec]) -> None:
-        self.leases, self.limits = Leases(redis, role), Limits(redis, service.rate_limits)
-        self.cache = SharedCache(redis)
-        self.draining = False
-        self._redis, self._role, self._slots = redis, role, slots
+        self.redis, self.cache, self.draining = redis, SharedCache(redis), False
         self._id = f"{socket.gethostname()}:{os.getpid()}:{role}:{uuid.uuid4().hex[:4]}"
-        self._service = service
-        self._free = asyncio.Semaphore(slots)  # jobs outlive the arq worker that took them, if Redis is lost
-        self._busy = 0
-        self._specs: dict[str, tuple[str, Timing, Spec]] = {}  # by run, with the coordinator's session
+        self._role, self._slots, self._service = role, slots, service
+        self._scripts, self._unpacker, self._turns = Scripts(redis), Unpacker(redis), Turns(slots)
+        self.limits = Limits(redis, self._scripts, self._id, service.rate_limits)
+        self._deliveries: set[asyncio.Task[None]] = set()  # these outlive the arq worker that took them
+        self._sessions: dict[str, _Session[Spec]] = {}  # by run
+        self._held = 0
         self._quiet_until = 0.0
 
     async def serve(self, drain: asyncio.Event) -> None:
         """Serves until `drain` is set. Calls in flight then finish, and unfinished jobs go back."""
-        consumer = Consumer(self._redis, self._role, self._slots, self._deliver)
+        consumer = Consumer(self.redis, self._role, self._id, self._accept)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(consumer.run)
                 tasks.start_soon(self._announce)
                 await drain.wait()
                 self.draining = True
+                self._turns.let_all_through()
                 tasks.cancel_scope.cancel()
+            await self._withdraw()
+            await consumer.finish()
+            await asyncio.gather(*self._deliveries, return_exceptions=True)
         except BaseException:  # jobs must not outlive a cancelled worker on its caller's event loop
             consumer.abandon()
+            for task in self._deliveries:
+                task.cancel()
             with anyio.move_on_after(1, shield=True):
-                await consumer.finish()
+                await asyncio.gather(consumer.finish(), *self._deliveries, return_exceptions=True)
+            await self._withdraw()
             raise
         finally:
-            with suppress(*REDIS_DOWN), anyio.move_on_after(1, shield=True):
-                await roster.withdraw(self._redis, self._id)
-        await consumer.finish()
+            self._scripts.close()
 
     async def _announce(self) -> None:
         while True:
@@ -122,29 +146,52 @@ class Worker(Generic[Spec]):
                 id=self._id,
                 role=self._role,
                 slots=self._slots,
-                busy=self._busy,
+                busy=self._held,
                 throttled=+self.limits.waiting,
                 capabilities=self._service.capabilities,
             )
-            await patiently(lambda: roster.announce(self._redis, card))  # noqa: B023 - awaited here
+            await patiently(lambda: roster.announce(self.redis, card))  # noqa: B023 - awaited here
             await asyncio.sleep(roster.BEAT_SECONDS)
 
-    async def _deliver(self, delivery: Delivery) -> None:
-        async with self._free:
-            known = self._specs.get(delivery.run)
-            if (claimed := await self.leases.claim(delivery, known[0] if known else "")) is None:
-                return
-            if known is None or claimed[0] != known[0]:
-                timing, _, spec = claimed[1].partition(b"\n")
-                known = (claimed[0], Timing.model_validate_json(timing), self._service.spec.model_validate_json(spec))
-                self._specs = dict(list(self._specs.items())[-31:]) | {delivery.run: known}
-            job = Job(self, delivery, *known[1:])
-            self._busy += 1
-            try:
-                await self._run(job)
-            finally:
-                self._busy -= 1
-                job.lease.cancel()
+    async def _withdraw(self) -> None:
+        with suppress(*REDIS_DOWN), anyio.move_on_after(1, shield=True):
+            await roster.withdraw(self.redis, self._id)
+
+    async def _accept(self, delivery: Delivery) -> None:
+        leases, session = Leases(self._scripts, delivery), self._sessions.get(delivery.run)
+        name, told = await leases.claim([job for job, _, _ in delivery.jobs], session.id if session else "")
+        if not leases.held:
+            return
+        if session is None or name != session.id:
+            timing, budget, spec = told.split(b"\n", 2)
+            account = Account(self._scripts, delivery.run, name, Budget.model_validate_json(budget))
+            session = _Session(
+                name, Timing.model_validate_json(timing), account, self._service.spec.model_validate_json(spec)
+            )
+            self._sessions = dict(list(self._sessions.items())[1 - _REMEMBERED_RUNS :]) | {delivery.run: session}
+        self._deliveries.add(task := asyncio.create_task(self._work_through(delivery, leases, session)))
+        task.add_done_callback(self._deliveries.discard)
+
+    async def _work_through(self, delivery: Delivery, leases: Leases, session: _Session[Spec]) -> None:
+        claimed = [job for job in delivery.jobs if job[0] in leases.held]
+        keeping = asyncio.create_task(leases.keep())
+        try:
+            contents = await self._unpacker.unpack(delivery.run, [parcel for _, _, parcel in claimed])
+            async with asyncio.TaskGroup() as tasks:
+                for key, kind, _ in claimed:
+                    content = contents.pop(0)  # so that a job's texts are freed when it ends
+                    job = Job(self, Order(delivery.id, delivery.run, key, kind, *content or ()), leases, session)
+                    tasks.create_task(self._in_turn(job) if content else job.report("incomplete"))
+        finally:
+            keeping.cancel()
+
+    async def _in_turn(self, job: Job[Spec]) -> None:
+        self._held += 1
+        try:
+            async with self._turns.turn(job.order.run):
+                await (self._run(job) if job.is_wanted() else job.report("returned"))
+        finally:
+            self._held -= 1
 
     async def _run(self, job: Job[Spec]) -> None:
         caller.set(job)
@@ -154,16 +201,22 @@ class Worker(Generic[Spec]):
             error = first_leaf(raised)
             if isinstance(error, Abandoned):
                 await job.report("returned")
+            elif isinstance(error, OverBudget):
+                await job.report("over_budget", needed=error.needed)
             else:
-                await job.report("failed", failure=self._failure(job, error))
+                failure = self._failure(job, error)
+                cause = scrub(str(failure))
+                await job.report("failed", fault=failure.fault, error=cause, failing_seconds=failure.failing_seconds)
         else:
             await job.report("done", result)
 
     def _failure(self, job: Job[Spec], error: BaseException) -> ServiceError:
+        if has_too_many_files(error):
+            error = ServiceError(Fault.PASSING, TOO_MANY_FILES)
         if not isinstance(error, TgrpoError):
-            log.error("a job crashed", job=job.delivery.job, trace="".join(traceback.format_exception(error)))
+            log.error("a job crashed", job=job.order.job, trace="".join(traceback.format_exception(error)))
             return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")
         if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once
-            log.warning("a job failed", job=job.delivery.job, cause=str(error))
+            log.warning("a job failed", job=job.order.job, cause=str(error))
             self._quiet_until = time.monotonic() + 10
         return error if isinstance(error, ServiceError) else ServiceError(Fault.FATAL, str(error))

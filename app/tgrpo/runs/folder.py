@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from tgrpo.errors import InputError, Stopped
+from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
 from tgrpo.runs.journal import Journal
 
 JOURNAL, _LOCK = "journal.sqlite", ".lock"
@@ -72,6 +73,8 @@ def writing_to(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.strerror is None:
             raise
+        if has_too_many_files(error):
+            raise Stopped(TOO_MANY_FILES) from None
         where = error.filename or path
         raise Stopped(
             f"{where} cannot be written ({error.strerror}). Free some disk space, and check permissions."

@@ -81,15 +81,23 @@ def index_contents(config: Config) -> dict[str, str]:
     return {"tools.index": index_content(Path(config.tools.index))}
 
 
-def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path | str) -> None:
+def check_each_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path | str) -> None:
+    """Raises if some question lacks what the reward needs."""
     if method_named(config.reward.method).grades_answers and not config.rubrics.evolve:
         require_rubrics(questions, path)
     if config.task.kind == "grounded":
         require_passages(questions, path)
-    reward = config.reward
-    if reward.is_by_reference_alone:
+    if config.reward.is_by_reference_alone:
         require_references(questions, path)
-    elif (reward.exact_match_weight or reward.f1_weight or config.judge.show_references) and not any(
+    if config.reward.matches and config.reward.matches < largest_group:
+        raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
+
+
+def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path | str) -> None:
+    """Checks each question, and then what only all of them together can show."""
+    check_each_rewardable(config, questions, largest_group, path)
+    reward = config.reward
+    if (reward.exact_match_weight or reward.f1_weight or config.judge.show_references) and not any(
         question.answers for question in questions
     ):
         advice = "To name their column, add --set data.columns.answers=NAME."
@@ -98,8 +106,6 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
     bare = sum(not (q.rubrics or (q.answers and config.judge.show_references)) for q in questions)
     if judges_locally and not config.rubrics.evolve and bare:
         log.warning(f"{bare} questions have no rubrics, so the local judge will tie all their relevant answers")
-    if config.reward.matches and config.reward.matches < largest_group:
-        raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
 
 
 def read_inputs(config: Config) -> Inputs:

@@ -1,5 +1,6 @@
 """The journal: a SQLite file with every job's result, all spend and each committed step. It is the run's truth."""
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -68,6 +69,9 @@ class Journal:
         self.path = path
         try:
             address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+            # To read, SQLite makes files beside the journal. Where it cannot and none are there, nobody is writing.
+            if read_only and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists():
+                address += "&immutable=1"
             # Several commands may share a journal. Within one, threads take turns with it.
             self._db = sqlite3.connect(address, uri=True, timeout=60, check_same_thread=False)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,9 @@ def rollout_lines(step: int, group: Group, rollouts: Sequence[Rollout]) -> Itera
         )
 
 
-def append(path: Path, lines: Sequence[bytes]) -> None:
+def append(path: Path, lines: Iterable[bytes]) -> None:
     with path.open("ab") as file:
-        file.write(b"".join(lines))
+        file.writelines(lines)
 
 
 def trim(path: Path, start: int, expected: Mapping[int, int]) -> int:

@@ -132,15 +132,15 @@ class Run:
         return groups, [self.journal.results(group.rollouts, Rollout) for group in groups]
 
     def _log_groups(self, step: int, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
-        lines = [outputs.judge_line(step, *played) for played in zip(groups, rollouts, strict=True)]
+        lines = (outputs.judge_line(step, *played) for played in zip(groups, rollouts, strict=True))
         outputs.append(self.folder.path / outputs.JUDGE, lines)
 
     def _write_snapshots(self, commit: Commit) -> None:
         folder, step = self.folder.path, commit.step
         file = folder / outputs.rollouts_name(step)
         if commit.metrics and (commit.checkpoint or step == 1) and not file.exists():
-            played = zip(*self.played(step), strict=True)
-            write_atomically(file, b"".join(line for pair in played for line in outputs.rollout_lines(step, *pair)))
+            played = ((group, self.journal.results(group.rollouts, Rollout)) for group in self.journal.groups(step))
+            write_atomically(file, (line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
             history = [earlier for earlier in self.commits.values() if earlier.step <= step]
             content = checkpoint_content(history, self.config, self.experiment.system_prompt, folder)

@@ -1,10 +1,9 @@
-"""What usage costs, and whether a budget is used up."""
+"""What usage costs."""
 
 from collections.abc import Mapping
 
-from tgrpo.errors import Halted
 from tgrpo.schema import Usage
-from tgrpo.settings.config import Config, Price, PriceSettings
+from tgrpo.settings.config import Price, PriceSettings
 
 
 def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
@@ -19,20 +18,6 @@ def total_cost(spend: Mapping[str, Usage], prices: PriceSettings) -> float | Non
     """Returns the cost of the services that have a price, or None if none has."""
     costs = [cost for service, usage in spend.items() if (cost := cost_of(service, usage, prices)) is not None]
     return sum(costs) if costs else None
-
-
-def check_budget(spend: Mapping[str, Usage], config: Config) -> None:
-    total = sum(spend.values(), Usage())
-    used = {
-        "max_cost": total_cost(spend, config.prices) or 0,
-        "max_tokens": total.input_tokens + total.output_tokens,
-        "max_calls": total.calls,
-    }
-    for name, limit in config.budget:
-        if limit is not None and used[name] >= limit:
-            message = f"The budget is used up: {used[name]:,.10g} of budget.{name} = {limit:,.10g}."
-            doubled = f"budget.{name}={round(2 * used[name], 9)}"
-            raise Halted(f"{message} Raise it to go on.", doubled, "with as much again")
 
 
 def spend_metrics(spend: Mapping[str, Usage], prices: PriceSettings) -> dict[str, float]:

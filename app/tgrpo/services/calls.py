@@ -17,6 +17,7 @@ from typing import Protocol, TypeVar
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.schema import Record, Usage
+from tgrpo.text import digest
 
 T = TypeVar("T")
 RETRIES = 3
@@ -101,6 +102,12 @@ def record(service: str, usage: Usage) -> None:
         call.billed[service] = call.billed[service] + usage if service in call.billed else usage
 
 
+def timed_out(name: str, seconds: float, *, had_begun: bool = False) -> ServiceError:
+    what = "began a reply, and did not finish it" if had_begun else "did not answer"
+    advice = "If it needs longer, raise pipeline.timeout_seconds."
+    return ServiceError(Fault.PASSING, f"{name} {what} within {seconds:g} s. {advice}")
+
+
 def estimate_for(*texts: str, output_tokens: int = 0) -> Usage:
     """Returns what to reserve for one call that reads these texts."""
     size = sum(len(text) if text.isascii() else len(text.encode()) for text in texts)
@@ -118,6 +125,12 @@ async def metered(service: str, estimate: Usage = ONE_CALL, endpoint: str = "") 
     finally:
         _call.reset(token)
         current.settle(call)
+
+
+async def count_call(service: str, usage: Usage = ONE_CALL) -> None:
+    """Counts work in this process whose size is known beforehand, if the budget has room for it."""
+    async with metered(service, usage):
+        record(service, usage)
 
 
 async def paid_call(

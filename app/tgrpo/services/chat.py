@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.log import log
-from tgrpo.services.calls import paid_call, record
+from tgrpo.services.calls import estimate_for, paid_call, record
 from tgrpo.services.chat_replies import ChatReply, read_completion, read_response
 from tgrpo.services.chat_requests import ChatModel, ChatRequest, changes_for
 from tgrpo.services.http import Endpoint, Reply
@@ -34,7 +35,9 @@ class Chat:
         problem = ""
         for reminder in ("", *_REMINDERS):
             asked = replace(request, user=f"{request.user}\n\n{reminder}") if reminder else request
-            reply = await paid_call(self._service, lambda: self._attempt(asked, may_be_cut))  # noqa: B023 - awaited here
+            attempt = partial(self._attempt, asked, may_be_cut)
+            estimate = estimate_for(asked.whole, output_tokens=asked.max_tokens)
+            reply = await paid_call(self._service, attempt, estimate, (self._model.url, self._model.name))
             # Some servers file a whole reply under reasoning. It counts only if it ends on a result.
             if not (reply.text.strip() or may_be_cut) and reply.reasoning.rstrip("` \n").endswith(("}", "</text>")):
                 reply = replace(reply, text=reply.reasoning)

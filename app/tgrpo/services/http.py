@@ -15,7 +15,9 @@ import httpx
 import orjson
 
 from tgrpo.errors import Fault, ServiceError
+from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
 from tgrpo.scrubbing import scrub
+from tgrpo.services.calls import caller, timed_out
 from tgrpo.services.closing import close_at_the_end
 from tgrpo.services.faults import error_for
 from tgrpo.text import excerpt
@@ -99,9 +101,12 @@ class Endpoint:
     """One service's connections, with its key, proxy and timeout."""
 
     def __init__(
-        self, name: str, *, settings: str, headers: Mapping[str, str], proxy: str = "", timeout: float
+        self, name: str, *, settings: str, headers: Mapping[str, str], proxy: str = "", timeout: float | None
     ) -> None:
-        """`settings` names the variables to check when the service turns us away."""
+        """`settings` names the variables to check when the service turns us away.
+
+        `timeout` is the usual one, which a run's settings may change. With None, the caller watches the time.
+        """
         self.name = name
         self._settings, self._headers, self._proxy, self._timeout = settings, headers, proxy, timeout
         # A client for each connection: httpx scans its whole pool on every request, which is quadratic under load.
@@ -114,17 +119,19 @@ class Endpoint:
         client = self._idle.pop() if self._idle else self._new_client()
         method, content = ("GET", None) if body is None else ("POST", orjson.dumps(body))
         headers = headers if body is None else {"Content-Type": "application/json", **headers}
-        received = bytearray()
+        received, timeout = bytearray(), self._timeout and caller.get().timing.timeout(self._timeout)
         try:
-            with anyio.fail_after(self._timeout):
+            with anyio.fail_after(timeout):
                 async with client.stream(method, url, content=content, params=params, headers=headers) as response:
                     async for chunk in response.aiter_bytes():
                         received += chunk
                         if len(received) > MAX_REPLY_BYTES:
                             break
         except TimeoutError:
-            raise ServiceError(Fault.PASSING, f"{self.name} did not answer within {self._timeout:g} s.") from None
+            raise timed_out(self.name, timeout or 0, had_begun=bool(received)) from None
         except httpx.HTTPError as error:
+            if has_too_many_files(error):
+                raise ServiceError(Fault.PASSING, TOO_MANY_FILES) from None
             cause = scrub(str(error)) or type(error).__name__
             advice = f"Check the network, and {self._settings}."
             raise ServiceError(Fault.PASSING, f"{self.name} cannot be reached ({cause}). {advice}") from None

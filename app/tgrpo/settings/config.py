@@ -269,6 +269,7 @@ class PipelineSettings(Section):
     patience_seconds: Amount = 300
     lease_seconds: Annotated[float, Field(ge=1)] = 8
     retry_wait_seconds: Amount = 1
+    timeout_seconds: Positive | None = None
     skip_unjudgeable: bool = False
     max_steps_without_signal: Annotated[int, Field(ge=0, le=10**9)] = 3
 

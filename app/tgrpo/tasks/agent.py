@@ -6,9 +6,11 @@ The whole response is one assistant message that only ever grows by token ids. S
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
 from tgrpo.records import Completion, Finish, Message, Question, Rollout, Segment, Weights
+from tgrpo.schema import Usage
 from tgrpo.settings.config import RolloutSettings
 from tgrpo.tasks.base import Task
 from tgrpo.tasks.observations import Observation, wrap
@@ -43,6 +45,10 @@ class SampleRequest:
     temperature: float = 1.0
     top_p: float = 1.0
     stop: str | None = STOP
+
+    def usage(self, written: int) -> Usage:
+        """Returns what the turn costs if it has so many tokens."""
+        return Usage(calls=1, input_tokens=len(self.prompt), output_tokens=written)
 
 
 def begin(codec: Codec, task: Task, system_prompt: str, question: Question, weights: Weights) -> Rollout:
@@ -86,7 +92,7 @@ class Agent:
         if self._room(rollout) <= 0:
             return None
         request = SampleRequest(
-            prompt=rollout.prompt + tuple(token for segment in rollout.segments for token in segment.tokens),
+            prompt=tuple(chain(rollout.prompt, *(segment.tokens for segment in rollout.segments))),
             max_tokens=self._turn_room(rollout),
             seed=seed_from(seed, len(rollout.segments)),
             temperature=self.limits.temperature,

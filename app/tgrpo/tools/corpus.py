@@ -15,8 +15,7 @@ import orjson
 
 from tgrpo.errors import InputError
 from tgrpo.files import json_document
-from tgrpo.schema import Usage
-from tgrpo.services.calls import record
+from tgrpo.services.calls import count_call
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import ToolSettings
 from tgrpo.settings.environment import Environment
@@ -111,7 +110,7 @@ class Corpus:
 
     async def search(self, query: str, count: int) -> list[Source]:
         """Returns the best passage of each of the best documents."""
-        record("search", Usage(calls=1))
+        await count_call("search")
         return await in_thread(lambda: self._search(query, count))
 
     def _search(self, query: str, count: int) -> list[Source]:
@@ -130,7 +129,7 @@ class Corpus:
         return list(hits.values())
 
     async def read(self, url: str) -> Source:
-        record("reader", Usage(calls=1))
+        await count_call("reader")
         if (document := self._document("url", url)) is None:
             raise Unusable("No document has this URL. Use one from a search result.")
         return document

@@ -44,7 +44,7 @@ class JinaReader:
         return await self._provider.attempt(lambda: self._page(address, {}))
 
     async def _page(self, address: str, headers: dict[str, str]) -> Source:
-        return await paid_call("reader", lambda: self._fetch(address, headers))
+        return await paid_call("reader", lambda: self._fetch(address, headers), endpoint=self._base)
 
     async def _fetch(self, address: str, headers: dict[str, str]) -> Source:
         reply = await self._endpoint.send(f"{self._base}/{address}", headers=headers)

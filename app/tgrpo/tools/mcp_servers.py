@@ -189,7 +189,7 @@ class McpServer:
             return text
 
         async with self._calls:
-            return await paid_call("tools", attempt)
+            return await paid_call("tools", attempt, endpoint=self.name)
 
 
 def _text_of(result: "CallToolResult") -> str:

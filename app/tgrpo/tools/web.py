@@ -49,7 +49,7 @@ class WebSearch(ABC):
                 raise self.endpoint.malformed(f'no "{self.list_key}" list', reply.text)
             return [self._source(item) for item in items if isinstance(item, dict)][:count]
 
-        return await paid_call("search", attempt)
+        return await paid_call("search", attempt, endpoint=self.endpoint.name)
 
     def _source(self, item: dict[str, Any]) -> Source:
         text = next(filter(None, (text_at(item, key) for key in self.text_keys)), "")

@@ -20,7 +20,7 @@ from tgrpo.policy.local.model import load_base
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
 from tgrpo.schema import Usage
-from tgrpo.services.calls import record
+from tgrpo.services.calls import count_call, metered, record
 from tgrpo.services.models import on_model_thread
 from tgrpo.settings.config import LocalSettings
 from tgrpo.tasks.agent import SampleRequest
@@ -60,15 +60,16 @@ class LocalSampler:
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
         stream, done = Stream(list(request.prompt)), asyncio.get_running_loop().create_future()
         generation = _Generation(weights.sampler_path, request, stream, random.Random(request.seed), done)
-        self._waiting.append(generation)
-        if self._serving is None or self._serving.done():
-            self._serving = asyncio.create_task(self._serve())
-        await done
-        record("sampler", Usage(calls=1, input_tokens=len(request.prompt), output_tokens=len(generation.logprobs)))
+        async with metered("sampler", request.usage(request.max_tokens)):
+            self._waiting.append(generation)
+            if self._serving is None or self._serving.done():
+                self._serving = asyncio.create_task(self._serve())
+            await done
+            record("sampler", request.usage(len(generation.logprobs)))
         return Completion(tokens=generation.sampled, logprobs=generation.logprobs)
 
     async def score(self, weights: Weights, example: Example) -> list[float]:
-        record("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
+        await count_call("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
         return await on_model_thread(lambda: self._score(weights.sampler_path, example))
 
     def _score(self, adapter: str | None, example: Example) -> list[float]:

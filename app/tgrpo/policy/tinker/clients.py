@@ -1,8 +1,8 @@
 """Sampling and training through Tinker's protocol."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import tinker
 from async_lru import alru_cache
@@ -13,9 +13,13 @@ from tgrpo.policy.base import StepResult
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.policy.tinker.session import Session
 from tgrpo.records import Completion, Weights
-from tgrpo.services.calls import paid_call
+from tgrpo.schema import Usage
 from tgrpo.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.tasks.agent import SampleRequest
+
+T = TypeVar("T")
+LossRequest = tuple[list[dict[str, Any]], str, dict[str, float] | None]
+"""Each example's loss inputs, the loss's name, and its config."""
 
 
 class TinkerSampler:
@@ -53,14 +57,17 @@ class TinkerSampler:
             reply = await self._ask(weights, request.prompt, self._fields(request))
             return hosted.completion_of(self._session.name, request, reply.sequences)
 
-        return await paid_call("sampler", attempt)
+        return await self._paid(attempt, request.usage(request.max_tokens))
 
     async def score(self, weights: Weights, example: Example) -> list[float]:
         async def attempt() -> list[float]:
             reply = await self._ask(weights, example.tokens, {"max_tokens": 1}, include_prompt_logprobs=True)
             return hosted.scored(self._session.name, example, reply.prompt_logprobs or [])
 
-        return await paid_call("sampler", attempt)
+        return await self._paid(attempt, Usage(calls=1, input_tokens=len(example.tokens)))
+
+    async def _paid(self, attempt: Callable[[], Awaitable[T]], estimate: Usage) -> T:
+        return await hosted.sampler_call(self._session.name, attempt, estimate, self._session.sample_seconds)
 
 
 class TinkerTrainer:
@@ -88,18 +95,19 @@ class TinkerTrainer:
         self._client = None
         self._client = await self._session.call(start, opening=path)
 
-    def _request(self, batch: Batch) -> tuple[list[dict[str, Any]], str, dict[str, float] | None]:
-        """Returns each example's loss inputs, the loss's name, and its config."""
-        return [hosted.loss_inputs(example, batch) for example in batch.examples], *hosted.loss_of(batch)
+    def _request(self, examples: Sequence[Example], batch: Batch) -> LossRequest:
+        return [hosted.loss_inputs(example, batch) for example in examples], *hosted.loss_of(batch)
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
-        (inputs, *loss), name = self._request(batch), self._session.name
-        data = [_datum(*pair) for pair in zip(batch.examples, inputs, strict=True)]
-        backward = await self._session.call(lambda _: self._client.forward_backward(data, *loss))
-        logprobs = hosted.trained_logprobs(name, batch, backward.loss_fn_outputs)
+        async def backward(examples: Sequence[Example]) -> Any:
+            inputs, *loss = self._request(examples, batch)
+            data = [_datum(*pair) for pair in zip(examples, inputs, strict=True)]
+            return await self._session.call(lambda _: self._client.forward_backward(data, *loss))
+
+        logprobs = await hosted.accumulate_gradient(self._session.name, batch, backward)
         adam = tinker.AdamParams(**hosted.adam_fields(optimizer))
         stepped = await self._session.call(lambda _: self._client.optim_step(adam))
-        return StepResult(logprobs, hosted.gradient_norm(name, backward.metrics, stepped.metrics))
+        return StepResult(logprobs, hosted.gradient_norm(self._session.name, stepped.metrics))
 
     async def probe(self, example: Example) -> list[float]:
         data = [_datum(example, hosted.loss_inputs(example, Batch(examples=[example], divisor=1)))]

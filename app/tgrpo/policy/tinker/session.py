@@ -10,6 +10,7 @@ import tinker
 from tinker.lib.internal_client_holder import InternalClientHolder
 
 from tgrpo.errors import Fault, ServiceError
+from tgrpo.policy.hosted import SAMPLE_SECONDS
 from tgrpo.scrubbing import scrub
 from tgrpo.services.closing import close_at_the_end
 from tgrpo.services.faults import error_for
@@ -23,6 +24,7 @@ class Session:
     """Every call to the SDK goes through `call`."""
 
     name = "Tinker"
+    sample_seconds: float | None = SAMPLE_SECONDS
 
     def __init__(self) -> None:
         os.environ["TINKER_TELEMETRY"] = "0"

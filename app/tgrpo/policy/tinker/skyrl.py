@@ -4,7 +4,7 @@ import asyncio
 import re
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
@@ -14,8 +14,8 @@ from tgrpo.errors import Fault, ServiceError
 from tgrpo.log import log
 from tgrpo.policy import hosted
 from tgrpo.policy.base import StepResult
-from tgrpo.policy.examples import Batch
-from tgrpo.policy.tinker.clients import TinkerSampler, TinkerTrainer, delete_save
+from tgrpo.policy.examples import Batch, Example
+from tgrpo.policy.tinker.clients import LossRequest, TinkerSampler, TinkerTrainer, delete_save
 from tgrpo.policy.tinker.session import Session
 from tgrpo.records import Weights
 from tgrpo.services.closing import close_at_the_end
@@ -52,11 +52,13 @@ class SkyRLSession(Session):
     """A session that notices when the server is down, and gives its adapter slots back."""
 
     name = "SkyRL"
+    sample_seconds = None  # it works through one queue, so a sample may wait behind a long update
 
     def __init__(self, address: str) -> None:
         super().__init__()
         self._api, self.loaded = f"{address.rstrip('/')}/api/v1", set[str]()
         self._endpoint = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=600)
+        self._watched = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=None)
         self._is_down = False
 
     async def watch(self, work: Awaitable[T]) -> T:
@@ -120,7 +122,7 @@ class SkyRLSession(Session):
         return client
 
     async def _post(self, route: str, body: object, opening: str) -> Reply:
-        reply = await self.watch(self._endpoint.send(f"{self._api}/{route}", body=body))
+        reply = await self.watch(self._watched.send(f"{self._api}/{route}", body=body))
         if reply.status not in (200, 408):
             raise self.fault(ValueError(f"status {reply.status}: {reply.complaint}"), opening)
         return reply
@@ -199,11 +201,11 @@ class SkyRLTrainer(TinkerTrainer):
             await self._session.release(model)
         self._client = await self._session.open_adapter(self._policy, weights)
 
-    def _request(self, batch: Batch) -> tuple[list[dict[str, Any]], str, dict[str, float] | None]:
+    def _request(self, examples: Sequence[Example], batch: Batch) -> LossRequest:
         if not batch.examples[0].logprobs:  # a warm start
-            return super()._request(batch)
+            return super()._request(examples, batch)
         loss, config = hosted.loss_of(batch) if batch.clip else ("importance_sampling", None)
-        return [loss_inputs(batch, number) for number in range(len(batch.examples))], loss, config
+        return [loss_inputs(example, batch) for example in examples], loss, config
 
     async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
         if optimizer.beta2 > MAX_BETA2 and not self._has_warned:
@@ -212,13 +214,12 @@ class SkyRLTrainer(TinkerTrainer):
         return await super().step(batch, optimizer.model_copy(update={"beta2": min(optimizer.beta2, MAX_BETA2)}))
 
 
-def loss_inputs(batch: Batch, number: int) -> dict[str, Any]:
+def loss_inputs(example: Example, batch: Batch) -> dict[str, Any]:
     """Returns one example's arrays, such that all of SkyRL's backends compute the batch's loss.
 
     Its JAX backend divides a sequence's loss by the sum of its weights, and the total by the number of sequences. So
     each sequence's weights add up to 1 / that number, and its advantages make up for them.
     """
-    example = batch.examples[number]
     inputs = hosted.loss_inputs(example, batch, with_logprobs=True)
     weight = 1 / (len(batch.examples) * len(example.positions))
     weights = numpy.zeros(len(example.targets), dtype=numpy.float32)
