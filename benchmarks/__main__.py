@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-SPEED = ("step_time", "throughput", "scale", "reward_call")
+SPEED = ("step_time", "throughput", "scale", "load", "reward_call")
 OTHERS = (
     "chaos",
     "demo",

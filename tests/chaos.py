@@ -20,7 +20,10 @@ FAULTS = [
     *(("crash_at_commit", moment) for moment in MOMENTS),
     ("freeze_trainer",),
     ("restart_redis",),
+    ("lose_texts",),
+    ("kill_holding_a_reservation",),
 ]
+_BUDGET = {"budget__max_tokens": 10**12}  # never reached, but every call makes a reservation
 _CRASHING = """
 import os, sys
 from tgrpo.cli.main import main
@@ -53,7 +56,8 @@ class Chaos:
 
     def start(self, role, steps=1000):
         if role == "coordinator":
-            arguments, program = train(steps, pipeline__max_staleness=self.staleness), [sys.executable, "-c", _CRASHING]
+            arguments = train(steps, pipeline__max_staleness=self.staleness, **_BUDGET)
+            program = [sys.executable, "-c", _CRASHING]
             self.processes[role] = self.workspace.start(*arguments, program=program, TGRPO_REDIS_URL=self.redis.url)
         else:
             arguments = ["worker", role, "--concurrency", SLOTS[role]]
@@ -74,9 +78,9 @@ class Chaos:
         log = self.workspace.run_folder() / "train.jsonl"
         return log.read_bytes().count(b"\n") if log.exists() else 0
 
-    def wait_for_calls(self, service):
+    def wait_for_calls(self, service, most=10):
         calls = self.standin.world.calls
-        target = calls[service] + self.random.randint(1, 10)
+        target = calls[service] + self.random.randint(1, most)
         self.wait(lambda: calls[service] >= target)
 
     def at_event(self, kind, moment, action):
@@ -127,6 +131,33 @@ class Chaos:
         self.wait_for_calls("judge")
         self.redis.restart_empty()
 
+    def lose_texts(self):
+        """The judge worker stands still until Redis has lost answers that its next matches refer to."""
+        judge, client = self.processes["judge"], self.redis.client
+        self.wait_for_a_commit()
+        judge.send_signal(signal.SIGSTOP)
+        self.wait(lambda: (pieces := client.keys("tgrpo:run:*:piece:text:*")) and client.delete(*pieces))
+        judge.send_signal(signal.SIGCONT)
+
+    def kill_holding_a_reservation(self):
+        """The dead worker's reservations must be given up, or they would take room in the budget for good."""
+        client, world = self.redis.client, self.standin.world
+        alive = wait_until(lambda: client.keys("tgrpo:run:*:alive"))[0]
+        calls = alive.removesuffix(b"alive") + b"budget:" + wait_until(lambda: client.get(alive)) + b":calls"
+        usual, world.latency["judge"] = world.latency["judge"], 3
+        self.wait_for_calls("judge", most=1)
+        self.processes["judge"].kill()
+        self.processes["judge"].wait()
+        world.latency["judge"] = usual
+
+        def held():
+            return {call for call, holder in client.hgetall(calls).items() if b"match-" in holder}
+
+        orphans = held()
+        assert orphans
+        self.start("judge")
+        self.wait(lambda: not orphans & held())
+
 
 def outcome(workspace, standin, steps):
     """All that a run is for: what its final state was trained on, and its output files."""
@@ -168,7 +199,7 @@ def survive(seed, folder):
     assert len(actual[0]) == len(actual[1]) == steps
 
     # A slot has one call in flight. Redis may also hold a result of each that is not journalled yet.
-    counts = Counter(faults)
+    counts = Counter(("kill", "judge") if fault == ("kill_holding_a_reservation",) else fault for fault in faults)
     in_flight = {role: SLOTS[role] * (counts["kill", role] + 2 * counts[("restart_redis",)]) for role in SLOTS}
     assert again["judge"] <= in_flight["judge"], (again, faults)
     assert again["sample"] + again["search"] + again["reader"] <= in_flight["rollout"], (again, faults)

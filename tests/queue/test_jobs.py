@@ -6,92 +6,20 @@ import time
 from collections import Counter
 from itertools import pairwise
 
-import anyio
 import pytest
 from redis.asyncio.client import Pipeline
 
+from tests.queue.rig import SQUARE, Number, until
 from tgrpo.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import JobKind
-from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Queue, bottleneck
 from tgrpo.queue import broker
 from tgrpo.queue.cache import SharedCache
-from tgrpo.queue.worker import Service, Worker
 from tgrpo.runs.journal import Journal, Posting
-from tgrpo.schema import Record, Usage
-from tgrpo.services.calls import metered, paid_call, record
-from tgrpo.settings.config import Config
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import capabilities_of
+from tgrpo.schema import Usage
+from tgrpo.services.calls import metered, paid_call
 from tgrpo.text import digest
 
 pytestmark = pytest.mark.anyio
-
-
-class Number(Record):
-    value: int
-
-
-CAPABLE = capabilities_of(Environment()).model_dump(mode="json")
-SQUARE = JobKind("square", "judge", Number, Number)
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-
-
-class Rig:
-    def __init__(self, server, folder):
-        self.server, self.journal = server, Journal(folder / "journal.sqlite")
-        self.started, self.drain, self.tasks = Counter(), asyncio.Event(), []
-        self.release = asyncio.Event()
-        self.release.set()
-
-    async def square(self, request, job):
-        async def attempt():
-            self.started[request.value] += 1
-            await self.release.wait()
-            record("judge", Usage(calls=1))
-            return Number(value=request.value**2)
-
-        return await paid_call("judge", attempt)
-
-    def spawn(self, coroutine):
-        self.tasks.append(asyncio.create_task(coroutine))
-        return self.tasks[-1]
-
-    def worker(self, handler=None, slots=4, drain=None, capabilities=None, **environment):
-        async def handle(job):
-            return await (handler or self.square)(Number.model_validate(job.order.request), job)
-
-        service = Service(handle, RunSpec, CAPABLE | (capabilities or {}), Environment(**environment).rate_limits())
-        worker = Worker(broker.connect(self.server.url), "judge", slots, service)
-        return self.spawn(worker.serve(drain or self.drain))
-
-    def coordinate(self, values, budget=None, run="run", **pipeline):
-        config = Config(pipeline={"lease_seconds": 2, "retry_wait_seconds": 0.01} | pipeline, budget=budget or {})
-        spec = RunSpec(config=config)
-        jobs = self.jobs = Jobs(broker.connect(self.server.url), run, self.journal, spec, self.journal.spend())
-
-        async def work():
-            async with asyncio.TaskGroup() as tasks:
-                calls = [tasks.create_task(jobs.call(SQUARE, f"test/{n}", Number(value=n))) for n in values]
-            return [call.result().value for call in calls]
-
-        return self.spawn(jobs.run(work))
-
-
-@pytest.fixture
-async def rig(redis_server, tmp_path):
-    rig = Rig(redis_server, tmp_path)
-    yield rig
-    rig.release.set()
-    for task in rig.tasks:
-        task.cancel()
-    await asyncio.gather(*rig.tasks, return_exceptions=True)
 
 
 async def test_a_call_is_remembered_and_equal_calls_go_out_once(rig):

@@ -90,15 +90,24 @@ class StandIn:
                     body += (await reader.readexactly(size + 2))[:-2]
                     if not size:
                         break
-                writer.write(_encode(await self._route(Request(method, target, headers, body))))
+                answer = await self._route(Request(method, target, headers, body))
+                head, blank, rest = _encode(answer).partition(b"\r\n\r\n")
+                drips = getattr(answer, "drips", False)
+                writer.write(head + blank + (b"" if drips else rest))
+                for byte in rest if drips else ():
+                    writer.write(bytes([byte]))
+                    await writer.drain()
+                    await asyncio.sleep(0.1)
                 await writer.drain()
         writer.close()
 
     async def _route(self, request):
         if request.path == "/_state":  # for benchmarks, which keep the server in another process
             self.world.latency |= request.json.get("latency", {})
+            self.world.capacity |= request.json.get("capacity", {})
+            self.trio.has_real_sizes |= request.json.get("real_sizes", False)
             times = {"update_times": self.trio.update_times, "judged_at": list(self.world.answered_at["judge"])}
-            return {"calls": self.world.calls, "peak": self.world.peak, **times}
+            return {"calls": self.world.calls, "peak": self.world.peak, "first_at": self.world.first_at, **times}
         for prefix, (service, handler) in self.routes.items():
             if request.path.startswith(prefix):
                 return await self.world.serve(service, request, handler)

@@ -12,10 +12,12 @@ from itertools import groupby
 import msgpack
 from huggingface_hub import snapshot_download
 
-from tests.standin.world import MARK, MODEL, Answer, prose, refusal, rng_for
+from tests.standin.world import MARK, MODEL, Answer, prose, refusal, rng_for, zipf
 from tgrpo.policy.tokenizer import load_tokenizer
 
 REFERENCE_GAP = 0.25  # how much less likely every token is when scored than when sampled
+_PLAIN_TOKENS = range(256, 40_000)
+_ZIPF = zipf(len(_PLAIN_TOKENS))
 NOW = "2026-01-01T00:00:00Z"
 _FIXED = {
     "close": {},
@@ -58,6 +60,7 @@ class Trio:
         self.world, self.url = world, url
         self.tokenizer = load_tokenizer(MODEL)
         self.answer_words = 6.3  # the log of an answer's typical length
+        self.has_real_sizes = False  # whether answers are 20 KB of the tokenizer's words, and not a few that repeat
         self.trainer_length, self.answer_suffix = 32768, ""
         self.after_the_end = ""  # what the sampler goes on to write after its end token, as SkyRL does
         self.faults = Counter()  # of the examples that it was asked to train on
@@ -154,6 +157,8 @@ class Trio:
 
     def _report(self, tag, rng):
         report = prose(rng, rng.lognormvariate(self.answer_words, 0.45))
+        if self.has_real_sizes:
+            report = self.tokenizer.decode(rng.choices(_PLAIN_TOKENS, cum_weights=_ZIPF, k=4500)).replace("<", " ")
         return f"[[q={rng.gauss(0, 1):+.2f} #{tag}]] {report}{self.answer_suffix}"
 
     def reply(self, asked, rng):

@@ -3,11 +3,15 @@
 import asyncio
 import hashlib
 import json
+import math
 import random
 import re
+import string
 import time
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # only its tokenizer is used
 MARK = re.compile(r"\[\[q=([+-]\d+\.\d+) #(\w+)\]\]")
@@ -36,6 +40,23 @@ def prose(rng, words):
     return " ".join(rng.choices(_WORDS, k=max(3, int(words))))
 
 
+@cache
+def _lexicon():
+    rng = rng_for("lexicon")
+    words = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(20_000)]
+    return words, zipf(len(words))
+
+
+def zipf(count):
+    return list(accumulate(1 / (rank + 10) for rank in range(count)))
+
+
+def real_sized(rng):
+    """About 20 KB of invented words, which compress a little worse than real reports do."""
+    words, weights = _lexicon()
+    return " ".join(rng.choices(words, cum_weights=weights, k=3100))
+
+
 def section(prompt, name):
     return re.search(rf"\[{name} (\w+)\]\n(.*?)\n\[end of {name} \1\]", prompt, re.DOTALL)[2]
 
@@ -62,6 +83,7 @@ class Answer:
     body: object
     status: int = 200
     headers: dict = field(default_factory=dict)
+    drips: bool = False  # a byte every tenth of a second
 
 
 def refusal(status, code="fault", message="injected fault", **headers):
@@ -72,6 +94,8 @@ class World:
     def __init__(self, time_scale):
         self.latency = {name: seconds * time_scale for name, seconds in LATENCY.items()}
         self.failure_rate = {}  # service -> share of requests that get a 503
+        self.capacity = {}  # service -> requests that it takes at once; the rest get a 429 without Retry-After
+        self.first_at = {}  # service -> when its first request came
         self.script = defaultdict(deque)  # service -> answers to give before behaving normally again
         self.intercept = {}  # service -> function of the request, giving an Answer or None
         self.requests = defaultdict(lambda: deque(maxlen=2000))
@@ -87,12 +111,15 @@ class World:
     def fault(self, service, request):
         if self.script[service]:
             return self.script[service].popleft()
+        if self.live[service] >= self.capacity.get(service, math.inf):
+            return refusal(429, "rate_limit", "too many requests at once")
         if service in self.intercept and (answer := self.intercept[service](request)):
             return answer
         return refusal(503) if self.random.random() < self.failure_rate.get(service, 0) else None
 
     async def serve(self, service, request, handler):
         self.requests[service].append(request)
+        self.first_at.setdefault(service, time.time())
         if answer := self.fault(service, request):
             self.calls[f"{service}_{answer.status}"] += 1
             return answer
