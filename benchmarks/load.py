@@ -83,9 +83,8 @@ def large_step():
             time.sleep(0.25)
         run.ends_with(0)
         (step,) = workspace.metrics()
-    print(
-        f"\n{step['rollout/answer_chars']:,.0f} characters an answer; {step['spend/trainer_input_tokens']:,} tokens trained"
-    )
+    chars, tokens = step["rollout/answer_chars"], step["spend/trainer_input_tokens"]
+    print(f"\n{chars:,.0f} characters an answer; {tokens:,} tokens trained")
     header("256 x 8", *peaks, "Largest stream or hash")
     row("Peak memory", *(f"{peak:.0f} MB" for peak in peaks.values()), f"{largest / MEGABYTE:.1f} MB")
 

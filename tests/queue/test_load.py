@@ -47,7 +47,7 @@ async def test_any_request_arrives_whole_in_small_pieces_and_leaves_nothing_behi
     await packer.upload([parcel])
     (content,) = await Unpacker(redis).unpack("run", [orjson.loads(parcel.json)])
     assert (Load.model_validate(content[0]), content[1]) == (request, progress)
-    assert all(redis_server.client.strlen(key) <= PIECE_BYTES for key in redis_server.client.keys())
+    assert all(redis_server.client.strlen(key) <= PIECE_BYTES for key in redis_server.client.scan_iter())
     packer.release(parcel)
     packer.shrink(0)
     await packer.sweep()

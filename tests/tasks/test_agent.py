@@ -80,7 +80,7 @@ async def test_a_template_that_leaves_think_open(thinking_tokenizer):
     assert (rollout.entry.format, rollout.entry.answer) == ("ok", "yes")
     assert rollout.transcript.startswith("<think>\nlook</think>")
     for earlier, turn, later in zip(script.requests, rollout.turns, script.requests[1:], strict=False):
-        assert later.prompt[: len(earlier.prompt) + len(turn.tokens)] == earlier.prompt + turn.tokens
+        assert later.prompt[: len(earlier.prompt) + len(turn.tokens)] == (*earlier.prompt, *turn.tokens)
     assert trained(rollout) == [token for turn in turns for token in thinking_tokenizer.encode(turn)]
 
 
