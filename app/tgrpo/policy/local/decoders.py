@@ -4,9 +4,9 @@
 a rollout's second turn finds its first, and identical sequences take one row of the batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, LinearAttentionLayer
@@ -167,6 +167,27 @@ class _PooledLayer(DynamicLayer):  # type: ignore[misc]
         return self._pool.seen
 
 
+class _Span(NamedTuple):
+    stream: Stream
+    start: int
+    end: int
+
+
+def _prefill_batches(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
+    """Yields runs of spans of about one length. They keep their order, since one may build on an earlier one."""
+    batch: list[_Span] = []
+    for span in spans:
+        lengths = [each.end - each.start for each in (*batch, span)]
+        padded = max(lengths) * len(lengths)
+        is_wasteful = padded > min(_PREFILL_CHUNK, 1.2 * sum(lengths) + 16)
+        if batch and (is_wasteful or any(each.end < max(lengths) for each in (*batch, span))):
+            yield batch
+            batch = []
+        batch.append(span)
+    if batch:
+        yield batch
+
+
 class SharedDecoder:
     """Decodes attention-only models, with the keys and values of each distinct prefix stored once."""
 
@@ -183,10 +204,14 @@ class SharedDecoder:
         if len(self._slots) > self._sweep_at:
             self._keep_only(streams)
         # A last token gets its slot only after every prefill, since until the pass below it has no keys or values.
-        for stream in streams:
-            for start in range(self._assign(stream, len(stream.tokens) - 1), len(stream.tokens) - 1, _PREFILL_CHUNK):
-                end = min(start + _PREFILL_CHUNK, len(stream.tokens) - 1)
-                self._forward([stream.tokens[start:end]], [stream.slots[:end]])
+        unread = [
+            _Span(stream, start, min(start + _PREFILL_CHUNK, len(stream.tokens) - 1))
+            for stream in streams
+            for start in range(self._assign(stream, len(stream.tokens) - 1), len(stream.tokens) - 1, _PREFILL_CHUNK)
+        ]
+        for spans in _prefill_batches(unread):
+            count = max(span.end - span.start for span in spans)  # shorter ones read some stored tokens again
+            self._forward([s.tokens[end - count : end] for s, _, end in spans], [s.slots[:end] for s, _, end in spans])
         extended = [Stream(s.tokens + guess, s.slots.copy()) for s, guess in zip(streams, guesses, strict=True)]
         for stream in extended:
             self._assign(stream, len(stream.tokens))
@@ -212,6 +237,11 @@ class SharedDecoder:
         return first_new
 
     def _keep_only(self, streams: Sequence[Stream]) -> None:
+        for stream in streams:  # its latest tokens are stored, but it has not looked them up yet
+            for token in stream.tokens[len(stream.slots) : -1]:
+                if not (slot := self._slots.get((stream.slots[-1] if stream.slots else 0, token))):
+                    break
+                stream.slots.append(slot)
         live = {slot for stream in streams for slot in stream.slots}
         self._free += [slot for slot in self._slots.values() if slot not in live]
         self._slots = {key: slot for key, slot in self._slots.items() if slot in live}
