@@ -113,7 +113,6 @@ class Workspace:
         self.environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
         self.environment |= {"HOME": str(self.folder / "home"), "HF_HOME": constants.HF_HOME}
         self.environment |= (
-            {"GOMP_SPINCOUNT": "1000"} if "PYTEST_XDIST_WORKER" in os.environ else {}
         )  # cores are shared
         self.environment["PYTHONPATH"] = os.pathsep.join(str(ROOT / part) for part in ("", "app", "workers"))
         if not torch:

@@ -28,7 +28,7 @@ _LIBRARY_DEFAULTS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
     # torch's idle threads spin for less long. That slows an idle machine a little, and speeds a busy one up a lot.
-    "GOMP_SPINCOUNT": "15000",
+    "GOMP_SPINCOUNT": "1000",
 }
 
 
