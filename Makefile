@@ -29,10 +29,10 @@ train: setup
 	@$(BIN)/python -m tgrpo.cli.stack "$(RUN)" "$(CONFIG)" $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/integration $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/integration -m 'not slow' $(ARGS)
 
 integration: setup .venv/.integration $(SERVERS:%=.venv/servers/%/.installed)
-	$(BIN)/pytest --override-ini testpaths=tests/integration --timeout 1200 $(ARGS)
+	$(BIN)/pytest -m slow --timeout 1200 $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

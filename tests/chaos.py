@@ -132,12 +132,10 @@ class Chaos:
         self.redis.restart_empty()
 
     def lose_texts(self):
-        """The judge worker stands still until Redis has lost answers that its next matches refer to."""
-        judge, client = self.processes["judge"], self.redis.client
-        self.wait_for_a_commit()
-        judge.send_signal(signal.SIGSTOP)
-        self.wait(lambda: (pieces := client.keys("tgrpo:run:*:piece:text:*")) and client.delete(*pieces))
-        judge.send_signal(signal.SIGCONT)
+        """In the middle of a group's matches, so that at least its score job refers to answers that are gone."""
+        client = self.redis.client
+        self.wait_for_calls("judge")
+        wait_until(lambda: (pieces := client.keys("tgrpo:run:*:piece:*")) and client.delete(*pieces))
 
     def kill_holding_a_reservation(self):
         """The dead worker's reservations must be given up, or they would take room in the budget for good."""

@@ -96,7 +96,7 @@ def test_make_train_trains_on_the_stacks_services(keyless, standin, stack_redis,
     assert not any(KEY_MARK in command or standin.url in command for command in commands)
 
 
-def test_a_worker_with_another_judge_refuses_and_the_others_go_on(keyless, standin, stack_redis):
+def test_a_worker_with_another_judge_is_passed_over(keyless, standin, stack_redis):
     other = start_service(
         keyless, stack_redis, "judge", standin.environment() | {"TOURNAMENT_JUDGE_MODEL_NAME": "jev-9"}
     )
@@ -121,7 +121,7 @@ def test_a_worker_with_another_judge_refuses_and_the_others_go_on(keyless, stand
     stack_redis.wait_for_workers(3)
     assert json.loads(keyless.run(*arguments, TGRPO_REDIS_URL=stack_redis.url).out)["requests"] == 66
     assert {request.json["model"] for request in standin.world.requests["judge"]} == {"jev-1.14.0"}
-    assert "refuses the job" in other.err
+    assert "failed" not in other.err
 
 
 def test_the_services_start_without_keys_and_redis_wants_its_password(keyless, stack_redis):

@@ -104,7 +104,8 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 def test_an_interrupt_reaches_the_caller_and_stops_redis(hosted, standin):
     standin.world.latency["judge"] = 600
     code = f"import tgrpo\ntry:\n    tgrpo.rank([{group()}])\nexcept KeyboardInterrupt:\n    print('caught')"
-    process = script(hosted, WATCHED.format(code))
+    heard = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
+    process = script(hosted, heard + WATCHED.format(code))
     wait_until(lambda: standin.world.live["judge"])
     process.send_signal(signal.SIGINT)
     assert (process.ends_with(0).out, process.err) == ("caught\n", "")

@@ -90,6 +90,7 @@ def test_runs_that_share_a_trainer_never_restore(hosted, standin, redis_server):
     assert len(standin.trio.opened) == 3
 
 
+@pytest.mark.slow
 def test_a_low_limit_on_open_files_lowers_the_slots_and_says_so(hosted, standin):
     standin.world.latency |= {"first_token": 0.05, "search": 0.05, "reader": 0.05}
     arguments = shlex.join(map(str, train(1, 16, 8, pipeline__lease_seconds=30)))

@@ -114,6 +114,7 @@ def test_the_published_results_give_the_published_score(public_data):
     assert round(race_summary(published)["race/overall_score"], 2) == 42.18
 
 
+@pytest.mark.slow
 def test_all_100_tasks_give_the_same_summary_after_a_kill(hosted, standin, public_data):
     source, folder = public_data / "deep_research_bench", Path("datasets/deep_research_bench")
     folder.mkdir()

@@ -9,3 +9,7 @@ SERVERS = ROOT / ".venv/servers"  # `make integration` fills it
 def servers():
     assert SERVERS.is_dir(), "run these tests with `make integration`, which installs the servers"
     return SERVERS
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.slow)

@@ -179,7 +179,12 @@ def test_first_rubrics_from_a_plain_list_and_dr_tulus_rows(hosted, standin):
     truth = json.dumps({"query": "Why?", "rubrics": [{"description": "D", "title": "T", "weight": 3}]})
     row = {"messages": [{"role": "user", "content": "Why?"}], "ground_truth": truth, "dataset": "general_rubric"}
     assert read_questions(write_jsonl("theirs.jsonl", [row])) == [
-        Question(id="0", query="Why?", rubrics=[Rubric(description="D", title="T", points=3)])
+        Question(
+            id="0",
+            query="Why?",
+            rubrics=[Rubric(description="D", title="T", points=3)],
+            metadata={"dataset": "general_rubric"},
+        )
     ]
 
 

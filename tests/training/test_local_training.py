@@ -24,6 +24,7 @@ def same(one, other):
     return all((one[name] == other[name]).all() for name in one)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     """A short warm start, two steps in one go, then the second step again from a restored state."""
