@@ -135,6 +135,8 @@ def match_cost(old, groups=60):
         if old:
             archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
             tarfile.open(fileobj=io.BytesIO(archive)).extractall(workspace.folder / "old", filter="data")  # noqa: SIM115
+            install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", workspace.folder / "old"]
+            subprocess.run([*install, "stamina"], check=True, capture_output=True)  # which only that version needs
             path = f"{workspace.folder / 'old'}{os.pathsep}{ROOT / 'tests/without_torch'}"
             options |= {"program": [sys.executable, "-m", "app.cli"], "PYTHONPATH": path}
         servers = [workspace.start("worker", role, **options) for role in ("judge", "score")] + [redis.process]
