@@ -99,7 +99,10 @@ def _parsed(span: str) -> object:
         return json.loads(span, strict=False, object_pairs_hook=_object_from)
     if len(span) > MAX_SLOPPY_CHARS:
         raise ValueError("JSON that is too long to repair")
-    repaired = json.dumps(json_repair.loads(span, skip_json_loads=True), ensure_ascii=False)
+    try:
+        repaired = json.dumps(json_repair.loads(span, skip_json_loads=True), ensure_ascii=False)
+    except Exception:  # some texts trip the library's own assertions
+        raise ValueError("JSON that cannot be repaired") from None
     # Repair drops what it cannot place, and would make "1 or 2" a plain 1.
     if len(_VALUE.findall(repaired)) < len(_VALUE.findall(_COMMENT_OR_ESCAPE.sub("", span))):
         raise ValueError("JSON that can be read in more than one way")

@@ -86,6 +86,11 @@ def test_what_has_two_readings_or_none_is_no_verdict(text):
         winner(text)
 
 
+def test_a_text_that_crashes_the_repair_library_is_no_verdict():
+    with pytest.raises(ValueError, match="cannot be repaired"):
+        read_verdict(ChatReply("winner:2“```json2```", [], Usage()))
+
+
 def test_grades_rubrics_and_benchmarks_are_read_by_the_same_rules():
     def grade(count, text):
         return read_grade(count, ChatReply(text, [], Usage())).scores
