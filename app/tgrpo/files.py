@@ -24,7 +24,7 @@ _UNSAFE = re.compile(
 @contextmanager
 def reading(path: Path) -> Iterator[BinaryIO]:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=MEGABYTE) as file:
             yield file
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
@@ -48,10 +48,11 @@ def read_bytes(path: Path, limit: int = MAX_DATA_BYTES) -> bytes:
 def decode(raw: bytes, path: Path, first_line: int = 1) -> str:
     """Returns UTF-8, UTF-16 or UTF-32 bytes as text, with every line ending made a newline."""
     try:
-        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + first_line
         raise InputError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def read_text(path: Path, limit: int = MAX_DATA_BYTES) -> str:

@@ -93,7 +93,8 @@ async def test_the_gradient_is_the_recipes_whatever_the_micro_batching(
     await check_gradient(trainer, tiny_model, random_batch(1, clip), tmp_path)
 
 
-async def test_the_gradient_on_other_architectures_with_top_layers_only(any_model, tmp_path):
+async def test_the_gradient_on_other_architectures_with_top_layers_only(any_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("tgrpo.policy.local.attention._BLOCK_ROWS", 7)  # so that a tree has many blocks
     trainer = trainer_for(any_model, tmp_path, layers=1)
     assert all(".1." in name for name in trainer.parameters)
     await check_gradient(trainer, any_model, random_batch(1), tmp_path)

@@ -1,4 +1,4 @@
-"""Attention that does not copy keys and values for each head of a group while it decodes."""
+"""Attention that skips needless work: copies of keys while decoding, and other branches of a packed tree."""
 
 from typing import Any
 
@@ -8,12 +8,27 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 ATTENTION = "tgrpo_sdpa"
+_BLOCK_ROWS = 128
+
+
+def mark_blocks(mask: Any, visible: torch.Tensor) -> None:
+    """Notes on a tree's mask which keys each block of rows can see, so that attention leaves out the rest."""
+    keys = [rows.any(0).nonzero()[:, 0] for rows in visible.split(_BLOCK_ROWS)]
+    mask.blocks = [(seen, rows[..., seen]) for seen, rows in zip(keys, mask.split(_BLOCK_ROWS, dim=2), strict=True)]
 
 
 def _attend(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
     """For a few new tokens, the heads that share a key are treated as further queries of one head."""
+    if (blocks := getattr(attention_mask, "blocks", None)) and options.get("position_bias") is None:
+        parts = [
+            sdpa_attention_forward(
+                module, rows, key.index_select(2, seen), value.index_select(2, seen), mask, **options
+            )[0]
+            for rows, (seen, mask) in zip(query.split(_BLOCK_ROWS, dim=2), blocks, strict=True)
+        ]
+        return torch.cat(parts, dim=1), None
     batch, heads, new_tokens, size = query.shape
     fits = new_tokens == 1 if attention_mask is None else new_tokens <= 16 and attention_mask.shape[1] == 1
     if not fits or options.get("position_bias") is not None:

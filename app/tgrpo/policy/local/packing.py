@@ -37,7 +37,9 @@ def pack(sequences: Sequence[tuple[int, ...]], max_nodes: int) -> Iterator[Pack]
         differences = (i for i, (a, b) in enumerate(zip(previous, sequence, strict=False)) if a != b)
         shared = next(differences, min(len(previous), len(sequence)))
         added = len(sequence) - shared
-        if current.tokens and added and len(current.tokens) + added > max_nodes:
+        # Another group's first sequence starts a pack of its own, so that its prompt is not computed in two.
+        is_a_good_cut = 4 * shared < len(sequence) and 2 * len(current.tokens) >= max_nodes
+        if current.tokens and added and (len(current.tokens) + added > max_nodes or is_a_good_cut):
             yield current
             current, shared = Pack(), 0
         path = path[:shared] + list(range(len(current.tokens), len(current.tokens) + len(sequence) - shared))

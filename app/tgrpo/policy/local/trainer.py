@@ -19,6 +19,7 @@ from tgrpo.policy.base import StepResult
 from tgrpo.policy.examples import Batch, Clip, Example
 from tgrpo.policy.health import not_finite
 from tgrpo.policy.local.adapters import adapter_tensors
+from tgrpo.policy.local.attention import mark_blocks
 from tgrpo.policy.local.logprobs import Head
 from tgrpo.policy.local.model import layer_types, load_base
 from tgrpo.policy.local.packing import Pack, pack
@@ -191,8 +192,11 @@ def _lora(base: Any, policy: PolicySettings) -> Any:
 
 
 def _tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
-    mask = torch.where(tree.visibility(), 0, torch.finfo(model.dtype).min).to(model.device, model.dtype)
-    return {"attention_mask": mask[None, None], "position_ids": torch.tensor([tree.depths], device=model.device)}
+    visible = tree.visibility()
+    mask = torch.where(visible, 0, torch.finfo(model.dtype).min).to(model.device, model.dtype)[None, None]
+    if model.device.type == "cpu":  # an accelerator is better served by one large kernel
+        mark_blocks(mask, visible)
+    return {"attention_mask": mask, "position_ids": torch.tensor([tree.depths], device=model.device)}
 
 
 def _takes_tree_masks(model: Any) -> bool:
