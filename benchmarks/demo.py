@@ -1,4 +1,4 @@
-"""The demo and its two-fact config on three seeds. This is real training: about 45 minutes on two cores."""
+"""The demo and its two-fact config on three seeds. This is real training: over an hour on two cores."""
 
 import json
 import os

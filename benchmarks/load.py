@@ -16,7 +16,7 @@ from tests.standin.world import real_sized, rng_for
 from tgrpo.files import write_lines
 
 MEGABYTE, RELEASE = 2**20, "2d7f2ae"
-_WATCH_SECONDS = float(os.environ.get("WATCH_SECONDS", 180))
+_WATCH_SECONDS = float(os.environ.get("WATCH_SECONDS", 100))
 
 
 def write_groups(workspace, groups, size, name="groups.jsonl"):
