@@ -12,7 +12,9 @@ from pathlib import Path
 from benchmarks.rig import header, row
 
 TOKENS, VOCABULARY = 18_000, 248_320
-ARCHITECTURES = {"llama": {}, "qwen3_5_text": {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}}
+_QWEN = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32, "linear_num_key_heads": 2}
+_QWEN |= {"linear_num_value_heads": 4, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+ARCHITECTURES = {"llama": {}, "qwen3_5_text": _QWEN}
 
 
 def measure(kind, folder):

@@ -1,10 +1,8 @@
 """A budget that all workers draw on: each reserves before a call, and settles after it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-
-import orjson
 
 from tgrpo.errors import Abandoned, TgrpoError
 from tgrpo.queue.scripts import Scripts
@@ -15,6 +13,7 @@ from tgrpo.services.calls import Call
 _RESERVED, _WAIT, _OVER, _STOPPED = range(4)
 
 # The hash has `spent` and `reserved` for each of the budget's three measures, which are numbered 1 to 3.
+# Amounts travel as three numbers with spaces between, since some builds of Redis 6.0 give scripts no JSON.
 _COMMON = """
 local totals, calls = KEYS[1], KEYS[1] .. ':calls'
 local function total(name, measure) return tonumber(redis.call('HGET', totals, name .. measure)) or 0 end
@@ -23,10 +22,12 @@ local function add(name, amounts, sign)
         redis.call('HSET', totals, name .. measure, total(name, measure) + sign * amounts[measure])
     end
 end
+local function numbers(text) return {tonumber(text:match('^%S+')), tonumber(text:match('^%S+ (%S+)')),
+    tonumber(text:match('^%S+ %S+ (%S+)'))} end
 local function release(call)
     local held = redis.call('HGET', calls, call)
     if not held then return nil end
-    local amounts = cjson.decode(held)[1]
+    local amounts = numbers(held)
     redis.call('HDEL', calls, call)
     add('reserved', amounts, -1)
     return amounts
@@ -36,13 +37,13 @@ end
 # A call is refused if its input alone would pass the budget. It waits if, with all in flight, its output might.
 _RESERVE = f"""{_COMMON}
 local call, holder = ARGV[1], ARGV[2]
-local limits, least, most = unpack(cjson.decode(ARGV[3]))
+local limits, least, most = numbers(ARGV[3]), numbers(ARGV[4]), numbers(ARGV[5])
 if redis.call('EXISTS', KEYS[2]) == 0 then return {_STOPPED} end
 release(call)
 if redis.call('SET', totals .. ':swept', 1, 'NX', 'PX', 1000) then
     local all = redis.call('HGETALL', calls)
     for i = 1, #all, 2 do
-        local delivery, lease = string.match(cjson.decode(all[i + 1])[2], '(%S+) (.*)')
+        local delivery, lease = string.match(all[i + 1], '^%S+ %S+ %S+ (%S+) (.*)')
         -- The service has probably billed the call of a worker that died.
         if redis.call('GET', lease) ~= delivery then add('spent', release(all[i]), 1) end
     end
@@ -58,7 +59,7 @@ for measure = 1, 3 do
     end
 end
 if verdict == {_RESERVED} then
-    redis.call('HSET', calls, call, cjson.encode({{most, holder}}))
+    redis.call('HSET', calls, call, ARGV[5] .. ' ' .. holder)
     redis.call('EXPIRE', calls, {KEEP_SECONDS})
     add('reserved', most, 1)
 end
@@ -67,7 +68,7 @@ return verdict
 
 _SETTLE = f"""{_COMMON}
 release(ARGV[1])
-add('spent', cjson.decode(ARGV[2]), 1)
+add('spent', numbers(ARGV[2]), 1)
 redis.call('EXPIRE', totals, {KEEP_SECONDS})
 """
 
@@ -104,6 +105,10 @@ class OverBudget(TgrpoError):
         self.needed = dict(needed)
 
 
+def _spaced(amounts: Iterable[float]) -> str:
+    return " ".join(map(str, amounts))
+
+
 class Account:
     """A worker's access to the budget of one coordinator's session."""
 
@@ -117,7 +122,7 @@ class Account:
             return
         least = {call.service: call.estimate.model_copy(update={"output_tokens": 0})}
         amounts = [self._budget.limits, *map(self._budget.amounts, (least, {call.service: call.estimate}))]
-        ask = partial(self._scripts.run, _RESERVE, self._keys, [call.id, holder, orjson.dumps(amounts)])
+        ask = partial(self._scripts.run, _RESERVE, self._keys, [call.id, holder, *map(_spaced, amounts)])
         if (verdict := _WAIT if self._line.locked() else await ask()) == _WAIT:
             async with self._line:  # only the first in line asks Redis
                 while (verdict := await ask() if is_wanted() else _STOPPED) == _WAIT:  # noqa: ASYNC110 - the event is in another process
@@ -127,4 +132,4 @@ class Account:
 
     def settle(self, call: Call) -> None:
         if any(self._budget.limits):
-            self._scripts.run(_SETTLE, self._keys, [call.id, orjson.dumps(self._budget.amounts(call.billed))])
+            self._scripts.run(_SETTLE, self._keys, [call.id, _spaced(self._budget.amounts(call.billed))])

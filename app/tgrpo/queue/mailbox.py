@@ -23,10 +23,11 @@ _PLACES: dict[int, Place] = {0: "missing", 1: "queued", 2: "running"}
 
 _LOCATE = """
 local places = {}
-for i, facts in ipairs(cjson.decode(ARGV[1])) do
-    places[i] = redis.call('EXISTS', facts[1]) == 1 and 2 or redis.call('ZSCORE', facts[2], facts[3]) and 1 or 0
+for i = 1, #ARGV, 3 do
+    local running = redis.call('EXISTS', ARGV[i]) == 1
+    table.insert(places, running and 2 or redis.call('ZSCORE', ARGV[i + 1], ARGV[i + 2]) and 1 or 0)
 end
-return cjson.encode(places)
+return places
 """
 
 # Until now the REPORTED lease has kept any other delivery of the job from starting. From now on, `wanted` does.
@@ -102,8 +103,7 @@ class Mailbox:
 
     async def locate(self, sent: Sequence[Pending]) -> list[Place]:
         facts = [(self._keys.lease(each.job), broker.queue_name(each.worker), each.delivery) for each in sent]
-        parts = [await self._locate([], [orjson.dumps(facts[at : at + 2000])]) for at in range(0, len(facts), 2000)]
-        return [_PLACES[code] for part in parts for code in orjson.loads(part)]
+        return [_PLACES[code] for code in await self._locate([], [value for fact in facts for value in fact])]
 
     async def collect(self, wait_seconds: float) -> list[Letter]:
         """Returns the oldest reports. They stay in Redis until acknowledged."""
