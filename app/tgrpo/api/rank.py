@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Literal
 
 from tgrpo.api.configuring import Invocation, spec_for
+from tgrpo.api.streaming import in_order
 from tgrpo.api.tools import with_tool_definitions
 from tgrpo.api.workload import Workload, cache_folder
-from tgrpo.concurrency import in_order
 from tgrpo.data.answers import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
 from tgrpo.data.questions import QuestionReader, columns_in, question_layout
 from tgrpo.data.rows import Row, stream_rows
