@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import tinker
@@ -56,7 +56,7 @@ class Session:
         if service:
             await service.close("success")
 
-    async def watch(self, work: Awaitable[T]) -> T:
+    async def watch(self, work: Coroutine[Any, Any, T]) -> T:
         return await work
 
     def fault(self, error: Exception, opening: str | None) -> ServiceError:

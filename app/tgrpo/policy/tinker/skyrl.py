@@ -4,7 +4,7 @@ import asyncio
 import re
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
@@ -61,20 +61,29 @@ class SkyRLSession(Session):
         self._watched = Endpoint("SkyRL", settings="TINKER_BASE_URL", headers={}, timeout=None)
         self._is_down = False
 
-    async def watch(self, work: Awaitable[T]) -> T:
+    async def watch(self, work: Coroutine[Any, Any, T]) -> T:
         """Returns the result of `work`. The SDK would poll a dead server for ever."""
-        running = asyncio.ensure_future(work)
         try:
-            while not (await asyncio.wait([running], timeout=0 if self._is_down else _CHECK_SECONDS))[0]:
-                try:
-                    self._endpoint.check(await self._endpoint.send(f"{self._api}/healthz"))
-                except ServiceError:
-                    self._is_down = True  # so that the calls in line behind this one do not each wait to find out
-                    raise ServiceError(Fault.PASSING, DOWN) from None
-                self._is_down = False
+            if self._is_down:  # the SDK would send each abandoned request once it is back, and so fill its slots
+                await self._check_health()
+        except BaseException:
+            work.close()
+            raise
+        running = asyncio.create_task(work)
+        try:
+            while not (await asyncio.wait([running], timeout=_CHECK_SECONDS))[0]:
+                await self._check_health()
             return running.result()
         finally:
             running.cancel()
+
+    async def _check_health(self) -> None:
+        try:
+            self._endpoint.check(await self._endpoint.send(f"{self._api}/healthz"))
+        except ServiceError:
+            self._is_down = True
+            raise ServiceError(Fault.PASSING, DOWN) from None
+        self._is_down = False
 
     def fault(self, error: Exception, opening: str | None) -> ServiceError:
         words = str(error)
