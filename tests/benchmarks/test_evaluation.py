@@ -102,6 +102,7 @@ def test_a_gain_is_split_into_answering_more_often_and_better():
     assert "how often each answers" in conclusion(comparison)
 
 
+@pytest.mark.slow
 def test_a_system_shows_no_gain_over_itself_under_a_noisy_judge():
     draws = random.Random(0)
     truth = [draws.uniform(0.3, 0.5) for _ in range(100)]
@@ -143,6 +144,7 @@ def test_all_100_tasks_give_the_same_summary_after_a_kill(hosted, standin, publi
     assert (scored["race/questions"], scored["race/blank"]) == (100, generated["generation/blank"])
 
 
+@pytest.mark.slow
 def test_results_are_reused_only_for_the_same_judge_prompt_and_weights(hosted, standin, bench):
     calls = standin.world.calls
     evaluate(hosted, "generate", "--limit", 4), evaluate(hosted, "generate")
@@ -176,6 +178,7 @@ def test_results_are_reused_only_for_the_same_judge_prompt_and_weights(hosted, s
     assert read_jsonl(trained) != articles
 
 
+@pytest.mark.slow
 def test_results_of_other_settings_are_set_aside_and_a_smaller_limit_drops_none(hosted, standin, bench):
     evaluate(hosted, "generate"), evaluate(hosted, "score"), evaluate(hosted, "generate", "--limit", 2)
     articles, scores = read_jsonl(BASE / "articles.jsonl"), read_jsonl(RACE / "race-results.jsonl")
@@ -230,6 +233,7 @@ def test_fact_states_its_coverage(hosted, standin, bench):
     ]
 
 
+@pytest.mark.slow
 def test_validation_judges_both_orders_and_names_the_best_checkpoint(hosted, standin):
     write_jsonl("val.jsonl", [{"query": f"Held out {n}?"} for n in range(8)])
     arguments = train(steps=5, validation__path="val.jsonl", validation__every=2)

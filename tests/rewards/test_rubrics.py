@@ -112,6 +112,7 @@ def test_an_unusable_proposal_is_a_failure(text):
 
 
 @pytest.mark.parametrize("config", ["dr-tulu", "evolving"])
+@pytest.mark.slow
 def test_rubrics_evolve_over_epochs_and_end_the_same_after_a_kill(hosted, standin, redis_server, config):
     """Two questions, and steps that overlap: each buffer is wanted again before its last change is committed."""
     standin.trio.answer_words, standin.trio.answer_suffix = 3, ' <cite id="S1,S99">A claim.</cite>'

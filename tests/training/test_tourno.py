@@ -60,6 +60,7 @@ def test_each_method_trains_on_healthbench_and_resumes_after_a_kill(
     assert not {"judge", "sample", "search"} & set(standin.world.bought_again())
 
 
+@pytest.mark.slow
 def test_healthbench_from_download_to_charts_on_tinker(hosted, standin):
     standin.trio.answer_words = 4
     for split in ("train", "val", "test"):
@@ -98,6 +99,7 @@ def test_healthbench_from_download_to_charts_on_tinker(hosted, standin):
     assert [(folder / name).read_bytes()[:4] for name in ("test.pdf", "validation.png")] == [b"%PDF", b"\x89PNG"]
 
 
+@pytest.mark.slow
 def test_the_audit_and_its_paid_studies_reach_the_report(hosted, standin):
     standin.judges.position_bias, standin.judges.length_bias = 2, 2
     hosted.run(*train(steps=1, questions=8, group=8, task__kind="chat"))

@@ -1,0 +1,32 @@
+"""A file gives the same rows, or the same error, whether it is streamed or read whole."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tgrpo.data.questions import question_layout
+from tgrpo.data.rows import read_rows, stream_rows
+from tgrpo.errors import InputError
+from tgrpo.settings.config import DataSettings
+
+
+def outcome(read):
+    try:
+        return list(read(Path("rows.jsonl"), table=question_layout(DataSettings())))
+    except InputError as error:
+        return str(error).partition(": ")[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_streaming_changes_no_row_and_no_place(seed):
+    draws = random.Random(seed)
+    row = {"Query": "月?", "answers": ["a}", "b\n]"], "rubrics": [{"description": "d"}]}
+    good = [json.dumps(row, indent=indent, ensure_ascii=False) for indent in (None, None, 0, 2)] + ["", "  "]
+    for _ in range(100):
+        lines = draws.choices(good, k=4) + draws.choice(([], [], ["{oops}"], ['{"query": 1'], ["7"]))
+        text = "\n".join(draws.sample(lines, len(lines))) + draws.choice(("", "\n"))
+        saved = text.replace("\n", draws.choice(("\n", "\r\n", "\r")))
+        Path("rows.jsonl").write_bytes(saved.encode(draws.choice(("utf-8", "utf-8-sig", "utf-16", "utf-16-le"))))
+        assert outcome(stream_rows) == outcome(read_rows), saved
