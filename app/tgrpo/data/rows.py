@@ -15,7 +15,6 @@ from tgrpo.data.tables import WORKBOOK_MARKS, Layout, text_rows, workbook_rows
 from tgrpo.errors import InputError
 from tgrpo.files import MAX_DATA_BYTES, MEGABYTE, decode, read_bytes, read_rest, reading
 
-MAX_ROW_BYTES = MAX_DATA_BYTES
 _JSON_LINES_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{(?!\0)")
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _JSON_START = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\[\]\"]|\Z)")
@@ -33,10 +32,10 @@ def stream_rows(path: Path, table: Layout) -> Iterator[Row]:
     """Yields the same rows. JSONL in UTF-8 is read a row at a time, so it may be of any size, or an open pipe."""
     with reading(path) as file:
         start = b""
-        while not start.strip() and len(start) < MEGABYTE and (line := file.readline(MAX_ROW_BYTES + 1)):
+        while not start.strip() and len(start) < MEGABYTE and (line := file.readline(MAX_DATA_BYTES + 1)):
             start += line
         if _JSON_LINES_START.match(start):
-            lines = chain(io.BytesIO(start), iter(lambda: file.readline(MAX_ROW_BYTES + 1), b""))
+            lines = chain(io.BytesIO(start), iter(lambda: file.readline(MAX_DATA_BYTES + 1), b""))
             yield from _rows(_json_lines(lines, path), path, table)
         else:
             raw = read_rest(file, path, MAX_DATA_BYTES, start)
@@ -113,9 +112,9 @@ def _json_lines(lines: Iterable[bytes], path: Path) -> Iterator[tuple[str, objec
     held, first = bytearray(), 1
     for number, line in enumerate(lines, 1):
         held += line
-        if len(held) > MAX_ROW_BYTES:
+        if len(held) > MAX_DATA_BYTES:
             advice = "Write one JSON object a line."
-            raise InputError(f"{path}, line {first}: a row may have up to {MAX_ROW_BYTES // MEGABYTE} MB. {advice}")
+            raise InputError(f"{path}, line {first}: a row may have up to {MAX_DATA_BYTES // MEGABYTE} MB. {advice}")
         if number == first or line.rstrip().endswith((b"}", b"]")):
             with suppress(_Unfinished):
                 yield from list(_json(decode(bytes(held), path, first), path, first))

@@ -3,12 +3,13 @@
 import math
 import re
 from array import array
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import anyio
 import numpy
 
+from tgrpo.chunks import chunks_by_size
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Example
 from tgrpo.policy.health import SAMPLING_CAUSE, not_finite
@@ -21,7 +22,7 @@ from tgrpo.text import excerpt
 
 T = TypeVar("T")
 SAMPLE_SECONDS = 1800.0
-_TOKENS_A_PASS = 2**18
+_TOKENS_A_PASS = 2**18  # a batch goes in several backward passes, since the SDKs hold a token in many bytes
 
 
 async def sampler_call(
@@ -36,16 +37,6 @@ async def sampler_call(
         raise timed_out(f"{name}'s sampler", seconds or 0)
 
     return await paid_call("sampler", in_time, estimate, name)
-
-
-def passes_of(batch: Batch) -> Iterator[Sequence[Example]]:
-    """Yields a batch's examples for one backward pass after another, since the SDKs need 200 bytes for a token."""
-    start = size = 0
-    for end, example in enumerate(batch.examples, 1):
-        size += len(example.tokens)
-        if size >= _TOKENS_A_PASS or end == len(batch.examples):
-            yield batch.examples[start:end]
-            start, size = end, 0
 
 
 def sampling_fields(request: SampleRequest) -> dict[str, Any]:
@@ -117,7 +108,7 @@ async def accumulate_gradient(
     It raises after a bad pass, so that the optimizer does not apply it.
     """
     rows: list[Sequence[float]] = []
-    for examples in passes_of(batch):
+    for examples in chunks_by_size(batch.examples, lambda example: len(example.tokens), _TOKENS_A_PASS):
         reply = await backward(examples)
         record("trainer", Usage(calls=not rows, input_tokens=sum(len(example.tokens) - 1 for example in examples)))
         gradient_norm(service, reply.metrics)

@@ -2,12 +2,13 @@
 
 import itertools
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import orjson
 from redis.asyncio import Redis
 
+from tgrpo.chunks import chunks_by_size
 from tgrpo.errors import Stopped
 from tgrpo.queue import broker
 from tgrpo.queue.budgets import CATCH_UP, Budget
@@ -87,7 +88,7 @@ class Mailbox:
         await self.packer.upload(parcel for bundle in bundles.values() for _, parcel in bundle)
         pipeline = self.redis.pipeline()
         for worker, bundle in bundles.items():
-            for part in _small_parts(bundle):
+            for part in chunks_by_size(bundle, lambda packed: len(packed[0].job) + len(packed[1].json), PIECE_BYTES):
                 name = next(self._ids)
                 for pending, _ in part:
                     pending.delivery = name
@@ -116,12 +117,3 @@ class Mailbox:
         for letter in letters:
             arguments += [letter.position, "" if letter.report.outcome == "progress" else letter.report.job]
         await self._acknowledge([self._keys.inbox, self._keys.wanted], arguments)
-
-
-def _small_parts(bundle: Sequence[Packed]) -> Iterator[Sequence[Packed]]:
-    start = size = 0
-    for end, (pending, parcel) in enumerate(bundle, 1):
-        size += len(parcel.json) + len(pending.job)
-        if size >= PIECE_BYTES or end == len(bundle):
-            yield bundle[start:end]
-            start, size = end, 0

@@ -7,7 +7,7 @@ that is still large is stored the same way, and travels as a name.
 import itertools
 import uuid
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 import orjson
 from redis.asyncio import Redis
 
+from tgrpo.chunks import chunks_by_size
 from tgrpo.queue.connections import patiently
 from tgrpo.queue.wire import TRANSIT_SECONDS, RunKeys
 from tgrpo.schema import Record
@@ -123,7 +124,7 @@ class Packer:
         """Puts into Redis whatever these parcels need that is not there."""
         await self.sweep()
         unsent = dict.fromkeys(stored for parcel in parcels for stored in parcel.needs if not stored.is_sent)
-        for load in _loads(unsent):
+        for load in chunks_by_size(unsent, lambda stored: stored.size, _ROUND_TRIP_BYTES):
             pipeline = self._redis.pipeline(transaction=False)
             for stored in load:
                 raw = _bytes_of(stored.value)
@@ -140,17 +141,6 @@ class Packer:
         self._in_redis.difference_update(names)  # if this fails, they expire
         if names:
             await self._redis.unlink(*(key for name in names for key in self._keys.pieces(name)))
-
-
-def _loads(values: Iterable[Stored]) -> Iterator[list[Stored]]:
-    load, size = [], 0
-    for stored in values:
-        load.append(stored)
-        if (size := size + stored.size) >= _ROUND_TRIP_BYTES:
-            yield load
-            load, size = [], 0
-    if load:
-        yield load
 
 
 class Unpacker:
