@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Batch, Clip, Example
-from tgrpo.policy.local.decoders import Stream, decoder_for
+from tgrpo.policy.local.decoders import decoder_for
 from tgrpo.policy.local.logprobs import sampling_logprobs
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.local.packing import pack
 from tgrpo.policy.local.sampler import LocalSampler, draw
+from tgrpo.policy.local.streams import Stream
 from tgrpo.policy.local.trainer import LocalTrainer
 from tgrpo.records import Weights
 from tgrpo.runs.checkpoints import locate
@@ -155,7 +156,7 @@ async def test_a_group_shares_its_prompt_and_its_forward_passes(tiny_model, toke
     requests = [SampleRequest(tuple(range(100, 300)), max_tokens=10, seed=seed) for seed in range(8)]
     together = await asyncio.gather(*(sampler.sample(Weights(), request) for request in requests))
     assert sum(shape.numel() for shape in shapes) <= 200 + 8 * 10
-    assert max(rows for rows, _ in shapes) > 1
+    assert len(shapes) <= 1 + 10
     assert len({completion.tokens for completion in together}) == 8
     assert (await sampler.sample(Weights(), requests[3])).tokens == together[3].tokens
 
@@ -263,3 +264,17 @@ async def test_logits_exist_for_one_chunk_at_a_time_and_the_gradient_is_the_same
     batch = Batch(examples=[Example(tokens=tokens, spans=[(5, 500)])], divisor=495)
     await check_gradient(trainer, model, batch, tmp_path)
     assert max(rows) < 200
+
+
+@pytest.mark.parametrize("guessed", [0, 2])
+def test_more_sequences_than_a_cohort_holds_get_the_logits_of_each_alone(tiny_model, guessed):
+    model, draws = load_base(tiny_model, LocalSettings(device="cpu")), random.Random(0)
+    prompts = [[draws.randrange(5, 9) for _ in range(draws.randrange(2, 12))] for _ in range(4)]
+    streams, decoder = [Stream(list(prompts[number % 4])) for number in range(19)], decoder_for(model, 1000)
+    for _ in range(4):
+        guesses = [[draws.randrange(5, 8) for _ in range(guessed)] for _ in streams]
+        with torch.inference_mode():
+            for stream, guess, rows in zip(streams, guesses, decoder.next_logits(streams, guesses), strict=True):
+                alone = model(torch.tensor([stream.tokens + guess])).logits[0, -1 - guessed :]
+                assert torch.allclose(rows, alone, atol=1e-4)
+                stream.tokens.append(draws.randrange(5, 8))

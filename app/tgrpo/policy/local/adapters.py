@@ -8,7 +8,7 @@ import peft
 import safetensors.torch
 
 from tgrpo.errors import Fault, ServiceError
-from tgrpo.policy.local.model import PackedLinear
+from tgrpo.policy.local.linear import FrozenLinear
 from tgrpo.policy.portable import ADAPTER_FILE, as_text_only
 
 
@@ -29,19 +29,18 @@ def put_on(model: Any, folder: Path) -> Callable[[], object]:
     layers = {name: modules.get(name) for name in {key.rpartition(".lora_")[0] for key in tensors}}
     if unknown := sorted(name for name, layer in layers.items() if layer is None):
         raise ServiceError(Fault.FATAL, f"The adapter at {folder} does not fit this model, which has no {unknown[0]}.")
-    packed = {name: layer for name, layer in layers.items() if isinstance(layer, PackedLinear)}
+    packed = {name: layer for name, layer in layers.items() if isinstance(layer, FrozenLinear)}
     if len(packed) < len(layers) or config.use_dora or config.use_rslora or config.alpha_pattern or config.rank_pattern:
         wrapped = peft.get_peft_model(model, config).eval()
         peft.set_peft_model_state_dict(wrapped, tensors)
         unload: Callable[[], object] = wrapped.unload
         return unload
-    originals = {layer: layer.packed for layer in packed.values()}
     for name, layer in packed.items():
         down, up = (tensors[f"{name}.lora_{part}.weight"].float() for part in "AB")
-        layer.pack(layer.weight.addmm(up, down, alpha=config.lora_alpha / config.r))
+        layer.use(layer.weight.addmm(up, down, alpha=config.lora_alpha / config.r))
 
     def restore() -> None:
-        for layer, original in originals.items():
-            layer.packed = original
+        for layer in packed.values():
+            layer.use(None)
 
     return restore

@@ -9,6 +9,12 @@ from transformers.masking_utils import sdpa_mask
 
 ATTENTION = "tgrpo_sdpa"
 _BLOCK_ROWS = 128
+_FEW_TOKENS = 64
+
+
+def additive_mask(visible: torch.Tensor, model: Any) -> torch.Tensor:
+    """Returns the mask that a model adds to its attention scores, so that it sees only what is visible."""
+    return torch.where(visible, 0, torch.finfo(model.dtype).min).to(model.device, model.dtype)
 
 
 def mark_blocks(mask: Any, visible: torch.Tensor) -> None:
@@ -30,7 +36,7 @@ def _attend(
         ]
         return torch.cat(parts, dim=1), None
     batch, heads, new_tokens, size = query.shape
-    fits = new_tokens == 1 if attention_mask is None else new_tokens <= 16 and attention_mask.shape[1] == 1
+    fits = new_tokens == 1 if attention_mask is None else new_tokens <= _FEW_TOKENS and attention_mask.shape[1] == 1
     if not fits or options.get("position_bias") is not None:
         output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
         return output, None

@@ -2,32 +2,18 @@
 
 import copy
 import weakref
-from typing import Any, cast
+from typing import Any
 
 import torch
 import transformers
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.local.attention import ATTENTION
+from tgrpo.policy.local.linear import use_onednn
 from tgrpo.settings.config import LocalSettings
 from tgrpo.text import excerpt
 
 _loaded: weakref.WeakValueDictionary[tuple[str, str, str], Any] = weakref.WeakValueDictionary()
-
-
-class PackedLinear(torch.nn.Linear):
-    """A frozen layer that keeps a copy of its weight in oneDNN's layout: about twice as fast on x86 CPUs."""
-
-    packed: torch.Tensor
-
-    def pack(self, weight: torch.Tensor) -> None:
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:  # noqa: A002 - the parent's name
-        if input.requires_grad:  # the packed kernel has no backward pass
-            return super().forward(input)
-        output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, self.packed, self.bias, "none", [], "")
-        return output
 
 
 def choose_device(settings: LocalSettings) -> torch.device:
@@ -40,8 +26,7 @@ def load_base(name: str, settings: LocalSettings) -> Any:
     """Returns a frozen model that the caller may add an adapter to. Its weights are shared within the process."""
     key = (name, settings.device, settings.dtype)
     original = _loaded[key] = _loaded.get(key) or _load(name, settings)
-    packed = (module.packed for module in original.modules() if isinstance(module, PackedLinear))
-    twin = copy.deepcopy(original, {id(tensor): tensor for tensor in (*original.parameters(), *packed)})
+    twin = copy.deepcopy(original, {id(tensor): tensor for tensor in original.parameters()})
     twin.keeps_alive = [original]
     return twin
 
@@ -59,12 +44,8 @@ def _load(name: str, settings: LocalSettings) -> Any:
     except (AssertionError, OSError, RuntimeError, ValueError) as error:
         advice = "Check --base-model and local.device."
         raise ServiceError(Fault.FATAL, f"{name} cannot be loaded: {excerpt(str(error))} {advice}") from error
-    on_x86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if device.type == "cpu" and dtype == torch.float32 and on_x86:
-        for module in model.modules():
-            if type(module) is torch.nn.Linear:
-                module.__class__ = PackedLinear
-                cast(PackedLinear, module).pack(module.weight)
+    if device.type == "cpu" and dtype == torch.float32:
+        use_onednn(model)
     return model
 
 

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+
+from tgrpo.policy.local.attention import additive_mask, mark_blocks
+from tgrpo.policy.local.model import layer_types
 
 
 @dataclass
@@ -49,3 +53,29 @@ def pack(sequences: Sequence[tuple[int, ...]], max_nodes: int) -> Iterator[Pack]
         previous = sequence
     if current.tokens:
         yield current
+
+
+def tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
+    visible = tree.visibility()
+    mask = additive_mask(visible, model)[None, None]
+    if model.device.type == "cpu":  # an accelerator is better served by one large kernel
+        mark_blocks(mask, visible)
+    return {"attention_mask": mask, "position_ids": torch.tensor([tree.depths], device=model.device)}
+
+
+def takes_tree_masks(model: Any) -> bool:
+    """Returns whether a branch of a packed tree gets the logits that it would get alone.
+
+    ALiBi models, for one, do not.
+    """
+    if layer_types(model) != {"full_attention"}:
+        return False
+    branch = (5, 9, 10)
+    (tree,) = pack([(5, *range(6, 38)), branch], 64)
+    try:
+        with torch.no_grad():
+            alone = model(torch.tensor([branch], device=model.device)).logits[0, -1]
+            packed = model(torch.tensor([tree.tokens], device=model.device), **tree_inputs(tree, model)).logits[0, -1]
+    except (RuntimeError, TypeError, ValueError):
+        return False
+    return bool((alone - packed).abs().max() <= alone.abs().max() * (1e-4 if model.dtype == torch.float32 else 0.03))

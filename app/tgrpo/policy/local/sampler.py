@@ -13,10 +13,12 @@ from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.examples import Example
 from tgrpo.policy.health import SAMPLING_CAUSE, not_finite
 from tgrpo.policy.local.adapters import put_on
-from tgrpo.policy.local.decoders import Stream, decoder_for
+from tgrpo.policy.local.decoders import decoder_for
 from tgrpo.policy.local.guesses import Guesser
+from tgrpo.policy.local.linear import prepare_for_sampling
 from tgrpo.policy.local.logprobs import Head, sampling_logprobs
 from tgrpo.policy.local.model import load_base
+from tgrpo.policy.local.streams import Stream
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
 from tgrpo.schema import Usage
@@ -48,6 +50,7 @@ class LocalSampler:
         self._tokenizer = tokenizer
         self._model = load_base(base_model, settings)
         self._head, self._guesser = Head(self._model), Guesser()
+        prepare_for_sampling(self._model)
         self._take_off: Callable[[], object] | None = None
         self._adapter: str | None = None
         self._decoder = decoder_for(self._model, settings.cache_tokens)

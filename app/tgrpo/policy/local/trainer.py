@@ -19,10 +19,10 @@ from tgrpo.policy.base import StepResult
 from tgrpo.policy.examples import Batch, Clip, Example
 from tgrpo.policy.health import not_finite
 from tgrpo.policy.local.adapters import adapter_tensors
-from tgrpo.policy.local.attention import mark_blocks
+from tgrpo.policy.local.linear import fuse_adapters
 from tgrpo.policy.local.logprobs import Head
-from tgrpo.policy.local.model import layer_types, load_base
-from tgrpo.policy.local.packing import Pack, pack
+from tgrpo.policy.local.model import load_base
+from tgrpo.policy.local.packing import Pack, pack, takes_tree_masks, tree_inputs
 from tgrpo.records import Weights
 from tgrpo.schema import Usage
 from tgrpo.services.calls import record
@@ -42,7 +42,7 @@ class LocalTrainer:
         self._folder = folder
         self.max_tokens: int | None = None  # whatever the sampler can write
         base = load_base(policy.base_model, settings)
-        self._max_nodes = settings.micro_batch_tokens if _takes_tree_masks(base) else 0
+        self._max_nodes = settings.micro_batch_tokens if takes_tree_masks(base) else 0
         self._head = Head(base)
         if settings.gradient_checkpointing:
             for layer in base.modules():
@@ -50,6 +50,7 @@ class LocalTrainer:
                     layer.forward = partial(torch.utils.checkpoint.checkpoint, layer.forward, use_reentrant=False)
         torch.manual_seed(policy.seed)
         self.model = peft.get_peft_model(base, _lora(base, policy)).eval()
+        fuse_adapters(self.model)
         self._initial = {name: value.clone() for name, value in peft.get_peft_model_state_dict(self.model).items()}
         self.parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
         self._optimizer = torch.optim.AdamW(self.parameters.values())
@@ -125,7 +126,7 @@ class LocalTrainer:
         rows = {pair: row for row, pair in enumerate(dict.fromkeys(chain.from_iterable(trained.values())))}
         nodes, targets = zip(*rows, strict=True)
         tokens = torch.tensor([tree.tokens], device=device)
-        states = self._head.states(tokens, nodes, **({} if tree.is_chain else _tree_inputs(tree, self.model)))
+        states = self._head.states(tokens, nodes, **({} if tree.is_chain else tree_inputs(tree, self.model)))
         logprobs = self._head.logprobs(states, torch.tensor(targets, device=device), first.temperature, first.top_p)
         return {member: logprobs[[rows[pair] for pair in pairs]] for member, pairs in trained.items()}
 
@@ -189,29 +190,3 @@ def _lora(base: Any, policy: PolicySettings) -> Any:
         exclude_modules=pattern,
         task_type="CAUSAL_LM",
     )
-
-
-def _tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
-    visible = tree.visibility()
-    mask = torch.where(visible, 0, torch.finfo(model.dtype).min).to(model.device, model.dtype)[None, None]
-    if model.device.type == "cpu":  # an accelerator is better served by one large kernel
-        mark_blocks(mask, visible)
-    return {"attention_mask": mask, "position_ids": torch.tensor([tree.depths], device=model.device)}
-
-
-def _takes_tree_masks(model: Any) -> bool:
-    """Returns whether a branch of a packed tree gets the logits that it would get alone.
-
-    ALiBi models, for one, do not.
-    """
-    if layer_types(model) != {"full_attention"}:
-        return False
-    branch = (5, 9, 10)
-    (tree,) = pack([(5, *range(6, 38)), branch], 64)
-    try:
-        with torch.no_grad():
-            alone = model(torch.tensor([branch], device=model.device)).logits[0, -1]
-            packed = model(torch.tensor([tree.tokens], device=model.device), **_tree_inputs(tree, model)).logits[0, -1]
-    except (RuntimeError, TypeError, ValueError):
-        return False
-    return bool((alone - packed).abs().max() <= alone.abs().max() * (1e-4 if model.dtype == torch.float32 else 0.03))
