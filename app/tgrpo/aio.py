@@ -4,16 +4,19 @@ In each, `config` is a shipped config's name or a TOML file, and `settings` is a
 takes. Bad input raises `tgrpo.InputError`. `tgrpo.Stopped` means that the same call will continue the work.
 """
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from tgrpo.api.ask import Answer, ask_question
 from tgrpo.api.configuring import Invocation, PathName, Settings
-from tgrpo.api.evaluate import Evaluation, run_benchmark
+from tgrpo.api.evaluate import Evaluation, run_evaluations
+from tgrpo.api.evaluation_plan import EvaluationOptions, plan_evaluations
 from tgrpo.api.rank import rank_rows
 from tgrpo.api.train import TrainingRun, plan_training, run_training
 from tgrpo.data.rows import python_rows
+from tgrpo.errors import InputError
 from tgrpo.judging.ranking import Ranking
 from tgrpo.services.threads import in_thread
 
@@ -50,21 +53,31 @@ async def ask(
 
 
 async def evaluate(
-    benchmark: str,
+    benchmark: PathName,
     checkpoint: PathName | None = None,
     *,
     data: PathName | None = None,
     limit: int | None = None,
+    answers: PathName | None = None,
+    before_training: bool = False,
+    llm_judge: bool = False,
+    prompts: Iterable[PathName] = (),
     config: PathName | None = None,
     settings: Settings = None,
 ) -> Evaluation:
     """Has a checkpoint, or the base model, answer a benchmark, and scores it. A rerun pays only for what is missing.
 
-    `data` is the benchmark's file or folder, if it is not in its usual place. `limit` takes only the first questions.
+    `benchmark` is a name or a file of your own questions. The other arguments are the flags of `tgrpo eval run`.
     """
-    return await run_benchmark(
-        Invocation.from_python(config, settings), benchmark, _path(checkpoint), _path(data), limit
+    files = [Path(name) for name in ([prompts] if isinstance(prompts, str | os.PathLike) else prompts)]
+    options = EvaluationOptions(
+        _path(checkpoint), before_training, _path(answers), _path(data), limit, llm_judge, files
     )
+    invocation = Invocation.from_python(config, settings)
+    plans = await in_thread(lambda: plan_evaluations(invocation, [str(benchmark)], options))
+    if plans[1:]:
+        raise InputError(f"{benchmark} is a suite. Call evaluate for each of: {', '.join(p.name for p in plans)}.")
+    return (await run_evaluations(plans))[0]
 
 
 def _path(name: PathName | None) -> Path | None:

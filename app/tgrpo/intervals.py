@@ -1,4 +1,4 @@
-"""Seeded bootstrap intervals."""
+"""Confidence intervals. Bootstraps are seeded, so the same data always gives the same bounds."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import numpy
 from tgrpo.schema import Record
 
 _RESAMPLES = 4000
+_Z = 1.959964  # the normal quantile of a 95% interval
 
 
 class Interval(Record):
@@ -30,6 +31,16 @@ def ratio_interval(totals: Sequence[float], counts: Sequence[float], level: floa
 
 def mean_interval(values: Sequence[float]) -> Interval:
     return ratio_interval(values, [1] * len(values))
+
+
+def score_interval(values: Sequence[float]) -> Interval:
+    """Returns a mean's 95% interval. Scores of 0 or 1 get Wilson's, which stays wide when all are the same."""
+    if not set(values) <= {0, 1}:
+        return mean_interval(values)
+    share, weight = sum(values) / len(values), _Z**2 / len(values)
+    centre, reach = share + weight / 2, (weight * share * (1 - share) + weight**2 / 4) ** 0.5
+    low, high = ((centre + side * reach) / (1 + weight) for side in (-1, 1))
+    return Interval(mean=share, low=min(max(low, 0), share), high=max(min(high, 1), share))
 
 
 def bootstrap_error(values: Sequence[float]) -> float:

@@ -42,6 +42,8 @@ TABLES: dict[Table, dict[str, Line]] = {
     "tools": {
         "google_search": Line("tools.browsing:GOOGLE_SEARCH"),
         "browse_webpage": Line("tools.browsing:BROWSE_WEBPAGE"),
+        "snippet_search": Line("tools.scholarly:SNIPPET_SEARCH"),
+        "paper_search": Line("tools.scholarly:PAPER_SEARCH"),
     },
     "tasks": {
         "research": Line("tasks.research:RESEARCH"),
@@ -81,6 +83,15 @@ TABLES: dict[Table, dict[str, Line]] = {
         "grounded": Line("rewards.grounded:GATED"),
     },
     "benchmarks": {
+        "simpleqa": Line("benchmarks.simpleqa:BENCHMARK"),
+        "2wiki": Line("benchmarks.short_answers:TWO_WIKI"),
+        "webwalkerqa": Line("benchmarks.short_answers:WEBWALKER"),
+        "researchqa": Line("benchmarks.researchqa:BENCHMARK"),
+        "scholarqa": Line("benchmarks.scholarqa.scoring:BENCHMARK"),
+        "genetic-diseases": Line("benchmarks.genetic_diseases:BENCHMARK"),
+        "healthbench": Line("benchmarks.healthbench:BENCHMARK"),
+        "healthbench-hard": Line("benchmarks.healthbench:HARD"),
+        "healthbench-consensus": Line("benchmarks.healthbench:CONSENSUS"),
         "race": Line("benchmarks.deep_research.scoring:RACE_BENCHMARK"),
         "fact": Line("benchmarks.deep_research.scoring:FACT_BENCHMARK"),
         "grounded": Line("benchmarks.grounded:BENCHMARK"),

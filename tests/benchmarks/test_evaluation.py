@@ -10,9 +10,11 @@ import pytest
 from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL, Answer
 from tests.standin.world import refusal
-from tgrpo.benchmarks.deep_research.comparison import compare, conclusion
+from tgrpo.benchmarks import comparison as comparing
+from tgrpo.benchmarks.comparison import conclusion
 from tgrpo.benchmarks.deep_research.files import read_race_results
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult, race_summary, read_race
+from tgrpo.benchmarks.outcomes import race_outcome
 
 GOLDEN = {
     case["name"]: case for case in json.loads((Path(__file__).parents[1] / "golden/race.json").read_text())["cases"]
@@ -33,6 +35,10 @@ def results(*scores):
         return RaceResult(id=number, status=status, scores=dict.fromkeys((*DIMENSIONS, OVERALL), score or 0))
 
     return [result(number, score) for number, score in enumerate(scores)]
+
+
+def compare(*sides):
+    return comparing.compare(*(list(map(race_outcome, side)) for side in sides))
 
 
 def evaluate(workspace, command, *more, **options):

@@ -90,3 +90,38 @@ def test_steps_are_kept_from_the_ends_inwards():
 )
 def test_warnings(later, titles):
     assert [finding.title for finding in findings([HEALTHY] * 4 + [HEALTHY | later] * 4, Validations())] == titles
+
+
+def test_two_runs_side_by_side_with_their_answers_and_evaluations(hosted, standin, page):
+    write_jsonl("val.jsonl", [{"query": f"{HOSTILE} {n}", "answer": "yes"} for n in range(4)])
+    standin.trio.answer_suffix = HOSTILE
+    first = hosted.start(*train(steps=3, name="a", validation__path="val.jsonl", validation__every=2))
+    hosted.run(*train(name="b", validation__path="val.jsonl", reward__schedule="sparse", swanlab__project=HOSTILE))
+    first.ends_with(0)
+    hosted.run("eval", "run", "val.jsonl", "--checkpoint", "a")
+    problems = []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    for runs, sides in ((["a"], ["Before training", "Step 3"]), (["a", "b"], ["a, step 3", "b, step 2"])):
+        page.goto((hosted.folder / hosted.run("report", *runs).out.strip()).as_uri())
+        assert page.locator("details[open] .sides h3").all_inner_texts() == sides
+        assert HOSTILE in page.inner_text("#validation-answers summary")
+        assert any(text.endswith(HOSTILE) for text in page.locator(".sides .text").all_text_contents())
+        assert "a, step 3" in page.inner_text("#evaluations")
+        assert (page.evaluate("window.pwned"), page.locator("img").count(), problems) == (None, 0, [])
+        for width in (1400, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    differing = page.locator("#differences td:first-child").all_inner_texts()
+    assert differing == ["run.max_steps", "reward.schedule", "reward.verdicts", "validation.every", "swanlab.project"]
+    assert page.locator("figure").first.locator(".legend span").all_inner_texts() == ["a", "b"]
+
+
+def test_status_follows_a_run_to_its_end(hosted, standin):
+    standin.world.latency["save"] = 0.2
+    process = hosted.start(*train(steps=1000))
+    wait_until(hosted.metrics)
+    watching = hosted.start("status", "run", "--watch")
+    wait_until(lambda: watching.out.count("running") >= 2)
+    process.terminate()
+    assert "To continue, run: tgrpo train --run-name run" in watching.ends_with(0).out

@@ -1,4 +1,4 @@
-"""The evaluation's judge: RACE, cleaning and FACT, told apart by their instructions."""
+"""The evaluation's judge. Its tasks are told apart by their instructions."""
 
 import json
 import re
@@ -27,7 +27,38 @@ class Evaluator:
             for dimension, listed in criteria.items()
         }
 
+    def _benchmark_reply(self, prompt, model):
+        """Short answers are judged by their words. The other verdicts are random, and fixed by prompt and model."""
+        rng, asked = rng_for(prompt, model), prompt.partition("A section ends only")[0]
+
+        def lines(name):
+            return section(prompt, name).splitlines()
+
+        def has_a_reference(answer, references):
+            return any(each in section(prompt, answer) for each in section(prompt, references).split(" / "))
+
+        replies = {
+            '{"grade"': lambda: {"grade": "correct" if has_a_reference("predicted answer", "target") else "incorrect"},
+            '{"correct"': lambda: {"correct": has_a_reference("response", "correct answer")},
+            '"criteria_met"': lambda: {"explanation": "So.", "criteria_met": rng.random() < 0.6},
+            '{"ratings"': lambda: {"ratings": [rng.choice(["Barely", "Mostly"]) for _ in lines("questions")]},
+            '"is_supported"': lambda: {"claims": [{"is_supported": rng.random() < 0.6} for _ in lines("claims")]},
+            '"criteria_idx"': lambda: {
+                "scores": [{"criteria_idx": n, "score": rng.randint(0, 2)} for n, _ in enumerate(lines("criteria"), 1)]
+            },
+            '{"irrelevant_paragraphs"': lambda: {"irrelevant_paragraphs": []},
+            '"is_fully_supported"': lambda: {
+                "claims": [
+                    {"supporting": [name], "non_supporting": [], "is_fully_supported": True}
+                    for name in re.findall(r"\[(S\d+)\]", section(prompt, "text"))
+                ]
+            },
+        }
+        return next((reply() for mark, reply in replies.items() if mark in asked), None)
+
     def _reply(self, prompt, model):
+        if found := self._benchmark_reply(prompt, model):
+            return json.dumps(found)
         if length := re.match(r"Rewrite .* about (\d+) words", prompt):
             return "<text>" + " ".join((section(prompt, "text").split() * 3)[: int(length[1])]) + "</text>"
         if "<text>" in prompt:

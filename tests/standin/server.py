@@ -33,6 +33,7 @@ class StandIn:
             "/v1/tools/search": ("search", self.web.deepseek),
             "/serper": ("search", self.web.serper),
             "/searxng/search": ("search", self.web.searxng),
+            "/graph/v1/": ("scholar", self.web.scholar),
             "/reader/": ("reader", self.web.reader),
             "/files/": ("files", self._file),
         }
@@ -57,6 +58,7 @@ class StandIn:
             "OPENAI_API_KEY": f"{KEY_MARK}-openai",
             "DEEPSEEK_SEARCH_URL": f"{self.url}/v1/tools/search",
             "DEEPSEEK_API_KEY": f"{KEY_MARK}-search",
+            "TGRPO_SCHOLAR_URL": f"{self.url}/graph/v1",
             "JINA_READER_BASE_URL": f"{self.url}/reader",
             "JINA_API_KEY": f"{KEY_MARK}-reader",
             "JINA_RATE_LIMIT_RPM": "50000",

@@ -1,4 +1,4 @@
-"""DeepSeek search, Serper, SearXNG and Jina Reader."""
+"""DeepSeek search, Serper, SearXNG, Semantic Scholar and Jina Reader."""
 
 from urllib.parse import parse_qs, urlsplit
 
@@ -34,6 +34,17 @@ class Web:
     async def searxng(self, request):
         (query,) = parse_qs(urlsplit(request.target).query)["q"]
         return {"results": await self._hits(query, 10, "url", "content"), "unresponsive_engines": []}
+
+    async def scholar(self, request):
+        asked = {name: value for name, (value,) in parse_qs(urlsplit(request.target).query).items()}
+        hits = await self._hits(asked["query"], int(asked["limit"]), "url", "abstract")
+        if "/paper/" in request.path:
+            return {"total": 90, "offset": 0, "next": len(hits), "data": [hit | {"year": 2020} for hit in hits]}
+        data = [
+            {"score": 0.5, "snippet": {"text": hit["abstract"]}, "paper": {"corpusId": str(n), "title": hit["title"]}}
+            for n, hit in enumerate(hits, 1)
+        ]
+        return {"data": data, "retrievalVersion": "pa1-v1"}
 
     async def reader(self, request):
         await self.world.wait("reader")

@@ -34,14 +34,15 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Await
         return tool.is_cached and not (searches_locally and tool.name in (SEARCH, BROWSE))
 
     async def use_tool(call: Call) -> Observation:
-        async def fetch() -> tuple[str, int]:
-            observation = await toolbox.use(call)
-            seconds = min(tools.cache_seconds, _FAILURE_SECONDS) if observation.failed else tools.cache_seconds
-            return observation.model_dump_json(), seconds
-
         tool = toolbox.tools.get(call.tool)
         if not (tool and tools.cache_seconds and is_cached(tool)):
             return await toolbox.use(call)
+        if_failed = min(tools.cache_seconds, _FAILURE_SECONDS) if tool.caches_failures else 0
+
+        async def fetch() -> tuple[str, int]:
+            observation = await toolbox.use(call)
+            return observation.model_dump_json(), if_failed if observation.failed else tools.cache_seconds
+
         shown_as = (tools.results, tools.max_result_chars, toolbox.context.keeps_hits_apart)
         own = [] if tool.is_cached else [tools.model_dump(include={"definitions"}), job.spec.config.plugins]
         name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tgrpo import registry
 from tgrpo.demo.files import DEMO_CONFIGS, write_demo_files
 from tgrpo.errors import InputError
 from tgrpo.jobs.spec import RunSpec
@@ -63,6 +64,16 @@ class Invocation:
     def with_fixed(self, settings: Mapping[str, Any]) -> Self:
         """Returns this with settings that the caller cannot change."""
         return replace(self, overrides=(*self.overrides, Layer("this command", settings)))
+
+    def with_judge(self, judge: str) -> Self:
+        """Returns this with the judge that --judge names as BACKEND:MODEL, if it names one."""
+        if not judge:
+            return self
+        backend, colon, model = judge.partition(":")
+        if not colon and backend.lower() not in registry.names("judges"):
+            raise InputError(f"--judge {judge}: write BACKEND:MODEL, such as openai:gpt-4.1-mini.")
+        values = {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None}
+        return replace(self, overrides=(Layer("--judge", values), *self.overrides))
 
     def config(self, *beneath: Layer) -> Config:
         """Builds the config from its file, then the layers `beneath`, then the caller's own settings."""

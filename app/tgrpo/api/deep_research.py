@@ -11,8 +11,7 @@ from tgrpo.api.policy import policy_to_evaluate
 from tgrpo.api.session import Kinds
 from tgrpo.api.workload import Workload
 from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
-from tgrpo.benchmarks.deep_research.comparison import Comparison, compare, conclusion
-from tgrpo.benchmarks.deep_research.files import authors_race_template, read_articles, read_race_results, read_tasks
+from tgrpo.benchmarks.deep_research.files import authors_race_template, read_articles, read_tasks
 from tgrpo.benchmarks.deep_research.scoring import FACT_BENCHMARK, RACE_BENCHMARK, question_of, race_cases, score_race
 from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
 from tgrpo.errors import InputError
@@ -147,9 +146,3 @@ class DeepResearchSteps:
         advice = "Run this again to retry them."
         log.warning(f"{len(failed)} tasks have no score. {advice}", first=failed[0]["id"], cause=failed[0]["error"])
         return Summary(file, figures)
-
-
-def compare_results(a: Path, b: Path) -> tuple[Comparison, str]:
-    """Compares two sets of RACE results, and says in a sentence what that shows."""
-    comparison = compare(read_race_results(a), read_race_results(b))
-    return comparison, conclusion(comparison)

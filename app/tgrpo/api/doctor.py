@@ -34,6 +34,7 @@ from tgrpo.tasks.base import task_for
 from tgrpo.text import cut_middle, duration, excerpt
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.jina import KNOWN_PAGE
+from tgrpo.tools.scholarly import SemanticScholar
 from tgrpo_workers.resources import Resources
 
 _SECONDS, _ROLLOUT_SECONDS = 180, 900
@@ -143,6 +144,11 @@ class Checks:
         hits = await (await self.resources.toolbox(self.config)).context.search.search("tides and the moon", 1)
         return f"{self.config.tools.search} answered with {len(hits)} results"
 
+    async def scholar(self) -> str:
+        self._require("tools")
+        hits = await SemanticScholar(self.environment).find("snippet", "tides and the moon", 1, {})
+        return f"Semantic Scholar answered with {len(hits)} results"
+
     async def reader(self) -> str:
         if self.config.tools.search == "corpus":
             return "pages come from the index"
@@ -188,6 +194,7 @@ async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) ->
     chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
     chosen += [checks.search, checks.reader] if task_for(checks.config).tools else []
+    chosen += [checks.scholar] if {"snippet_search", "paper_search"} & set(checks.config.tools.extra) else []
     async with closing_clients():
         for result in (results := await asyncio.gather(*map(_attempt, chosen))):
             show(result)

@@ -1,23 +1,25 @@
 """Running any benchmark: the policy answers each question, and the benchmark scores the answer."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.api.evaluation_plan import EvaluationPlan
+from tgrpo.api.session import missing_here
 from tgrpo.api.workload import Workload
-from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow, benchmark_named
-from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
-from tgrpo.errors import InputError, Stopped
+from tgrpo.benchmarks.base import Case, ScoreRow
+from tgrpo.benchmarks.results import ResultsFile
+from tgrpo.benchmarks.summary import RESULTS, SUMMARY, summary_of
+from tgrpo.errors import JOB_FAILED, Stopped
 from tgrpo.files import json_document, write_atomically
 from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.keys import deciding_settings
-from tgrpo.jobs.kinds import ROLLOUT
-from tgrpo.services.threads import in_thread
-from tgrpo.text import digest
+from tgrpo.log import log
+from tgrpo.records import Entry, Message, Question
+from tgrpo.runs.estimate import judgement_spend, rollout_spend
+from tgrpo.runs.folder import writing_to
+from tgrpo.runs.spend import total_cost
+from tgrpo.schema import Usage
 
 
 @dataclass(frozen=True)
@@ -26,48 +28,95 @@ class Evaluation:
 
     folder: Path
     summary: dict[str, Any]
-    results: list[dict[str, Any]]  # a row for each question that has been scored so far
+    results: list[dict[str, Any]]  # a row for each question that has been asked so far
 
 
-def policy_for(benchmark: Benchmark[Any], invocation: Invocation, checkpoint: Path | None) -> EvaluatedPolicy:
-    name = invocation.config_name or (None if checkpoint else benchmark.config)
-    return policy_to_evaluate(replace(invocation, config_name=name).with_fixed(benchmark.settings), checkpoint)
+@dataclass(frozen=True)
+class EvaluationForecast:
+    """What is left to do of one benchmark, and a rough figure for what that takes."""
+
+    name: str
+    questions: int
+    left: int
+    spend: dict[str, Usage]
+    cost: float | None
+    currency: str
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        calls = ", ".join(f"{usage.calls:,} {service}" for service, usage in self.spend.items() if usage.calls)
+        cost = "" if self.cost is None else f", for about {self.cost:,.2f} {self.currency}"
+        work = f" Expect about these calls: {calls}{cost}." if calls else ""
+        return f"{self.name}: {self.left:,} of {self.questions:,} questions are left to do.{work}"
 
 
-def with_distinct_ids(cases: Sequence[Case[Any]], path: Path) -> Sequence[Case[Any]]:
-    """Results are joined on id, so a repeated id is refused."""
-    if repeated := [name for name, count in Counter(case.question.id for case in cases).items() if count > 1]:
-        raise InputError(f"{path}: the id {repeated[0]} is used more than once. Give each question its own.")
-    return cases
+def forecast_of(plan: EvaluationPlan) -> EvaluationForecast:
+    config, done = plan.policy.config, ResultsFile(plan.folder / RESULTS, plan.marks()).finished()
+    left = [case for case in plan.chosen if case.question.id not in done]
+    left = left if plan.given is None else [case for case in left if case.question.id in plan.given]
+    spend = rollout_spend(config, len(left)) if plan.given is None else {}
+    if services := {part for kind in plan.benchmark.kinds for part in kind.needs}:
+        calls = sum(map(plan.benchmark.calls, left)) / len(services)
+        spend |= dict.fromkeys(sorted(services), judgement_spend(calls))
+    missing = missing_here(plan.policy.invocation.environment, config, plan.kinds)
+    cost, currency = total_cost(spend, config.prices), config.prices.currency
+    return EvaluationForecast(plan.name, len(plan.chosen), len(left), spend, cost, currency, missing)
 
 
-async def run_benchmark(
-    invocation: Invocation, name: str, checkpoint: Path | None, data: Path | None, limit: int | None
-) -> Evaluation:
-    benchmark = benchmark_named(str(name).strip().lower())
-    if limit is not None and (not isinstance(limit, int) or limit < 1):
-        raise InputError(f"limit = {limit!r}: give a number of questions, or None for all.")
-    policy, path = policy_for(benchmark, invocation, checkpoint), data or benchmark.data
-    cases = with_distinct_ids(await in_thread(lambda: benchmark.load(path, policy.questions_in)), path)
+async def run_evaluations(plans: Sequence[EvaluationPlan]) -> list[Evaluation]:
+    """Runs each in turn, under one budget."""
+    spend: dict[str, Usage] = {}
+    for plan in plans:
+        log.info(str(forecast_of(plan)))
+    return [await _run(plan, spend) for plan in plans]
 
-    # Answers are kept with the weights, so that benchmarks on the same questions pay for them once.
-    answers_folder = Path(invocation.given.get("run.output_dir", "outputs"), benchmark.folder) / policy.folder
-    decided_by = tuple(prefix for kind in benchmark.kinds for prefix in kind.depends_on)
-    judge = {key: value for key, value in deciding_settings(policy.spec).items() if key.startswith(decided_by)}
-    folder = answers_folder / f"{folder_name(name)}-{file_label(path)}-{digest(judge)[:6]}"
-    results = ResultsFile(folder / "results.jsonl", {case.question.id: digest(repr(case)) for case in cases})
 
-    async def evaluated(jobs: Jobs, case: Case[Any]) -> ScoreRow:
-        return await benchmark.score(jobs, case, (await policy.answer(jobs, case.question)).entry)
+async def _run(plan: EvaluationPlan, spend: dict[str, Usage]) -> Evaluation:
+    results, rows = ResultsFile(plan.folder / RESULTS, plan.marks()), list[ScoreRow]()
 
-    def save(rows: Mapping[int, ScoreRow]) -> None:
-        claim_for(policy.settings, answers_folder)
-        results.save(rows.values())
+    def save(new: Mapping[int, ScoreRow]) -> None:
+        rows[:] = results.save(new.values())
 
-    workload = Workload(invocation, answers_folder, policy.spec, (ROLLOUT, *benchmark.kinds), shared=True)
-    rows = results.save(await workload.for_each(cases[:limit], evaluated, "evaluating", save=save))
-    summary = dict(benchmark.summarise(rows))
-    write_atomically(folder / "summary.json", json_document(summary))
-    if all(row.get("status") == "missing" for row in rows):
-        raise Stopped(f"No answer could be scored. {rows[0].get('error', 'Check the judge with `tgrpo doctor`.')}")
-    return Evaluation(folder, summary, rows)
+    workload = Workload(plan.policy.invocation, plan.journal_folder, plan.policy.spec, plan.kinds, True, spend=spend)
+    try:
+        await workload.for_each(plan.chosen, lambda jobs, case: _row(plan, jobs, case), plan.name, save=save)
+    finally:
+        summary = summary_of(plan.benchmark, rows, plan.facts)
+        if rows:
+            with writing_to(plan.folder):
+                write_atomically(plan.folder / SUMMARY, json_document(summary))
+    if failed := [row for row in rows if row["status"] == "missing"]:
+        cause = f"Question {failed[0]['id']}: {failed[0].get('error', 'Check the judge with `tgrpo doctor`.')}"
+        if not summary["scored"]:
+            raise Stopped(f"{plan.name}: no answer could be scored. {cause}")
+        log.warning(
+            f"{plan.name}: {len(failed)} questions failed and are in no mean. A rerun tries them again. {cause}"
+        )
+    return Evaluation(plan.folder, summary, rows)
+
+
+async def _row(plan: EvaluationPlan, jobs: Jobs, case: Case[Any]) -> ScoreRow:
+    """Returns a question's row. If answering or judging fails, the row says so and has no score."""
+    question = case.question
+    row = question.model_dump(include={"id", "query", "rubrics"}, exclude_defaults=True)
+    row |= {"references": question.answers} if question.answers else {}
+    entry: Entry | None
+    try:
+        if plan.given is None:
+            entry = (await plan.policy.answer(jobs, _with_request(question, plan.benchmark.request))).entry
+        elif (entry := plan.given.get(question.id)) is None:
+            return row | {"status": "unscored"}
+        row |= {"answer": entry.answer, "status": "scored" if entry.answer else "blank"}
+        row |= {"format": entry.format} if plan.given is None else {}
+        return row | await plan.benchmark.score(jobs, case, entry)
+    except JOB_FAILED as error:
+        return row | {"status": "missing", "error": str(error)}
+
+
+def _with_request(question: Question, request: str) -> Question:
+    """Returns the question as the agent gets it. A judge sees it without the request."""
+    if not request:
+        return question
+    last = [Message(role="user", content=f"{message.content}\n\n{request}") for message in question.messages[-1:]]
+    changes = {"query": f"{question.query}\n\n{request}", "messages": (*question.messages[:-1], *last)}
+    return question.model_copy(update=changes)

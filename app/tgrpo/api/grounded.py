@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tgrpo.api.configuring import Invocation
-from tgrpo.api.evaluate import Evaluation, policy_for, with_distinct_ids
+from tgrpo.api.evaluate import Evaluation
+from tgrpo.api.evaluation_plan import policy_for, with_distinct_ids
 from tgrpo.api.workload import Workload
 from tgrpo.benchmarks.base import Case, ScoreRow
 from tgrpo.benchmarks.bertscore import bert_scores

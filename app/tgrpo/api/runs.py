@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tgrpo.api.configuring import EVALUATION, Invocation, inherited
@@ -13,7 +13,7 @@ from tgrpo.jobs.status import STATUS_FILE, Status
 from tgrpo.log import log
 from tgrpo.records import Commit
 from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import checkpoint_name, locate
+from tgrpo.runs.checkpoints import checkpoint_name, locate, read_checkpoint
 from tgrpo.runs.folder import JOURNAL, find_run, state_of
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import Experiment, read_experiment, read_validations
@@ -93,11 +93,15 @@ def list_runs(output_dir: Path) -> list[RunOverview]:
     return found
 
 
-def report(name: str, output_dir: Path, steps: Sequence[int] = ()) -> Path:
-    """Writes a run's report.html, with the groups of `steps` for certain, and returns its path."""
-    from tgrpo.report.page import write_report  # matplotlib is slow to import
+def report(names: Sequence[str], output_dir: Path, steps: Sequence[int] = ()) -> Path:
+    """Writes a run's report.html, with the groups of `steps` for certain, or one page for several runs."""
+    from tgrpo.report.overlay import write_overlay  # matplotlib is slow to import
+    from tgrpo.report.page import write_report
 
-    return write_report(find_run(name, output_dir), steps)
+    if names[1:] and steps:
+        raise InputError("--step shows one run's groups. Name only that run.")
+    folders = [find_run(name, output_dir) for name in names]
+    return write_overlay(folders) if folders[1:] else write_report(folders[0], steps)
 
 
 @dataclass(frozen=True)
@@ -111,14 +115,7 @@ class SavedRun:
     def policy_at(self, commit: Commit, invocation: Invocation, judge: str = "") -> EvaluatedPolicy:
         """Returns one step's weights under the run's settings. `judge` is BACKEND:MODEL, or empty for the run's own."""
         layers = [Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump()))), EVALUATION]
-        if judge:
-            backend, colon, model = judge.partition(":")
-            if not colon:
-                raise InputError(f"--judge {judge}: write BACKEND:MODEL, such as openai:gpt-4.1-mini.")
-            layers.append(
-                Layer("--judge", {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None})
-            )
-        config = build_config([*layers, *invocation.overrides], invocation.environment)
+        config = build_config([*layers, *invocation.with_judge(judge).overrides], invocation.environment)
         return EvaluatedPolicy(invocation, config, locate(commit.weights, self.folder), self.experiment.system_prompt)
 
 
@@ -129,3 +126,11 @@ def open_saved_run(name: str, output_dir: Path = Path("outputs")) -> SavedRun:
     if len(run.commits) < 2:
         raise InputError(f"{folder} has no committed step yet.")
     return run
+
+
+def at_its_start(policy: EvaluatedPolicy, checkpoint: Path) -> EvaluatedPolicy:
+    """Returns a checkpoint's policy with the weights that its run started from, after any warm start."""
+    folder = read_checkpoint(checkpoint).path.parent
+    if not (folder / JOURNAL).is_file():
+        raise InputError(f"--before-training needs the run's folder, and {folder} is none. Give --checkpoint RUN.")
+    return replace(policy, weights=locate(open_saved_run(str(folder.resolve())).commits[0].weights, folder))

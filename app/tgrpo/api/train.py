@@ -32,7 +32,12 @@ from tgrpo.training.progress import TrainingProgress
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
 
-_CHANGED_SINCE_0_1 = {"demo": "demo-coverage", "grace-local": None}  # with the name that the old config has now, if any
+# Each with the name that the old config has now, if any, and the settings that it had then.
+_CHANGED_SINCE_0_1: dict[str, tuple[str | None, dict[str, Any]]] = {
+    "demo": ("demo-coverage", {}),
+    "grace-local": (None, {}),
+    "dr-tulu": ("dr-tulu", {"tools.extra": ()}),
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,8 @@ def _as_it_was_begun(invocation: Invocation) -> Invocation:
     folder = Path(str(given.get("run.output_dir", "outputs")), name)
     if shipped not in _CHANGED_SINCE_0_1 or not began_in_format_1(folder):
         return invocation
-    return replace(invocation, config_name=_CHANGED_SINCE_0_1[shipped]).with_defaults({"run.name": name})
+    config_name, settings = _CHANGED_SINCE_0_1[shipped]
+    return replace(invocation, config_name=config_name).with_defaults({"run.name": name} | settings)
 
 
 def _beside_the_recipes_run(checkpoint: Checkpoint | None, given: Mapping[str, Any]) -> list[Layer]:

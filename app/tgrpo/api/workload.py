@@ -16,6 +16,7 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Progress
 from tgrpo.log import log
 from tgrpo.runs.folder import hold_folder
+from tgrpo.schema import Usage
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -35,6 +36,7 @@ class Workload:
     kinds: Kinds
     shared: bool = False  # whether other commands may use the folder at the same time
     earlier_journal: Path | None = None  # one of format 1 from another folder, whose results still count
+    spend: dict[str, Usage] | None = None  # that counts against the budget, where several workloads share one
 
     def check(self) -> None:
         """Raises if this process lacks a key or a package that the work needs."""
@@ -50,19 +52,20 @@ class Workload:
         at_once: int = 64,
         save: Callable[[dict[int, Outcome]], None] = lambda outcomes: None,
     ) -> list[Outcome]:
-        """Returns each item's outcome. `save` gets those so far, by index: once a second, and however the work ends."""
+        """Returns each item's outcome. `save` gets those so far, by index: now and then, and however the work ends."""
         finished: dict[int, Outcome] = {}
-        saved = time.monotonic()
+        due = time.monotonic() + 1
 
         def save_now() -> None:
-            nonlocal saved
+            nonlocal due
+            started = time.monotonic()
             if finished:
                 save(finished)
-            saved = time.monotonic()
+            due = started + max(1, 20 * (time.monotonic() - started))  # a large file is rewritten less often
 
         async def one(jobs: Jobs, index: int) -> Outcome:
             finished[index] = await work(jobs, items[index])
-            if time.monotonic() - saved > 1:
+            if time.monotonic() > due:
                 save_now()
             await asyncio.sleep(0)  # a long stretch of journalled results must not starve the heartbeat
             return finished[index]
@@ -81,11 +84,12 @@ class Workload:
     ) -> Outcome:
         """Runs `work` on the queue. `count` gives the items that are done, and all if that is known."""
         self.check()
-        started = time.monotonic()
+        started, spend = time.monotonic(), {} if self.spend is None else self.spend
+        before = {name: usage.calls for name, usage in spend.items()}
 
         async def work_and_say(jobs: Jobs) -> Outcome:
             outcome = await work(jobs)
-            paid = {f"new_{name}_calls": usage.calls for name, usage in sorted(jobs.spend.items())}
+            paid = {f"new_{name}_calls": usage.calls - before.get(name, 0) for name, usage in sorted(spend.items())}
             log.info(f"{phase}: finished", **paid)
             return outcome
 
@@ -99,7 +103,7 @@ class Workload:
                 held.journal.take_in(self.earlier_journal)
             try:
                 return await on_the_queue(
-                    self.invocation, held, self.spec, self.kinds, work_and_say, spend={}, progress=progress
+                    self.invocation, held, self.spec, self.kinds, work_and_say, spend=spend, progress=progress
                 )
             finally:
                 at_the_end()

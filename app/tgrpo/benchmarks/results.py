@@ -16,6 +16,7 @@ from tgrpo.text import digest
 
 SETTINGS = "settings.json"
 _RESULTS = (SETTINGS, "articles.jsonl", "*results.jsonl", "*summary.json")
+_UNPAID = ("missing", "unscored")
 _MARK = "scored_on"  # a digest of what a row's scores rest on
 
 
@@ -65,6 +66,14 @@ class ResultsFile:
         self._earlier: dict[str, ScoreRow] | None = None
         self._has_copy = False
 
+    def finished(self) -> set[str]:
+        """Returns the ids whose rows are in the file, still hold, and did not fail."""
+        try:
+            rows = {str(row.get("id")): row for _, row in read_rows(self.path) if row.get("status") != "missing"}
+        except InputError:
+            return set()
+        return {name for name, row in rows.items() if row.get(_MARK) == self._marks.get(name)}
+
     def save(self, new: Iterable[ScoreRow]) -> list[ScoreRow]:
         """Writes the new rows among the earlier ones that still hold, and returns them all."""
         if self._earlier is None:  # read only now, when the folder is held
@@ -74,7 +83,7 @@ class ResultsFile:
             mark = self._marks[name := str(row["id"])]
             if not (row.get("status") == "missing" and name in rows and rows[name].get(_MARK)):
                 rows[name] = orjson.loads(orjson.dumps(row | ({_MARK: mark} if mark else {})))
-        paid = ((name, row) for name, row in self._earlier.items() if row.get("status") != "missing")
+        paid = ((name, row) for name, row in self._earlier.items() if row.get("status") not in _UNPAID)
         if not self._has_copy and any(not row.items() <= rows.get(name, {}).items() for name, row in paid):
             self._copy()
         ordered = [rows[name] for name in dict.fromkeys([*self._marks, *rows]) if name in rows]

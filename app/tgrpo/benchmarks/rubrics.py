@@ -44,4 +44,11 @@ def _summarise(rows: Sequence[ScoreRow]) -> dict[str, float | None]:
     }
 
 
-BENCHMARK = Benchmark(_load, _score, _summarise, Path("datasets/healthbench/test.jsonl"), "rubrics-eval", (GRADE,))
+BENCHMARK = Benchmark(
+    load=_load,
+    score=_score,
+    metrics=("score",),
+    summarise=_summarise,
+    data=Path("datasets/healthbench/test.jsonl"),
+    other_kinds=(GRADE,),
+)

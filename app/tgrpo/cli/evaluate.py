@@ -1,4 +1,4 @@
-"""`tgrpo eval`"""
+"""`tgrpo eval`, with the commands that each serve one benchmark."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tgrpo.cli.compare import compare
 from tgrpo.cli.console import output, say
 from tgrpo.cli.display import table
+from tgrpo.cli.eval_run import run
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, JsonOutput, command_group
+from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, command_group
 from tgrpo.errors import Stopped
 
 if TYPE_CHECKING:
     from tgrpo.api.deep_research import DeepResearchSteps, Summary
-    from tgrpo.intervals import Interval
 
 _BENCH, _OUTPUT, _HEALTHBENCH = Path("datasets/deep_research_bench"), Path("outputs/drb"), Path("datasets/healthbench")
 _SIDES = ("answerable", "unanswerable", "balanced", "all")
@@ -26,7 +27,6 @@ AtOnce = Annotated[int, typer.Option(min=1, help="Tasks at a time.")]
 Seed = Annotated[int | None, typer.Option(help="Passed to the sampler. Evaluation is greedy.")]
 TrackerName = Annotated[str | None, typer.Option("--run-name", help="The SwanLab run's name.")]
 TrackerMode = Annotated[str | None, typer.Option("--swanlab-mode", help="online, offline, local or disabled.")]
-Results = Annotated[Path, typer.Argument(help="A race-results.jsonl, or a folder that holds one.")]
 
 
 def _steps(given: Mapping[str, Any]) -> "DeepResearchSteps":
@@ -110,30 +110,6 @@ def fact(
     _show(run_async(_steps(context.params).check_facts(judge_concurrency)))
 
 
-def _with_interval(interval: "Interval") -> str:
-    return f"{interval.mean:+.2f} [{interval.low:+.2f}, {interval.high:+.2f}]"
-
-
-def compare(a: Results, b: Results, as_json: JsonOutput = False) -> None:
-    """B's gain over A in RACE, task by task, split into answering more often and answering better."""
-    from tgrpo.api.deep_research import compare_results
-
-    result, conclusion = compare_results(a, b)
-    if as_json:
-        print(result.model_dump_json(indent=2))
-        return
-    rows = (
-        (name, f"{d.a:.2f}", f"{d.b:.2f}", *map(_with_interval, (d.gain, d.answered_more_often, d.answered_better)))
-        for name, d in result.differences.items()
-    )
-    output.print(table(("", "A", "B", "B - A", "Answered more often", "Answered better"), rows))
-    say(f"\n{result.tasks} tasks scored on both sides ({result.left_out} left out); 95% bootstrap intervals.")
-    say(f"Blank reports: {result.blank[0]} in A and {result.blank[1]} in B. Both answered {result.both_answered}.")
-    say(conclusion)
-    if len(result.judges) > 1:
-        say(f"The judges differ ({', '.join(result.judges)}), so the gap may be theirs.", "yellow")
-
-
 def healthbench(
     runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs' names or folders.")],
     judge: Annotated[
@@ -153,14 +129,18 @@ def healthbench(
         select_checkpoints(start(None, assignments), runs, judge or [], (val, test), limit, output_dir)
     )
     rows = (
-        (run.run, run.chosen_step, *(f"{m.mean:.3f} ± {m.error:.3f} on {m.questions}" for m in run.test.values()))
-        for run in selections
+        (
+            chosen.run,
+            chosen.chosen_step,
+            *(f"{m.mean:.3f} ± {m.error:.3f} on {m.questions}" for m in chosen.test.values()),
+        )
+        for chosen in selections
     )
     output.print(table(("Test scores", "Step", *selections[0].test), rows))
-    for run in selections:
-        if (tested := next(iter(run.test.values()))).blank:
+    for chosen in selections:
+        if (tested := next(iter(chosen.test.values()))).blank:
             cause = "`tgrpo doctor` shows what the model writes."
-            say(f"{run.run}: {tested.blank} of {tested.questions} answers are blank, and score 0. {cause}", "yellow")
+            say(f"{chosen.run}: {tested.blank} of {tested.questions} answers are blank, and score 0. {cause}", "yellow")
     say(f"Charts: {', '.join(map(str, charts))}")
 
 
@@ -196,4 +176,4 @@ def grounded(
     say(f"The last two rows are path accuracies to beat. Saved in {evaluation.folder}")
 
 
-commands = command_group(generate, score, fact, compare, healthbench, grounded, help="Benchmarks and comparisons.")
+commands = command_group(run, compare, generate, score, fact, healthbench, grounded, help="Benchmarks and comparisons.")

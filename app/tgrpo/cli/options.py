@@ -20,8 +20,10 @@ CheckpointFile = Annotated[
     Path | None, typer.Option(help="A checkpoint file, an export, or a run's name or folder for its latest.")
 ]
 BaseModel = Annotated[str | None, typer.Option(help="The model, when there is no checkpoint.")]
-
-
+JudgeName = Annotated[
+    str, typer.Option("--judge", metavar="BACKEND:MODEL", help="The judge.", show_default="the config's")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show a forecast, and pay for nothing.")]
 JsonOutput = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

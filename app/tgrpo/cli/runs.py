@@ -1,15 +1,24 @@
 """`tgrpo runs`, `tgrpo status` and `tgrpo report`"""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
 
-from tgrpo.cli.console import output, say, set_up_logging
+from tgrpo.cli.console import output, plain, say, set_up_logging
 from tgrpo.cli.display import cost_line, progress_line, spend_table, table
 from tgrpo.cli.options import RunName, RunsFolder
 from tgrpo.text import duration
+
+if TYPE_CHECKING:
+    from tgrpo.api.runs import RunOverview
 
 
 def runs(output_dir: RunsFolder = Path("outputs")) -> None:
@@ -34,35 +43,63 @@ def runs(output_dir: RunsFolder = Path("outputs")) -> None:
     output.print(table(("Run", "State", "Steps", "Calls", "Tokens", "Cost"), rows))
 
 
-def status(run: RunName, output_dir: RunsFolder = Path("outputs")) -> None:
+def status(
+    run: RunName,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Follow the run until it ends. Ctrl-C leaves it running.")
+    ] = False,
+    output_dir: RunsFolder = Path("outputs"),
+) -> None:
     """Progress, queues, workers, spend, and what is holding the run back."""
     from tgrpo.api.runs import overview
 
-    found = overview(run, output_dir)
-    say(f"{found.folder}: {found.state}, {found.steps_done} of {found.steps} steps committed", "bold")
+    look = partial(overview, run, output_dir)
+    if watch:
+        with suppress(KeyboardInterrupt):
+            _follow(look)
+    for part in _status_of(look()):
+        output.print(part, soft_wrap=isinstance(part, Text))
+
+
+def _follow(look: Callable[[], "RunOverview"]) -> None:
+    """On a terminal it redraws the status. Elsewhere it prints a line for each step."""
+    told = None
+    with Live(console=output, auto_refresh=False, transient=True) if output.is_terminal else nullcontext() as live:
+        while (found := look()).state == "running":
+            if live:
+                live.update(Group(*_status_of(found)), refresh=True)
+            elif told != (told := found.steps_done):
+                output.print(next(_status_of(found)), soft_wrap=True)
+            time.sleep(1)
+
+
+def _status_of(found: "RunOverview") -> Iterator[RenderableType]:
+    yield plain(f"{found.folder}: {found.state}, {found.steps_done} of {found.steps} steps committed", "bold")
     if found.state == "running" and (latest := found.status):
-        say(progress_line(latest.progress))
+        yield plain(progress_line(latest.progress))
         if (age := time.time() - latest.time) > 5:
-            say(f"This is {duration(age)} old: the coordinator is starting, or frozen.", "yellow")
+            yield plain(f"This is {duration(age)} old: the coordinator is starting, or frozen.", "yellow")
         rows = ((role, q.queued, q.running, q.parked, q.workers, q.slots) for role, q in latest.queues.items())
-        output.print(table(("\nQueue", "Waiting", "Running", "Parked", "Workers", "Slots"), rows))
-        say(f"\nLimited by {latest.bottleneck or 'nothing just now.'}")
+        yield table(("\nQueue", "Waiting", "Running", "Parked", "Workers", "Slots"), rows)
+        yield plain(f"\nLimited by {latest.bottleneck or 'nothing just now.'}")
     elif found.state == "stopped":
-        say((found.status and found.status.stopped) or "The coordinator ended without a word.")
-        say(f"All finished work is kept. To continue, run: {found.command_to_continue}")
-    say()
-    output.print(spend_table(found.spend))
-    say(cost_line(found.cost, found.currency))
+        yield plain((found.status and found.status.stopped) or "The coordinator ended without a word.")
+        yield plain(f"All finished work is kept. To continue, run: {found.command_to_continue}")
+    if found.best:
+        yield plain(found.best)
+    yield plain("")
+    yield spend_table(found.spend)
+    yield plain(cost_line(found.cost, found.currency))
 
 
 def report(
-    run: RunName,
+    names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs' names or folders.")],
     step: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Include this step's groups for certain. May be repeated.")
     ] = None,
     output_dir: RunsFolder = Path("outputs"),
 ) -> None:
-    """Write report.html in a run's folder, also while it is running."""
+    """Write a run's report.html, or one page that compares several runs. They may still be running."""
     from tgrpo.api import runs
 
-    say(str(runs.report(run, output_dir, step or [])))
+    say(str(runs.report(names, output_dir, step or [])))

@@ -103,7 +103,7 @@ def demo(
             say(f"  {moment}: {example[moment] or '(no answer)'}")
     if not plan.inputs.config.judge.focus:
         say("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts.")
-    say(f"\nOpen the report: {report(plan.folder.name, plan.folder.parent)}", "bold")
+    say(f"\nOpen the report: {report([plan.folder.name], plan.folder.parent)}", "bold")
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def fetch(download: Download, base: str, target: Path) -> bytes:
     return content
 
 
-def get(url: str) -> bytes:
+def get(url: str, advice: str = "Try again, or name a mirror with --base-url.") -> bytes:
     def passing(error: BaseException) -> bool:
         refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code < 500
         return isinstance(error, httpx.HTTPError) and not refused
@@ -53,7 +53,5 @@ def get(url: str) -> bytes:
                         raise httpx.InvalidURL("it is far larger than expected")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else error
-        raise Stopped(
-            scrub(f"{url} cannot be downloaded ({cause}). Try again, or name a mirror with --base-url.")
-        ) from None
+        raise Stopped(scrub(f"{url} cannot be downloaded ({cause}). {advice}".strip())) from None
     return bytes(content)

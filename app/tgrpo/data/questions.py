@@ -150,7 +150,7 @@ def require_rubrics(questions: list[Question], path: Path | str) -> list[Questio
 
 
 def require_references(questions: list[Question], path: Path | str) -> list[Question]:
-    advice = "Exact match and F1 need one. To name its column, add --set data.columns.answers=NAME."
+    advice = "These scores need one. To name its column, add --set data.columns.answers=NAME."
     _require("answers", "reference answer", advice, questions, path)
     return questions
 

@@ -11,12 +11,8 @@ from tgrpo.text import digest
 # A file counts by its content. A reply that a length limit cut off is never a result, so that limit changes none.
 _WITHOUT_EFFECT = (
     *("tools.index", "rollout.system_prompt", "warm_start.path", "tools.cache_", "tools.timeout_"),
-    *(
-        "judge.max_output_tokens",
-        "evaluator.max_output_tokens",
-        "rubrics.max_output_tokens",
-        "teacher.max_output_tokens",
-    ),
+    *(f"{model}.max_output_tokens" for model in ("judge", "evaluator", "rubrics", "teacher")),
+    "judge.warm_cache",
 )
 
 

@@ -15,6 +15,7 @@ _LIMIT_ADVICE = {
     "judge": "Raise TGRPO_JUDGE_RPM, or the quota behind the judge's 429s.",
     "evaluator": "Raise TGRPO_EVALUATOR_RPM, or the quota behind its 429s.",
     "search": "Raise TGRPO_SEARCH_RPM, or the quota behind the provider's 429s.",
+    "scholar": "Set S2_API_KEY, or raise TGRPO_SCHOLAR_RPM if your key allows more.",
     "sampler": "Raise TGRPO_SAMPLER_RPM, or the quota behind Trio's 429s.",
 }
 

@@ -67,7 +67,8 @@ class SharedCache:
         try:
             text, seconds = await fetch()
             with suppress(*REDIS_DOWN):
-                await self._store([entry, _INDEX], [text, str(seconds), str(time.time()), str(max_entries)])
+                if seconds:
+                    await self._store([entry, _INDEX], [text, str(seconds), str(time.time()), str(max_entries)])
             return text
         finally:
             holding.cancel()

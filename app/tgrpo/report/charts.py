@@ -41,15 +41,19 @@ class Chart:
     svg: str
 
 
-def line_chart(title: str, note: str, steps: Steps, series: Mapping[str, str], *, share: bool = False) -> Chart | None:
+def line_chart(
+    title: str, note: str, steps: Steps, series: Mapping[str, str], *, share: bool = False, keeps_colours: bool = False
+) -> Chart | None:
     """Draws metrics over steps.
 
     `series` gives each metric's label. A metric with `_low` and `_high` beside it gets a band, and a line at 0.5.
+    With `keeps_colours`, a series without values still takes up its colour.
     """
     present = {name: label for name, label in series.items() if any(name in metrics for metrics in steps.values())}
     if not present:
         return None
-    legend = [(label, COLOURS[index % len(COLOURS)]) for index, label in enumerate(present.values())]
+    order = list(series if keeps_colours else present)
+    legend = [(label, COLOURS[order.index(name) % len(COLOURS)]) for name, label in present.items()]
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(4.4, 2.2), layout="constrained")
         axes = figure.subplots()

@@ -1,34 +1,33 @@
 """Putting the report together from a run's journal."""
 
 import asyncio
-import base64
-import hashlib
 import statistics
 from collections.abc import Sequence
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import orjson
 
 from tgrpo.errors import InputError
-from tgrpo.files import write_atomically
 from tgrpo.judging.audit import audit_rows
 from tgrpo.judging.run_audit import audit_of, paid_studies
 from tgrpo.report.charts import Chart, Steps, line_chart
 from tgrpo.report.findings import MIN_STEPS, findings
 from tgrpo.report.groups import packed_steps
-from tgrpo.runs.folder import JOURNAL, state_of, writing_to
+from tgrpo.report.history import read_history
+from tgrpo.report.rendering import write_page
+from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import read_experiment, read_validations
-from tgrpo.runs.spend import cost_of, total_cost
-from tgrpo.runs.validations import WIN_RATE, Validations, describe
+from tgrpo.runs.spend import cost_of
+from tgrpo.runs.validations import WIN_RATE
 from tgrpo.settings.config import flatten
 from tgrpo.text import duration
 
-_HERE = Path(__file__).parent
+_TERMS = (
+    *("tournament", "format", "pointwise", "path", "evidence", "answer"),
+    *("rubric", "citation", "search", "overlong", "exact_match", "f1"),
+)
 _STAGES = {
     "time/rollout_seconds": "Rollouts",
     "time/reward_seconds": "Judging, after the last rollout",
@@ -38,47 +37,40 @@ _STAGES = {
 
 def write_report(folder: Path, wanted: Sequence[int] = ()) -> Path:
     with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
-        page = _render(_content(folder, journal, wanted))
-    with writing_to(folder):
-        write_atomically(folder / "report.html", page.encode())
-    return folder / "report.html"
+        content = _content(folder, journal, wanted)
+    return write_page("report.html", content, folder / "report.html")
 
 
 def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str, Any]:
-    experiment, commits, spend = read_experiment(journal), journal.commits(), journal.spend()
-    config, validations = experiment.config, read_validations(journal)
-    steps = {commit.step: commit.metrics for commit in commits[1:]}
+    run, spend = read_history(folder, journal), journal.spend()
+    config, steps = run.experiment.config, run.steps
     if unknown := [step for step in wanted if step not in steps]:
         raise InputError(f"--step {unknown[0]}: {folder} has no such committed step.")
     audit = asyncio.run(audit_of(journal))
-    done, best = max(steps, default=0), validations.best
     seconds = {label: sum(metrics[name] for metrics in steps.values()) for name, label in _STAGES.items()}
     return {
+        "run": run,
         "config": config,
-        "state": state_of(folder, done, config.run.max_steps),
-        "written": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        "done": done,
-        "steps": steps,
-        "step_time": duration(statistics.fmean(m["time/step_seconds"] for m in steps.values())) if steps else None,
-        "best": None if best is None else {"step": best, "rate": describe(validations.steps[best])},
-        "findings": findings(list(steps.values()), validations),
+        "findings": findings(list(steps.values()), run.validations),
+        "answers": [
+            (row.query, row.outcome, [("Before training", row.before), (f"Step {run.answers.step}", row.after)])
+            for row in run.answers.rows
+        ],
         "audit": audit,
         "audit_rows": audit_rows(audit),
         "studies": paid_studies(folder),
         "too_short_for_trends": len(steps) < MIN_STEPS,
         "held_out": _side_file(folder / "held-out.json"),
-        "charts": _charts(steps, validations, commits[0].step if commits else 0, config.tools.extra_names),
+        "charts": _charts(steps, run.validated, config.tools.extra_names),
         "stages": [
             (label, duration(total), total / sum(seconds.values())) for label, total in seconds.items() if total
         ],
         "spend": [(name, usage, cost_of(name, usage, config.prices)) for name, usage in sorted(spend.items())],
-        "cost": total_cost(spend, config.prices),
         "formats": [
             (name[7:], statistics.fmean(m.get(name, 0) for m in steps.values())) for name in _format_names(steps)
         ],
         "packed": packed_steps(journal, list(steps), wanted),
         "settings": flatten(config.model_dump()),
-        "experiment": experiment,
     }
 
 
@@ -92,23 +84,8 @@ def _format_names(steps: Steps) -> list[str]:
     )
 
 
-def _charts(steps: Steps, validations: Validations, start: int, tools: Sequence[str]) -> list[Chart]:
-    validated = {start: {WIN_RATE: 0.5}} | dict(sorted(validations.steps.items())) if validations.steps else {}
+def _charts(steps: Steps, validated: Steps, tools: Sequence[str]) -> list[Chart]:
     failures = {name: name[7:] for name in _format_names(steps)}
-    terms = (
-        "tournament",
-        "format",
-        "pointwise",
-        "path",
-        "evidence",
-        "answer",
-        "rubric",
-        "citation",
-        "search",
-        "overlong",
-        "exact_match",
-        "f1",
-    )
     charts = [
         line_chart(
             "Validation win rate",
@@ -122,7 +99,7 @@ def _charts(steps: Steps, validations: Validations, start: int, tools: Sequence[
             "A tournament's mean is about constant, so it cannot show progress.",
             steps,
             {"reward/mean": "total"}
-            | {f"reward/{term}": term for term in terms if any(m.get(f"reward/{term}") for m in steps.values())},
+            | {f"reward/{term}": term for term in _TERMS if any(m.get(f"reward/{term}") for m in steps.values())},
         ),
         line_chart(
             "Answers and signal",
@@ -166,16 +143,3 @@ def _charts(steps: Steps, validations: Validations, start: int, tools: Sequence[
         ),
     ]
     return [chart for chart in charts if chart]
-
-
-def _render(content: dict[str, Any]) -> str:
-    """Returns the page.
-
-    The page's policy lets one script run, by its hash, and nothing load: even a slip in escaping stays text.
-    """
-    script, style = ((_HERE / name).read_text(encoding="utf-8") for name in ("report.js", "report.css"))
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return templates.get_template("report.html").render(content, script=script, script_hash=script_hash, style=style)

@@ -14,7 +14,7 @@ from tgrpo.tasks.base import task_for
 _SEARCHES, _PAGES, _TURNS = 2.5, 0.56, 4.1
 _PROMPT_TOKENS, _RESPONSE_TOKENS, _SAMPLED_TOKENS = 800, 3000, 1000
 _MATCH_TOKENS, _MATCH_SECONDS = 1700, 1.9
-_SLOWEST_ROLLOUT_SECONDS, _TRAINED_TOKENS_A_SECOND = 70, 3000  # assumed
+_SLOWEST_ROLLOUT_SECONDS, _TRAINED_TOKENS_A_SECOND, _EXPLANATION_TOKENS = 70, 3000, 200  # assumed
 
 
 @dataclass(frozen=True)
@@ -28,41 +28,58 @@ class Estimate:
     warnings: list[str]
 
 
+def _usage(calls: float, read: float = 0, written: float = 0) -> Usage:
+    return Usage(calls=round(calls), input_tokens=round(read), output_tokens=round(written))
+
+
+def _response_tokens(config: Config) -> int:
+    return min(_RESPONSE_TOKENS if task_for(config).tools else _SAMPLED_TOKENS, config.rollout.max_response_tokens)
+
+
+def rollout_spend(config: Config, rollouts: int) -> dict[str, Usage]:
+    """Where papers can be searched too, half of the searches are assumed to be for them."""
+    tools = task_for(config).tools
+    turns, sampled = _TURNS if tools else 1, min(_SAMPLED_TOKENS, config.rollout.max_response_tokens)
+    prefilled = turns * (_PROMPT_TOKENS + (_response_tokens(config) / 2 if tools else 0))
+    searched = ["search", "scholar"] if {"snippet_search", "paper_search"} & set(tools) else ["search"]
+    return {
+        "sampler": _usage(rollouts * turns, rollouts * prefilled, rollouts * sampled),
+        **dict.fromkeys(searched, _usage(rollouts * _SEARCHES * bool(tools) / len(searched))),
+        "reader": _usage(rollouts * _PAGES * bool(tools)),
+    }
+
+
+def judgement_spend(calls: float) -> Usage:
+    """Returns a guess for an evaluation's judge, which reads about as much as in a match and explains itself."""
+    return _usage(calls, calls * _MATCH_TOKENS, calls * _EXPLANATION_TOKENS)
+
+
 def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimate:
     size, questions = config.rollout.group_size, config.data.questions_per_batch
-    method, tools = method_named(config.reward.method), task_for(config).tools != ()
+    method = method_named(config.reward.method)
     rollouts, matches = questions * size, questions * most_matches(config.reward, size) * method.plays_matches
     judge_calls = matches + rollouts * method.grades_answers
-    turns, sampled = _TURNS if tools else 1, min(_SAMPLED_TOKENS, config.rollout.max_response_tokens)
-    response = min(_RESPONSE_TOKENS, config.rollout.max_response_tokens) if tools else sampled
-    trained, prefilled = rollouts * (_PROMPT_TOKENS + response), turns * (_PROMPT_TOKENS + tools * response / 2)
-    a_step = {
-        "sampler": (rollouts * turns, rollouts * prefilled, rollouts * sampled),
-        "search": (rollouts * _SEARCHES * tools, 0, 0),
-        "reader": (rollouts * _PAGES * tools, 0, 0),
-        "judge": (judge_calls, judge_calls * _MATCH_TOKENS, 0),
-        "trainer": (1, trained, 0),
-    }
+    trained = rollouts * (_PROMPT_TOKENS + _response_tokens(config))
+
+    def spend_in(count: int) -> dict[str, Usage]:
+        judging = _usage(count * judge_calls, count * judge_calls * _MATCH_TOKENS)
+        return rollout_spend(config, count * rollouts) | {"judge": judging, "trainer": _usage(count, count * trained)}
+
+    a_step = spend_in(1)
     waves = math.ceil(rollouts / config.concurrency.rollout)
     collecting = max(waves * _SLOWEST_ROLLOUT_SECONDS, judge_calls * _MATCH_SECONDS / config.concurrency.judge)
     warnings = []
     unlimited = collecting
     for service, rate in limits.items():
         local = service in ("search", "reader") and config.tools.search == "corpus"
-        if rate and service in a_step and not local and (seconds := 60 * a_step[service][0] / rate) > unlimited:
+        if rate and service in a_step and not local and (seconds := 60 * a_step[service].calls / rate) > unlimited:
             collecting = max(collecting, seconds)
             advice = " A JINA_API_KEY raises it to 500." if service == "reader" and rate == 20 else ""
             warnings.append(
                 f"The {service}'s limit of {rate:g} requests a minute will set the pace: a step's "
-                f"{a_step[service][0]:.0f} requests take {seconds:.0f} s, however many workers there are.{advice}"
+                f"{a_step[service].calls} requests take {seconds:.0f} s, however many workers there are.{advice}"
             )
     updating = trained / _TRAINED_TOKENS_A_SECOND
     step_seconds = max(collecting, updating) if config.pipeline.max_staleness else collecting + updating
-    spend = {
-        service: Usage(
-            calls=round(calls * steps), input_tokens=round(read * steps), output_tokens=round(written * steps)
-        )
-        for service, (calls, read, written) in a_step.items()
-    }
-    hosted = config.policy.backend != "local"
-    return Estimate(rollouts * steps, matches * steps, spend, step_seconds * steps if hosted else None, warnings)
+    in_all = None if config.policy.backend == "local" else step_seconds * steps
+    return Estimate(rollouts * steps, matches * steps, spend_in(steps), in_all, warnings)

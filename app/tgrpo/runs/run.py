@@ -12,7 +12,7 @@ from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import checkpoint_content, checkpoint_name
 from tgrpo.runs.folder import Folder
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.validations import Validations
+from tgrpo.runs.validations import ValidatedAnswers, Validations
 from tgrpo.schema import Record
 from tgrpo.settings.config import Config, experiment_of
 from tgrpo.text import excerpt
@@ -62,6 +62,10 @@ def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
 
 def read_validations(journal: Journal) -> Validations:
     return Validations.model_validate(journal.fact("validation") or {})
+
+
+def read_validated_answers(journal: Journal) -> ValidatedAnswers:
+    return ValidatedAnswers.model_validate(journal.fact("validation_answers") or {})
 
 
 def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:

@@ -31,6 +31,26 @@ class Validations(Record):
         return max(sorted(self.steps), key=lambda step: self.steps[step][WIN_RATE], default=None)
 
 
+class AnswerPair(Record):
+    """One question's answer from the starting weights, and from a checkpoint."""
+
+    query: str
+    before: str
+    after: str
+    share: float | None  # of the matches, won by the newer answer; None if they could not be judged
+
+    @property
+    def outcome(self) -> str:
+        return "" if self.share is None else "tied" if self.share == 0.5 else "won" if self.share > 0.5 else "lost"
+
+
+class ValidatedAnswers(Record):
+    """The answers of the latest validated step, for the report."""
+
+    step: int = 0
+    rows: tuple[AnswerPair, ...] = ()
+
+
 def validation_metrics(duels: Sequence[Duel], asked: int) -> dict[str, float]:
     """Returns the win rate with its interval. `duels` leaves out the questions that could not be judged."""
     interval = mean_interval([duel.share for duel in duels])

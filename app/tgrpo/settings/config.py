@@ -162,6 +162,7 @@ class JudgeSettings(Section):
     extra_body: ExtraBody = {}
     coverage_threshold: float = -4.0
     focus: bool = False
+    warm_cache: bool = True
 
 
 class GroundedSettings(Section):
@@ -360,7 +361,7 @@ _OPERATIONAL = (
     *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
     *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "tools.cache_"),
     *("pipeline.max_steps_without_signal", "judge.max_", "judge.extra_body", "rubrics.max_output_", "rubrics.extra_"),
-    *("teacher.", "tools.timeout_", "data.columns.", "data.sheet"),
+    *("teacher.", "tools.timeout_", "data.columns.", "data.sheet", "judge.warm_cache"),
     *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
 )
 

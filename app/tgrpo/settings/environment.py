@@ -87,6 +87,9 @@ class Environment(BaseSettings):
     tgrpo_serper_proxy: Proxy = ""
     tgrpo_searxng_url: Url = ""
     tgrpo_searxng_proxy: Proxy = ""
+    s2_api_key: Key = _NONE
+    tgrpo_scholar_url: Url = "https://api.semanticscholar.org/graph/v1"
+    tgrpo_scholar_proxy: Proxy = ""
 
     jina_api_key: Key = _NONE
     jina_reader_base_url: Url = "https://r.jina.ai"
@@ -98,6 +101,7 @@ class Environment(BaseSettings):
     tgrpo_judge_rpm: PerMinute = 0
     tgrpo_evaluator_rpm: PerMinute = 0
     tgrpo_search_rpm: PerMinute = 0
+    tgrpo_scholar_rpm: PerMinute = 60
     tgrpo_sampler_rpm: PerMinute = 0
 
     tgrpo_mcp_config: str = ""
@@ -152,6 +156,7 @@ class Environment(BaseSettings):
             "judge": self.tgrpo_judge_rpm,
             "evaluator": self.tgrpo_evaluator_rpm,
             "search": self.tgrpo_search_rpm,
+            "scholar": self.tgrpo_scholar_rpm,
             "sampler": self.tgrpo_sampler_rpm,
         }
 

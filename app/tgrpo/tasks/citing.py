@@ -52,6 +52,18 @@ def claims_in(answer: str) -> list[Claim]:
     return [claim for claim in (*claims, Claim(answer[position:].strip())) if re.search(r"\w", claim.text)]
 
 
+def with_bracketed_ids(answer: str) -> str:
+    """Returns an answer with each citation written as its text and then [id], before any closing punctuation."""
+
+    def bracketed(citation: re.Match[str]) -> str:
+        claim = citation[2].strip()
+        stop = claim[-1] if claim.endswith(tuple(".!?,")) else ""
+        ids = "".join(f"[{name}]" for name in re.findall(r"[\w-]+", citation[1]))
+        return f"{claim.removesuffix(stop)} {ids}{stop}"
+
+    return _CITATION.sub(bracketed, answer)
+
+
 CITING = Task(
     SYSTEM_PROMPT, read_cited, tools=(SEARCH, BROWSE), stop=STOP, label=number_sources, thinks=True, cites=True
 )

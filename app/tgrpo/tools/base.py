@@ -27,6 +27,13 @@ class Reader(Protocol):
         """Returns a page. Raises `Unusable` for a dead one, and `ServiceError` for the provider's own faults."""
 
 
+class Papers(Protocol):
+    """A search of the scientific literature."""
+
+    async def find(self, kind: str, query: str, count: int, filters: Mapping[str, str]) -> list[Source]:
+        """Returns the best hits of one kind, "snippet" or "paper". It fails as a search provider does."""
+
+
 @dataclass(frozen=True)
 class ToolContext:
     """The run's tool settings and its providers, for the tools that want them."""
@@ -35,6 +42,7 @@ class ToolContext:
     search: Search
     reader: Reader
     keeps_hits_apart: bool = False
+    papers: Papers | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class Tool:
     arguments: Mapping[str, Any]  # a JSON schema
     call: Callable[[ToolContext, dict[str, Any]], Awaitable[Observation]]  # raises `Unusable` for wrong arguments
     is_cached: bool = False  # whether equal calls to a hosted provider share one result
+    caches_failures: bool = True  # for a minute, such as that of a dead page
 
 
 def text_argument(schema: Mapping[str, Any]) -> str | None:

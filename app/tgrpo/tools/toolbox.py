@@ -19,6 +19,7 @@ from tgrpo.tools.base import Tool, ToolContext, Unusable, text_argument, wrong_a
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
 from tgrpo.tools.mcp_servers import McpServers, served_tool
+from tgrpo.tools.scholarly import SemanticScholar
 
 
 def tool_named(name: str) -> Tool:
@@ -94,7 +95,8 @@ def make_toolbox(config: Config, environment: Environment, servers: McpServers |
     else:
         provider = registry.load("search", settings.search)(settings, environment)
     reader, task = provider if hasattr(provider, "read") else JinaReader(environment), task_for(config)
-    origin = digest(settings.search, getattr(provider, "url", ""), environment.jina_reader_base_url)
-    context = ToolContext(settings, provider, reader, keeps_hits_apart=task.cites)
+    papers = SemanticScholar(environment)
+    origin = digest(settings.search, getattr(provider, "url", ""), environment.jina_reader_base_url, papers.url)
+    context = ToolContext(settings, provider, reader, keeps_hits_apart=task.cites, papers=papers)
     served = {tool.name: served_tool(tool, servers or McpServers(environment)) for tool in settings.definitions}
     return Toolbox(context, {name: served.get(name) or tool_named(name) for name in task.tools}, origin)

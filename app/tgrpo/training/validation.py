@@ -8,14 +8,15 @@ from tgrpo.errors import StateLost, Unanswerable
 from tgrpo.jobs.answering import held_out_answers
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import SCORE
-from tgrpo.judging.calls import play_match
+from tgrpo.judging.duels import share_won
 from tgrpo.log import log
 from tgrpo.records import Commit, Entry, Evidence, Question
 from tgrpo.rewards.base import method_named
-from tgrpo.rewards.ratings import count_wins
 from tgrpo.runs.run import Run, read_validations
-from tgrpo.runs.validations import Duel, Validations, validation_metrics
-from tgrpo.text import digest
+from tgrpo.runs.validations import AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
+from tgrpo.text import cut_middle, digest
+
+_SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the report
 
 
 class Validator:
@@ -54,10 +55,13 @@ class Validator:
         # One after the other, since a local sampler serves one set of weights at a time.
         old = await held_out_answers(self._jobs, self._questions, self._run.first.weights)
         new = await held_out_answers(self._jobs, self._questions, commit.weights)
-        trios = zip(self._questions, new, old, strict=True)
-        duels = await together(self._duel(question, ours.entry, theirs.entry) for question, ours, theirs in trios)
+        trios = [(q, ours.entry, theirs.entry) for q, ours, theirs in zip(self._questions, new, old, strict=True)]
+        duels = await together(self._duel(*trio) for trio in trios)
         if not (judged := [duel for duel in duels if duel]):
             raise Unanswerable("The judge could decide none of its matches.")
+        if commit.step > max(self._results.steps, default=0):
+            rows = [_shown(*trio, duel) for trio, duel in zip(trios[:_SHOWN_QUESTIONS], duels, strict=False)]
+            self._run.journal.set_facts(validation_answers=ValidatedAnswers(step=commit.step, rows=rows).model_dump())
         return validation_metrics(judged, len(duels))
 
     async def _duel(self, question: Question, new: Entry, old: Entry) -> Duel | None:
@@ -67,9 +71,12 @@ class Validator:
             evidence = Evidence(question=question, entries=(new, old))
             ours, theirs = (await self._jobs.call(SCORE, "validation", evidence)).rewards
             return Duel(0.5 if ours == theirs else float(ours > theirs), *answered)
-        orders = (((0, 1), (new.answer, old.answer)), ((1, 0), (old.answer, new.answer)))
         try:
-            matches = await together(play_match(self._jobs, "validation", question, *order) for order in orders)
+            return Duel(await share_won(self._jobs, "validation", question, new.answer, old.answer), *answered)
         except Unanswerable:
             return None
-        return Duel(count_wins(2, matches)[0] / 2, *answered)
+
+
+def _shown(question: Question, new: Entry, old: Entry, duel: Duel | None) -> AnswerPair:
+    query, before, after = (cut_middle(text, _SHOWN_CHARS) for text in (question.query, old.answer, new.answer))
+    return AnswerPair(query=query, before=before, after=after, share=duel.share if duel else None)

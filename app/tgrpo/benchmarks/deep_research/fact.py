@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from tgrpo.intervals import ratio_interval
 from tgrpo.jobs.kinds import Text, prompt_kind
 from tgrpo.prompting import sections
 from tgrpo.replies import JsonObject, list_from, number_from, read_json
@@ -129,13 +130,18 @@ def fact_summary(results: Sequence[FactResult]) -> dict[str, Any]:
     supported, unknown = sum(r.supported for r in counted), sum(r.unknown for r in counted)
     judged = supported + sum(result.unsupported for result in counted)
     citing = sum(result.supported + result.unsupported + result.unknown > 0 for result in counted)
+    checked = [(100 * r.supported, r.supported + r.unsupported) for r in counted if r.supported + r.unsupported]
+    accuracy = ratio_interval([part for part, _ in checked], [whole for _, whole in checked]) if checked else None
     return {
         "fact/citation_accuracy": ratio(100 * supported, judged),
+        "fact/citation_accuracy_low": accuracy and accuracy.low,
+        "fact/citation_accuracy_high": accuracy and accuracy.high,
         "fact/effective_citations": ratio(supported, citing),
         "fact/effective_citations_all_reports": ratio(supported, len(counted)),
         "fact/reports": len(counted),
         "fact/reports_with_citations": citing,
         "fact/citations_judged": judged,
         "fact/citations_unknown": unknown,
+        "fact/blank": sum(result.status == "blank" for result in results),
         "fact/missing": len(results) - len(counted),
     }

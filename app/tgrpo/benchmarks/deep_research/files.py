@@ -113,15 +113,7 @@ def _checked_template(path: Path) -> str | None:
 
 
 def read_race_results(path: Path) -> list[RaceResult]:
-    """Reads our results or the benchmark's own. A folder may be any that holds exactly one race-results.jsonl."""
-    if path.is_dir():
-        found = sorted(path.rglob("race-results.jsonl"))
-        if len(found) != 1:
-            listed = "".join(f"\n  {file}" for file in found)
-            raise InputError(
-                f"{path} holds {len(found)} race-results.jsonl files. Name one that `tgrpo eval score` wrote.{listed}"
-            )
-        path = found[0]
+    """Reads our results or the benchmark's own."""
     return [race_result_from(row, where) for where, row in _by_id(path).values()]
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from tgrpo.intervals import mean_interval
 from tgrpo.jobs.kinds import prompt_kind
 from tgrpo.prompting import sections, without_chat_markup
 from tgrpo.replies import JsonObject, list_from, number_from, read_json
@@ -146,7 +147,10 @@ def race_summary(results: Sequence[RaceResult]) -> Mapping[str, float | None]:
         f"race/{name}": 100 * statistics.fmean(result.scores[name] for result in counted) if counted else None
         for name in (*DIMENSIONS, OVERALL)
     }
+    overall = mean_interval([100 * result.scores[OVERALL] for result in counted]) if counted else None
     return means | {
+        f"race/{OVERALL}_low": overall.low if overall else None,
+        f"race/{OVERALL}_high": overall.high if overall else None,
         "race/questions": len(counted),
         "race/blank": sum(result.status == "blank" for result in results),
         "race/missing": len(results) - len(counted),

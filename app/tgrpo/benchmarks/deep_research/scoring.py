@@ -43,6 +43,7 @@ from tgrpo.jobs.kinds import READ_PAGE, Text
 from tgrpo.records import Entry, Question
 
 DATA, FOLDER = Path("datasets/deep_research_bench"), "drb"
+_USUAL_PAGES = 10  # that a report cites; assumed, for the estimate
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ RACE_BENCHMARK = Benchmark(
     summarise=lambda rows: race_summary([race_result_from(row) for row in rows]),
     data=DATA,
     folder=FOLDER,
-    kinds=(RACE,),
+    metrics=(OVERALL, *DIMENSIONS),
+    other_kinds=(RACE,),
     optional_kinds=(CLEAN,),
 )
 FACT_BENCHMARK = Benchmark(
@@ -126,5 +128,7 @@ FACT_BENCHMARK = Benchmark(
     summarise=lambda rows: fact_summary([FactResult.model_validate(row) for row in rows]),
     data=DATA,
     folder=FOLDER,
-    kinds=(FIND_CITATIONS, DISTINCT, CHECK_SUPPORT, READ_PAGE),
+    metrics=("supported",),
+    calls=lambda case: 1 + 2 * _USUAL_PAGES,
+    other_kinds=(FIND_CITATIONS, DISTINCT, CHECK_SUPPORT, READ_PAGE),
 )

@@ -1,0 +1,63 @@
+"""Reading the results that any evaluation left, so that two can be compared."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tgrpo.benchmarks.comparison import Outcome
+from tgrpo.benchmarks.deep_research.files import read_articles, read_race_results
+from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, RaceResult
+from tgrpo.benchmarks.summary import RESULTS, SUMMARY, read_summary
+from tgrpo.data.rows import read_rows
+from tgrpo.errors import InputError
+from tgrpo.records import Question
+
+
+def read_outcomes(path: Path) -> list[Outcome]:
+    """Reads a file of results, or the one that a folder holds. RACE's are in points out of 100."""
+    file = _results_file(path)
+    rows, summary = read_rows(file), read_summary(file.parent) if file.name == RESULTS else {}
+    if any(OVERALL in row for _, row in rows):
+        articles = next((folder / "articles.jsonl" for folder in file.resolve().parents[2:3]), file)
+        answers = {str(row.get("id")): row["answer"] for _, row in rows if "answer" in row}
+        if not answers and articles.is_file():
+            answers = read_articles(articles)
+        asked = {str(row.get("id")).strip(): str(row.get("prompt") or "") for _, row in rows}
+        return [race_outcome(result, asked.get(str(result.id), ""), answers) for result in read_race_results(file)]
+    judge = f"{summary['judge']} #{summary['judge_digest'][:6]}" if summary.get("judge") else ""
+    return [_outcome(where, row, list(summary.get("intervals") or row), judge) for where, row in rows]
+
+
+def race_outcome(result: RaceResult, query: str = "", answers: Mapping[str, str] = {}) -> Outcome:
+    scores = {name: 100 * result.scores[name] for name in (OVERALL, *DIMENSIONS) if result.scores}
+    question = Question(id=str(result.id), query="" if not answers else query)
+    return Outcome(question, result.status, scores, answers.get(question.id), result.judge)
+
+
+def _results_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path.with_name(RESULTS) if path.name == SUMMARY else path
+    patterns = (RESULTS, "**/race-results.jsonl", f"**/{RESULTS}", "**/fact-results.jsonl")
+    found = next(filter(None, (sorted(path.glob(pattern)) for pattern in patterns)), [])
+    if len(found) != 1:
+        listed = "".join(f"\n  {file}" for file in found)
+        raise InputError(f"{path} holds {len(found)} files of results. Name one that `tgrpo eval` wrote.{listed}")
+    return found[0]
+
+
+def _outcome(where: str, row: Mapping[str, Any], metrics: Sequence[str], judge: str) -> Outcome:
+    answer = row["answer"] if isinstance(row.get("answer"), str) else None
+    status = str(row.get("status") or ("blank" if answer == "" else "scored")).replace("checked", "scored")
+    scores = {name: row[name] for name in metrics if type(row.get(name)) in (int, float) and name != "id"}
+    try:
+        question = Question(
+            id=str(row["id"]),
+            query=row.get("query", ""),
+            rubrics=row.get("rubrics", ()),
+            answers=row.get("references", ()),
+        )
+    except (KeyError, ValidationError):
+        raise InputError(f'{where}: this is not a row of results with an "id". Name what `tgrpo eval` wrote.') from None
+    return Outcome(question, status, {} if status == "missing" else scores, answer, judge)

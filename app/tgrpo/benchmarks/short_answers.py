@@ -1,0 +1,68 @@
+"""2Wiki and WebWalkerQA: the evaluator says whether a short answer is equivalent to a reference."""
+
+import re
+from pathlib import Path
+
+from tgrpo.benchmarks.base import Benchmark, Case, ReadQuestions, ScoreRow
+from tgrpo.benchmarks.prompts import JudgePrompt
+from tgrpo.benchmarks.sources import HubFile
+from tgrpo.data.questions import require_references
+from tgrpo.jobs.client import Jobs
+from tgrpo.reasoning import without_reasoning
+from tgrpo.records import Entry, Question
+from tgrpo.replies import read_json, truth_from
+from tgrpo.rewards.references import matches_exactly, word_f1
+
+ANSWER_ALONE = "Make your final answer the exact answer alone: a name, a date, a number or a few words."
+_VERDICT_LINE = re.compile(r"^[\s*-]*+correct\**+:[\s*]*+(yes|no)\b(?! or )", re.IGNORECASE | re.MULTILINE)
+
+
+def read_equivalence(reply: str, _: int = 0) -> bool:
+    """Reads our JSON, or the official prompt's line "correct: yes"."""
+    if len(said := {word.lower() for word in _VERDICT_LINE.findall(without_reasoning(reply))}) == 1:
+        return said == {"yes"}
+    return read_json(reply, ["correct"], lambda found: truth_from(found["correct"]))
+
+
+EQUIVALENCE = JudgePrompt(
+    "equivalence",
+    ("question", "correct_answer", "response"),
+    "Say whether the response's final answer to the question is equivalent to the correct answer. Slashes separate "
+    "correct answers, and any one of them will do. Wording, language and format do not matter. A response that "
+    "offers several different answers, or none, is not correct.",
+    '{"correct": true} or {"correct": false}',
+    read_equivalence,
+)
+
+
+def with_references(path: Path, read: ReadQuestions) -> list[Case[None]]:
+    return [Case(question, None) for question in require_references(read(path), path)]
+
+
+def word_scores(question: Question, answer: str) -> ScoreRow:
+    return {"exact_match": matches_exactly(answer, question.answers), "f1": word_f1(answer, question.answers)}
+
+
+async def is_equivalent(jobs: Jobs, case: Case[None], answer: str) -> float:
+    texts = case.question.query, " / ".join(case.question.answers), answer
+    return float(bool(answer) and await EQUIVALENCE.ask(jobs, case.templates, *texts))
+
+
+async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
+    return {"accuracy": await is_equivalent(jobs, case, entry.answer)} | word_scores(case.question, entry.answer)
+
+
+def _published_at(repository: str, data: Path) -> Benchmark[None]:
+    return Benchmark(
+        load=with_references,
+        score=_score,
+        metrics=("accuracy", "exact_match", "f1"),
+        data=data,
+        published=(HubFile(repository, data),),
+        prompts=(EQUIVALENCE,),
+        request=ANSWER_ALONE,
+    )
+
+
+TWO_WIKI = _published_at("akariasai/2wiki_rand1k", Path("datasets/2wiki/test.parquet"))
+WEBWALKER = _published_at("rl-research/webwalker_test", Path("datasets/webwalkerqa/test.parquet"))

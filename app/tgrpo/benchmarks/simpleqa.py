@@ -1,0 +1,73 @@
+"""SimpleQA: each short answer is correct, incorrect or not attempted."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
+from tgrpo.benchmarks.prompts import JudgePrompt
+from tgrpo.benchmarks.short_answers import ANSWER_ALONE, with_references, word_scores
+from tgrpo.benchmarks.sources import SIMPLE_EVALS, WebFile
+from tgrpo.jobs.client import Jobs
+from tgrpo.reasoning import without_reasoning
+from tgrpo.records import Entry
+from tgrpo.replies import read_json
+
+_GRADES = {"a": "correct", "b": "incorrect", "c": "not attempted"}
+_DATA = Path("datasets/simpleqa/simple_qa_test_set.csv")
+
+
+def _grade_from(written: object) -> str:
+    """Returns the grade that a text names by its letter, its words or both."""
+    words = " ".join(re.findall("[a-z]+", str(written).lower()))
+    for letter, grade in _GRADES.items():
+        if words in (letter, grade, f"{letter} {grade}"):
+            return grade
+    raise ValueError("a grade that is not correct, incorrect or not attempted")
+
+
+def read_grade(reply: str, _: int = 0) -> str:
+    if "{" not in (said := without_reasoning(reply)):
+        return _grade_from(said)
+    return read_json(reply, ["grade"], lambda found: _grade_from(found["grade"]))
+
+
+GRADING = JudgePrompt(
+    "simpleqa",
+    ("question", "target", "predicted_answer"),
+    'Grade the predicted answer against the target. It is "correct" if it gives all of the target that the question '
+    "asks for and contradicts none of it; hedging, spelling and format do not matter, and a number must agree to the "
+    'target\'s last significant figure. It is "incorrect" if any part contradicts the target, however hedged. It is '
+    '"not attempted" if it neither gives the target nor contradicts it.',
+    '{"grade": "correct"}',
+    read_grade,
+)
+
+
+async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
+    texts = case.question.query, " / ".join(case.question.answers), entry.answer
+    grade = await GRADING.ask(jobs, case.templates, *texts) if entry.answer else "not attempted"
+    shares = {"accuracy": float(grade == "correct"), "attempted": float(grade != "not attempted")}
+    return {"grade": grade} | shares | word_scores(case.question, entry.answer)
+
+
+def _summarise(rows: Sequence[ScoreRow]) -> dict[str, float]:
+    graded = [row for row in rows if "grade" in row]
+    attempts = [row["accuracy"] for row in graded if row["attempted"]]
+    if not graded:
+        return {}
+    accuracies = [statistics.fmean(row["accuracy"] for row in graded), statistics.fmean(attempts or [0])]
+    return {"accuracy_when_attempted": accuracies[1], "f_score": statistics.harmonic_mean(accuracies)}
+
+
+BENCHMARK = Benchmark(
+    load=with_references,
+    score=_score,
+    metrics=("accuracy", "attempted", "exact_match", "f1"),
+    summarise=_summarise,
+    data=_DATA,
+    published=(WebFile(f"{SIMPLE_EVALS}/{_DATA.name}", _DATA),),
+    prompts=(GRADING,),
+    request=ANSWER_ALONE,
+)

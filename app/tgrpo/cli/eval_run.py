@@ -1,0 +1,102 @@
+"""`tgrpo eval run`"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tgrpo.cli.console import output, say
+from tgrpo.cli.display import cost_line, spend_table, table
+from tgrpo.cli.lifecycle import run_async, start
+from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, DryRun, JsonOutput
+
+if TYPE_CHECKING:
+    from tgrpo.api.evaluate import Evaluation, EvaluationForecast
+
+
+def run(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="NAME_OR_FILE...",
+            help="Files of your own questions, or benchmarks: simpleqa, 2wiki, webwalkerqa, researchqa, scholarqa, "
+            "genetic-diseases, healthbench, race, and dr-tulu for all those eight; also healthbench-hard, "
+            "healthbench-consensus, fact, grounded and rubrics.",
+        ),
+    ],
+    checkpoint: CheckpointFile = None,
+    before_training: Annotated[
+        bool, typer.Option("--before-training", help="Take the weights that the checkpoint's run started from.")
+    ] = False,
+    base_model: BaseModel = None,
+    answers: Annotated[
+        Path | None, typer.Option(help="Score answers made elsewhere: rows with an id or a question, and an answer.")
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="The benchmark's file.", show_default="downloaded")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions of each.")] = None,
+    llm_judge: Annotated[
+        bool, typer.Option("--llm-judge", help="For your own file: have the evaluator compare with the references too.")
+    ] = False,
+    prompt: Annotated[
+        list[Path] | None, typer.Option(help="A text or Python file with an official prompt. May be repeated.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: JsonOutput = False,
+    output_dir: Annotated[
+        str | None, typer.Option(help="Results go in evaluations/ under this.", show_default="outputs")
+    ] = None,
+    config: ConfigName = None,
+    assignments: Assignments = None,
+) -> None:
+    """Answer and score benchmarks, or your own questions. A rerun pays only for what is missing."""
+    from tgrpo.api.evaluate import forecast_of, run_evaluations
+    from tgrpo.api.evaluation_plan import EvaluationOptions, plan_evaluations
+
+    invocation = start(config, assignments, base_model=base_model, output_dir=output_dir)
+    options = EvaluationOptions(checkpoint, before_training, answers, data, limit, llm_judge, prompt or ())
+    plans = plan_evaluations(invocation, names, options, dry_run=dry_run)
+    if dry_run:
+        for plan in plans:
+            _show_forecast(forecast_of(plan))
+        say("Tokens are rough figures, from the sizes of the recipe's published run.")
+        return
+    evaluations = run_async(run_evaluations(plans))
+    if as_json:
+        print(json.dumps([{"folder": str(each.folder)} | each.summary for each in evaluations], indent=2))
+    else:
+        _show(evaluations)
+
+
+def _show_forecast(forecast: "EvaluationForecast") -> None:
+    say(f"{forecast.name}: {forecast.left:,} of {forecast.questions:,} questions are left to do.", "bold")
+    output.print(spend_table(forecast.spend))
+    say(cost_line(forecast.cost, forecast.currency))
+    for warning in forecast.warnings:
+        say(f"Warning: {warning}", "yellow")
+    say()
+
+
+def _rows(evaluation: "Evaluation") -> Iterator[Sequence[object]]:
+    summary = evaluation.summary
+    name, counts = summary["benchmark"], [summary[state] for state in ("blank", "failed", "unscored")]
+    for metric, found in summary["intervals"].items():
+        interval = f"{found['low']:.3f} to {found['high']:.3f}"
+        yield name, metric, f"{found['mean']:.3f}", interval, found["questions"], *counts
+        name, counts = "", []
+    if name:
+        yield name, "none", "", "", 0, *counts
+
+
+def _show(evaluations: Sequence["Evaluation"]) -> None:
+    columns = ("", "Metric", "Mean", "95% interval", "Of", "Blank", "Failed", "Unscored")
+    output.print(table(columns, (row for evaluation in evaluations for row in _rows(evaluation))))
+    say()
+    for evaluation in evaluations:
+        summary = evaluation.summary
+        say(f"{summary['benchmark']}, judged by {summary['judge'] or 'no model'}: {evaluation.folder}")
+        if 2 * summary["blank"] > summary["questions"]:
+            say("Most answers are blank, and score 0. `tgrpo ask` shows what the model writes.", "yellow")
+    if any("built-in" in each.summary["prompts"].values() for each in evaluations):
+        say("The judge's prompts are our own, so these scores are not a leaderboard's. --prompt takes official ones.")
