@@ -3,9 +3,9 @@ import sys
 
 SPEED = ("step_time", "throughput", "scale", "load", "reward_call")
 OTHERS = (
+    "agreement",
     "chaos",
     "demo",
-    "fidelity",
     "loading",
     "long_sequence",
     "parsers",

@@ -4,7 +4,9 @@ import asyncio
 import math
 import random
 
-from tgrpo.records import Match, Verdict
+from tests.standin.judges import list_scores
+from tgrpo.records import Listing, ListVerdict, Match, Verdict
+from tgrpo.rewards.listwise import orders, overlapping_lists
 from tgrpo.rewards.tournament import play_rematch, play_tournament, tournament_rewards, walkover
 
 
@@ -38,6 +40,18 @@ async def simulate(settings, answers, judge, seed=0):
 
     matches = await play_tournament(settings, len(answers), answer, play, seed)
     return matches, await play_rematch(settings, answers, matches, play)
+
+
+def simulated_lists(qualities, repeats, seed, room=None):
+    """Returns the lists of a judge that adds 3 points to whatever comes first. `room` answers fit in one."""
+    draws, size = random.Random(seed), len(qualities)
+    shown = [
+        each for order in orders(size, repeats, draws) for each in overlapping_lists(order, [1] * size, room or size)
+    ]
+    return [
+        Listing(slots=each, verdict=ListVerdict(scores=list_scores([qualities[n] for n in each], draws)))
+        for each in shown
+    ]
 
 
 def rewards_under(options, answers, judge):

@@ -166,6 +166,21 @@ class Match(Record):
         return None if self.verdict.winner is None else (self.first, self.second)[self.verdict.winner]
 
 
+class ListVerdict(Record):
+    """A judge's scores for several answers that it saw together."""
+
+    scores: tuple[float, ...]  # from 0 to 10, in the order shown
+    output: str = ""
+    usage: Usage = Usage()
+
+
+class Listing(Record):
+    """Answers, by their places in the group and in the order shown, and the verdict on them."""
+
+    slots: tuple[int, ...]
+    verdict: ListVerdict
+
+
 class Grade(Record):
     """A judge's scores for one answer."""
 
@@ -198,6 +213,7 @@ class Evidence(Record):
     grades: tuple[Grade | None, ...] = ()  # None for a blank answer
     citations: tuple[CitationCheck, ...] = ()
     rematch: Match | None = None  # one match again in the other order, to test the judge. It earns no win.
+    lists: tuple[Listing, ...] = ()  # in place of matches, under the listwise schedule
 
 
 class Score(Record):
@@ -225,6 +241,7 @@ class Group(Record):
     skipped: str = ""
     rematch: Match | None = None
     replaced: int = 0  # groups without signal that were played in this place before it
+    lists: tuple[Listing, ...] = ()
 
 
 class Commit(Record):

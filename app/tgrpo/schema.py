@@ -2,7 +2,7 @@
 
 from array import array
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
@@ -30,6 +30,15 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)  # JSON has neither, so they could not be read back
 
 
+class Rates(NamedTuple):
+    """What a service charges for one call, and for one token of each kind."""
+
+    call: float = 0
+    input: float = 0
+    output: float = 0
+    cached: float = 0
+
+
 class Usage(Record):
     """The calls and tokens that one service billed."""
 
@@ -37,6 +46,11 @@ class Usage(Record):
     input_tokens: int = 0
     output_tokens: int = 0
     errors: int = 0  # refused or unanswered
+    cached_tokens: int = 0  # those of the input tokens that the service read from its cache
+
+    def cost(self, rates: Rates) -> float:
+        read = (self.input_tokens - self.cached_tokens) * rates.input + self.cached_tokens * rates.cached
+        return self.calls * rates.call + read + self.output_tokens * rates.output
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -44,4 +58,5 @@ class Usage(Record):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             errors=self.errors + other.errors,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
         )

@@ -75,6 +75,37 @@ def test_hard_verdicts_and_soft_ones_from_its_logprobs(user):
     )
 
 
+def test_listwise_scores_and_a_group_past_the_window(user):
+    score = {"type": "integer", "minimum": 0, "maximum": 10}
+
+    def in_form(count):
+        numbers = [str(number) for number in range(1, count + 1)]
+        scores = {
+            "type": "object",
+            "properties": dict.fromkeys(numbers, score),
+            "required": numbers,
+            "additionalProperties": False,
+        }
+        schema = SCHEMA | {"properties": {"scores": scores}, "required": ["scores"]}
+        return settings(reward__schedule="listwise", judge__extra_body=json.dumps({"json_schema": schema}))
+
+    ranking = json.loads(rank(user, ANSWERS, *in_form(3)).out)
+    assert (ranking["requests"], sum(ranking["advantages"])) == (3, pytest.approx(0, abs=1e-6))
+    assert "each of 3 answers" in rank(user, ANSWERS, *in_form(2), status=3).err
+
+    reports = [f"{answer} It is said so along the river. " * 12 for answer in ANSWERS]
+    split = rank(user, reports, *in_form(2), *settings(judge__max_input_tokens=850, reward__repeats=1))
+    assert json.loads(split.out)["requests"] == 2
+    assert "A long group is then split" in rank(user, [report * 4 for report in reports], *in_form(3), status=3).err
+
+
+def test_its_prefix_cache_is_hit_and_counted(user):
+    rank(user, [f"{answer} So it is said. " * 8 for answer in ANSWERS], *IN_FORM)
+    (status,) = (user.folder / "home/.cache/tgrpo/verdicts").glob("*/status.json")
+    spent = json.loads(status.read_text())["spend"]["judge"]
+    assert 0.25 * spent["input_tokens"] < spent["cached_tokens"] < spent["input_tokens"]
+
+
 def test_the_doctor_shows_both_orders(user):
     shown = user.run("doctor", "--base-model", MODEL, *IN_FORM).out
     assert shown.count('"winners"') == 2

@@ -15,7 +15,7 @@ from tgrpo.records import Match
 from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.pointwise import mixture, on_tourno_scale
 from tgrpo.rewards.ratings import count_wins, elo_ratings
-from tgrpo.rewards.schedules import most_matches, sparse_pairs
+from tgrpo.rewards.schedules import most_calls, sparse_pairs
 from tgrpo.rewards.signal import judged
 from tgrpo.rewards.tournament import min_max, tournament_rewards
 from tgrpo.settings.config import RewardSettings
@@ -55,7 +55,7 @@ def test_round_robin_wins_match_tourno(given, expected):
 def test_elo_updates_match_tourno(given, expected):
     matches = replayed(given, [pair for batch in given["rounds"] for pair in batch])
     assert min_max(elo_ratings(given["n"], matches)) == pytest.approx(expected["rewards"])
-    assert len(matches) == most_matches(RewardSettings(schedule="elo"), given["n"])
+    assert len(matches) == most_calls(RewardSettings(schedule="elo"), given["n"])
 
 
 @golden("mixture_")
@@ -98,7 +98,7 @@ def test_a_judge_that_always_prefers_the_first_gives_no_soft_advantage(answers, 
 def test_no_schedule_exceeds_its_budget_and_blanks_come_last(options, answers):
     matches, rematch = asyncio.run(simulate(options, answers, alphabetical))
     rewards = tournament_rewards(options, answers, matches, rematch)
-    assert len(judged(matches)) <= most_matches(options, len(answers))
+    assert len(judged(matches)) <= most_calls(options, len(answers))
     assert all(0 <= reward <= 1 if answer else reward == 0 for answer, reward in zip(answers, rewards, strict=True))
     if options.is_fitted:
         assert len(set(zip(answers, rewards, strict=True))) == len(set(answers))  # copies are rewarded alike

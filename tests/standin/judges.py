@@ -12,11 +12,18 @@ def chat_reply(text, *, finish="stop", logprobs=None, prompt_tokens=100):
     return {"choices": [choice], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 6}}
 
 
+def list_scores(qualities, rng):
+    """Whole scores from 0 to 10: 5 + 1.5 x quality, with noise of one point, and 3 more for the first."""
+    raw = (5 + 1.5 * quality + rng.gauss(0, 1) + 3 * (place == 0) for place, quality in enumerate(qualities))
+    return [min(max(round(score), 0), 10) for score in raw]
+
+
 class Judges:
     def __init__(self, world):
         self.world = world
         self.sharpness, self.position_bias, self.noise = 1.5, 0.7, 0.7
         self.length_bias = 0
+        self.has_cache, self._read = False, []
 
     def p_first(self, text):
         marks = MARK.findall(text)
@@ -39,6 +46,17 @@ class Judges:
         numbered = {number: round(2 * self.p_met(section(prompt, "answer"), text)) for number, text in rubrics[::-1]}
         return chat_reply(json.dumps({"scores": numbered}))
 
+    def _listing(self, prompt):
+        """It adds 3 points to whatever comes first."""
+        shown = [
+            section(prompt, f"answer {number}") for number in re.findall(r"^\[answer (\d+) ", prompt, re.MULTILINE)
+        ]
+        qualities = [float(mark[1]) if (mark := MARK.search(text)) else 0 for text in shown]
+        scores = list_scores(qualities, rng_for(prompt))
+        return chat_reply(
+            json.dumps({"scores": dict(list(enumerate(scores, 1))[::-1])}), prompt_tokens=len(prompt) // 4
+        )
+
     def _choice(self, question, state):
         first, second = question["criteria"]
         p = (
@@ -58,9 +76,17 @@ class Judges:
         return {"model": body["model"], "answers": answers, "usage": usage}
 
     async def chat(self, request):
+        """With `has_cache`, a prompt's start counts as cached if an answered prompt began the same way."""
+        text = "\n".join(message["content"] for message in request.json["messages"])
+        ends = range(0, len(text), 256) if self.has_cache else ()
+        cached = max((end for end in ends if any(each.startswith(text[:end]) for each in self._read)), default=0)
         await self.world.wait("judge")
-        body = request.json
-        text = "\n".join(message["content"] for message in body["messages"])
+        self._read += [text] * self.has_cache
+        reply = self._chat_reply(request.json, text)
+        reply["usage"]["prompt_tokens_details"] = {"cached_tokens": cached // 4}
+        return reply
+
+    def _chat_reply(self, body, text):
         if '{"positive_rubrics"' in text or '{"rubrics"' in text:
             one, two, three = (
                 {"title": "T", "description": f"Point {rng_for(text, n).getrandbits(24):x}"} for n in range(3)
@@ -68,6 +94,8 @@ class Judges:
             return chat_reply(
                 json.dumps({"positive_rubrics": [one, two], "negative_rubrics": [three], "rubrics": [one]})
             )
+        if text.startswith("Read all the numbered answers"):
+            return self._listing(text)
         if '{"scores"' in text:
             return self._grading(text)
         p = min(max(self.p_first(text), 0.005), 0.995)

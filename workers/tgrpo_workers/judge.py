@@ -1,7 +1,10 @@
-"""Judge jobs: a match, a grading, or one prompt to a chat model."""
+"""Judge jobs: a match, a list, a grading, or one prompt to a chat model."""
 
-from tgrpo.jobs.kinds import GradeRequest, MatchRequest, PromptKind, Request, Result
-from tgrpo.records import Grade, Verdict
+from typing import cast
+
+from tgrpo.jobs.kinds import GradeRequest, ListRequest, MatchRequest, PromptKind, Request, Result
+from tgrpo.judges.base import ListJudge
+from tgrpo.records import Grade, ListVerdict, Verdict
 from tgrpo.services.chat_requests import ChatRequest
 from tgrpo_workers.resources import Resources, RunJob
 
@@ -9,6 +12,11 @@ from tgrpo_workers.resources import Resources, RunJob
 async def match(resources: Resources, request: MatchRequest, job: RunJob) -> Verdict:
     judge = await resources.judge(job.spec.config.judge)
     return await judge.compare(request.question, request.first, request.second)
+
+
+async def score_list(resources: Resources, request: ListRequest, job: RunJob) -> ListVerdict:
+    judge = cast(ListJudge, await resources.judge(job.spec.config.judge))  # no config asks this of any other
+    return await judge.score_list(request.question, request.answers)
 
 
 async def grade(resources: Resources, request: GradeRequest, job: RunJob) -> Grade:

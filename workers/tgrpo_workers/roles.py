@@ -34,6 +34,7 @@ _HANDLERS: dict[AnyKind, Handler] = {
     kinds.LOOK_UP: rollout.look_up,
     kinds.READ_PAGE: rollout.read_page,
     kinds.MATCH: judge.match,
+    kinds.LIST: judge.score_list,
     kinds.GRADE: judge.grade,
     kinds.SCORE: score.score,
     kinds.UPDATE: trainer.update,

@@ -22,6 +22,7 @@ from tgrpo.records import Question
 from tgrpo.rewards.signal import judged
 from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
+from tgrpo.settings.config import flatten
 
 Played = Sequence[tuple[Question, Tournament]]
 
@@ -40,6 +41,12 @@ class AuditReport:
     @property
     def shows_no_fault(self) -> bool:
         return not self.audit.findings and self.audit.groups >= MIN_GROUPS
+
+
+def with_judge_of(invocation: Invocation, name: str, output_dir: Path) -> Invocation:
+    """Returns the invocation with a run's judge and prices."""
+    settings = flatten(open_saved_run(name, output_dir).experiment.config.model_dump(include={"judge", "prices"}))
+    return invocation.with_defaults(settings)
 
 
 async def audit_run(

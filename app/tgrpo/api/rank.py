@@ -23,7 +23,7 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.judging.ranking import Ranking, rank_group
 from tgrpo.log import log
 from tgrpo.records import Question
-from tgrpo.rewards.schedules import most_matches
+from tgrpo.rewards.schedules import most_calls
 from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.inputs import check_each_rewardable, check_rewardable
 from tgrpo.services.threads import in_thread
@@ -121,7 +121,7 @@ async def _rank(workload: Workload, groups: Iterator[AnswerGroup], total: int, e
         outlines.append(replace(ranking, rewards=None, advantages=None, answers=[], format=None, format_reasons=None))
 
     def share(group: AnswerGroup) -> float:
-        matches = most_matches(workload.spec.config.reward, len(group.entries))
+        matches = most_calls(workload.spec.config.reward, len(group.entries))
         chars = len(group.question.query) + sum(len(entry.answer) for entry in group.entries)
         return max(1 / _WINDOW_GROUPS, matches / _WINDOW_MATCHES, chars / _WINDOW_CHARS)
 

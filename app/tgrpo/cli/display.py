@@ -35,8 +35,11 @@ def progress_line(progress: "Progress") -> str:
 
 
 def spend_table(spend: Mapping[str, "Usage"]) -> Table:
-    rows = ((name, u.calls, u.input_tokens, u.output_tokens, u.errors) for name, u in sorted(spend.items()))
-    return table(("Service", "Calls", "Input tokens", "Output tokens", "Errors"), rows)
+    fields = {"calls": "Calls", "input_tokens": "Input tokens"}
+    fields |= {"cached_tokens": "Of those, cached"} if any(usage.cached_tokens for usage in spend.values()) else {}
+    fields |= {"output_tokens": "Output tokens", "errors": "Errors"}
+    rows = ((name, *(getattr(usage, field) for field in fields)) for name, usage in sorted(spend.items()))
+    return table(("Service", *fields.values()), rows)
 
 
 def cost_line(cost: float | None, currency: str) -> str:

@@ -138,7 +138,8 @@ def _show_forecast(run: "Forecast") -> None:
     say(f"\nRun folder: {run.folder} ({run.steps_done} steps done, {run.steps_left} to go)", "bold")
     say(f"Questions: {run.questions:,} ({run.too_long} more are too long and are left out)")
     say(f"System prompt: {run.prompt_source}")
-    say(f"To do: {run.estimate.rollouts:,} rollouts and at most {run.estimate.matches:,} matches")
+    lists, matches = f"about {run.estimate.lists:,} lists", f"at most {run.estimate.matches:,} matches"
+    say(f"To do: {run.estimate.rollouts:,} rollouts and {lists if run.estimate.lists else matches}")
     if run.estimate.seconds is not None:
         say("\nA rough forecast, at the sizes and speeds of the recipe's published run:")
         if run.is_partial:

@@ -12,11 +12,7 @@ _SETTINGS = ("max_calls", "max_tokens", "max_cost")  # in the order of a budget'
 
 
 def budget_of(config: Config) -> Budget:
-    prices = {
-        service: (price.call, price.input / 1e6, price.output / 1e6)
-        for service, price in config.prices
-        if isinstance(price, Price)
-    }
+    prices = {service: price.rates for service, price in config.prices if isinstance(price, Price)}
     return Budget(limits=[getattr(config.budget, name) or 0 for name in _SETTINGS], prices=prices)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 from tgrpo.data.authoring import Excerpt, WrittenQuestions, read_written, write_prompt
 from tgrpo.data.transcripts import Demonstration
 from tgrpo.policy.examples import Batch, Example
-from tgrpo.records import Entry, Evidence, Grade, Question, Rollout, Score, Verdict, Weights
+from tgrpo.records import Entry, Evidence, Grade, ListVerdict, Question, Rollout, Score, Verdict, Weights
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
 from tgrpo.schema import Floats, Record
@@ -76,6 +76,13 @@ class MatchRequest(Record):
     question: Question
     first: str
     second: str
+
+
+class ListRequest(Record):
+    """Asks for a score for each of several answers, seen together."""
+
+    question: Question
+    answers: tuple[str, ...]
 
 
 class GradeRequest(Record):
@@ -177,6 +184,7 @@ LOOK_UP = JobKind("look_up", "rollout", Text, Text, ("tools",), ("tools.",))
 READ_PAGE = JobKind("read_page", "rollout", Text, Text, depends_on=("tools.search", "tools.index"))
 
 MATCH = JobKind("match", "judge", MatchRequest, Verdict, ("judge",), _JUDGE, judged_texts)
+LIST = JobKind("list", "judge", ListRequest, ListVerdict, ("judge",), _JUDGE, judged_texts)
 GRADE = JobKind("grade", "judge", GradeRequest, Grade, ("judge",), _JUDGE, judged_texts)
 CONTRAST = prompt_kind(
     "contrast",

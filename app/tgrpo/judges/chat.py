@@ -2,15 +2,18 @@
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
-from tgrpo.judges.fitting import ask_fitted
-from tgrpo.prompting import about, sections
+from tgrpo.errors import Fault, ServiceError, TooLong
+from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, HOW_TO_JUDGE, judge_endpoint
+from tgrpo.judges.fitting import WINDOW_ADVICE, ask_fitted
+from tgrpo.prompting import about, cacheable_sections
 from tgrpo.reasoning import without_reasoning
-from tgrpo.records import Grade, Question, Verdict
+from tgrpo.records import Grade, ListVerdict, Question, Verdict
 from tgrpo.replies import JsonObject, list_from, number_from, read_json
+from tgrpo.rewards.listwise import TOP_SCORE
 from tgrpo.services.chat import Chat
 from tgrpo.services.chat_replies import ChatReply
 from tgrpo.services.chat_requests import ChatModel, ChatRequest
@@ -19,6 +22,12 @@ from tgrpo.settings.config import JudgeSettings
 from tgrpo.settings.environment import Environment
 
 _INSTRUCTIONS = f'{COMPARE_INSTRUCTIONS} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
+_WITH_TIES = f'{_INSTRUCTIONS} If neither is better in any way that matters, reply {{"winners": [0]}}.'
+_LISTING = (
+    f"Read all the numbered answers, and score each from 0 to {TOP_SCORE} for how well it serves the question. "
+    f"Make the gaps between scores follow the gaps in quality, and give equally good answers one score. {HOW_TO_JUDGE} "
+    'Reply with JSON alone, with every answer\'s number once: {"scores": {"1": <score>, "2": <score>, ...}}.'
+)
 _GRADING = (
     f"Go through the numbered rubrics. {GRADE_INSTRUCTIONS} "
     "Give 2 if it fully does, 1 if it partly does, and 0 if it does not. "
@@ -26,7 +35,8 @@ _GRADING = (
 )
 
 
-_LABEL = re.compile(r"\[?\s*(?:answer[ _]?)?([12])(?:\.0?)?\s*\]?", re.IGNORECASE)
+_LABEL = re.compile(r"\[?\s*(?:answer[ _]?)?([012]|tie)(?:\.0?)?\s*\]?", re.IGNORECASE)
+_TIE = "0"
 
 
 class ChatJudge:
@@ -39,19 +49,58 @@ class ChatJudge:
         settings = self._settings
 
         async def ask(one: str, two: str) -> Verdict:
-            parts = about(question, with_references=settings.show_references) | {"answer 1": one, "answer 2": two}
-            request = ChatRequest(_INSTRUCTIONS, sections(parts), settings.max_output_tokens, settings.logprobs)
-            return await self._chat.ask(request, read_verdict)
+            instructions = _WITH_TIES if settings.ties else _INSTRUCTIONS
+            prompt = self._prompt(question, {"answer 1": one, "answer 2": two})
+            request = ChatRequest(instructions, prompt, settings.max_output_tokens, settings.logprobs)
+            return await self._chat.ask(request, partial(read_verdict, may_tie=settings.ties))
 
         return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
 
+    async def score_list(self, question: Question, answers: Sequence[str]) -> ListVerdict:
+        prompt = self._prompt(question, {f"answer {number}": text for number, text in enumerate(answers, 1)})
+        request = ChatRequest(_LISTING, prompt, self._settings.max_output_tokens)
+        try:
+            return await self._chat.ask(request, partial(read_list, len(answers)))
+        except TooLong as error:
+            raise ServiceError(Fault.REJECTED, f"{error} {WINDOW_ADVICE} A long group is then split.") from None
+
     async def grade(self, question: Question, answer: str) -> Grade:
         async def ask(shown: str) -> Grade:
-            prompt = sections(about(question, with_references=self._settings.show_references) | {"answer": shown})
-            request = ChatRequest(_GRADING, prompt, self._settings.max_output_tokens)
+            request = ChatRequest(_GRADING, self._prompt(question, {"answer": shown}), self._settings.max_output_tokens)
             return await self._chat.ask(request, partial(read_grade, len(question.rubrics)))
 
         return await ask_fitted(question, [answer], self._max_input_tokens, ask)
+
+    def _prompt(self, question: Question, answers: Mapping[str, str]) -> str:
+        """What a group's calls share comes first, where a provider can cache it."""
+        return cacheable_sections({**about(question, with_references=self._settings.show_references), **answers})
+
+
+def read_list(answers: int, reply: ChatReply) -> ListVerdict:
+    """Reads a score for each answer by its number. Bare scores in a row are refused, since their order is a guess."""
+
+    def scores_in(found: JsonObject) -> list[float]:
+        given = found["scores"]
+        items = given.items() if isinstance(given, dict) else ((_id_in(item), item) for item in list_from(given))
+        pairs = sorted(
+            (number_from(re.sub(r"^answer[ _]?", "", str(name).lower())), number_from(_score_in(value)))
+            for name, value in items
+        )
+        if [name for name, _ in pairs] != list(range(1, answers + 1)) or not all(0 <= s <= TOP_SCORE for _, s in pairs):
+            raise ValueError(f"no single score from 0 to {TOP_SCORE} for each of {answers} answers")
+        return [score for _, score in pairs]
+
+    return ListVerdict(scores=read_json(reply.text, ["scores"], scores_in), output=reply.text, usage=reply.usage)
+
+
+def _id_in(item: object) -> object:
+    return next(
+        filter(None, (dig(item, key) for key in ("id", "answer", "number", "answer_id", "trajectory_id"))), None
+    )
+
+
+def _score_in(value: object) -> object:
+    return value.get("score") if isinstance(value, dict) else value
 
 
 def read_grade(rubrics: int, reply: ChatReply) -> Grade:
@@ -69,23 +118,29 @@ def read_grade(rubrics: int, reply: ChatReply) -> Grade:
     return Grade(scores=[score / 2 for score in read_json(reply.text, ["scores"], scores_in)], output=reply.text)
 
 
-def read_verdict(reply: ChatReply) -> Verdict:
+def read_verdict(reply: ChatReply, *, may_tie: bool = False) -> Verdict:
     """Reads which answer won. A reply that is nothing but its number will do."""
     bare = _LABEL.fullmatch(without_reasoning(reply.text)[:40])
     label = bare[1] if bare and len(bare[0]) < 40 else read_json(reply.text, ["winners", "winner"], _label_in)
-    return Verdict(winner=int(label) - 1, p_first=_p_first(reply.logprobs, label), output=reply.text, usage=reply.usage)
+    winner = int(label) - 1 if label in ("1", "2") else None
+    if winner is None and not may_tie:
+        raise ValueError("a tie, which is a verdict only with judge.ties = true")
+    p_first = _p_first(reply.logprobs, _TIE if winner is None else label, may_tie=may_tie)
+    if winner is None and p_first is None and reply.logprobs:  # the tie was written in another way
+        p_first = 0.5
+    return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=reply.usage)
 
 
 def _label_in(found: JsonObject) -> str:
     named = [*list_from(found.get("winners")), *list_from(found.get("winner"))]
     labels = {label and label[1] for label in (_LABEL.fullmatch(str(name).strip()[:40]) for name in named)}
-    if labels not in ({"1"}, {"2"}):
+    if len(labels) != 1 or None in labels:
         raise ValueError("a verdict that is neither [1] nor [2]")
     return str(labels.pop())
 
 
-def _p_first(tokens: list[Any], label: str) -> float | None:
-    """Returns the probability that the first answer wins, from the alternatives to the token that holds the label."""
+def _p_first(tokens: list[Any], label: str, *, may_tie: bool) -> float | None:
+    """Returns the chance that the first answer wins, with half that of a tie, from the token that holds the label."""
     written, deciding = "", None
     for token in tokens:
         text = text_at(token, "token")
@@ -100,8 +155,9 @@ def _p_first(tokens: list[Any], label: str) -> float | None:
     }
     # A label outside the list is at most as likely as the last one in it, and as all that is left over.
     unlisted = max(0.0, min([1 - sum(chances.values()), *chances.values()]))
-    one, two = (sum(p for text, p in chances.items() if text.strip(' \n["]}') == digit) or unlisted for digit in "12")
-    return one / (one + two) if chances and one + two > 0 else None
+    tie, one, two = (sum(p for text, p in chances.items() if text.strip(' \n["]}') == digit) for digit in "012")
+    tie, one, two = tie * may_tie, one or unlisted, two or unlisted
+    return (one + tie / 2) / (one + two + tie) if chances and one + two + tie > 0 else None
 
 
 def build(settings: JudgeSettings, environment: Environment) -> ChatJudge:

@@ -6,21 +6,19 @@ from typing import TypeVar
 from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.prompting import about
 from tgrpo.records import Grade, Question, Verdict
+from tgrpo.services.calls import BYTES_A_TOKEN
 from tgrpo.text import common_cap, cut_middle
 
 Judgement = TypeVar("Judgement", Verdict, Grade)
-_BYTES_A_TOKEN = 3  # on the safe side for English, and about right for Chinese
+WINDOW_ADVICE = "Set judge.max_input_tokens to less than the judge's window, or give the judge a larger one."
 _FRAME_TOKENS = 300
 _HALVINGS = 3
 
 
-def room_for_answers(question: Question, max_tokens: int) -> int:
+def bytes_for_answers(question: Question, max_tokens: int) -> int:
     """Returns how many bytes of UTF-8 the answers may take beside the question and its rubrics."""
     fixed = sum(len(text.encode()) for text in about(question, with_references=not question.passages).values())
-    room = (max_tokens - _FRAME_TOKENS) * _BYTES_A_TOKEN - fixed
-    if room < 200:
-        raise ServiceError(Fault.REJECTED, "The question and its rubrics alone exceed judge.max_input_tokens.")
-    return room
+    return (max_tokens - _FRAME_TOKENS) * BYTES_A_TOKEN - fixed
 
 
 def fit(answers: Sequence[str], room: int) -> list[str]:
@@ -42,7 +40,9 @@ async def ask_fitted(
 
     The judge's own token count is not known here. If it finds the request too long, the room is halved.
     """
-    room, halvings = room_for_answers(question, max_tokens), 0
+    room, halvings = bytes_for_answers(question, max_tokens), 0
+    if room < 200:
+        raise ServiceError(Fault.REJECTED, "The question and its rubrics alone exceed judge.max_input_tokens.")
     while True:
         fitted = fit(answers, room)
         try:
@@ -50,7 +50,6 @@ async def ask_fitted(
         except TooLong as error:
             room, halvings = len("".join(fitted).encode()) // 2, halvings + 1
             if halvings > _HALVINGS or room < 100:  # so little of the answers would be no basis for a verdict
-                advice = "Set judge.max_input_tokens to less than the judge's window, or give the judge a larger one."
-                raise ServiceError(Fault.REJECTED, f"{error} {advice}") from None
+                raise ServiceError(Fault.REJECTED, f"{error} {WINDOW_ADVICE}") from None
         else:
             return judgement.model_copy(update={"truncated": fitted != list(answers)})

@@ -15,7 +15,8 @@ import torch
 import transformers
 
 from tgrpo.errors import Fault, ServiceError
-from tgrpo.records import Grade, Question, Rubric, Verdict
+from tgrpo.records import Grade, ListVerdict, Question, Rubric, Verdict
+from tgrpo.rewards.listwise import TOP_SCORE
 from tgrpo.rewards.pointwise import pointwise_reward
 from tgrpo.schema import Usage
 from tgrpo.services.calls import count_call
@@ -45,6 +46,11 @@ class CoverageJudge:
         covered = await on_model_thread(lambda: [self._coverage(question, answer) for answer in (first, second)])
         winner = None if covered[0] == covered[1] else int(covered[1] > covered[0])
         return Verdict(winner=winner, output=orjson.dumps({"coverage": covered}).decode(), usage=Usage(calls=1))
+
+    async def score_list(self, question: Question, answers: Sequence[str]) -> ListVerdict:
+        await count_call("judge")
+        scores = await on_model_thread(lambda: [TOP_SCORE * self._coverage(question, answer) for answer in answers])
+        return ListVerdict(scores=scores, usage=Usage(calls=1))
 
     async def grade(self, question: Question, answer: str) -> Grade:
         await count_call("judge")

@@ -1,17 +1,17 @@
 """Is the judge any good, and would fewer matches do? All from verdicts that are already paid for."""
 
-import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from tgrpo.intervals import Interval, ratio_interval
+from tgrpo.judging.replay import correlation, replay, sparse_sizes
 from tgrpo.records import Match
 from tgrpo.rewards.ratings import has_probabilities
-from tgrpo.rewards.schedules import most_matches
+from tgrpo.rewards.schedules import most_calls
 from tgrpo.rewards.signal import judged
-from tgrpo.rewards.tournament import play_tournament, tournament_rewards, walkover
+from tgrpo.rewards.tournament import tournament_rewards
 from tgrpo.schema import Record
 from tgrpo.settings.config import RewardSettings
 
@@ -86,23 +86,15 @@ def _cheaper(size: int, calls: int, *, soft: bool) -> dict[str, RewardSettings]:
         f"knockout, reward.repeats = {repeats}": RewardSettings(schedule="knockout", repeats=repeats)
         for repeats in (1, 2, 3)
     } | {"elo": RewardSettings(schedule="elo")}
-    for matches in sorted({size, math.ceil(1.5 * size), 2 * size, math.ceil(2.5 * size)}):
+    for matches in sparse_sizes(size):
         label = f"sparse, reward.matches = {matches}" + ", reward.verdicts = soft" * soft
         options[label] = RewardSettings(schedule="sparse", matches=matches, verdicts="soft" if soft else "hard")
-    return {label: option for label, option in options.items() if most_matches(option, size) < calls}
+    return {label: option for label, option in options.items() if most_calls(option, size) < calls}
 
 
 async def _agreement(tournament: Tournament, used: Sequence[float], option: RewardSettings, seed: int) -> float:
-    answers, stored = tournament.answers, {(match.first, match.second): match for match in tournament.matches}
-
-    async def answer(slot: int) -> str:
-        return answers[slot]
-
-    async def play(a: int, b: int) -> Match:
-        return walkover(a, b, (answers[a], answers[b])) or stored.get((a, b)) or stored[b, a]
-
-    rewards = tournament_rewards(option, answers, await play_tournament(option, len(answers), answer, play, seed))
-    return statistics.correlation(used, rewards) if len(set(rewards)) > 1 else 0.0
+    known = {(match.first, match.second): match for match in tournament.matches}
+    return correlation(used, (await replay(option, tournament.answers, known, seed))[0])
 
 
 async def alternatives_to(settings: RewardSettings, tournaments: Sequence[Tournament]) -> list[Alternative]:
@@ -113,10 +105,10 @@ async def alternatives_to(settings: RewardSettings, tournaments: Sequence[Tourna
         return []
     size, soft = len(usable[0][1]), all(has_probabilities(judged(t.matches)) for t in tournaments)
     alternatives = []
-    for label, option in _cheaper(size, most_matches(settings, size), soft=soft).items():
+    for label, option in _cheaper(size, most_calls(settings, size), soft=soft).items():
         agreements = [await _agreement(*pair, option, seed) for seed, pair in enumerate(usable)]
         alternatives.append(
-            Alternative(label=label, calls=most_matches(option, size), agreement=statistics.fmean(agreements))
+            Alternative(label=label, calls=most_calls(option, size), agreement=statistics.fmean(agreements))
         )
     return sorted(alternatives, key=lambda alternative: (alternative.calls, -alternative.agreement))
 
@@ -125,8 +117,13 @@ def percent(interval: Interval | None) -> str:
     return f"{interval.mean:.0%} ({interval.low:.0%} to {interval.high:.0%})" if interval else "unknown"
 
 
-def _findings(first: Interval | None, longer: Interval | None, cycles: Interval | None) -> Iterator[str]:
-    if first and first.excludes(0.5):
+def _findings(first: Interval | None, longer: Interval | None, cycles: Interval | None, schedule: str) -> Iterator[str]:
+    if first and first.excludes(0.5) and schedule == "listwise":
+        yield (
+            f"Position bias: of two answers in a list, the earlier wins {percent(first)}. "
+            "With an even reward.repeats, each order is also shown in reverse, which cancels it."
+        )
+    elif first and first.excludes(0.5):
         yield (
             f"Position bias: the answer shown first wins {percent(first)} of matches. Balanced orders blunt this, and "
             "reward.verdicts = soft or reward.both_orders removes it."
@@ -154,6 +151,7 @@ async def audit(settings: RewardSettings, tournaments: Sequence[Tournament]) -> 
     tournaments = [tournament for tournament in tournaments if judged(tournament.matches)]
     first = share([[match.winner == match.first for match in _decided(t)] for t in tournaments])
     longer, cycles = (share([list(outcomes(t)) for t in tournaments]) for outcomes in (_longer_won, _is_cycle))
+    cycles = None if settings.schedule == "listwise" else cycles  # scores cannot form one
     alternatives, enough = await alternatives_to(settings, tournaments), len(tournaments) >= MIN_GROUPS
     too_few = f"Conclusions need {MIN_GROUPS} groups with judged matches, and this run has {len(tournaments)}."
     return Audit(
@@ -163,7 +161,7 @@ async def audit(settings: RewardSettings, tournaments: Sequence[Tournament]) -> 
         longer_wins=longer,
         cycles=cycles,
         alternatives=alternatives,
-        findings=list(_findings(first, longer, cycles)) if enough else [],
+        findings=list(_findings(first, longer, cycles, settings.schedule)) if enough else [],
         recommendation=_recommendation(settings, alternatives) if enough else too_few,
     )
 

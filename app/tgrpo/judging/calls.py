@@ -7,7 +7,7 @@ from tgrpo import registry
 from tgrpo.concurrency import together
 from tgrpo.errors import Outage, Unanswerable
 from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, JobKind, MatchRequest, Result
+from tgrpo.jobs.kinds import GRADE, MATCH, GradeRequest, JobKind, ListRequest, MatchRequest, Result
 from tgrpo.records import CitationCheck, Entry, Grade, Match, Question, Rubric
 from tgrpo.rewards.rubric import claim_f1
 from tgrpo.rewards.tournament import walkover
@@ -25,7 +25,7 @@ _RELEVANT = Rubric(description="Is about something that the sources in the quest
 _NEEDS_SOURCE = Rubric(description="States facts that need a source, rather than introducing, linking or summing up.")
 
 
-_Asked = TypeVar("_Asked", MatchRequest, GradeRequest)
+_Asked = TypeVar("_Asked", MatchRequest, ListRequest, GradeRequest)
 
 
 def as_judged(question: Question, judge: JudgeSettings) -> Question:

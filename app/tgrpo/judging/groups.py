@@ -8,9 +8,13 @@ from tgrpo.errors import Stopped, Unanswerable, Unfit
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import SCORE
 from tgrpo.judging.calls import check_citations, grade_answer, play_match
-from tgrpo.records import CitationCheck, Entry, Evidence, Grade, Group, Match, Question
+from tgrpo.judging.lists import score_lists
+from tgrpo.judging.prefix_cache import PrefixWarmer
+from tgrpo.prompting import numbered
+from tgrpo.records import CitationCheck, Entry, Evidence, Grade, Group, Listing, Match, Question
 from tgrpo.rewards.base import method_named
-from tgrpo.rewards.tournament import play_rematch, play_tournament
+from tgrpo.rewards.tournament import play_rematch, play_tournament, walkover
+from tgrpo.settings.config import CHAT_JUDGES
 from tgrpo.text import seed_from
 
 Entries = Callable[[int], Awaitable[Entry]]
@@ -30,29 +34,44 @@ async def judge_group(jobs: Jobs, place: str, question: Question, size: int, ent
     except Unanswerable as error:
         return skipped_group(jobs, question, error)
     score = await jobs.call(SCORE, place, evidence)
-    return Group(
-        question=question, matches=evidence.matches, rematch=evidence.rematch, grades=evidence.grades, score=score
-    )
+    verdicts = {name: getattr(evidence, name) for name in ("matches", "rematch", "lists", "grades")}
+    return Group(question=question, score=score, **verdicts)
 
 
 async def _gather_evidence(jobs: Jobs, place: str, question: Question, size: int, entry: Entries) -> Evidence:
     settings, method = jobs.config.reward, method_named(jobs.config.reward.method)
 
+    seed, judge = seed_from(jobs.config.policy.seed, place, question.id), jobs.config.judge
+    warmer = PrefixWarmer(judge.warm_cache and judge.backend in CHAT_JUDGES)
+    asked = f"{question.query}\n{numbered(question.rubrics)}"
+
     async def answer(slot: int) -> str:
         return (await entry(slot)).answer
 
     async def play(first: int, second: int) -> Match:
-        return await play_match(jobs, place, question, (first, second), (await answer(first), await answer(second)))
+        texts = await answer(first), await answer(second)
+        if match := walkover(first, second, texts):
+            return match
+        async with warmer.sharing(asked, texts[0]):
+            return await play_match(jobs, place, question, (first, second), texts)
+
+    async def show_together() -> list[Listing]:
+        answers = [await answer(slot) for slot in range(size)]
+        return await score_lists(jobs, place, question, answers, settings.repeats, seed)
 
     async def grade(slot: int) -> Grade | None:
-        return await grade_answer(jobs, place, question, await answer(slot))
+        if not (text := await answer(slot)):
+            return None
+        async with warmer.sharing(asked):
+            return await grade_answer(jobs, place, question, text)
 
     async def check(slot: int) -> CitationCheck:
         return await check_citations(jobs, place, question, await entry(slot))
 
     work: dict[str, Any] = {}
-    if method.plays_matches:
-        seed = seed_from(jobs.config.policy.seed, place, question.id)
+    if method.plays_matches and settings.schedule == "listwise":
+        work["lists"] = show_together()
+    elif method.plays_matches:
         work["matches"] = play_tournament(settings, size, answer, play, seed)
     if method.grades_answers or jobs.config.rubrics.evolve:  # grades show which rubrics separate the answers
         work["grades"] = together(map(grade, range(size)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tgrpo.data.answers import AnswerGroup
 from tgrpo.jobs.client import Jobs
 from tgrpo.judging.groups import judge_group
-from tgrpo.records import Entry
+from tgrpo.records import Entry, Question
 from tgrpo.rewards.signal import judged
 from tgrpo.text import digest
 
@@ -25,15 +25,19 @@ class Ranking:
     format_reasons: list[str] | None = None  # "ok" or the first rule broken, if any transcript broke one
 
 
+def place_of(question: Question) -> str:
+    """Names a group by its content, so an edited file pays only for what changed."""
+    return f"rank-{digest(question.without_extras().model_dump(exclude={'id'}, exclude_defaults=True))}"
+
+
 async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
-    """Judges and scores one group. It is remembered by content, so an edited file pays only for what changed."""
+    """Judges and scores one group."""
     entries, answers = given.entries, [entry.answer for entry in given.entries]
-    name = digest(given.question.without_extras().model_dump(exclude={"id"}, exclude_defaults=True))
 
     async def entry(slot: int) -> Entry:
         return entries[slot]
 
-    group = await judge_group(jobs, f"rank-{name}", given.question, len(entries), entry)
+    group = await judge_group(jobs, place_of(given.question), given.question, len(entries), entry)
     if (score := group.score) is None:
         return Ranking(None, None, answers, None, None, skipped=group.skipped)
     played = [*judged(group.matches), *([group.rematch] if group.rematch else [])]
@@ -44,7 +48,7 @@ async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
         advantages=list(score.advantages),
         answers=answers,
         format=list(score.format) if given.has_format else None,
-        requests=len(compared) + len(graded),
+        requests=len(compared) + len(group.lists) + len(graded),
         hard_fallback=score.hard_fallback,
         no_signal=score.no_signal,
         format_reasons=[entry.format for entry in entries] if given.has_format and not all(score.format) else None,

@@ -9,6 +9,7 @@ import orjson
 from tgrpo.files import json_document, write_atomically
 from tgrpo.judging.audit import Audit, Tournament, audit
 from tgrpo.records import Question, Rollout
+from tgrpo.rewards.listwise import implied_matches
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import read_experiment
 
@@ -20,12 +21,14 @@ Studies = dict[str, dict[str, float]]
 def read_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
     """Yields the groups of steps spread evenly over the run, up to about MAX_MATCHES matches."""
     commits = journal.commits()[1:]
-    stride = max(math.ceil(sum(commit.metrics["judge/comparisons"] for commit in commits) / MAX_MATCHES), 1)
+    pairs = math.comb(read_experiment(journal).config.rollout.group_size, 2)
+    matches = sum(each.metrics["judge/comparisons"] + pairs * each.metrics.get("judge/lists", 0) for each in commits)
+    stride = max(math.ceil(matches / MAX_MATCHES), 1)
     for commit in commits[::-stride]:
         for group in journal.groups(commit.step):
             answers = [rollout.entry.answer for rollout in journal.results(group.rollouts, Rollout)]
             if group.score:
-                yield group.question, Tournament(answers, group.matches, group.rematch)
+                yield group.question, Tournament(answers, group.matches or implied_matches(group.lists), group.rematch)
 
 
 async def audit_of(journal: Journal) -> Audit:

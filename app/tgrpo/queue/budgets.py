@@ -7,7 +7,7 @@ from functools import partial
 from tgrpo.errors import Abandoned, TgrpoError
 from tgrpo.queue.scripts import Scripts
 from tgrpo.queue.wire import KEEP_SECONDS, RunKeys
-from tgrpo.schema import Record, Usage
+from tgrpo.schema import Rates, Record, Usage
 from tgrpo.services.calls import Call
 
 _RESERVED, _WAIT, _OVER, _STOPPED = range(4)
@@ -85,15 +85,14 @@ class Budget(Record):
     """The most that may be spent, in calls, tokens and money. A zero is no limit."""
 
     limits: tuple[float, float, float] = (0, 0, 0)
-    prices: dict[str, tuple[float, float, float]] = {}  # by service: of a call, an input token and an output token
+    prices: dict[str, Rates] = {}  # by service
 
     def amounts(self, spend: Mapping[str, Usage]) -> list[float]:
         """Returns spend in calls, tokens and money."""
         calls = tokens = cost = 0.0
         for service, usage in spend.items():
-            a_call, an_input, an_output = self.prices.get(service, (0, 0, 0))
             calls, tokens = calls + usage.calls, tokens + usage.input_tokens + usage.output_tokens
-            cost += usage.calls * a_call + usage.input_tokens * an_input + usage.output_tokens * an_output
+            cost += usage.cost(self.prices.get(service, Rates()))
         return [calls, tokens, cost]
 
 

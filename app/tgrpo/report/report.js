@@ -61,6 +61,18 @@ function gridCard(group) {
   return el("div", "card", el("h3", "", "Matches"), el("table", "grid", head, ...rows), detail);
 }
 
+function listsCard(group) {
+  const slots = group.rollouts.map((_, slot) => slot);
+  const cell = (list, slot) => {
+    const place = list.slots.indexOf(slot);
+    return place < 0 ? el("td", "") : el("td", "", el("b", "", String(+list.verdict.scores[place].toFixed(1))), el("p", "muted", `#${number(place)}`));
+  };
+  const head = el("tr", "", el("th", "", "List"), ...slots.map((slot) => el("th", "", number(slot))));
+  const rows = group.lists.map((list, index) => el("tr", "", el("th", "", number(index)), ...slots.map((slot) => cell(list, slot))));
+  return el("div", "card", el("h3", "", "Lists"), el("table", "grid", head, ...rows),
+    el("p", "muted", "Each answer's score out of 10, and its place in the list. Blanks and copies are not shown to the judge."));
+}
+
 function answerCard(group, slot) {
   const rollout = group.rollouts[slot], score = group.score;
   const advantage = score ? score.advantages[slot] : 0;
@@ -80,7 +92,7 @@ function showGroup(group) {
   const best = (a, b) => (group.score ? group.score.rewards[b] - group.score.rewards[a] : 0);
   const answers = group.rollouts.map((_, slot) => slot).sort(best).map((slot) => answerCard(group, slot));
   document.getElementById("group").replaceChildren(
-    el("div", "panels", questionCard(group), group.matches.length ? gridCard(group) : null), el("div", "answers", ...answers));
+    el("div", "panels", questionCard(group), group.matches.length ? gridCard(group) : group.lists.length ? listsCard(group) : null), el("div", "answers", ...answers));
 }
 
 const stepPicker = document.getElementById("step"), questionPicker = document.getElementById("question");

@@ -19,13 +19,14 @@ Pair = tuple[int, int]
 _ELO_CALM, _ELO_CALM_ROUNDS = 8, 3
 
 
-def most_matches(settings: RewardSettings, entrants: int) -> int:
+def most_calls(settings: RewardSettings, entrants: int) -> int:
     pairs = math.comb(entrants, 2)
     most = {
         "round_robin": pairs * (1 + settings.both_orders),
         "knockout": settings.repeats * (entrants - 1),
         "elo": math.prod(_elo_shape(entrants)),
         "sparse": min(settings.matches or math.ceil(1.5 * entrants), pairs),
+        "listwise": min(settings.repeats, entrants),  # unless the group has to be split
     }[settings.schedule]
     return max(most, 2) if settings.is_fitted else most  # a fit needs a lone pair in both orders
 
@@ -39,7 +40,7 @@ async def play_schedule(settings: RewardSettings, entrants: int, play: Play, dra
     if settings.schedule == "elo":
         return await elo(entrants, play, draws)
     if settings.schedule == "sparse":
-        pairs = sparse_pairs(entrants, most_matches(settings, entrants), draws)
+        pairs = sparse_pairs(entrants, most_calls(settings, entrants), draws)
     else:
         pairs = round_robin_pairs(entrants)
         pairs += [(second, first) for first, second in pairs] if settings.both_orders else []

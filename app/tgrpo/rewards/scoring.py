@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tgrpo.records import Evidence, NoSignal, Score
 from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.base import format_rewards, method_named
+from tgrpo.rewards.listwise import why_lists_have_no_signal
 from tgrpo.rewards.ratings import count_wins, has_probabilities
 from tgrpo.rewards.references import reference_terms
 from tgrpo.rewards.signal import judged
@@ -43,10 +44,13 @@ def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
 def _no_signal(evidence: Evidence, tournament: Sequence[float], relative: Sequence[float]) -> NoSignal:
     """Returns why a group teaches nothing. A judge that picks a position counts even if other terms still differ."""
     answers = [entry.answer for entry in evidence.entries]
-    cause = tournament_fault(answers, evidence.matches, evidence.rematch)
+    if evidence.lists:
+        cause = why_lists_have_no_signal(answers, evidence.lists)
+    else:
+        cause = tournament_fault(answers, evidence.matches, evidence.rematch)
     is_level = len({won for won, answer in zip(tournament, answers, strict=True) if answer}) == 1
     if cause == "one_position" and is_level:
         return cause
     if any(relative):
         return ""
-    return cause if cause in ("blank", "identical") or (cause and evidence.matches) else "equal"
+    return cause if cause in ("blank", "identical") or (cause and (evidence.matches or evidence.lists)) else "equal"

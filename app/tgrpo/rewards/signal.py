@@ -8,6 +8,11 @@ from graphlib import CycleError, TopologicalSorter
 from tgrpo.records import Match, NoSignal
 
 
+def distinct(answers: Sequence[str]) -> list[str]:
+    """Returns each answer that is not blank, once."""
+    return [answer for answer in dict.fromkeys(answers) if answer]
+
+
 def judged(matches: Sequence[Match]) -> list[Match]:
     return [match for match in matches if match.decided_by == "judge"]
 
@@ -37,8 +42,8 @@ def follows_position(answers: Sequence[str], matches: Sequence[Match]) -> bool:
 
 def why_no_signal(answers: Sequence[str], matches: Sequence[Match]) -> NoSignal:
     """Returns why a tournament cannot tell its real answers apart, or "" if it can."""
-    if len(distinct := set(answers) - {""}) < 2:
-        return "identical" if distinct else "blank"
+    if len(distinct(answers)) < 2:
+        return "identical" if any(answers) else "blank"
     if not decisive(matches):
         return "ties"
     return "one_position" if follows_position(answers, matches) else ""

@@ -5,10 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from tgrpo.records import Evidence, Match, NoSignal, Verdict
 from tgrpo.rewards.base import Method, Terms, with_format
+from tgrpo.rewards.listwise import listed_strengths
 from tgrpo.rewards.ratings import count_wins, elo_ratings, fitted_strengths
 from tgrpo.rewards.schedules import Play, play_schedule
 from tgrpo.rewards.signal import (
     decisive,
+    distinct,
     equals_among,
     follows_position,
     judged,
@@ -28,10 +30,6 @@ def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:
     return None
 
 
-def _distinct(answers: Sequence[str]) -> list[str]:
-    return [answer for answer in dict.fromkeys(answers) if answer]
-
-
 def _renumbered(match: Match, number: Callable[[int], int]) -> Match:
     return match.model_copy(update={"first": number(match.first), "second": number(match.second)})
 
@@ -44,7 +42,7 @@ async def play_tournament(
     if settings.is_fitted and settings.schedule != "round_robin":
         # A fit learns nothing from a blank or a copy, so the budget goes to the distinct answers.
         answers = [await answer(slot) for slot in slots]
-        slots = [answers.index(text) for text in _distinct(answers)]
+        slots = [answers.index(text) for text in distinct(answers)]
 
     async def play_seats(first: int, second: int) -> Match:
         return _renumbered(await play(slots[first], slots[second]), slots.index)
@@ -97,19 +95,28 @@ def tournament_rewards(
 
 
 def _fitted_rewards(answers: Sequence[str], matches: Sequence[Match], *, soft: bool) -> list[float]:
-    """Copies of an answer are one entrant. Blanks get 0, and the worst real answer a place above them."""
-    entrants = {text: number for number, text in enumerate(_distinct(answers))}
-    if not entrants:
-        return [0.0] * len(answers)
+    """Copies of an answer are one entrant."""
+    entrants = {text: number for number, text in enumerate(distinct(answers))}
     between = {(entrants[answers[m.first]], entrants[answers[m.second]]): m.verdict for m in judged(matches)}
     merged = [Match(first=first, second=second, verdict=verdict) for (first, second), verdict in between.items()]
-    floor = 0 if all(answers) else 1 / len(entrants)
-    scaled = min_max(fitted_strengths(len(entrants), merged, soft=soft), if_equal=1 if floor else 0.5)
-    return [floor + (1 - floor) * scaled[entrants[answer]] if answer else 0.0 for answer in answers]
+    return rewards_from_strengths(answers, fitted_strengths(len(entrants), merged, soft=soft))
+
+
+def rewards_from_strengths(answers: Sequence[str], strengths: Sequence[float]) -> list[float]:
+    """Scales the strengths of the distinct answers. Blanks get 0, and the worst real answer a place above them."""
+    if not strengths:
+        return [0.0] * len(answers)
+    floor = 0 if all(answers) else 1 / len(strengths)
+    scaled = dict(zip(distinct(answers), min_max(strengths, if_equal=1 if floor else 0.5), strict=True))
+    return [floor + (1 - floor) * scaled[answer] if answer else 0.0 for answer in answers]
 
 
 def pairwise_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
-    won = tournament_rewards(settings, [entry.answer for entry in evidence.entries], evidence.matches, evidence.rematch)
+    answers = [entry.answer for entry in evidence.entries]
+    if settings.schedule == "listwise":
+        won = rewards_from_strengths(answers, listed_strengths(answers, evidence.lists))
+    else:
+        won = tournament_rewards(settings, answers, evidence.matches, evidence.rematch)
     return {"tournament": won} | with_format(settings, evidence, won)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tgrpo.rewards.base import method_named
-from tgrpo.rewards.schedules import most_matches
+from tgrpo.rewards.schedules import most_calls
 from tgrpo.schema import Usage
 from tgrpo.settings.config import Config
 from tgrpo.tasks.base import task_for
@@ -23,6 +23,7 @@ class Estimate:
 
     rollouts: int
     matches: int
+    lists: int
     spend: dict[str, Usage]
     seconds: float | None  # None for the local policy, whose speed depends on the machine
     warnings: list[str]
@@ -57,12 +58,14 @@ def judgement_spend(calls: float) -> Usage:
 def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimate:
     size, questions = config.rollout.group_size, config.data.questions_per_batch
     method = method_named(config.reward.method)
-    rollouts, matches = questions * size, questions * most_matches(config.reward, size) * method.plays_matches
-    judge_calls = matches + rollouts * method.grades_answers
+    rollouts, matches = questions * size, questions * most_calls(config.reward, size) * method.plays_matches
+    lists, matches = (matches, 0) if config.reward.schedule == "listwise" else (0, matches)
+    judge_calls = matches + lists + rollouts * method.grades_answers
+    judge_tokens = _MATCH_TOKENS * (judge_calls - lists + lists * size / 2)  # a match holds two answers
     trained = rollouts * (_PROMPT_TOKENS + _response_tokens(config))
 
     def spend_in(count: int) -> dict[str, Usage]:
-        judging = _usage(count * judge_calls, count * judge_calls * _MATCH_TOKENS)
+        judging = _usage(count * judge_calls, count * judge_tokens)
         return rollout_spend(config, count * rollouts) | {"judge": judging, "trainer": _usage(count, count * trained)}
 
     a_step = spend_in(1)
@@ -82,4 +85,4 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     updating = trained / _TRAINED_TOKENS_A_SECOND
     step_seconds = max(collecting, updating) if config.pipeline.max_staleness else collecting + updating
     in_all = None if config.policy.backend == "local" else step_seconds * steps
-    return Estimate(rollouts * steps, matches * steps, spend_in(steps), in_all, warnings)
+    return Estimate(rollouts * steps, matches * steps, lists * steps, spend_in(steps), in_all, warnings)

@@ -27,7 +27,7 @@ CREATE TABLE progress (job TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE commits (step INTEGER PRIMARY KEY, record BLOB NOT NULL, groups BLOB NOT NULL);
 CREATE TABLE spend (
     scope TEXT, receipt TEXT, service TEXT, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, errors INTEGER,
-    PRIMARY KEY (scope, receipt, service)
+    cached_tokens INTEGER, PRIMARY KEY (scope, receipt, service)
 ) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -38,6 +38,7 @@ _NOTE_FORMAT_1_KEYS = "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys',
 _FROM_FORMAT_1 = f"""
 BEGIN;
 ALTER TABLE results ADD COLUMN kind TEXT;
+ALTER TABLE spend ADD COLUMN cached_tokens INTEGER DEFAULT 0;
 UPDATE results SET kind = {_FORMAT_1_KIND} WHERE {_FORMAT_1_KIND} IS NOT NULL;
 {_NOTE_FORMAT_1_KEYS};
 PRAGMA user_version = {FORMAT_VERSION};
@@ -81,6 +82,7 @@ class Journal:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
                 self._db.executescript({0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ""))
             self._kind_column = _FORMAT_1_KIND if read_only and version == 1 else "kind"
+            self._cached_column = "0" if read_only and version == 1 else "cached_tokens"
             self.began_in_format_1 = version == 1 or (version > 1 and bool(self.fact("has_format_1_keys")))
             self.has_format_1_keys = self.began_in_format_1 and not read_only
         except sqlite3.OperationalError as error:
@@ -157,7 +159,7 @@ class Journal:
                 job = posting.job
                 for service, usage in posting.usage.items():
                     row = (scope_of(job), posting.receipt, service, *usage.model_dump().values())
-                    if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+                    if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
                         new[service] = new.get(service, Usage()) + usage
                 if posting.result is not None:
                     result = (job, zlib.compress(posting.result, 1), posting.kind)
@@ -169,9 +171,9 @@ class Journal:
         return new
 
     def spend(self, scope: str | None = None) -> dict[str, Usage]:
-        sums = "SELECT service, SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors) FROM spend"
+        sums = f"SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM({self._cached_column})"
         where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
-        rows = self._db.execute(f"{sums} {where} GROUP BY service", values)
+        rows = self._db.execute(f"SELECT service, {sums} FROM spend {where} GROUP BY service", values)
         return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
 
     def commit(self, commit: Commit, groups: Sequence[Group] = ()) -> None:
@@ -189,7 +191,7 @@ class Journal:
         return bool(self._db.execute("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1").fetchone())
 
     def has_verdicts(self) -> bool:
-        judged = f"SELECT 1 FROM results WHERE {self._kind_column} IN ('match', 'grade') LIMIT 1"
+        judged = f"SELECT 1 FROM results WHERE {self._kind_column} IN ('match', 'list', 'grade') LIMIT 1"
         return bool(self._db.execute(judged).fetchone())
 
     def forget_commits(self) -> None:

@@ -42,9 +42,11 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
             if changes
         },
         "judge/comparisons": len(matches),
+        "judge/lists": sum(len(group.lists) for group in groups),
         "judge/rematches": sum(group.rematch is not None for group in groups),
         "judge/requests": judged.calls,
         "judge/input_tokens": judged.input_tokens,
+        "judge/cached_tokens": judged.cached_tokens,
         "judge/output_tokens": judged.output_tokens,
         "judge/errors": judged.errors,
         "judge/forfeits": sum(match.decided_by == "forfeit" for match in matches),

@@ -44,6 +44,11 @@ def judge_line(step: int, group: Group, rollouts: Sequence[Rollout]) -> bytes:
         | {f"{name}_rewards": values for name, values in group.score.terms.items()}
         | ({"no_signal": group.score.no_signal} if group.score.no_signal else {})
         | ({"rubrics": group.rubrics.model_dump(exclude_defaults=True)} if group.rubrics else {})
+        | (
+            {"lists": [{"candidates": each.slots} | each.verdict.model_dump() for each in group.lists]}
+            if group.lists
+            else {}
+        )
         | ({"grades": [grade and grade.scores for grade in group.grades]} if group.grades else {})
     )
 

@@ -11,7 +11,7 @@ def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
     price = dict(prices).get(service)
     if not isinstance(price, Price) or price == Price():
         return None
-    return usage.calls * price.call + (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
+    return usage.cost(price.rates)
 
 
 def total_cost(spend: Mapping[str, Usage], prices: PriceSettings) -> float | None:

@@ -14,6 +14,13 @@ _ENDINGS: dict[Ending, str] = {
     "refused": "filter|sensitive|safety|refusal|recitation|prohibited|blocklist|guardrail",
     "failed": "error|abort|cancel|fail|insufficient|incomplete|in_progress|queued|timeout",
 }
+_CACHE_HITS = (
+    ("usage", "prompt_tokens_details", "cached_tokens"),  # OpenAI and most others
+    ("usage", "input_tokens_details", "cached_tokens"),  # the Responses API
+    ("usage", "prompt_cache_hit_tokens"),  # DeepSeek
+    ("usage", "cache_read_input_tokens"),  # Anthropic's models, through a gateway
+    ("timings", "cache_n"),  # llama.cpp
+)
 _SMALLEST_WINDOW = 500  # a lower count of prompt tokens is a server's placeholder, and says nothing
 
 
@@ -52,12 +59,20 @@ def _ending(*reasons: object) -> Ending:
 
 
 def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
-    return Usage(calls=1, input_tokens=count_at(body, "usage", read), output_tokens=count_at(body, "usage", written))
+    counted, hits = count_at(body, "usage", read), _cache_hits(body)
+    apart = _cached_tokens(body) if _cached_tokens(body) > counted else 0  # then the count cannot hold them
+    return Usage(
+        calls=1, input_tokens=counted + apart, output_tokens=count_at(body, "usage", written), cached_tokens=hits
+    )
+
+
+def _cache_hits(body: dict[str, Any]) -> int:
+    return max(count_at(body, *path) for path in _CACHE_HITS)
 
 
 def _cached_tokens(body: dict[str, Any]) -> int:
-    apart = sum(count_at(body, "usage", f"cache_{what}_input_tokens") for what in ("read", "creation"))
-    return apart or count_at(body, "usage", "prompt_tokens_details", "cached_tokens")
+    """Returns the tokens that were read from the server's cache, or written to it."""
+    return _cache_hits(body) + count_at(body, "usage", "cache_creation_input_tokens")
 
 
 def _is_thought(part: object) -> bool:

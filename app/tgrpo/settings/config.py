@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from tgrpo import registry
+from tgrpo.schema import Rates
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1, le=10**15)]
@@ -40,6 +41,8 @@ def _fields_other_than(*reserved: str) -> AfterValidator:
 
 ToolNames = Annotated[tuple[Annotated[str, _AnyCase], ...], BeforeValidator(_listed)]
 ChatBackend = Annotated[Literal["openai", "openrouter", "chat"], _AnyCase]
+CHAT_JUDGES = ("openai", "openrouter", "chat")
+LIST_JUDGES = (*CHAT_JUDGES, "local")
 JudgeBackend = Annotated[str, _AnyCase, _one_of("judges")]
 ExtraBody = Annotated[
     dict[str, JsonValue], _fields_other_than("model", "messages", "input", "stream", "state", "questions")
@@ -162,6 +165,7 @@ class JudgeSettings(Section):
     extra_body: ExtraBody = {}
     coverage_threshold: float = -4.0
     focus: bool = False
+    ties: bool = False
     warm_cache: bool = True
 
 
@@ -175,7 +179,7 @@ class GroundedSettings(Section):
 
 class RewardSettings(Section):
     method: Annotated[str, _AnyCase, _one_of("rewards")] = "pairwise"
-    schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse"], _AnyCase] = "round_robin"
+    schedule: Annotated[Literal["round_robin", "knockout", "elo", "sparse", "listwise"], _AnyCase] = "round_robin"
     verdicts: Annotated[Literal["hard", "soft"], _AnyCase] = "hard"
     both_orders: bool = False
     repeats: Annotated[int, Field(ge=1, le=64)] = 4
@@ -285,6 +289,12 @@ class Price(Section):
     call: Amount = 0
     input: Amount = 0
     output: Amount = 0
+    cached: Amount | None = None
+
+    @property
+    def rates(self) -> Rates:
+        cached = self.input if self.cached is None else self.cached
+        return Rates(self.call, self.input / 1e6, self.output / 1e6, cached / 1e6)
 
 
 class PriceSettings(Section):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import regex
 
 from tgrpo import registry
-from tgrpo.settings.config import Config, Price
+from tgrpo.settings.config import LIST_JUDGES, Config, Price
 
 _RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
@@ -54,6 +54,13 @@ def _of_the_reward(config: Config) -> Iterator[str]:
         yield "reward.matches is for reward.schedule = sparse. Set that, or remove it."
     if reward.both_orders and reward.schedule != "round_robin":
         yield "reward.both_orders is for reward.schedule = round_robin."
+    if reward.schedule == "listwise" and reward.verdicts == "soft":
+        yield "reward.verdicts = soft is for matches, and the listwise schedule plays none. Remove the setting."
+    chat = "Choose a chat judge, as with --set judge.backend=openai --set judge.model=gpt-4.1-mini."
+    if reward.schedule == "listwise" and config.judge.backend not in LIST_JUDGES:
+        yield f"reward.schedule = listwise: the judge {config.judge.backend} cannot score a list. {chat}"
+    if config.judge.ties and config.judge.backend == "jev":
+        yield f"judge.ties: Jev always picks one answer. {chat}"
     if (config.task.kind == "grounded") != (reward.method == "grounded"):
         yield "task.kind = grounded and reward.method = grounded go together. Start from --config grace."
     if config.task.kind == "grounded" and config.judge.show_references:

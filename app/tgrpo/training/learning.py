@@ -13,8 +13,8 @@ STREAK = "reward/steps_without_signal"
 NO_SIGNAL_CAUSES = {
     "blank": "all answers are blank",
     "identical": "the answers are identical",
-    "ties": "the judge called every match a tie",
-    "one_position": "the judge picked the same position in every match, whatever stood there",
+    "ties": "the judge found all answers equally good",
+    "one_position": "the judge picked the same position in every match or list, whatever stood there",
     "equal": "all answers got the same reward",
 }
 _BLANK_ADVICE = {

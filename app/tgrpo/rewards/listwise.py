@@ -1,0 +1,86 @@
+"""Listwise judging: the orders in which a group is shown, and from its lists' scores to a strength for each answer."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import numpy
+
+from tgrpo.records import Listing, Match, NoSignal, Verdict
+from tgrpo.rewards.signal import distinct, why_no_signal
+
+TOP_SCORE = 10
+_SMALLEST_GAP = 0.05  # in points, between the best and the worst
+
+
+def orders(entrants: int, repeats: int, draws: random.Random) -> list[list[int]]:
+    """Returns an order for each repeat. Each is followed by its reverse, and then another answer takes the lead."""
+    seats, turns = draws.sample(range(entrants), entrants), math.ceil(min(repeats, entrants) / 2)
+    shifts = (turn * entrants // turns for turn in range(turns))
+    rotations = (seats[shift:] + seats[:shift] for shift in shifts)
+    return [order for rotated in rotations for order in (rotated, rotated[::-1])][: min(repeats, entrants)]
+
+
+def overlapping_lists(order: Sequence[int], sizes: Sequence[int], room: int) -> list[list[int]]:
+    """Splits an order into lists that fit in `room`, where any two answers must.
+
+    Each list repeats the end of the one before, which puts all their scores on one scale.
+    """
+    lists: list[list[int]] = [[]]
+    for entrant in order:
+        if sum(sizes[other] for other in [*lists[-1], entrant]) > room:
+            two_fit = len(lists[-1]) > 3 and sum(sizes[other] for other in [*lists[-1][-2:], entrant]) <= room
+            lists.append(lists[-1][-2 if two_fit else -1 :])
+        lists[-1].append(entrant)
+    return lists
+
+
+def listed_strengths(answers: Sequence[str], lists: Sequence[Listing]) -> list[float]:
+    """Returns a strength for each distinct answer, or all zeros if the judge did not tell them apart.
+
+    It fits: score = the answer's strength + the list's level + a liking for the first place, for early places and
+    for the last place. A liking is fitted only where the orders can tell it from strength.
+    """
+    entrants = distinct(answers)
+    if not lists or _follows_position(lists):
+        return [0.0] * len(entrants)
+    cells = [(number, place, each) for number, each in enumerate(lists) for place in range(len(each.slots))]
+    design = numpy.zeros((len(cells), len(entrants) + len(lists)))
+    for row, (number, place, each) in enumerate(cells):
+        design[row, [entrants.index(answers[each.slots[place]]), len(entrants) + number]] = 1
+    places = numpy.array([place / (len(each.slots) - 1) for _, place, each in cells])
+    for liking in (places == 0, places, places == 1):
+        widened = numpy.column_stack([design, liking])
+        design = widened if numpy.linalg.matrix_rank(widened) > numpy.linalg.matrix_rank(design) else design
+    scores = [each.verdict.scores[place] for _, place, each in cells]
+    strengths = numpy.linalg.lstsq(design, scores, rcond=None)[0][: len(entrants)]
+    centred: list[float] = (strengths - strengths.mean()).round(9).tolist()
+    return centred if numpy.ptp(strengths) >= _SMALLEST_GAP else [0.0] * len(entrants)
+
+
+def _follows_position(lists: Sequence[Listing]) -> bool:
+    return len(lists) > 1 and len({each.verdict.scores for each in lists}) == 1
+
+
+def why_lists_have_no_signal(answers: Sequence[str], lists: Sequence[Listing]) -> NoSignal:
+    if any(listed_strengths(answers, lists)):
+        return ""
+    cause = why_no_signal(answers, ())
+    return "one_position" if cause == "ties" and _favours_a_place(lists) else cause
+
+
+def _favours_a_place(lists: Sequence[Listing]) -> bool:
+    return any(len(set(each.verdict.scores)) > 1 for each in lists)
+
+
+def implied_matches(lists: Sequence[Listing]) -> list[Match]:
+    """Returns what each list says of each pair in it, with the answer that stood earlier as the first."""
+    matches = []
+    for each in lists:
+        placed = list(zip(each.slots, each.verdict.scores, strict=True))
+        for place, (first, one) in enumerate(placed):
+            for second, two in placed[place + 1 :]:
+                matches.append(
+                    Match(first=first, second=second, verdict=Verdict(winner=None if one == two else int(two > one)))
+                )
+    return matches
