@@ -1,5 +1,7 @@
 """What users rely on from one release to the next: names, plugins and stored runs. Add to these; never take away."""
 
+import dataclasses
+import inspect
 import json
 import re
 import shutil
@@ -11,12 +13,20 @@ import typer
 
 import tgrpo
 from tests.harness import ROOT, read_jsonl, train
+from tgrpo import registry
 from tgrpo.cli.main import cli
+from tgrpo.runs.checkpoints import read_checkpoint
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.loading import SHIPPED, known_keys
 from tgrpo.tools.corpus import Corpus
 
 RELEASED = Path(__file__).parent / "released"
+
+
+def parts_of(public):
+    """The fields of a record, or the parameters of a function."""
+    is_a_record = hasattr(public, "model_fields") or dataclasses.is_dataclass(public)
+    return inspect.signature(public).parameters if is_a_record or inspect.isfunction(public) else ()
 
 
 def surface():
@@ -32,6 +42,8 @@ def surface():
         *(f"variable {name.upper()}" for name in Environment.model_fields),
         *(f"config {file.stem}" for file in SHIPPED.glob("*.toml")),
         *(f"python tgrpo.{name}" for name in tgrpo.__all__),
+        *(f"python tgrpo.{name}: {part}" for name in tgrpo.__all__ for part in parts_of(getattr(tgrpo, name))),
+        *(f"{table} {name}" for table, lines in registry.TABLES.items() for name in lines),
     }
 
 
@@ -52,9 +64,36 @@ def test_a_run_folder_of_format_1_reports_and_resumes(hosted, standin):
     }
 
 
+def test_a_run_folder_of_format_2_reports_with_its_evaluation_and_resumes(hosted, standin):
+    """It has lists, cached tokens and validation answers."""
+    shutil.copytree(RELEASED / "run-format-2", hosted.folder, dirs_exist_ok=True)
+    page = Path(hosted.run("report", "run").out.strip()).read_text()
+    assert all(text in page for text in ("1 of 1", "Validation answers", "run, step 1"))
+    assert "Of those, cached" in hosted.run("status", "run").out
+    hosted.run("train", "--run-name", "run", "--max-steps", 2, "--set", "validation.path=")
+    assert standin.trio.audit(hosted.checkpoint(2)["state_path"])["updates"] == 2
+    assert not any(b"topic 0?" in request.body for request in standin.world.requests["judge"])
+
+
+def test_a_stored_evaluation_is_compared_and_its_answers_are_not_bought_again(hosted, standin):
+    shutil.copytree(RELEASED / "run-format-2", hosted.folder, dirs_exist_ok=True)
+    (stored,) = Path("outputs/evaluations/val").iterdir()
+    before = json.loads((stored / "summary.json").read_text())
+    assert json.loads(hosted.run("eval", "compare", stored, stored, "--json").out)["tasks"] == 2
+    (now,) = json.loads(hosted.run("eval", "run", "val.jsonl", "--checkpoint", "run", "--json").out)
+    assert (now["intervals"], standin.world.calls) == (before["intervals"], {})
+
+
+def test_an_export_of_format_1_opens_as_a_checkpoint():
+    checkpoint = read_checkpoint(RELEASED / "export-format-1")
+    assert (checkpoint.start.step, checkpoint.settings["policy.lora_rank"]) == (1, 1)
+    assert (Path(checkpoint.start.weights.sampler_path) / "adapter_model.safetensors").is_file()
+
+
 @pytest.mark.anyio
-async def test_an_index_of_format_1_is_searched_and_read():
-    corpus = Corpus(RELEASED / "index-format-1")
+@pytest.mark.parametrize("version", [1, 2])
+async def test_an_index_is_searched_and_read(version):
+    corpus = Corpus(RELEASED / f"index-format-{version}")
     assert [(await corpus.search(query, 1))[0].url for query in ("the moon", "潮汐", "bread")] == [
         "tides",
         "潮",

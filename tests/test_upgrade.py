@@ -64,6 +64,12 @@ def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):
     assert not any(b"Is new." in request.body for request in standin.world.requests["judge"])
 
 
+def test_a_dr_tulu_run_keeps_its_two_tools_and_a_new_one_gets_three():
+    assert training_config(Invocation.from_python("dr-tulu", None), None).tools.extra == ("snippet_search",)
+    shutil.copytree(RELEASED / "run-format-1", "outputs/dr-tulu")
+    assert training_config(Invocation.from_python("dr-tulu", None), None).tools.extra == ()
+
+
 @pytest.mark.parametrize("shipped", ["demo", "grace-local"])
 def test_a_run_keeps_its_settings_where_its_shipped_config_has_changed(shipped):
     shutil.copytree(RELEASED / "run-format-1", f"outputs/{shipped}")

@@ -37,12 +37,14 @@ def with_verdicts(count, winner):
         ),
         ("a.jsonl", '{"prompt": "q", "chosen": "a", "rejected": "b"}', [1, 0]),
         ("a.csv", "Question;Answer 1;Answer 2;Score 1;Score 2\nq;a;b;1,5;0\n", [1.5, 0]),
+        ("a.csv", "question,answer 2,answer 1,score 1,score 2\nq,b,a,1,0\nTotal,,,1,0\n", [1, 0]),
         ("a.csv", "Our labels\n\nquestion,response_a,response_b,Winner\nq,a,b,model_b\nr,a,b,tie\n", [0, 1]),
     ],
 )
 def test_labels_in_the_forms_that_people_save(name, text, labels):
     ((given, group),) = read(file_with(name, text)).groups
     assert (list(group.labels), given.question.metadata, given.question.answers) == (labels, {}, ())
+    assert group.answers[:2] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

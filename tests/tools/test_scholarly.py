@@ -127,6 +127,6 @@ def test_rollouts_share_the_rate_limit_and_results_but_no_failure(hosted, standi
     assert requests[-1].time - requests[0].time > 0.25 * (len(requests) - 2)
 
 
-def test_the_dr_tulu_config_has_the_papers_three_tools(hosted, standin):
+def test_the_doctor_tries_it_for_the_dr_tulu_config(hosted, standin):
     shown = hosted.run("doctor", "--config", "dr-tulu", *settings(policy__base_model=MODEL)).out
     assert "Semantic Scholar answered with 1 results" in shown

@@ -38,7 +38,7 @@ class LabelledFile:
     workload: Workload
     groups: list[tuple[AnswerGroup, JudgedGroup]]  # the second has only the verdicts that the file gave
     has_verdicts: bool
-    without_order: int  # rows whose labels do not put any answer above another
+    without_order: int  # rows whose labels do not put any answer above a different one
 
     @property
     def most_calls(self) -> int:
@@ -68,7 +68,7 @@ def read_labelled(invocation: Invocation, file: Path) -> LabelledFile:
         scores, verdicts = labels.scores(len(answers)), labels.verdicts(len(answers))
         lacking += [labels.where] if verdicts is None else []
         matches = {(a, b): Match(first=a, second=b, verdict=verdict) for (a, b), verdict in (verdicts or {}).items()}
-        if len(set(scores) - {None}) > 1:
+        if len(set(scores) - {None}) > 1 and len(set(answers)) > 1:
             groups.append((given, JudgedGroup(answers, scores, matches)))
     if not groups:
         raise InputError(

@@ -52,6 +52,12 @@ def answer_groups_from(
         yield AnswerGroup(reader.read(row, where, number), entries, has_format)
 
 
+def number_in(name: str) -> int:
+    """Returns the number or letter that ends a name such as "answer 2", with A as 1."""
+    digits = re.search(r"\d{1,9}$", name := column_name(name))
+    return int(digits[0]) if digits else ord(name[-1]) - ord("a") + 1
+
+
 def _take_candidates(row: dict[str, Any], where: str, named: str) -> tuple[str, object]:
     """Takes what is to be ranked out of the row, and returns it with its column's name."""
     names = CANDIDATE_COLUMNS[1:] if "passages" in row else CANDIDATE_COLUMNS  # there, answers are references
@@ -64,7 +70,7 @@ def _take_candidates(row: dict[str, Any], where: str, named: str) -> tuple[str, 
         return listed[0], unquoted(row.pop(listed[0]))
     if "chosen" in row and "rejected" in row:
         return "chosen", [_reply(row, name, where) for name in ("chosen", "rejected")]
-    if numbered := [name for name in row if _NUMBERED.fullmatch(column_name(name))]:
+    if numbered := sorted((name for name in row if _NUMBERED.fullmatch(column_name(name))), key=number_in):
         cells = [row.pop(name) for name in numbered]
         while len(cells) > 2 and cells[-1] is None:  # the table is as wide as its largest group
             cells.pop()

@@ -1,5 +1,6 @@
 """Answers that were made elsewhere, joined to the questions that they answer."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -57,7 +58,7 @@ def read_given_answers(path: Path, questions: Sequence[Question], sheet: str = "
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _may_be_the_same(given: str, asked: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tgrpo.data.answers import number_in
 from tgrpo.data.rows import Row
 from tgrpo.data.tables import column_name
 from tgrpo.data.values import unquoted
@@ -17,7 +18,7 @@ MAX_LABELLED = 16  # answers in a group, since every pair is judged in both orde
 _SCORES, _VOTES = ("scores", "ratings", "labels"), ("preferences", "votes", "human")
 _WINNER, _VERDICTS = ("winner", "preferred", "better", "best", "preference", "label"), ("verdicts", "judge")
 LABEL_COLUMNS = (*_SCORES, *_VOTES, *_WINNER)
-_NUMBERED_SCORE = re.compile(r"(?:score|rating)_?(\d+|_[a-z])")
+_NUMBERED_SCORE = re.compile(r"(?:score|rating)_?(\d\d?|_[a-z])")
 _NAMED_ANSWER = re.compile(r"(?:(?:answer|response|model|completion|candidate|output)[ _]?)?(\d{1,2}|[a-p])(?:\.0)?")
 _WINNERS = {1: 0, 2: 1, 3: None}  # by the third number of a vote; -1 is no vote
 
@@ -40,12 +41,10 @@ class Labels:
             return _shares_won(size, self._votes(name, size))
         if name := self._first_of(_SCORES):
             return self._numbers(name, unquoted(self.columns[name]), size)
-        if numbered := {_position(name): v for name, v in self.columns.items() if _NUMBERED_SCORE.fullmatch(name)}:
-            places = range(min(min(numbered), 1), max(numbered) + 1)
-            cells = [numbered.get(place) for place in places]
-            return self._numbers(
-                "score 1, score 2, ...", cells if any(cells[size:]) else (cells + [None] * size)[:size], size
-            )
+        if numbered := {number_in(name): v for name, v in self.columns.items() if _NUMBERED_SCORE.fullmatch(name)}:
+            first = min(*numbered, 1)
+            last = max([first + size - 1, *(place for place, cell in numbered.items() if cell is not None)])
+            return self._numbers("score 1, score 2, ...", list(map(numbered.get, range(first, last + 1))), size)
         return self._winner(name, size) if (name := self._first_of(_WINNER)) else [None] * size
 
     def verdicts(self, size: int) -> dict[tuple[int, int], Verdict] | None:
@@ -82,17 +81,11 @@ class Labels:
         written = str(self.columns[name]).strip().lower()
         if written.startswith(("tie", "draw", "equal", "both", "neither")):
             return [0] * size
-        if not (found := _NAMED_ANSWER.fullmatch(written)) or not 1 <= (place := _position(found[1])) <= size:
+        if not (found := _NAMED_ANSWER.fullmatch(written)) or not 1 <= (place := number_in(found[1])) <= size:
             raise InputError(
                 f'{self.where}: "{name}" must name the better answer as 1, 2, ... or A, B, ..., or say tie.'
             )
         return [float(slot + 1 == place) for slot in range(size)]
-
-
-def _position(name: str) -> int:
-    """Returns the number or letter that ends a name, with A as 1."""
-    digits = re.search(r"\d+$", name)
-    return int(digits[0][:3]) if digits else ord(name[-1]) - ord("a") + 1
 
 
 def _is_a_vote(vote: object, size: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tgrpo.data.documents import read_documents
-from tgrpo.demo.world import SYSTEM_PROMPT, World, make_world, warm_start_rows
+from tgrpo.demo.world import SYSTEM_PROMPT, Ask, World, make_world, warm_start_rows
 from tgrpo.files import json_line, write_if_changed
 from tgrpo.runs.folder import writing_to
 
@@ -16,9 +16,15 @@ def _write(name: str, rows: Iterable[object]) -> bool:
     return write_if_changed(FOLDER / name, b"".join(map(json_line, rows)))
 
 
+def _held_out_row(ask: Ask) -> dict[str, object]:
+    """One fact has one right answer, so `tgrpo eval run` can score it without the judge."""
+    references = {} if ask.topics[1:] else {"answers": [ask.town.sentence(ask.topics[0])]}
+    return ask.question.model_dump(exclude_defaults=True) | references
+
+
 def _write_task(prefix: str, world: World) -> None:
     _write(f"{prefix}train.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.train))
-    _write(f"{prefix}held-out.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.held_out))
+    _write(f"{prefix}held-out.jsonl", map(_held_out_row, world.held_out))
     _write(f"{prefix}warm-start.jsonl", warm_start_rows(world))
     _write(f"{prefix}correct-answers.jsonl", warm_start_rows(world, correct=True))
 
