@@ -115,22 +115,24 @@ def compare(a: Sequence[Outcome], b: Sequence[Outcome], head_to_head: HeadToHead
 
 
 def conclusion(comparison: Comparison) -> str:
-    """Says in a sentence what the headline metric shows, and in another what the matches do."""
-    sentences = [_of_scores(headline) for headline in list(comparison.differences.values())[:1]]
+    """Says what the first metric shows on which either side scored at all, and then what the matches show."""
+    metrics = sorted(comparison.differences.items(), key=lambda named: not (named[1].a or named[1].b))
+    sentences = [_of_scores(*headline) for headline in metrics[:1]]
     if duel := comparison.head_to_head:
         rate = duel.win_rate
         is_shown = rate.excludes(0.5) and duel.questions >= _FEWEST_DIFFERING
         leader = f"the judge prefers {'B' if rate.mean > 0.5 else 'A'}" if is_shown else "no difference is shown"
-        sentences.append(f"Head to head, {leader}.")
+        few = f": {duel.questions} questions are too few" if duel.questions < _FEWEST_DIFFERING else ""
+        sentences.append(f"Head to head, {leader}{few}.")
     return " ".join(sentences)
 
 
-def _of_scores(headline: Difference) -> str:
+def _of_scores(name: str, headline: Difference) -> str:
     if not headline.gain.excludes(0):
-        return "No difference is shown: the interval includes 0."
+        return f"No difference is shown in {name}: the interval includes 0."
     if headline.differing < _FEWEST_DIFFERING:
-        return f"No difference is shown: the two differ on only {headline.differing} questions, which may be chance."
-    leader = f"B scores {'higher' if headline.gain.mean > 0 else 'lower'} than A"
+        return f"No difference is shown in {name}: only {headline.differing} questions differ, which may be chance."
+    leader = f"B scores {'higher' if headline.gain.mean > 0 else 'lower'} than A in {name}"
     if abs(headline.answered_more_often.mean) > abs(headline.answered_better.mean):
         return f"{leader}, mostly because of how often each answers at all."
     return f"{leader}, mostly on tasks that both answered."

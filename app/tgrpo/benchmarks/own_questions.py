@@ -25,11 +25,12 @@ def own_benchmark(path: Path, questions: Sequence[Question], *, grades: bool, ll
             row["rubric_score"] = pointwise_reward(question.rubrics, grade)
         return row or {"status": "unscored"}
 
-    by_words = ["exact_match", "f1"] if any(question.answers for question in questions) else []
+    has_references = any(question.answers for question in questions)
+    wanted = {"accuracy": llm_judge, "exact_match": has_references, "rubric_score": grades, "f1": has_references}
     return Benchmark(
         load=lambda *_: [Case(question, None) for question in questions],
         score=score,
-        metrics=(*["accuracy"] * llm_judge, *by_words, *["rubric_score"] * grades),
+        metrics=tuple(name for name, is_scored in wanted.items() if is_scored),
         calls=lambda case: (llm_judge and bool(case.question.answers)) + (grades and bool(case.question.rubrics)),
         data=path,
         prompts=(EQUIVALENCE,) * llm_judge,
