@@ -135,3 +135,11 @@ def test_control_codes_in_answers_reach_the_terminal_escaped(hosted):
     answers = ["\x9b31m one", "\u202e two"]
     out = hosted.run("rank", write_jsonl(hosted.folder / "a.jsonl", [{"query": "Q?", "answers": answers}])).out
     assert (out.isascii(), json.loads(out)["answers"]) == (True, answers)
+
+
+def test_a_trainer_that_hangs_stops_the_run(hosted, standin):
+    standin.world.latency["save"] = 600
+    impatient = "import tgrpo_workers.trainer as t; t._LEAST_SECONDS, t._SLOWEST_TOKENS_A_SECOND = 1, 1e9"
+    program = [sys.executable, "-c", f"{impatient}; from tgrpo.cli.main import main; main()"]
+    stopped = hosted.start(*train(steps=1, pipeline__patience_seconds=0), program=program).ends_with(3)
+    assert ("The trainer did not answer within 1 s" in stopped.err, hosted.metrics()) == (True, [])

@@ -5,6 +5,8 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
+import anyio
+
 from tgrpo.errors import Abandoned, ServiceError
 from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
@@ -14,11 +16,13 @@ from tgrpo.policy.metrics import update_metrics
 from tgrpo.policy.schedule import learning_rate_at
 from tgrpo.records import Weights
 from tgrpo.schema import Usage
-from tgrpo.services.calls import metered
+from tgrpo.services.calls import metered, timed_out
 from tgrpo.tasks.agent import begin
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.protocol import after_opening, split_transcript
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
+
+_LEAST_SECONDS, _SLOWEST_TOKENS_A_SECOND = 3600, 100  # a hosted update that takes longer is taken to have hung
 
 
 async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> Update:
@@ -71,11 +75,15 @@ async def _trainer_at(
     """Yields the run's trainer in a state, once the budget has room for all the batches: part of them is no use."""
     held = await resources.trainer(job)
     tokens = sum(len(example.tokens) - 1 for batch in batches for example in batch.examples)
+    seconds = round(max(_LEAST_SECONDS, job.spec.timing.timeout_seconds or 0) + tokens / _SLOWEST_TOKENS_A_SECOND)
     async with held.lock, metered("trainer", Usage(calls=len(batches), input_tokens=tokens), endpoint="trainer"):
         holds, held.holds = held.holds, None  # until the next save, so that any error leads to a restore
-        if holds is None or holds.state_path != state.state_path:
-            await held.trainer.restore(state)
-        yield held
+        with anyio.move_on_after(None if job.spec.config.policy.backend == "local" else seconds) as waiting:
+            if holds is None or holds.state_path != state.state_path:
+                await held.trainer.restore(state)
+            yield held
+        if waiting.cancelled_caught:
+            raise timed_out("The trainer", seconds)
 
 
 async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> Weights:
