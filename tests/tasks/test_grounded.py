@@ -277,6 +277,7 @@ def test_evaluating_a_served_model_resumes_question_by_question(hosted, standin)
     assert len(standin.world.requests["judge"]) == 8
     summary = json.loads(next(Path("outputs/grounded-eval").glob("served/m/test-*/summary.json")).read_text())
     expected = {"answerable": 5 / 6, "unanswerable": 0.5, "balanced": 2 / 3, "all": 0.75, "questions": 8}
+    expected |= {"all_low": 0.4092754, "all_high": 0.9285208}  # Wilson's, for 6 of 8
     assert summary["path_accuracy"] == summary["exact_match"] == summary["judge"] == pytest.approx(expected)
     assert (
         summary["always_answer"]["all"],

@@ -31,7 +31,7 @@ def read_outcomes(path: Path) -> list[Outcome]:
 
 
 def race_outcome(result: RaceResult, query: str = "", answers: Mapping[str, str] = {}) -> Outcome:
-    scores = {name: 100 * result.scores[name] for name in (OVERALL, *DIMENSIONS) if result.scores}
+    scores = {name: 100 * result.scores[name] for name in (OVERALL, *DIMENSIONS) if result.status != "missing"}
     question = Question(id=str(result.id), query="" if not answers else query)
     return Outcome(question, result.status, scores, answers.get(question.id), result.judge)
 
