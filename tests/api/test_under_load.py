@@ -112,7 +112,10 @@ def test_closed_and_full_streams_end_as_they_do_for_other_tools(hosted):
 
 def test_a_hangup_keeps_the_calls_in_flight_and_nohup_ignores_it(hosted, standin):
     standin.world.latency["judge"], file = 0.5, groups_file(hosted, 4)
-    for program, status in ((TGRPO, 130), (["nohup", *TGRPO], 0)):
+    heeding = (
+        "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    for program, status in (([sys.executable, "-c", heeding, *TGRPO], 130), (["nohup", *TGRPO], 0)):
         before = standin.world.calls["judge"]
         rank = hosted.start("rank", file, *settings(concurrency__judge=4), program=program)
         wait_until(lambda: standin.world.calls["judge"] > before)  # noqa: B023

@@ -10,9 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tgrpo
 from tests.harness import read_jsonl, settings, train, write_jsonl
 from tests.simulation import simulated_lists
-from tests.standin.world import section
+from tests.standin.judges import chat_reply
+from tests.standin.world import Answer, section
 from tgrpo.judges.chat import read_list, read_verdict
 from tgrpo.records import Entry, Evidence, Listing, ListVerdict, Question
 from tgrpo.rewards.listwise import orders, overlapping_lists
@@ -173,6 +175,19 @@ def test_a_long_group_is_split_or_refused_and_never_cut(hosted, standin):
     assert ranking["rewards"][7:] == [ranking["rewards"][0], 0]
     assert "never cut" in hosted.run("rank", file, *LISTWISE, *settings(judge__max_input_tokens=900), status=3).err
     assert "jev cannot score a list" in hosted.run("rank", file, "--set", "reward.schedule=listwise", status=2).err
+
+
+def test_lists_and_ties_in_a_reward_function(standin, monkeypatch, tmp_path):
+    for name, value in (standin.environment() | {"XDG_CACHE_HOME": str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+    judge, answers = {"judge.backend": "openai", "judge.model": "m"}, [f"[[q={q:+.2f} #n{q + 3}]]" for q in (3, -3)]
+    with tgrpo.TournamentReward(settings=judge | {"reward.schedule": "listwise"}) as reward:
+        assert reward(prompts=["Why?"] * 2, completions=answers) == [1, 0]
+    standin.world.intercept["judge"] = lambda r: (
+        b"neither is better" in r.body and Answer(chat_reply('{"winners": [0]}'))
+    )
+    with tgrpo.TournamentReward(settings=judge | {"judge.ties": True}) as reward:
+        assert reward(prompts=["Why?"] * 2, completions=answers) == [0.5, 0.5]
 
 
 def test_a_listwise_run_is_estimated_trained_and_audited(hosted, standin):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import anyio
 from async_lru import alru_cache
@@ -17,6 +18,7 @@ from tgrpo.api.tools import with_tool_definitions
 from tgrpo.concurrency import together
 from tgrpo.errors import InputError, TgrpoError
 from tgrpo.jobs.kinds import ROLES, training_kinds
+from tgrpo.judges.base import ListJudge
 from tgrpo.judging.calls import EASY_MATCH
 from tgrpo.plugins import running_with
 from tgrpo.queue import broker
@@ -113,6 +115,15 @@ class Checks:
         chances = "no probabilities" if first.p_first is None else "probabilities"
         return f"{model} picked the better of an easy pair both ways round, and gives {chances}{replies}"
 
+    async def lists(self) -> str:
+        self._require("judge")
+        judge = cast(ListJudge, await self.resources.judge(self.config.judge))
+        worse, better = (await judge.score_list(EASY_MATCH.question, [EASY_MATCH.first, EASY_MATCH.second])).scores
+        line = f"in an easy list, the better answer scored {better:g} and the worse {worse:g}"
+        if better <= worse:
+            raise _Remark("WARN", line)
+        return line
+
     async def rollout(self) -> str:
         config, toolbox = self.config, await self.resources.toolbox(self.config)
         inputs = await self._inputs()
@@ -193,6 +204,7 @@ async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) ->
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
     chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
+    chosen += [checks.lists] if checks.config.reward.schedule == "listwise" else []
     chosen += [checks.search, checks.reader] if task_for(checks.config).tools else []
     chosen += [checks.scholar] if {"snippet_search", "paper_search"} & set(checks.config.tools.extra) else []
     async with closing_clients():
