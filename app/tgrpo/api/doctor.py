@@ -206,7 +206,7 @@ async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) ->
     chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
     chosen += [checks.lists] if checks.config.reward.schedule == "listwise" else []
     chosen += [checks.search, checks.reader] if task_for(checks.config).tools else []
-    chosen += [checks.scholar] if {"snippet_search", "paper_search"} & set(checks.config.tools.extra) else []
+    chosen += [checks.scholar] if checks.config.tools.searches_papers else []
     async with closing_clients():
         for result in (results := await asyncio.gather(*map(_attempt, chosen))):
             show(result)

@@ -42,7 +42,7 @@ def rollout_spend(config: Config, rollouts: int) -> dict[str, Usage]:
     tools = task_for(config).tools
     turns, sampled = _TURNS if tools else 1, min(_SAMPLED_TOKENS, config.rollout.max_response_tokens)
     prefilled = turns * (_PROMPT_TOKENS + (_response_tokens(config) / 2 if tools else 0))
-    searched = ["search", "scholar"] if {"snippet_search", "paper_search"} & set(tools) else ["search"]
+    searched = ["search", "scholar"] if config.tools.searches_papers else ["search"]
     return {
         "sampler": _usage(rollouts * turns, rollouts * prefilled, rollouts * sampled),
         **dict.fromkeys(searched, _usage(rollouts * _SEARCHES * bool(tools) / len(searched))),

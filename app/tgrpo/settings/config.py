@@ -149,6 +149,10 @@ class ToolSettings(Section):
         return tuple(name for name in self.extra if name not in registry.names("tools"))
 
     @property
+    def searches_papers(self) -> bool:
+        return "snippet_search" in self.extra or "paper_search" in self.extra
+
+    @property
     def extra_names(self) -> tuple[str, ...]:
         """The further tools, by the names that the policy calls."""
         own = (name for name in self.extra if name not in self.served)

@@ -30,7 +30,8 @@ class TrainingProgress:
         rollouts = questions * config.rollout.group_size
         rolled = min(jobs.done[f"step-{step}", "rollout"], rollouts)
         scored = min(jobs.done[f"step-{step}", "score"], questions)
-        phase = f"rollouts {rolled}/{rollouts}, verdicts {jobs.done[f'step-{step}', 'match']}"
+        verdicts = sum(jobs.done[f"step-{step}", kind] for kind in ("match", "list"))
+        phase = f"rollouts {rolled}/{rollouts}, verdicts {verdicts}"
         if jobs.waiting(UPDATE):
             phase = "update"
         share = 0.6 * rolled / rollouts + 0.2 * scored / questions

@@ -10,6 +10,7 @@ from tgrpo.jobs.kinds import CONTRAST, Text
 from tgrpo.judging.groups import Entries, judge_group, skipped_group
 from tgrpo.records import Commit, Group, Question, Rubric
 from tgrpo.rewards.evolution import contrast_prompt, novel, sift
+from tgrpo.rewards.signal import distinct
 from tgrpo.runs.checkpoints import buffers_after
 from tgrpo.text import digest
 
@@ -42,7 +43,7 @@ class RubricBook:
                 return skipped_group(self._jobs, question, error)
             widened = known.model_copy(update={"rubrics": (*known.rubrics, *added)})
             group = await judge_group(self._jobs, place, widened, size, entry)
-            if group.score and len(set(answers) - {""}) > 1:  # it takes two real answers to show what separates them
+            if group.score and len(distinct(answers)) > 1:  # it takes two real answers to show what separates them
                 group = group.model_copy(
                     update={"rubrics": sift(buffer, added, group.grades, self._settings.max_active)}
                 )
@@ -50,8 +51,8 @@ class RubricBook:
             return group
 
     async def _propose(self, place: str, question: Question, answers: Sequence[str]) -> list[Rubric]:
-        if len(distinct := list(filter(None, dict.fromkeys(answers)))) < 2:
+        if len(different := distinct(answers)) < 2:
             return []
-        prompt = contrast_prompt(question, distinct)
+        prompt = contrast_prompt(question, different)
         proposed = await self._jobs.call(CONTRAST, place, Text(text=prompt))
         return novel(proposed.rubrics, question.rubrics)
