@@ -33,10 +33,18 @@ def mean_interval(values: Sequence[float]) -> Interval:
     return ratio_interval(values, [1] * len(values))
 
 
+def never_certain(interval: Interval, samples: int) -> Interval:
+    """Widens the interval of a share whose samples were all the same, by as many others as could have been missed."""
+    if interval.high - interval.low > 1e-9 or not 0 <= interval.mean <= 1:
+        return interval
+    missed, mean = 1 - 0.025 ** (1 / samples), interval.mean
+    return Interval(mean=mean, low=mean - missed * mean, high=mean + missed * (1 - mean))
+
+
 def score_interval(values: Sequence[float]) -> Interval:
     """Returns a mean's 95% interval. Scores of 0 or 1 get Wilson's, which stays wide when all are the same."""
     if not set(values) <= {0, 1}:
-        return mean_interval(values)
+        return never_certain(mean_interval(values), len(values))
     share, weight = sum(values) / len(values), _Z**2 / len(values)
     centre, reach = share + weight / 2, (weight * share * (1 - share) + weight**2 / 4) ** 0.5
     low, high = ((centre + side * reach) / (1 + weight) for side in (-1, 1))

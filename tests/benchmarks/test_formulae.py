@@ -25,7 +25,7 @@ from tgrpo.benchmarks.summary import summary_of
 from tgrpo.data.given_answers import read_given_answers
 from tgrpo.data.questions import read_questions
 from tgrpo.errors import InputError
-from tgrpo.intervals import score_interval
+from tgrpo.intervals import mean_interval, never_certain, score_interval
 from tgrpo.records import Entry, Question
 from tgrpo.settings.config import Config
 
@@ -221,6 +221,13 @@ def test_the_interval_of_a_share_is_wilsons():
             binomtest(hits, 20).proportion_ci(method="wilson"),
         )
         assert (found.low, found.high) == pytest.approx(tuple(theirs), abs=1e-6)
+
+
+def test_a_few_equal_scores_do_not_look_certain():
+    from scipy.stats import binomtest
+
+    assert never_certain(mean_interval([1] * 4), 4).low == pytest.approx(binomtest(4, 4).proportion_ci().low)
+    assert score_interval([0.5] * 4).low < 0.25 < 0.49 < score_interval([0.5] * 400).low
 
 
 async def test_an_official_prompt_is_parsed_and_filled_but_never_run():

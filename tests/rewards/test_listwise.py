@@ -78,6 +78,13 @@ def test_groups_without_signal_get_zeros(answers, lists, cause):
     assert (set(score.advantages), score.no_signal) == ({0}, cause)
 
 
+@given(st.lists(st.sampled_from([0, 10]), min_size=2, max_size=6), st.integers(1, 4))
+def test_a_consistent_judge_is_believed_even_if_its_scores_read_the_same_backwards(scores, repeats):
+    lists = lists_by(lambda place, slot: scores[slot], len(scores), repeats)
+    expected = [score / 10 if len(set(scores)) > 1 else 0.5 for score in scores]
+    assert score_of([str(slot) for slot in range(len(scores))], lists).tournament == pytest.approx(expected)
+
+
 def test_copies_share_a_reward_and_a_blank_comes_last():
     score = score_of(["a", "b", "", "a"], lists_by(lambda place, slot: (0, 9)[slot], 2))
     assert score.tournament == (0.5, 1, 0, 0.5)

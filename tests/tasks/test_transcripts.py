@@ -4,11 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.conftest import file_with
+from tests.harness import ROOT
+from tgrpo.data.transcripts import read_demonstrations
 from tgrpo.records import Segment
 from tgrpo.tasks.chat import CHAT
 from tgrpo.tasks.citing import CITING, claims_in, number_sources
 from tgrpo.tasks.grounded import GROUNDED
-from tgrpo.tasks.observations import Source, show_hits
+from tgrpo.tasks.observations import Source, show_hits, wrap
 from tgrpo.tasks.protocol import split_transcript
 from tgrpo.tasks.research import RESEARCH
 
@@ -52,3 +55,12 @@ def test_each_cited_source_holds_only_its_own_hit(sizes, limit):
     assert [{c for c in text if c >= "一"} for text in sources.values()] == [
         {hit.text[0]} for hit in hits[: limit // 150]
     ]
+
+
+def test_the_transcript_in_the_docs_is_laid_out_as_the_tool_does_and_a_bare_one_is_warned_of(caplog):
+    (row,) = (line for line in (ROOT / "docs/data.md").read_text().splitlines() if '"transcript":' in line)
+    (shown,) = read_demonstrations(file_with("warm.jsonl", row), RESEARCH)
+    hits = show_hits([Source(title="Lusk", url="lusk.md", text="Its keeper is Hugo.")], 3000)
+    assert (wrap(hits, last=False) in shown.transcript, "<snippet>" in caplog.text) == (True, False)
+    read_demonstrations(file_with("warm.jsonl", row.replace("<snippet>", "")), RESEARCH)
+    assert "without <snippet> blocks" in caplog.text

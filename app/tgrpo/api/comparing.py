@@ -10,10 +10,11 @@ from tgrpo.api.rank import ranking_workload
 from tgrpo.benchmarks.comparison import Comparison, HeadToHead, Pair, compare, conclusion, paired
 from tgrpo.benchmarks.outcomes import read_outcomes
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.intervals import mean_interval
+from tgrpo.intervals import mean_interval, never_certain
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import MATCH
 from tgrpo.judging.duels import share_won
+from tgrpo.log import log
 
 
 async def compare_evaluations(a: Path, b: Path, judging: Invocation | None = None) -> tuple[Comparison, str]:
@@ -31,7 +32,10 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
             "Those of `tgrpo eval run` always have their answers."
         )
     workload = replace(ranking_workload(invocation.with_defaults(EVALUATION.values)), kinds=[MATCH])
-    failures: list[str] = []
+    judge, failures = workload.spec.config.judge, list[str]()
+    log.info(
+        f"{judge.backend}:{judge.model} will play {len(pairs):,} pairs both ways. --judge or --config names another."
+    )
 
     async def share(jobs: Jobs, pair: Pair) -> float | None:
         try:
@@ -44,9 +48,9 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
     known = [(won, bool(a.answer and b.answer)) for won, (a, b) in zip(shares, pairs, strict=True) if won is not None]
     if failures and not any(both for _, both in known):
         raise Stopped(f"The judge could decide none of the matches. {failures[0]}")
-    contested, judge = [won for won, both in known if both], workload.spec.config.judge
+    contested = [won for won, both in known if both]
     return HeadToHead(
-        win_rate=mean_interval([won for won, _ in known]),
+        win_rate=never_certain(mean_interval([won for won, _ in known]), len(known)),
         win_rate_both_answered=statistics.fmean(contested) if contested else None,
         questions=len(known),
         failed=len(failures),

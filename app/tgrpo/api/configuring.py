@@ -71,7 +71,10 @@ class Invocation:
             return self
         backend, colon, model = judge.partition(":")
         if not colon and backend.lower() not in registry.names("judges"):
-            raise InputError(f"--judge {judge}: write BACKEND:MODEL, such as openai:gpt-4.1-mini.")
+            backends = ", ".join(registry.names("judges"))
+            raise InputError(
+                f"--judge {judge}: write BACKEND:MODEL, such as openai:gpt-4.1-mini, or one of {backends}."
+            )
         values = {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None}
         return replace(self, overrides=(Layer("--judge", values), *self.overrides))
 

@@ -72,8 +72,11 @@ def read_labelled(invocation: Invocation, file: Path) -> LabelledFile:
             groups.append((given, JudgedGroup(answers, scores, matches)))
     if not groups:
         raise InputError(
-            f'{file}: no row has labels that put one answer above another. Give "scores", "preferences" or "winner".'
+            f"{file}: no row has labels that put one answer above another. "
+            'Give "scores", "preferences" or "winner", or in a table the columns "score 1", "score 2" and so on.'
         )
+    if unlabelled := sum(group.labels.count(None) for _, group in groups):
+        log.warning(f"{unlabelled} answers in {file} have no label. They play, but do not count towards agreement.")
     if 0 < len(lacking) < len(split):
         raise InputError(f'{lacking[0]} has no "verdicts", and other rows do. Give them in all rows, or in none.')
     if not lacking and "judge.backend" in invocation.given:

@@ -111,6 +111,7 @@ async def serve_agent(
     running_with.set(config.plugins)
     with _listen(host, port) as listener:
         async with closing_clients():
+            log.info("Loading the agent.")
             await (agent := ServedAgent(policy)).warm_up()
             address, port = listener.getsockname()[:2]
             if not key and not ipaddress.ip_address(address).is_loopback:

@@ -37,6 +37,10 @@ def race_outcome(result: RaceResult, query: str = "", answers: Mapping[str, str]
 
 
 def _results_file(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give a folder that `tgrpo eval run` wrote, under outputs/evaluations."
+        )
     if not path.is_dir():
         return path.with_name(RESULTS) if path.name == SUMMARY else path
     patterns = (RESULTS, "**/race-results.jsonl", f"**/{RESULTS}", "**/fact-results.jsonl")

@@ -98,5 +98,10 @@ def _show(evaluations: Sequence["Evaluation"]) -> None:
         say(f"{summary['benchmark']}, judged by {summary['judge'] or 'no model'}: {evaluation.folder}")
         if 2 * summary["blank"] > summary["questions"]:
             say("Most answers are blank, and score 0. `tgrpo ask` shows what the model writes.", "yellow")
+    if any(str(each.summary["judge"]).startswith("local:") for each in evaluations):
+        say(
+            "The local judge finds what is relevant to a rubric, not what is true. A wrong answer can score 1.",
+            "yellow",
+        )
     if any("built-in" in each.summary["prompts"].values() for each in evaluations):
         say("The judge's prompts are our own, so these scores are not a leaderboard's. --prompt takes official ones.")

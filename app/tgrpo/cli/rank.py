@@ -19,7 +19,7 @@ def rank(
     file: Annotated[
         Path,
         typer.Argument(
-            help="JSONL of {query, rubrics, answers} or {query, rubrics, transcripts}; - is standard input."
+            help="A table, or JSONL of {query, rubrics, answers} or {query, rubrics, transcripts}; - is standard input."
         ),
     ],
     config: ConfigName = None,

@@ -15,10 +15,13 @@ from rich.text import Text
 from tgrpo.cli.console import output, plain, say, set_up_logging
 from tgrpo.cli.display import cost_line, progress_line, spend_table, table
 from tgrpo.cli.options import RunName, RunsFolder
+from tgrpo.errors import InputError
 from tgrpo.text import duration
 
 if TYPE_CHECKING:
     from tgrpo.api.runs import RunOverview
+
+_START_SECONDS = 15
 
 
 def runs(output_dir: RunsFolder = Path("outputs")) -> None:
@@ -63,13 +66,19 @@ def status(
 
 def _follow(look: Callable[[], "RunOverview"]) -> None:
     """On a terminal it redraws the status. Elsewhere it prints a line for each step."""
-    told = None
+    told, begun = None, time.monotonic()
+    while time.monotonic() - begun < _START_SECONDS:  # the run may have been started a moment ago
+        with suppress(InputError):
+            if look().state == "running" or look().status:
+                break
+        time.sleep(0.5)
     with Live(console=output, auto_refresh=False, transient=True) if output.is_terminal else nullcontext() as live:
         while (found := look()).state == "running":
             if live:
                 live.update(Group(*_status_of(found)), refresh=True)
             elif told != (told := found.steps_done):
-                output.print(next(_status_of(found)), soft_wrap=True)
+                limit = f" Limited by {found.status.bottleneck}" if found.status and found.status.bottleneck else ""
+                say(f"{found.folder}: running, {found.steps_done} of {found.steps} steps committed.{limit}")
             time.sleep(1)
 
 

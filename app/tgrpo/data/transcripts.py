@@ -1,16 +1,23 @@
 """Transcripts for a supervised warm start."""
 
+import re
 from pathlib import Path
 
 from tgrpo.data.format_1_questions import format_1_question
 from tgrpo.data.questions import QuestionReader, columns_in, question_rows
 from tgrpo.errors import InputError
+from tgrpo.log import log
 from tgrpo.records import Question
 from tgrpo.schema import Record
 from tgrpo.settings.config import DataSettings
 from tgrpo.tasks.base import Task
 
 MAX_TRANSCRIPTS_BYTES = 100 * 2**20  # they travel to the trainer as one job
+_SHAPE = (
+    '<think>...</think><call_tool name="google_search">...</call_tool><tool_output>...</tool_output>'
+    "<think>...</think><answer>...</answer>"
+)
+_BARE_HITS = re.compile(r'"google_search">[^<]*+</call_tool>\s*+<tool_output>\s*+(?!<snippet|The search found|Error:)')
 
 
 class Demonstration(Record):
@@ -31,7 +38,15 @@ def read_demonstrations(
         if not isinstance(transcript, str):
             raise InputError(f'{where}: "transcript" must hold the whole response as text, tool results included.')
         if (broken := task.read_transcript(transcript, thinks=thinks).format) != "ok":
-            raise InputError(f"{where}: the transcript would teach a broken format ({broken}). Mend or remove it.")
+            shape = f" It should read {_SHAPE}, and the tools are {', '.join(task.tools)}." if task.tools else ""
+            raise InputError(
+                f"{where}: the transcript would teach a broken format ({broken}). Mend or remove it.{shape}"
+            )
         question = (format_1_question if as_in_format_1 else reader.read)(row, where, number)
         demonstrations.append(Demonstration(question=question.without_extras(), transcript=transcript.strip()))
+    if bare := [where for where, row in rows if _BARE_HITS.search(row["transcript"])]:
+        log.warning(
+            f"{len(bare)} transcripts, from {bare[0]} on, show search results without <snippet> blocks. "
+            "Real results will look different, so the warm start will teach less. See Warm start in docs/data.md."
+        )
     return demonstrations

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tgrpo.intervals import Interval, mean_interval, ratio_interval
+from tgrpo.intervals import Interval, mean_interval, never_certain, ratio_interval
 from tgrpo.judging.replay import Known, correlation, replay, sparse_sizes
 from tgrpo.records import Listing
 from tgrpo.rewards.listwise import listed_strengths
@@ -180,9 +180,10 @@ def agreement_from(
     schedules = [_result(name, each, best, prices) for name, each in trials.items()]
     schedules.sort(key=lambda each: (each.cost or each.tokens or each.calls, -each.agreement.mean))
     agreed = [outcomes for group in groups if (outcomes := list(_agreed(group)))]
+    share = ratio_interval(list(map(sum, agreed)), list(map(len, agreed))) if agreed else None
     return Agreement(
         groups=len(groups),
-        pairs_agreed=ratio_interval(list(map(sum, agreed)), list(map(len, agreed))) if agreed else None,
+        pairs_agreed=share and never_certain(share, len(agreed)),
         schedules=schedules,
         recommendation=_recommendation(len(groups), schedules),
     )

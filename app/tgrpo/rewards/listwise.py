@@ -59,7 +59,9 @@ def listed_strengths(answers: Sequence[str], lists: Sequence[Listing]) -> list[f
 
 
 def _follows_position(lists: Sequence[Listing]) -> bool:
-    return len(lists) > 1 and len({each.verdict.scores for each in lists}) == 1
+    """Returns whether every list got the same row of scores, although that gave some answer different ones."""
+    given = {pair for each in lists for pair in zip(each.slots, each.verdict.scores, strict=True)}
+    return len({each.verdict.scores for each in lists}) == 1 and len(given) > len(dict(given))
 
 
 def why_lists_have_no_signal(answers: Sequence[str], lists: Sequence[Listing]) -> NoSignal:

@@ -94,6 +94,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """Reads a checkpoint file of ours or of the recipe's. A run's folder stands for its latest one."""
     if not path.exists() and Path("outputs", path).is_dir():  # a run's name
         path = Path("outputs", path)
+    if not path.exists():
+        runs = sorted({file.parent.name for file in Path("outputs").glob("*/checkpoint-step-*.json")})
+        raise InputError(f"{path} does not exist. Give a checkpoint file, or a run. Runs in outputs: {runs or 'none'}.")
     if (path / AGENT_FILE).is_file() or path.name == AGENT_FILE:
         return _read_export(path if path.is_dir() else path.parent)
     if path.is_dir():

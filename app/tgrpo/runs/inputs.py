@@ -22,7 +22,7 @@ from tgrpo.settings.config import Config
 from tgrpo.tasks.agent import Codec
 from tgrpo.tasks.base import task_for, thinking_is_on
 from tgrpo.tasks.research import SHORT_ANSWER_PROMPT
-from tgrpo.text import digest
+from tgrpo.text import digest, suggestion
 from tgrpo.tools.toolbox import with_extra_tools
 
 
@@ -118,7 +118,9 @@ def read_inputs(config: Config) -> Inputs:
     path = Path(config.data.path)
     if not path.exists():
         command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
-        raise InputError(f"{path} does not exist. Get data with `tgrpo data {command}`, or give your own with --data.")
+        close = suggestion(path.name, (file.name for file in path.parent.glob("*.*")), cutoff=0.8)
+        advice = close or f" Get data with `tgrpo data {command}`, or give your own with --data."
+        raise InputError(f"{path} does not exist.{advice}")
     # A run that version 0.1 began goes on with its data as that version read it.
     as_in_format_1 = began_in_format_1(Path(config.run.output_dir, config.run.name))
     questions = read_format_1_questions(path) if as_in_format_1 else read_questions(path, config.data)
