@@ -63,6 +63,7 @@ def start_service(workspace, server, role, variables):
     return workspace.start(*service["command"][1:], program=TGRPO, **service["environment"])
 
 
+@pytest.mark.slow
 def test_make_train_trains_on_the_stacks_services(keyless, standin, stack_redis, docker):
     commands = []
     watcher = redis.Redis.from_url(stack_redis.url).monitor()

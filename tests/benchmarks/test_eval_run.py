@@ -40,6 +40,7 @@ def test_own_questions_need_no_judge_and_a_gain_is_split(keyless):
     assert "No difference is shown" in keyless.run("eval", "compare", new["folder"], new["folder"]).out
 
 
+@pytest.mark.slow
 def test_a_killed_evaluation_continues_and_keeps_limits_and_judges_apart(hosted, standin):
     write_jsonl("qa.jsonl", ROWS)
     arguments, world = ["simpleqa", "--data", "qa.jsonl", "--base-model", MODEL], standin.world

@@ -77,6 +77,7 @@ def test_the_recommendation(count, winner, agreement, ending):
     assert ending in found.recommendation
 
 
+@pytest.mark.slow
 def test_a_judge_is_paid_once_for_all_schedules(hosted, standin):
     draws, rows = random.Random(0), []
     for n in range(4):

@@ -159,6 +159,7 @@ def test_cached_tokens_are_counted_and_priced(usage):
     assert costs == pytest.approx([1, 0.28])
 
 
+@pytest.mark.slow
 def test_calls_are_ordered_so_that_the_cache_is_hit(hosted, standin):
     standin.judges.has_cache, standin.world.latency["judge"], shares = True, 0.3, []
     for name in ("true", "false"):

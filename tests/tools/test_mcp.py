@@ -111,6 +111,7 @@ def test_a_server_that_is_unknown_or_does_not_start_is_refused_before_any_spend(
     assert not standin.world.calls
 
 
+@pytest.mark.slow
 def test_killing_a_workers_server_in_a_step_changes_no_reward(hosted, standin, redis_server):
     """Only the worker has the file. The third run caches, so it makes the one distinct call once."""
     standin.trio._turn = lambda calls, rng: (
