@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,12 @@ while :; do "$1" --port 0 --unixsocket "$2/redis.sock" --save '' --appendonly no
 """
 
 
+def _is_listening(path: Path) -> bool:
+    """The socket's file appears a moment before the server takes connections, so only a connection tells."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @asynccontextmanager
 async def private_redis() -> AsyncIterator[str]:
     server = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -37,7 +44,7 @@ async def private_redis() -> AsyncIterator[str]:
     )
     try:
         deadline = time.monotonic() + 15
-        while not (folder / "redis.sock").exists():
+        while not _is_listening(folder / "redis.sock"):
             if time.monotonic() > deadline:
                 raise Stopped(f"{server} did not start. Run it yourself to see why, or set TGRPO_REDIS_URL.")
             await asyncio.sleep(0.02)
