@@ -41,10 +41,15 @@ def never_certain(interval: Interval, samples: int) -> Interval:
     return Interval(mean=mean, low=mean - missed * mean, high=mean + missed * (1 - mean))
 
 
+def share_interval(values: Sequence[float]) -> Interval:
+    """Returns a mean's interval, which for a share keeps some width even if all values are the same."""
+    return never_certain(mean_interval(values), len(values))
+
+
 def score_interval(values: Sequence[float]) -> Interval:
     """Returns a mean's 95% interval. Scores of 0 or 1 get Wilson's, which stays wide when all are the same."""
     if not set(values) <= {0, 1}:
-        return never_certain(mean_interval(values), len(values))
+        return share_interval(values)
     share, weight = sum(values) / len(values), _Z**2 / len(values)
     centre, reach = share + weight / 2, (weight * share * (1 - share) + weight**2 / 4) ** 0.5
     low, high = ((centre + side * reach) / (1 + weight) for side in (-1, 1))

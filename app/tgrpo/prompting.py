@@ -38,20 +38,21 @@ def sections(parts: Mapping[str, str]) -> str:
     Stored results are keyed by this text, so it must not change.
     """
     mark = digest(list(parts.values()))
-    blocks = (f"[{name} {mark}]\n{without_chat_markup(text)}\n[end of {name} {mark}]" for name, text in parts.items())
+    blocks = (_section(name, text, mark) for name, text in parts.items())
     return f"Only lines that carry the mark {mark} open or close a section.\n\n" + "\n\n".join(blocks)
 
 
 def cacheable_sections(parts: Mapping[str, str]) -> str:
     """Does the same with a mark for each text, a hash of it alone, so that prompts that begin alike share a prefix."""
-    marks = {name: digest(text) for name, text in parts.items()}
-    blocks = (
-        f"[{name} {mark}]\n{without_chat_markup(parts[name])}\n[end of {name} {mark}]" for name, mark in marks.items()
-    )
+    blocks = (_section(name, text, digest(text)) for name, text in parts.items())
     return (
         "A section ends only at the line that repeats its opening mark. All before that is its text.\n\n"
         + "\n\n".join(blocks)
     )
+
+
+def _section(name: str, text: str, mark: str) -> str:
+    return f"[{name} {mark}]\n{without_chat_markup(text)}\n[end of {name} {mark}]"
 
 
 def without_chat_markup(text: str) -> str:

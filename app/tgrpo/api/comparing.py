@@ -10,7 +10,7 @@ from tgrpo.api.rank import ranking_workload
 from tgrpo.benchmarks.comparison import Comparison, HeadToHead, Pair, compare, conclusion, paired
 from tgrpo.benchmarks.outcomes import read_outcomes
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.intervals import mean_interval, never_certain
+from tgrpo.intervals import share_interval
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import MATCH
 from tgrpo.judging.duels import share_won
@@ -46,11 +46,11 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
 
     shares = await workload.for_each(pairs, share, "playing head to head")
     known = [(won, bool(a.answer and b.answer)) for won, (a, b) in zip(shares, pairs, strict=True) if won is not None]
-    if failures and not any(both for _, both in known):
-        raise Stopped(f"The judge could decide none of the matches. {failures[0]}")
     contested = [won for won, both in known if both]
+    if failures and not contested:
+        raise Stopped(f"The judge could decide none of the matches. {failures[0]}")
     return HeadToHead(
-        win_rate=never_certain(mean_interval([won for won, _ in known]), len(known)),
+        win_rate=share_interval([won for won, _ in known]),
         win_rate_both_answered=statistics.fmean(contested) if contested else None,
         questions=len(known),
         failed=len(failures),

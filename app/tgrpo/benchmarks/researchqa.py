@@ -1,7 +1,6 @@
 """ResearchQA: how fully an answer covers each rubric item, on five levels."""
 
 import math
-import re
 import statistics
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.log import log
 from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Entry
-from tgrpo.replies import list_from, read_json
+from tgrpo.replies import list_from, read_json, words_from
 
 LEVELS = ("not at all", "barely", "moderately", "mostly", "completely")
 _ITEMS_A_CALL = 10
@@ -31,7 +30,7 @@ def read_levels(reply: str, items: int) -> list[float]:
         written = read_json(reply, ["ratings"], lambda found: list_from(found["ratings"]))
     else:
         written = [line for line in said.splitlines() if line.strip()]
-    labels = [" ".join(re.findall("[a-z]+", str(label).lower())) for label in written]
+    labels = [words_from(label) for label in written]
     if len(labels) != items or not set(labels) <= set(LEVELS):
         raise ValueError(f"no rating on the five levels for each of {items} questions")
     return [LEVELS.index(label) / (len(LEVELS) - 1) for label in labels]

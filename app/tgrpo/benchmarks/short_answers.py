@@ -43,8 +43,13 @@ def word_scores(question: Question, answer: str) -> ScoreRow:
     return {"exact_match": matches_exactly(answer, question.answers), "f1": word_f1(answer, question.answers)}
 
 
+def texts_to_grade(question: Question, answer: str) -> tuple[str, str, str]:
+    """Returns what the evaluator is shown: the question, its reference answers and the answer."""
+    return question.query, " / ".join(question.answers), answer
+
+
 async def is_equivalent(jobs: Jobs, case: Case[None], answer: str) -> float:
-    texts = case.question.query, " / ".join(case.question.answers), answer
+    texts = texts_to_grade(case.question, answer)
     return float(bool(answer) and await EQUIVALENCE.ask(jobs, case.templates, *texts))
 
 

@@ -1,18 +1,17 @@
 """SimpleQA: each short answer is correct, incorrect or not attempted."""
 
-import re
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
 from tgrpo.benchmarks.prompts import JudgePrompt
-from tgrpo.benchmarks.short_answers import ANSWER_ALONE, with_references, word_scores
+from tgrpo.benchmarks.short_answers import ANSWER_ALONE, texts_to_grade, with_references, word_scores
 from tgrpo.benchmarks.sources import SIMPLE_EVALS, WebFile
 from tgrpo.jobs.client import Jobs
 from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Entry
-from tgrpo.replies import read_json
+from tgrpo.replies import read_json, words_from
 
 _GRADES = {"a": "correct", "b": "incorrect", "c": "not attempted"}
 _DATA = Path("datasets/simpleqa/simple_qa_test_set.csv")
@@ -20,7 +19,7 @@ _DATA = Path("datasets/simpleqa/simple_qa_test_set.csv")
 
 def _grade_from(written: object) -> str:
     """Returns the grade that a text names by its letter, its words or both."""
-    words = " ".join(re.findall("[a-z]+", str(written).lower()))
+    words = words_from(written)
     for letter, grade in _GRADES.items():
         if words in (letter, grade, f"{letter} {grade}"):
             return grade
@@ -46,7 +45,7 @@ GRADING = JudgePrompt(
 
 
 async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
-    texts = case.question.query, " / ".join(case.question.answers), entry.answer
+    texts = texts_to_grade(case.question, entry.answer)
     grade = await GRADING.ask(jobs, case.templates, *texts) if entry.answer else "not attempted"
     shares = {"accuracy": float(grade == "correct"), "attempted": float(grade != "not attempted")}
     return {"grade": grade} | shares | word_scores(case.question, entry.answer)

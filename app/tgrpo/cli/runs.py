@@ -69,7 +69,7 @@ def _follow(look: Callable[[], "RunOverview"]) -> None:
     told, begun = None, time.monotonic()
     while time.monotonic() - begun < _START_SECONDS:  # the run may have been started a moment ago
         with suppress(InputError):
-            if look().state == "running" or look().status:
+            if (found := look()).state == "running" or found.status:
                 break
         time.sleep(0.5)
     with Live(console=output, auto_refresh=False, transient=True) if output.is_terminal else nullcontext() as live:

@@ -26,9 +26,9 @@ _ANSWERS = (
 _QUERIES, _IDS = ("query", "question", "problem", "prompt"), (*ID, "case_id")
 
 
-def read_given_answers(path: Path, questions: Sequence[Question], sheet: str = "") -> dict[str, Entry]:
+def read_given_answers(path: Path, questions: Sequence[Question]) -> dict[str, Entry]:
     """Returns the answers by question id. A row is joined on its question's text, and failing that on its id."""
-    layout = Layout(lambda name: column_name(name) in (*_ANSWERS, *_QUERIES, *_IDS), sheet)
+    layout = Layout(lambda name: column_name(name) in (*_ANSWERS, *_QUERIES, *_IDS))
     rows = [(where, {column_name(k): v for k, v in row.items()}) for where, row in read_rows(path, table=layout)]
     filled = {name for _, row in rows for name in row}
     if not (column := next((name for name in _ANSWERS if name in filled), None)) or filled.isdisjoint(_QUERIES + _IDS):

@@ -12,7 +12,7 @@ from tgrpo.judges.fitting import WINDOW_ADVICE, ask_fitted
 from tgrpo.prompting import about, cacheable_sections
 from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Grade, ListVerdict, Question, Verdict
-from tgrpo.replies import JsonObject, list_from, number_from, read_json
+from tgrpo.replies import JsonObject, list_from, number_from, read_json, scores_from
 from tgrpo.rewards.listwise import TOP_SCORE
 from tgrpo.services.chat import Chat
 from tgrpo.services.chat_replies import ChatReply
@@ -82,13 +82,8 @@ def read_list(answers: int, reply: ChatReply) -> ListVerdict:
     def scores_in(found: JsonObject) -> list[float]:
         given = found["scores"]
         items = given.items() if isinstance(given, dict) else ((_id_in(item), item) for item in list_from(given))
-        pairs = sorted(
-            (number_from(re.sub(r"^answer[ _]?", "", str(name).lower())), number_from(_score_in(value)))
-            for name, value in items
-        )
-        if [name for name, _ in pairs] != list(range(1, answers + 1)) or not all(0 <= s <= TOP_SCORE for _, s in pairs):
-            raise ValueError(f"no single score from 0 to {TOP_SCORE} for each of {answers} answers")
-        return [score for _, score in pairs]
+        pairs = ((re.sub(r"^answer[ _]?", "", str(name).lower()), _score_in(value)) for name, value in items)
+        return scores_from(pairs, answers, TOP_SCORE, "answers")
 
     return ListVerdict(scores=read_json(reply.text, ["scores"], scores_in), output=reply.text, usage=reply.usage)
 

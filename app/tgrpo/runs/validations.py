@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tgrpo.intervals import mean_interval, never_certain
+from tgrpo.intervals import share_interval
 from tgrpo.schema import Record
 
 WIN_RATE = "validation/win_rate"
@@ -53,7 +53,7 @@ class ValidatedAnswers(Record):
 
 def validation_metrics(duels: Sequence[Duel], asked: int) -> dict[str, float]:
     """Returns the win rate with its interval. `duels` leaves out the questions that could not be judged."""
-    interval = never_certain(mean_interval([duel.share for duel in duels]), len(duels))
+    interval = share_interval([duel.share for duel in duels])
     metrics = {
         WIN_RATE: interval.mean,
         f"{WIN_RATE}_low": interval.low,

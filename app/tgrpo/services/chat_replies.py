@@ -59,8 +59,8 @@ def _ending(*reasons: object) -> Ending:
 
 
 def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
-    counted, hits = count_at(body, "usage", read), _cache_hits(body)
-    apart = _cached_tokens(body) if _cached_tokens(body) > counted else 0  # then the count cannot hold them
+    counted, hits, cached = count_at(body, "usage", read), _cache_hits(body), _cached_tokens(body)
+    apart = cached if cached > counted else 0  # then the count cannot hold them
     return Usage(
         calls=1, input_tokens=counted + apart, output_tokens=count_at(body, "usage", written), cached_tokens=hits
     )

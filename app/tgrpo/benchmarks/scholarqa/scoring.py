@@ -19,7 +19,7 @@ from tgrpo.data.values import as_object, as_text
 from tgrpo.errors import InputError
 from tgrpo.jobs.client import Jobs
 from tgrpo.records import Entry, Question, Rubric
-from tgrpo.replies import JsonObject, list_from, number_from, read_json
+from tgrpo.replies import JsonObject, list_from, read_json, scores_from
 from tgrpo.services.threads import in_thread
 
 TERMS = ("ingredient_recall", "answer_precision", "citation_recall", "citation_precision")
@@ -33,10 +33,7 @@ def read_ingredients(reply: str, items: int) -> list[float]:
 
     def scores(found: JsonObject) -> list[float]:
         listed = map(as_object, list_from(found["scores"]))
-        pairs = sorted((number_from(item.get("criteria_idx")), number_from(item.get("score"))) for item in listed)
-        if [number for number, _ in pairs] != list(range(1, items + 1)) or not all(0 <= s <= 2 for _, s in pairs):
-            raise ValueError(f"no score from 0 to 2 for each of {items} criteria")
-        return [score for _, score in pairs]
+        return scores_from(((item.get("criteria_idx"), item.get("score")) for item in listed), items, 2, "criteria")
 
     return read_json(reply, ["scores"], scores)
 
