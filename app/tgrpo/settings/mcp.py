@@ -1,21 +1,55 @@
-"""`mcp.json`: how this process reaches MCP servers. Nothing of it but the servers' names leaves the process."""
+"""`mcp.json`: how this process reaches MCP servers. Nothing of it but the servers' names leaves the process.
 
-import json
-import os
+It may be an editor's file. Each field of an entry is honoured, or named in a warning, or refused.
+"""
+
 import re
-from collections.abc import Mapping
+import shlex
+import shutil
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+import json5
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
+from tgrpo.log import log
 from tgrpo.scrubbing import guard_secrets
-from tgrpo.settings.environment import Environment
+from tgrpo.services.http import dig, list_at
+from tgrpo.settings.environment import Environment, _read_dotenv
+from tgrpo.settings.mcp_variables import Variables, guard_named_secrets
+from tgrpo.text import suggestion
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_SECRET_NAME = re.compile("key|secret|token|password|authorization|cookie", re.IGNORECASE)
+_EDITORS_FOLDERS = (".vscode", ".cursor", ".zed", ".roo", ".gemini", ".windsurf", ".kilocode", ".amazonq", ".claude")
+_SPELLINGS = {
+    "command": (),
+    "args": (),
+    "env": ("environment",),
+    "envFile": (),
+    "cwd": ("workingDirectory",),
+    "url": ("serverUrl", "httpUrl"),
+    "headers": ("httpHeaders",),
+    "type": ("transport", "transportType"),
+    "enabled": (),
+    "disabled": (),
+    "includeTools": ("allowedTools", "enabledTools", "tools"),
+    "disabledTools": ("excludeTools", "blockedTools"),
+}
+_LABELS = (
+    *("name", "title", "description", "comment", "note", "notes", "remarks"),
+    *("icon", "version", "gallery", "source", "schema"),
+)
+_WITHOUT_EFFECT = {
+    **dict.fromkeys(
+        ("autoApprove", "alwaysAllow", "trust"),
+        'Nobody is asked to approve a call; "includeTools" limits which tools are offered.',
+    ),
+    **dict.fromkeys(("timeout", "requestTimeout", "startupTimeout"), "The setting tools.timeout_seconds applies."),
+    **dict.fromkeys(("dev", "watchPaths"), "A server is not restarted when its files change."),
+}
 
 
 class McpEntry(BaseModel):
@@ -26,76 +60,161 @@ class McpEntry(BaseModel):
     command: str = ""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    envFile: str = ""
     cwd: str = ""
-    url: str = Field("", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    url: str = ""
     headers: dict[str, str] = {}
-    type: str = Field("", validation_alias=AliasChoices("type", "transport"))
+    type: str = ""
+    enabled: bool = True
+    disabled: bool = False
+    includeTools: tuple[str, ...] = ("*",)
+    disabledTools: tuple[str, ...] = ()
+
+    def offers(self, server: str, tool: str) -> bool:
+        """Returns whether the lists of tools allow one. They hold names or patterns, with or without the server's."""
+        names = [f"{prefix}{tool}".lower() for prefix in ("", f"{server}_", f"{server}/", f"mcp__{server}__")]
+
+        def is_in(patterns: Iterable[str]) -> bool:
+            return any(fnmatchcase(name, pattern.lower()) for pattern in patterns for name in names)
+
+        return is_in(self.includeTools) and not is_in(self.disabledTools)
 
 
 def mcp_file(environment: Environment) -> Path:
     return Path(environment.tgrpo_mcp_config or "mcp.json").expanduser()
 
 
-def _listed(environment: Environment) -> dict[str, Any]:
-    """Returns the servers that are not disabled, by their names in lower case."""
+def _plain(name: object) -> str:
+    """Returns a field's name without case or punctuation."""
+    return re.sub(r"[\W_]", "", str(name).lower())
+
+
+def _read(environment: Environment) -> dict[str, Any]:
+    """Returns the file's sections by their plain names."""
     file = mcp_file(environment)
     if not environment.tgrpo_mcp_config and not file.exists():
-        return {}
+        return {"mcpservers": {}}
     try:
-        content = json.loads(read_text(file, MEGABYTE))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file}, line {error.lineno}: not valid JSON ({error.msg}). Mend the line.") from None
+        content = json5.loads(read_text(file, MEGABYTE) or "{}", allow_duplicate_keys=False)
+    except ValueError as error:
+        if place := re.match(r"<string>:(\d+) .* at column (\d+)", str(error), re.DOTALL):
+            raise InputError(f"{file}, line {place[1]}: not valid JSON at column {place[2]}. Mend the line.") from None
+        raise InputError(f"{file}: {error}. Mend the file.") from None
     except RecursionError:
         content = None
-    content = _lower_keys(content)
-    servers = content.get("mcpservers", content.get("servers"))
-    if not isinstance(servers, dict) or not all(isinstance(entry, dict) for entry in servers.values()):
+    return {_plain(name): section for name, section in content.items()} if isinstance(content, dict) else {}
+
+
+def _servers(content: dict[str, Any], file: Path) -> dict[str, dict[str, Any]]:
+    """Returns the entries that are turned on, by their names in lower case."""
+    sections = [content.get(name) for name in ("mcpservers", "servers", "contextservers")]
+    sections.append(dig(content, "mcp", "servers") or content.get("mcp"))  # VS Code's settings; OpenCode
+    if not (sections := [section for section in sections if isinstance(section, dict)]):
         raise InputError(f'{file}: write {{"mcpServers": {{"NAME": {{"command": ..., "args": [...]}}}}}}.')
-    return {name: entry for name, entry in _lower_keys(servers).items() if not entry.get("disabled")}
+    entries: dict[str, dict[str, Any]] = {}
+    for name, entry in (item for section in sections for item in section.items()):
+        if entry and isinstance(entry, dict) and entries.setdefault(name.strip().lower(), entry) != entry:
+            raise InputError(f"{file} has two servers called {name}. Rename one.")
+    lists = [("mcp", "excluded"), ("disabledmcpservers",), ("disabledmcpjsonservers",)]
+    excluded = {str(name).lower() for path in lists for name in list_at(content, *path)}
+    allowed = {str(name).lower() for name in list_at(content, "mcp", "allowed") or entries}
+    return {name: entry for name, entry in entries.items() if name in allowed - excluded and not _is_off(entry)}
 
 
-def _lower_keys(value: object) -> dict[str, Any]:
-    return {key.strip().lower(): item for key, item in value.items()} if isinstance(value, dict) else {}
+def _is_off(entry: dict[str, Any]) -> bool:
+    switches = {_plain(name): value for name, value in entry.items() if _plain(name) in ("enabled", "disabled")}
+    try:
+        read = McpEntry.model_validate(switches)
+    except ValidationError:  # it is named when the server is used
+        return False
+    return read.disabled or not read.enabled
 
 
 def mcp_server_names(environment: Environment) -> list[str]:
-    return list(_listed(environment))
+    return list(_servers(_read(environment), mcp_file(environment)))
+
+
+def _fields(given: dict[str, Any], where: str) -> dict[str, Any]:
+    """Returns an entry's fields under the names that `McpEntry` has for them."""
+    own_names = {_plain(name): field for field, others in _SPELLINGS.items() for name in (field, *others)}
+    notes = {_plain(name): note for name, note in _WITHOUT_EFFECT.items()}
+    if isinstance(command := given.get("command"), dict):  # Zed's older form
+        given = given | {"command" if name == "path" else name: value for name, value in command.items()}
+    fields: dict[str, Any] = {}
+    for name, value in given.items():
+        if value is not None and (field := own_names.get(_plain(name))):
+            if fields.setdefault(field, value) != value:
+                raise InputError(f'{where}: "{name}" and another field both give its {field}. Keep one.')
+        elif not value or _plain(name) in ("", *_LABELS):
+            continue
+        elif note := notes.get(_plain(name)):
+            log.warning(f'{where}: "{name}" has no effect here. {note}')
+        else:
+            raise InputError(f'{where}: "{name}" is not supported.{suggestion(name, _SPELLINGS) or " Remove it."}')
+    if isinstance(words := fields.get("command"), list) and words and "args" not in fields:
+        fields |= {"command": words[0], "args": words[1:]}
+    if isinstance(env := fields.get("env"), dict):  # VS Code allows null, for a variable that is not set
+        fields["env"] = {name: str(v).lower() if isinstance(v, bool) else v for name, v in env.items() if v is not None}
+    return fields
 
 
 def mcp_entry(environment: Environment, name: str) -> McpEntry:
-    """Returns a server's entry, with ${VARIABLE} filled in and its folder made absolute."""
-    file = mcp_file(environment)
-    where = f"{file}, server {name}"
-
-    def filled(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: filled(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(filled, value))
-        return _VARIABLE.sub(look_up, value) if isinstance(value, str) else value
-
-    def look_up(found: re.Match[str]) -> str:
-        if (value := os.environ.get(found[1]) or found[2]) is None:
-            raise InputError(f"{where}: {found[1]} is not set. Put it in .env.")
-        _guard({found[1]: value})
-        return value
-
-    if (given := _listed(environment).get(name)) is None:
-        raise InputError(f"{file} has no server {name}.")
+    """Returns a server's entry, with its variables and its envFile filled in, and its folder made absolute."""
+    file, content = mcp_file(environment), _read(environment)
+    where, workspace = f"{file}, server {name}", _workspace(file)
+    if (given := _servers(content, file).get(name)) is None:
+        raise InputError(f"{file} has no server {name} that is turned on.")
+    inputs = [*list_at(content, "inputs"), *list_at(content, "mcp", "inputs")]
+    variables = Variables(where, workspace, {str(item.get("id")): item for item in inputs if isinstance(item, dict)})
     try:
-        entry = McpEntry.model_validate(filled(given))
+        entry = McpEntry.model_validate(variables.fill(_fields(given, where)))
     except ValidationError as error:  # its own text would show the values
         raise InputError(f"{where}: {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
-    if entry.type.lower() == "sse":
-        raise InputError(f"{where}: the SSE transport is not supported. Give its address for streamable HTTP.")
+    if entry.disabled or not entry.enabled:
+        raise InputError(f"{where} is turned off.")
+    if _plain(entry.type) not in ("", "stdio", "local", "http", "streamablehttp", "streamable", "remote"):
+        kind = entry.type.upper()
+        raise InputError(
+            f'{where}: the {kind} transport is not supported. Give "type": "http", and its address for that.'
+        )
     if bool(entry.command) == bool(re.match("https?://", entry.url)):
         raise InputError(f'{where}: give either a "command", or a "url" that starts with http.')
-    _guard(entry.env | entry.headers)
+    folder, env = (workspace / Path(entry.cwd).expanduser()).resolve(), entry.env
+    if entry.command and not folder.is_dir():
+        raise InputError(f'{where}: its "cwd", {folder}, is not a folder.')
+    if entry.envFile:
+        if not (env_file := workspace / Path(entry.envFile).expanduser()).is_file():
+            raise InputError(f'{where}: its "envFile", {env_file}, is not a file.')
+        env = _read_dotenv(env_file) | env
+    guard_named_secrets(env | entry.headers)
     guard_secrets("URL", entry.url)
-    return entry.model_copy(update={"cwd": str((file.parent / Path(entry.cwd).expanduser()).resolve())})
+    command, *args = _command_line(entry, folder, where)
+    start = {"command": command, "args": tuple(args), "cwd": str(folder), "env": env}
+    return entry.model_copy(update=start | {"disabledTools": (*entry.disabledTools, *_denied_tools(content, name))})
 
 
-def _guard(values: Mapping[str, str]) -> None:
-    for name, value in values.items():
-        if _SECRET_NAME.search(name):
-            guard_secrets("API_KEY", value.rpartition(" ")[2])
+def _denied_tools(content: dict[str, Any], server: str) -> list[str]:
+    """Returns the tools that the file turns off outside any entry, as Claude's, Gemini's and OpenCode's settings do."""
+    lists = [("disabledtools",), ("excludetools",), ("tools", "exclude"), ("permissions", "deny")]
+    denied = [str(name) for path in lists for name in list_at(content, *path)]
+    if isinstance(switches := content.get("tools"), dict):
+        denied += [name for name, is_on in switches.items() if is_on is False]
+    return ["*" if name.lower() == f"mcp__{server}" else name for name in denied]
+
+
+def _workspace(file: Path) -> Path:
+    """Returns the file's folder, or for an editor's file the project that it belongs to."""
+    folder = file.absolute().parent
+    if folder.name not in _EDITORS_FOLDERS:
+        return folder
+    return Path.cwd() if folder.parent == Path.home() else folder.parent
+
+
+def _command_line(entry: McpEntry, folder: Path, where: str) -> list[str]:
+    """Cursor and others take a whole line as the command."""
+    if entry.args or " " not in entry.command or shutil.which(folder / entry.command):
+        return [entry.command, *entry.args]
+    try:
+        return shlex.split(entry.command)
+    except ValueError:
+        raise InputError(f'{where}: its "command" has a quote that is not closed.') from None
