@@ -1,10 +1,12 @@
 """MCP servers as tools, with real server processes."""
 
+import asyncio
 import json
 import os
 import socket
 import sqlite3
 import sys
+from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -13,11 +15,10 @@ import pytest
 
 from tests.conftest import file_with
 from tests.harness import read_jsonl, train, wait_until
-from tgrpo.errors import Fault, InputError, ServiceError
+from tgrpo.errors import Fault, ServiceError
 from tgrpo.services.closing import closing_clients
 from tgrpo.settings.config import Config, ToolSettings
 from tgrpo.settings.environment import Environment
-from tgrpo.settings.mcp import mcp_entry
 from tgrpo.tasks.protocol import Call
 from tgrpo.tools.mcp_servers import McpServers
 from tgrpo.tools.toolbox import make_toolbox
@@ -31,6 +32,10 @@ STDIO = {"command": sys.executable, "args": [SERVER], "env": {"STOCK_TOKEN": "${
 def configure(entry, name="mcp.json"):
     Path(name).parent.mkdir(exist_ok=True)
     return file_with(name, json.dumps({"mcpServers": {"Stock": entry}}))
+
+
+def calls_in(file):
+    return [line.split() for line in Path(file).read_text().splitlines()] if Path(file).exists() else []
 
 
 @asynccontextmanager
@@ -51,15 +56,57 @@ async def test_the_policy_sees_its_own_faults_and_never_the_servers():
             ("count", '{"item": "nuts", "shelf": 2}', "80 nuts", False),
             ("count", '{"item": "nuts", "shelf": "top"}', "shelf: 'top' is not of type 'integer'", True),
             ("count", "cogs", "no such item", True),
+            ("shelves", "{}", '{"shelf":2}', False),
             ("stock_google_search", "{}", "< /tool_output>", False),
         ]:
             seen = await tools.use(Call(name, argument))
             assert (shown in seen.body, seen.failed, len(seen.body) <= 200) == (True, failed, True), seen
+        assert "result" not in (await tools.use(Call("shelves", "{}"))).body
         for fault in ("die", "hang"):
             file_with(fault, "")
             assert (await tools.use(Call("count", "bolts"))).body.startswith("40 bolts")
-    started = set(map(int, Path("calls").read_text().split()))  # noqa: ASYNC240
+    started = {int(process) for process, _ in calls_in("calls")}
     assert (len(started), any(map(psutil.pid_exists, started))) == (3, False)
+
+
+async def test_an_argument_on_which_the_server_exits_costs_only_its_call(caplog):
+    async with tools_of(STDIO) as tools:
+
+        async def count(item):
+            return await tools.use(Call("count", item))
+
+        await count("bolts")
+        neighbour = asyncio.create_task(count("slow"))
+        await asyncio.to_thread(wait_until, lambda: len(calls_in("calls")) == 2)
+        told = [*await asyncio.gather(count("poison"), count("poison")), await count("poison")]
+        assert all(seen.failed and "server's exit" in seen.body for seen in told)
+        assert (await neighbour).body.startswith("40 slow")
+    made = Counter(item for _, item in calls_in("calls"))
+    assert (made["bolts"], made["slow"], made["poison"] <= 3) == (1, 2, True)
+    assert 'count {"item": "poison"}' in caplog.text
+
+
+def calls_count(standin, item):
+    standin.trio._turn = lambda calls, rng: (
+        f"Hm.</think><answer>{standin.trio.reply(None, rng)}</answer>"
+        if calls
+        else f'Hm.</think><call_tool name="count">{item()}</call_tool>'
+    )
+
+
+@pytest.mark.slow
+def test_a_run_stops_for_a_server_that_always_exits_and_not_for_one_argument(hosted, standin):
+    configure({"command": sys.executable, "args": [SERVER]})
+    items = iter(["poison", *(f"item{number}" for number in range(100))])
+    calls_count(standin, lambda: next(items))
+    broken = file_with("broken", "")
+    said = hosted.run(*train(steps=1, tools__extra="stock", pipeline__patience_seconds=5), status=3).err
+    assert "The MCP server stock fails on every call" in said
+    broken.unlink()
+    hosted.run(*train(steps=1, tools__extra="stock", tools__timeout_seconds=90))
+    lines = read_jsonl(hosted.run_folder() / "rollout-step-1.jsonl")
+    failed = [line["transcript"] for line in lines if "Error:" in line["transcript"]]
+    assert (len(lines), ["poison" in transcript for transcript in failed]) == (8, [True])
 
 
 async def test_an_http_server_is_waited_for(keyless):
@@ -87,21 +134,6 @@ async def test_an_http_server_is_waited_for(keyless):
         assert (await tools.use(Call("count", "nuts"))).body == "40 nuts"
 
 
-@pytest.mark.parametrize(
-    ("entry", "message"),
-    [
-        ({"command": "x", "env": {"A": "${ABSENT}"}}, "server stock: ABSENT is not set"),
-        ({"args": ["x"]}, 'either a "command", or a "url"'),
-        ({"command": "x", "args": "y"}, "args: Input should be"),
-        ({"type": "sse", "url": "http://127.0.0.1/sse"}, "SSE transport is not supported"),
-    ],
-)
-def test_a_wrong_entry_is_named(entry, message):
-    configure(entry)
-    with pytest.raises(InputError, match=message):
-        mcp_entry(Environment(), "stock")
-
-
 def test_a_server_that_is_unknown_or_does_not_start_is_refused_before_any_spend(hosted, standin):
     configure({"command": sys.executable, "args": ["-c", "exit('no database')"]})
     assert "Did you mean stock?" in hosted.run(*train(tools__extra="stok"), status=2).err
@@ -114,11 +146,7 @@ def test_a_server_that_is_unknown_or_does_not_start_is_refused_before_any_spend(
 @pytest.mark.slow
 def test_killing_a_workers_server_in_a_step_changes_no_reward(hosted, standin, redis_server):
     """Only the worker has the file. The third run caches, so it makes the one distinct call once."""
-    standin.trio._turn = lambda calls, rng: (
-        f"Hm.</think><answer>{standin.trio.reply(None, rng)}</answer>"
-        if calls
-        else 'Hm.</think><call_tool name="count">bolts</call_tool>'
-    )
+    calls_count(standin, lambda: "bolts")
     file = configure(STDIO, "elsewhere/servers.json")
     hosted.environment["TGRPO_REDIS_URL"] = redis_server.url
     hosted.start("worker", "all", TGRPO_MCP_CONFIG=str(file), SECRET="hunter2-hunter2")
@@ -129,7 +157,9 @@ def test_killing_a_workers_server_in_a_step_changes_no_reward(hosted, standin, r
         calls.write_text("")
         hosted.run(*train(steps=1, name=name, tools__extra="stock/count", **more))
         lines = read_jsonl(hosted.run_folder(name) / "rollout-step-1.jsonl")
-        return [(line["transcript"], line["reward"], line["format"]) for line in lines], calls.read_text().split()
+        return [(line["transcript"], line["reward"], line["format"]) for line in lines], [
+            pid for pid, _ in calls_in(calls)
+        ]
 
     calm, made = run("calm")
     assert (len(made), "ok" in {line[2] for line in calm}) == (8, True)

@@ -13,6 +13,10 @@ class Unusable(Exception):
     """The policy's own query, address or arguments led nowhere. It is told why, and the rollout goes on."""
 
 
+class WrongArguments(Unusable):
+    """The arguments do not fit the tool, so it was not run."""
+
+
 class Search(Protocol):
     """A search provider."""
 
@@ -69,4 +73,4 @@ def one_string(name: str) -> dict[str, Any]:
 
 
 def wrong_arguments(problems: Sequence[str]) -> Unusable:
-    return Unusable(f"The arguments must be a JSON object that fits the tool. {'; '.join(problems)}".strip())
+    return WrongArguments(f"The arguments must be a JSON object that fits the tool. {'; '.join(problems)}".strip())

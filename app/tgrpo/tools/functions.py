@@ -14,6 +14,7 @@ from tgrpo.services.threads import in_thread
 from tgrpo.tasks.observations import Observation, show_text
 from tgrpo.text import excerpt
 from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
+from tgrpo.tools.crashes import too_slow
 
 
 def tool_from(name: str, function: Callable[..., Any]) -> Tool:
@@ -34,12 +35,15 @@ def tool_from(name: str, function: Callable[..., Any]) -> Tool:
             arguments = model.model_validate(given)
         except ValidationError as error:
             raise wrong_arguments([": ".join([*map(str, p["loc"]), p["msg"]]) for p in error.errors()]) from None
+        deadline = asyncio.timeout(seconds := context.settings.timeout_seconds)
         try:
-            async with asyncio.timeout(seconds := context.settings.timeout_seconds):
+            async with deadline:
                 result = await in_thread(lambda: function(**dict(arguments)))
                 result = await result if inspect.isawaitable(result) else result
         except (ConnectionError, TimeoutError) as error:
-            cause = scrub(str(error)) or f"no answer within tools.timeout_seconds = {seconds:g}"
+            if deadline.expired():
+                raise too_slow(seconds) from None
+            cause = scrub(str(error)) or type(error).__name__
             raise ServiceError(Fault.PASSING, f"The tool {name} failed: {excerpt(cause)}.") from None
         text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
         return show_text(text, context.settings.max_result_chars)

@@ -1,106 +1,51 @@
-"""MCP servers, through the official SDK. One that dies or hangs is started again, and the policy never hears of it."""
+"""MCP servers as tools. One that dies or hangs is started again, and the policy hears only of its own faults."""
 
 import asyncio
 import json
-import logging
-import os
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import anyio
-
 from tgrpo import registry
-from tgrpo.errors import Fault, ServiceError, first_leaf
+from tgrpo.errors import Fault, ServiceError
 from tgrpo.log import log
 from tgrpo.schema import Usage
 from tgrpo.scrubbing import scrub
 from tgrpo.services.calls import paid_call, record
 from tgrpo.services.closing import close_at_the_end
+from tgrpo.services.faults import error_for
+from tgrpo.services.http import Reply
 from tgrpo.settings.config import ServedTool, ToolSettings
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.mcp import McpEntry, mcp_entry
 from tgrpo.tasks.observations import Observation, show_text
 from tgrpo.text import excerpt
 from tgrpo.tools.base import Tool, ToolContext, Unusable, wrong_arguments
+from tgrpo.tools.crashes import Crash, CrashGuard, too_slow
 
 if TYPE_CHECKING:
     from mcp import Client
-    from mcp.types import CallToolResult
+
+    from tgrpo.tools.mcp_connection import Connection
 
 T = TypeVar("T")
 
-_SILENT = logging.NullHandler()
 _INVALID_PARAMS = -32602
 _LEAST_START_SECONDS = 60  # a server's first start may download it
 _CALLS_AT_ONCE = 16  # many servers take one at a time, and a long line at one would look like a hang
 _MAX_PAGES, _LONGEST_DESCRIPTION = 100, 2000
-
-
-class _Connection:
-    """One life of a server's client. A task of its own holds it open, as the SDK requires."""
-
-    def __init__(self, entry: McpEntry) -> None:
-        self._entry, self.last_words = entry, ""
-        self.output, self.refusals = "", 0  # the end of its standard error, and how often HTTP has failed
-        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._closing = anyio.CancelScope()
-        self.task = asyncio.create_task(self._stay_open())
-
-    async def _stay_open(self) -> None:
-        import httpx2
-        from mcp import Client, StdioServerParameters
-        from mcp.client.stdio import stdio_client
-        from mcp.client.streamable_http import streamable_http_client
-
-        logging.getLogger("mcp").addHandler(_SILENT)  # its errors are raised as well, and reported without keys
-        entry = self._entry
-        with tempfile.TemporaryFile("w+", errors="replace") as stderr, self._closing:
-            try:
-                async with AsyncExitStack() as stack:
-                    if entry.command:
-                        fields = entry.model_dump(include={"command", "args", "env", "cwd"})
-                        transport = stdio_client(StdioServerParameters(**fields), stderr)
-                    else:
-                        http = httpx2.AsyncClient(
-                            headers=entry.headers, timeout=None, trust_env=False, event_hooks={"response": [self._note]}
-                        )
-                        transport = streamable_http_client(entry.url, http_client=await stack.enter_async_context(http))
-                    self._client.set_result(await stack.enter_async_context(Client(transport)))
-                    await anyio.sleep_forever()
-            except Exception as error:
-                cause = first_leaf(error)
-                self.last_words = self.last_words or getattr(cause, "strerror", None) or type(cause).__name__
-            finally:
-                stderr.seek(max(os.fstat(stderr.fileno()).st_size - 600, 0))
-                self.output = " ".join(stderr.read().split())
-
-    async def _note(self, response: Any) -> None:
-        if response.status_code in (401, 403, 429) or response.status_code >= 500:
-            self.last_words, self.refusals = f"HTTP {response.status_code}", self.refusals + 1
-
-    async def client(self) -> "Client":
-        either: list[asyncio.Future[Any]] = [self._client, self.task]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if self.task.done():
-            raise ConnectionError
-        return self._client.result()
-
-    async def close(self) -> None:
-        self._closing.cancel()
-        await asyncio.wait([self.task])
+_CHECK_ENTRY = "Check its entry in mcp.json."
 
 
 class McpServer:
     """One server, shared by all of a process's rollouts."""
 
     def __init__(self, name: str, entry: McpEntry) -> None:
-        self.name, self._entry = name, entry
-        self._connection: _Connection | None = None
+        self.name, self._entry, self._title = name, entry, f"The MCP server {name}"
+        self._connection: Connection | None = None
         self._restarting, self._calls = asyncio.Lock(), asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._guard = CrashGuard[str](self._title)
         self._keys = " ".join([*entry.env.values(), *entry.headers.values(), *entry.args, entry.url])
         close_at_the_end(self.close)
 
@@ -108,35 +53,66 @@ class McpServer:
         if self._connection:
             await self._connection.close()
 
-    async def _ask(self, request: Callable[["Client"], Awaitable[T]], seconds: float, what: str) -> T:
-        """Returns the server's reply. An error that it replies with is raised as it is, and any other is ours."""
+    async def _stop(self, connection: "Connection") -> None:
+        if output := await connection.close():  # it may name the server's command, so it stays in this process's log
+            log.warning(f"the MCP server {self.name} last wrote: {output}")
+
+    async def _connect(self, seconds: float) -> tuple["Connection", "Client"]:
+        """Starts the server if it is not running, or if it has failed a request and has no others in hand."""
+        from tgrpo.tools.mcp_connection import Connection, http_refusal
+
+        async with self._restarting:
+            if (old := self._connection) and (old.task.done() or (old.is_spent and not old.requests)):
+                await self._stop(old)
+                self._connection = None
+            connection = self._connection = self._connection or Connection(self._entry)
+        try:
+            async with asyncio.timeout(seconds := max(seconds, _LEAST_START_SECONDS)):
+                return connection, await connection.client()
+        except TimeoutError:
+            cause = f"did not start within {seconds:g} s. If it needs longer, raise tools.timeout_seconds."
+        except Exception as error:
+            if reply := http_refusal(error):
+                raise self._refused(reply) from None
+            cause = f"failed to {'start' if self._entry.command else 'connect'} ({_kind_of(error)}). {_CHECK_ENTRY}"
+        await self._stop(connection)
+        raise ServiceError(Fault.PASSING, f"{self._title} {cause}")
+
+    def _refused(self, reply: Reply) -> ServiceError:
+        message = f"{self._title} answered HTTP {reply.http_status}."
+        where = 'the key in its "headers" in mcp.json (OAuth is not supported)'
+        return error_for(reply.http_status, reply.complaint, message, where, reply.retry_after)
+
+    async def _ask(self, request: Callable[["Client"], Awaitable[T]], seconds: float, *, is_call: bool) -> T:
+        """Returns the server's reply. An error that it replies with is raised as it is, and no reply as a `Crash`."""
         from mcp import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
 
-        async with self._restarting:
-            if self._connection is None or self._connection.task.done():
-                self._connection = _Connection(self._entry)
-            connection = self._connection
-        refusals = connection.refusals
+        from tgrpo.tools.mcp_connection import http_refusal
+
+        connection, client = await self._connect(seconds)
+        connection.requests += 1
         try:
-            async with asyncio.timeout(max(seconds, _LEAST_START_SECONDS)):
-                client = await connection.client()
             async with asyncio.timeout(seconds):
                 return await request(client)
-        except TimeoutError:
-            cause = f"did not answer {what} in time (tools.timeout_seconds = {seconds:g})"
+        except (TimeoutError, RequestTimeoutError):
+            connection.is_spent = True
+            raise too_slow(seconds) from None
         except Exception as error:
-            is_lost = isinstance(error, ConnectionClosedError | RequestTimeoutError | SessionNotFoundError)
-            if isinstance(error, MCPError) and not is_lost and connection.refusals == refusals:
+            if reply := http_refusal(error):
+                if is_call and reply.http_status in (403, 500):  # servers and firewalls also answer so to one argument
+                    raise Crash(f"was answered with HTTP {reply.http_status}", _CHECK_ENTRY) from None
+                raise self._refused(reply) from None
+            is_lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if isinstance(error, MCPError) and not is_lost:
                 raise
-            cause = f"failed during {what} ({connection.last_words or type(error).__name__})"
-        async with self._restarting:
-            await connection.close()
-        if connection.output:  # it may name the server's command, so it stays in this process's log
-            log.warning(f"the MCP server {self.name} last wrote: {connection.output}")
-            connection.output = ""
-        raise ServiceError(Fault.PASSING, f"The MCP server {self.name} {cause}. Check its entry in mcp.json.")
+            connection.is_spent = True
+            what = "ended with the server's exit or a lost connection" if is_lost else f"failed ({_kind_of(error)})"
+            raise Crash(what, _CHECK_ENTRY) from None
+        finally:
+            connection.requests -= 1
 
     async def tools(self, seconds: float) -> list[ServedTool]:
+        """Returns the server's tools, without those that mcp.json turns off."""
         from mcp import MCPError
 
         async def every_page(client: "Client") -> list[Any]:
@@ -149,10 +125,15 @@ class McpServer:
             return listed
 
         try:
-            listed = await self._ask(every_page, seconds, "the listing of its tools")
+            listed = await self._ask(every_page, seconds, is_call=False)
         except MCPError as error:
             cause = excerpt(scrub(str(error)))
-            raise ServiceError(Fault.PASSING, f"The MCP server {self.name} does not list its tools: {cause}") from None
+            raise ServiceError(Fault.PASSING, f"{self._title} does not list its tools: {cause}") from None
+        except Crash as crash:
+            if self._connection and not self._connection.requests:
+                await self._stop(self._connection)
+            message = f"{self._title} failed to list its tools: the request {crash}. {crash.advice}"
+            raise ServiceError(Fault.PASSING, message) from None
         return [
             ServedTool(
                 name=re.sub(r'[\s"<>]', "_", tool.name),
@@ -162,44 +143,51 @@ class McpServer:
                 arguments=tool.input_schema,
             )
             for tool in listed
+            if self._entry.offers(self.name, tool.name)
         ]
 
+    def require(self, tool: str) -> None:
+        """Raises if mcp.json turns off a tool that an agent was given."""
+        if not self._entry.offers(self.name, tool):
+            advice = "Allow it there, or start a new run whose tools.extra leaves it out."
+            raise ServiceError(Fault.FATAL, f"mcp.json turns off {tool} of the server {self.name}. {advice}")
+
     async def call(self, tool: str, arguments: dict[str, Any], seconds: float) -> str:
-        """Returns a tool's result as text. Raises `Unusable` with what a working server says against the call."""
+        """Returns a tool's result as text. Raises `Unusable` for what is the call's own fault."""
         from mcp import MCPError
 
-        async def once() -> "CallToolResult":
-            return await self._ask(lambda client: client.call_tool(tool, arguments), seconds, f"a call of {tool}")
+        async def has_the_tool() -> None:
+            if all(known.tool != tool for known in await self.tools(seconds)):
+                raise ServiceError(Fault.PASSING, f"{self._title} no longer has {tool}.")
 
         async def attempt() -> str:
             for is_last in (False, True):
                 try:
-                    result = await once()
+                    result = await self._ask(lambda client: client.call_tool(tool, arguments), seconds, is_call=True)
                     break
                 except MCPError as error:
                     # An error that comes again, from a server that is seen to work, is the call's own.
-                    if all(known.tool != tool for known in await self.tools(seconds)):
-                        raise ServiceError(Fault.PASSING, f"The MCP server {self.name} no longer has {tool}.") from None
+                    await has_the_tool()
                     if is_last or error.code == _INVALID_PARAMS:
                         raise Unusable(scrub(str(error), self._keys)) from None
             record("tools", Usage(calls=1))
-            text = scrub(_text_of(result), self._keys)
+            text = scrub("".join(getattr(part, "text", "") for part in result.content), self._keys)
             if result.is_error:
                 raise Unusable(text or "The tool reported an error.")
             return text
 
+        self.require(tool)
         async with self._calls:
-            return await paid_call("tools", attempt, endpoint=self.name)
+            return await self._guard.run(
+                f"{tool} {json.dumps(arguments, ensure_ascii=False, sort_keys=True)}",
+                lambda: paid_call("tools", attempt, endpoint=self.name),
+                recover=lambda: paid_call("tools", has_the_tool, endpoint=self.name),
+            )
 
 
-def _text_of(result: "CallToolResult") -> str:
-    def said(part: Any) -> str:
-        text = getattr(getattr(part, "resource", part), "text", None)
-        return str(text if text is not None else getattr(part, "uri", None) or f"[{part.type} left out]")
-
-    if not result.content and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(map(said, result.content))
+def _kind_of(error: Exception) -> str:
+    """Names an error without its text, which may hold an address or a key."""
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 class McpServers:
@@ -218,6 +206,8 @@ class McpServers:
         found: dict[tuple[str, str], ServedTool] = {}
         for wanted in settings.served:
             server, _, only = wanted.partition("/")
+            if only:
+                self[server].require(only)
             listed = await self[server].tools(settings.timeout_seconds)
             if not (chosen := [tool for tool in listed if only in ("", tool.tool.lower())]):
                 has = ", ".join(tool.tool for tool in listed) or "none"

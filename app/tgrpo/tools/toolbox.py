@@ -1,25 +1,35 @@
 """A run's tools: describing them to the policy, and going from its call to what it sees."""
 
 import json
+import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
 from tgrpo import registry
+from tgrpo.errors import TgrpoError, first_leaf
+from tgrpo.open_files import has_too_many_files
+from tgrpo.scrubbing import scrub
 from tgrpo.services.http import dig
 from tgrpo.settings.config import Config, ServedTool, ToolSettings
 from tgrpo.settings.environment import Environment
 from tgrpo.tasks.base import task_for
 from tgrpo.tasks.observations import Observation, neutralise, show_failure
 from tgrpo.tasks.protocol import Call
-from tgrpo.text import digest
+from tgrpo.text import digest, excerpt
 from tgrpo.tools.base import Tool, ToolContext, Unusable, text_argument, wrong_arguments
+from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
 from tgrpo.tools.mcp_servers import McpServers, served_tool
 from tgrpo.tools.scholarly import SemanticScholar
+
+_SHOWN_OF_A_SCHEMA = (
+    *("properties", "required", "$defs", "definitions", "$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("patternProperties", "dependencies", "dependentRequired", "dependentSchemas"),
+)
 
 
 def tool_named(name: str) -> Tool:
@@ -39,9 +49,11 @@ def with_extra_tools(prompt: str, settings: ToolSettings) -> str:
 
 
 def _usage(tool: Tool | ServedTool) -> str:
-    schema = {key: tool.arguments[key] for key in ("properties", "required", "$defs") if tool.arguments.get(key)}
+    schema = {key: tool.arguments[key] for key in _SHOWN_OF_A_SCHEMA if tool.arguments.get(key)}
+    if isinstance(others := tool.arguments.get("additionalProperties"), dict) and others:
+        schema["additionalProperties"] = others
     properties = list(dig(schema, "properties") or ())
-    if not properties or (len(properties) == 1 and text_argument(schema)):
+    if not schema or (len(properties) == 1 and text_argument(schema)):
         notes = (dig(schema, "properties", name, key) for name in properties for key in ("description", "enum"))
         shown, how = properties[0] if properties else "{}", "".join(f" ({note})" for note in notes if note)
     else:
@@ -59,6 +71,7 @@ class Toolbox:
     context: ToolContext
     tools: Mapping[str, Tool]
     origin: str = ""  # a digest of where results come from, so that two servers never share a cached one
+    _guards: dict[str, CrashGuard[Observation]] = field(default_factory=dict, init=False, compare=False)
 
     async def use(self, call: Call) -> Observation:
         """Runs a call. What the policy got wrong comes back as a result; a provider's fault is raised."""
@@ -67,10 +80,23 @@ class Toolbox:
             return show_failure(f"There is no such tool. Use {choices}.")
         if not call.argument:
             return show_failure("The call is empty.")
+        if call.tool not in self._guards:
+            self._guards[call.tool] = CrashGuard(f"The tool {call.tool}")
         try:
-            return await tool.call(self.context, _arguments_of(tool, call.argument))
+            return await self._guards[call.tool].run(f"{call.tool} {call.argument}", lambda: self._run(tool, call))
         except Unusable as reason:
             return show_failure(str(reason))
+
+    async def _run(self, tool: Tool, call: Call) -> Observation:
+        try:
+            return await tool.call(self.context, _arguments_of(tool, call.argument))
+        except (Exception, SystemExit) as raised:
+            error = first_leaf(raised)
+            if isinstance(error, Crash | TgrpoError | Unusable) or has_too_many_files(error):
+                raise error from error.__cause__
+            what = excerpt(scrub(f"raised {type(error).__name__}: {error}")).rstrip(":. ")
+            trace = "".join(traceback.format_exception(error, limit=-4))
+            raise Crash(what, "The log shows where.", trace) from None
 
 
 def _arguments_of(tool: Tool, written: str) -> dict[str, Any]:
