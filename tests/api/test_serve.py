@@ -3,7 +3,9 @@
 import json
 import re
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -12,7 +14,7 @@ import openpyxl
 import pytest
 
 from tests.conftest import file_with
-from tests.harness import settings, wait_until
+from tests.harness import TGRPO, settings, wait_until
 from tests.standin import MODEL
 from tests.standin.world import refusal
 
@@ -49,6 +51,8 @@ def test_the_official_client_gets_answers_streams_and_errors(hosted, standin):
     deltas = [chunk.choices[0].delta for chunk in chunks]
     assert ("".join(delta.content or "" for delta in deltas), last.usage) == (answer, whole.usage)
     assert deltas[1].reasoning_content.startswith("Searching: ")
+    offered = [{"type": "function", "function": {"name": "get_time", "parameters": {}}}]
+    assert ask(tools=offered, top_p=0, temperature=1, max_tokens=-1).choices[0].message.content == answer
     short = ask(max_tokens=3).choices[0]
     assert (answer.startswith(short.message.content), short.finish_reason) == (True, "length")
 
@@ -95,6 +99,34 @@ def test_the_official_client_gets_answers_streams_and_errors(hosted, standin):
     process.send_signal(signal.SIGTERM)
     assert KEY not in process.ends_with(0).err
     assert "Traceback" not in process.err
+
+
+@pytest.mark.slow
+def test_more_stalled_clients_than_open_files_lock_nobody_out(hosted, standin):
+    limited = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "sh", *TGRPO]
+    process, url = serve(hosted, "--base-model", MODEL, program=limited)
+    halves = [
+        b"",
+        b"POST /v1/chat/comp",
+        b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{",
+    ]
+    with ExitStack() as stack:
+
+        def stall(count):
+            for number in range(count):
+                client = stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(url).port), 60))
+                with suppress(ConnectionError):
+                    client.sendall(halves[number % 3])
+                yield client
+
+        clients = list(stall(400))
+        assert httpx.post(f"{url}/chat/completions", json={"messages": ASKED}, trust_env=False, timeout=60).is_success
+        for client in clients:
+            with suppress(ConnectionError):
+                assert client.recv(1) == b""
+        list(stall(30))
+        process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in process.ends_with(0, seconds=60).err
 
 
 def test_a_file_of_questions_is_answered_once(hosted, standin):

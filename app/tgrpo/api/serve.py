@@ -5,18 +5,13 @@ import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-
-import uvicorn
 
 from tgrpo.api.ask import lines_about
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.api.session import refuse
-from tgrpo.concurrency import together
 from tgrpo.errors import InputError
 from tgrpo.jobs.kinds import ROLLOUT
 from tgrpo.log import log
@@ -28,6 +23,7 @@ from tgrpo.services.calls import Timing, Unmetered, caller
 from tgrpo.services.closing import closing_clients
 from tgrpo.services.threads import in_thread
 from tgrpo.serving.app import Narrate, Reply, Work, chat_app
+from tgrpo.serving.connections import serve_until
 from tgrpo.serving.requests import ChatCompletionRequest, Refusal
 from tgrpo.settings.requirements import capabilities_of, lacks
 from tgrpo.tasks.agent import Agent, SampleRequest, begin
@@ -53,6 +49,8 @@ class ServedAgent:
         """Loads the weights and starts the tool servers, so that what is wrong shows before any request."""
         agent, tools = await self._agent(), self._config.tools
         await agent.sample(SampleRequest(tuple(agent.codec.encode("Hello")), max_tokens=1, seed=0))
+        for tool in tools.definitions:
+            self._resources.servers[tool.server].require(tool.tool)
         for name in dict.fromkeys(tool.server for tool in tools.definitions):
             await self._resources.servers[name].tools(tools.timeout_seconds)
 
@@ -62,8 +60,7 @@ class ServedAgent:
         if len(start.prompt) >= (limit := agent.limits.max_total_tokens):
             message = f"The messages take {len(start.prompt):,} tokens, and this agent's whole context is {limit:,}."
             raise Refusal(400, message, "context_length_exceeded", "messages")
-        sampling = {"temperature": request.temperature or 0, "top_p": request.top_p or 1}
-        agent = replace(agent, limits=agent.limits.model_copy(update=sampling))
+        agent = replace(agent, limits=agent.limits.model_copy(update=request.sampling))
 
         async def work(narrate: Narrate) -> Reply:
             async def keep(rollout: Rollout) -> None:
@@ -84,17 +81,11 @@ def _reply(rollout: Rollout, request: ChatCompletionRequest, agent: Agent) -> Re
         log.warning("the agent gave no answer", format=rollout.entry.format, finish=str(rollout.finish))
     for stop in filter(None, list_from(request.stop)):
         answer = answer.partition(stop)[0]
-    limit = request.max_completion_tokens or request.max_tokens
+    limit = request.token_limit
     if limit and len(tokens := agent.codec.encode(answer)) > limit:
         answer, was_cut = agent.codec.decode(tokens[:limit]).rstrip("\ufffd"), True
     read = len(rollout.prompt) + rollout.response_tokens - rollout.sampled_tokens
     return Reply(answer, "length" if was_cut else "stop", read, rollout.sampled_tokens)
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:  # the command handles them
-        yield
 
 
 async def serve_agent(
@@ -116,15 +107,8 @@ async def serve_agent(
             address, port = listener.getsockname()[:2]
             if not key and not ipaddress.ip_address(address).is_loopback:
                 log.warning("Anyone who can reach this port can use the agent and its tools. Set TGRPO_SERVE_API_KEY.")
-            app = chat_app(config.run.name, key, agent.prepare)
-            server = _Server(uvicorn.Config(app, log_config=None, log_level="critical", lifespan="off", ws="none"))
             log.info(f"Serving {config.run.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
-
-            async def stop_when_asked() -> None:
-                await drain.wait()
-                server.should_exit = True
-
-            await together([stop_when_asked(), server.serve([listener])])
+            await serve_until(drain, chat_app(config.run.name, key, agent.prepare), listener)
 
 
 def _listen(host: str, port: int) -> socket.socket:

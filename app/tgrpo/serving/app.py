@@ -11,9 +11,11 @@ from typing import Any, Literal
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from tgrpo.errors import InputError, TgrpoError
 from tgrpo.files import json_line
@@ -45,7 +47,7 @@ Prepare = Callable[[ChatCompletionRequest, Question], Awaitable[Work]]
 """Checks that the agent can take a request, and returns the work of answering it."""
 
 
-def chat_app(model: str, key: str, prepare: Prepare) -> Starlette:
+def chat_app(model: str, key: str, prepare: Prepare) -> ASGIApp:
     card = {"id": model, "object": "model", "created": int(time.time()), "owned_by": "tgrpo"}
 
     async def models(request: Request) -> Response:
@@ -74,7 +76,11 @@ def chat_app(model: str, key: str, prepare: Prepare) -> Starlette:
         Route("/v1/models/{name:path}", models),
     ]
     errors = (Refusal, HTTPException, ClientDisconnect, TgrpoError, Exception)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _error_response))
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _error_response))
+    if not key:
+        return app
+    # A browser never sends the key by itself, so a page that has it may come from anywhere.
+    return CORSMiddleware(app, ["*"], ["GET", "POST"], allow_headers=["*"], allow_private_network=True)
 
 
 def _admit(request: Request, key: str) -> None:
@@ -90,7 +96,8 @@ def _admit(request: Request, key: str) -> None:
 async def _body(request: Request) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_REQUEST_BYTES:
+        body += chunk
+        if len(body) > MAX_REQUEST_BYTES:
             raise Refusal(413, f"The request is over the limit of {MAX_REQUEST_BYTES:,} bytes.", "request_too_large")
     return bytes(body)
 
