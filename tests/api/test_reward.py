@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -79,6 +80,49 @@ def test_it_goes_on_after_a_fault_and_its_budget_covers_all_calls(in_process, st
             with pytest.raises(tgrpo.Stopped, match="budget"):
                 reward(prompts=["e"] * 2, completions=ANSWERS[:2])
     assert standin.world.calls["judge"] == 4
+
+
+class Trainer:
+    """As much of TRL's trainer as a reward can see."""
+
+    num_generations, num_generations_eval = 4, 1
+
+    def __init__(self, training):
+        self.model = SimpleNamespace(training=training)
+
+    def log_metric(self, name, value):
+        pass
+
+
+@pytest.mark.parametrize("settings", [{}, {"rollout.group_size": 4}])
+def test_what_trl_cannot_compare_gets_none_and_a_reason(in_process, standin, caplog, settings):
+    answers = [*ANSWERS, "[[q=-6.00 #d]]"]
+    whole = pytest.approx([1 / 3, 1, 2 / 3, 0])
+    with tgrpo.TournamentReward(settings=settings) as reward:
+
+        def rewards(prompts, trainer=None):
+            more = {"log_metric": trainer.log_metric} if trainer else {}
+            completions = (answers * 2)[: len(prompts)]
+            return reward(prompts=list(prompts), completions=completions, trainer_state=object(), **more)
+
+        assert rewards("aabb", Trainer(training=False)) == rewards("abcd") == [None] * 4
+        assert rewards("a") == [None]
+        assert "num_generations_eval" in caplog.text
+        assert rewards("aabb", Trainer(training=True)) == [None] * 4
+        assert "prompts differ" in caplog.text
+        assert not standin.world.calls
+        for trainer in (Trainer(training=True), None):
+            mixed = rewards("abbcdddd", trainer)
+            assert (mixed[:4], mixed[4:]) == ([None] * 4, whole)
+
+
+def test_a_rollout_that_ends_on_a_tool_has_a_blank_answer(reward, standin):
+    call = {"role": "assistant", "content": "Let me search. [[q=+9.00 #z]]", "tool_calls": [{"type": "function"}]}
+    result = {"role": "tool", "name": "search", "content": "A hit."}
+    completions = [[call, result], [call], [call, result, {"role": "assistant", "content": ANSWERS[0]}]]
+    first, second, answered = reward(prompts=[[{"role": "user", "content": "Why?"}]] * 3, completions=completions)
+    assert first == second < answered
+    assert not any(b"Let me search" in request.body for request in standin.world.requests["judge"])
 
 
 def test_a_missing_key_shows_when_it_is_built():

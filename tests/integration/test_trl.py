@@ -79,3 +79,19 @@ def test_a_group_that_trl_splits_between_two_processes_is_judged_whole_and_once(
     assert_whole_groups_were_judged_once(groups, standin)
     assert first["weight_change"] == pytest.approx(second["weight_change"])
     assert first["weight_change"] > 0
+
+
+def test_trl_goes_on_through_changed_prompts_unfinished_rollouts_and_single_evaluations(user, standin, tiny_model):
+    script = SCRIPT.with_name("trl_agent_user.py")
+    said = user.start(script, tiny_model, program=[sys.executable]).ends_with(0, seconds=900).err
+    training, evaluation = seen_by(0)
+    by_topic = {topic: [sample for sample in training if topic in sample["question"]] for topic in ("tides", "dice")}
+    assert [sample["reward"] for sample in by_topic["dice"] + evaluation] == [None] * 6
+    assert "prompts differ" in said
+    assert "num_generations_eval" in said
+
+    unfinished = [sample for sample in by_topic["tides"] if sample["ends_on_a_tool"]]
+    answered = [sample for sample in by_topic["tides"] if not sample["ends_on_a_tool"]]
+    assert (len(unfinished), len(answered)) == (2, 2)
+    assert max(sample["reward"] for sample in unfinished) < min(sample["reward"] for sample in answered)
+    assert {b"Let me search" in request.body for request in standin.world.requests["judge"]} == {False}

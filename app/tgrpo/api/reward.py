@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from tgrpo.api.configuring import Invocation, PathName, Settings
 from tgrpo.api.distributed import TrainerProcesses
 from tgrpo.api.rank import checked_groups, ranking_workload
 from tgrpo.api.ranker import Ranker
+from tgrpo.api.trl_batches import blank_if_unfinished, group_size_of, why_unranked
 from tgrpo.data.answers import AnswerGroup
 from tgrpo.data.completions import GroupFinder, samples_from
 from tgrpo.judging.ranking import Ranking
+from tgrpo.log import LOGGER, log
 from tgrpo.settings.loading import file_layer
 
 
@@ -32,32 +35,43 @@ class TournamentReward:
         self._workload = ranking_workload(invocation)
         self._workload.check()
         named = invocation.given | (dict(file_layer(invocation.config_name).values) if invocation.config_name else {})
-        self._groups = GroupFinder(
-            self._workload.spec.config.rollout.group_size if "rollout.group_size" in named else None
-        )
+        self._size = self._workload.spec.config.rollout.group_size if "rollout.group_size" in named else None
+        self._groups = GroupFinder(self._size)
         self._starting = threading.Lock()
         self._running: _Running | None = None
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
-        """Returns each completion's reward, or None throughout a group that was skipped as unjudgeable.
+        """Returns each completion's reward, or None throughout a group that cannot be judged.
 
         TRL splits a batch between processes without regard to groups, so under torch.distributed the batch is
         gathered first. Every process must then make this call, as in TRL they all do.
         """
-        own = samples_from(prompts, completions, columns)
+        own = samples_from(prompts, blank_if_unfinished(completions), columns)
         trainer = TrainerProcesses()
         shares = trainer.gather(own)
         samples = [sample for share in shares for sample in share]
+        finder, reasons = self._groups, [""] * len(samples)
         # TRL's gathered batch always holds whole groups, though it may evaluate with smaller ones than it trains with.
-        rows = self._groups.rows(
-            samples, known_whole=columns.get("trainer_state") is not None, may_be_a_slice=trainer.has_unreachable_peers
-        )
+        if samples and columns.get("trainer_state") is not None and not trainer.has_unreachable_peers:
+            size = group_size_of(samples, columns, self._size)
+            finder, reasons = GroupFinder(size), why_unranked(samples, size)
+            self._explain(reasons)
+        ranked = [sample for sample, reason in zip(samples, reasons, strict=True) if not reason]
+        rows = finder.rows(ranked, known_whole=False, may_be_a_slice=trainer.has_unreachable_peers)
         say: Literal["warnings", "nothing"] = "nothing" if self._running else "warnings"
-        groups = checked_groups(self._workload.spec.config, rows, "completions", say=say)
+        groups = checked_groups(self._workload.spec.config, rows, "completions", say=say) if rows else []
         rankings = trainer.share_out(groups, self._rank)
-        rewards = [r.rewards[slot] if r.rewards else None for r in rankings for slot in range(len(r.answers))]
+        given = (r.rewards[slot] if r.rewards else None for r in rankings for slot in range(len(r.answers)))
+        rewards = [None if reason else next(given) for reason in reasons]
         start = sum(map(len, shares[: trainer.index]))
         return rewards[start : start + len(own)]
+
+    def _explain(self, reasons: Sequence[str]) -> None:
+        for reason in dict.fromkeys(filter(None, reasons)):
+            if LOGGER.hasHandlers():
+                log.warning(reason, completions=f"{reasons.count(reason)} of {len(reasons)}")
+            else:  # as in most training scripts, where TRL would say only that the reward is None
+                warnings.warn(reason, stacklevel=3)
 
     def _rank(self, groups: Sequence[AnswerGroup]) -> list[Ranking]:
         with self._starting:
