@@ -1,14 +1,17 @@
-PYTHON ?= python3
+# PYTHON names the interpreter for a new .venv; without it, a supported one is looked for.
+# TORCH is cpu, cuda, or auto: CUDA only where NVIDIA's driver is installed.
+TORCH ?= auto
 BIN := .venv/bin
 SERVERS := llama redis6 skyrl
 
-.PHONY: setup redis demo train test integration lint bench
+.PHONY: setup redis demo train test integration lint bench pins check-pins
 
-setup: .venv/.installed redis
+setup: redis .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@sh scripts/make-venv.sh "$(PYTHON)"
+	@sh scripts/install-torch.sh "$(TORCH)"
+	@echo "Installing packages into .venv. The first time takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,tinker,documents,mcp,serve,wandb,dev]'
 	@touch $@
 
@@ -42,3 +45,12 @@ lint: .venv/.installed
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# This does not depend on .venv/.installed, so that it can mend pins that do not install.
+pins:
+	@sh scripts/make-venv.sh "$(PYTHON)"
+	$(BIN)/pip install --quiet packaging uv
+	$(BIN)/python scripts/pins.py write $(ARGS)
+
+check-pins: .venv/.installed
+	$(BIN)/python scripts/pins.py check

@@ -2,25 +2,25 @@
 # Installs Redis with the system's package manager, unless a server is already on PATH.
 set -eu
 have() { command -v "$1" >/dev/null 2>&1; }
-if have redis-server || have valkey-server; then exit 0; fi
+have_server() { have redis-server || have valkey-server; }
+as_root() { sh "$(dirname "$0")/as-root.sh" "$@"; }
+if have_server; then exit 0; fi
 
-echo "Installing Redis..." >&2
-sudo=""
-[ "$(id -u)" = 0 ] || sudo=sudo
+echo "Redis is not installed." >&2
 if have brew; then
   brew install redis
 elif have apt-get; then
-  $sudo apt-get update -qq
-  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq redis-server >/dev/null
+  sh "$(dirname "$0")/apt-install.sh" redis-server
 elif have dnf; then
-  $sudo dnf install -y valkey || $sudo dnf install -y redis
+  as_root dnf install -y valkey || as_root dnf install -y redis
 elif have pacman; then
-  $sudo pacman -S --noconfirm valkey
+  as_root pacman -S --noconfirm valkey
 elif have zypper; then
-  $sudo zypper install -y redis
-elif have apk; then
-  $sudo apk add redis
-else
-  echo "No known package manager was found. Install redis-server or valkey-server, and put it on PATH." >&2
+  as_root zypper install -y redis
+fi || true
+
+if ! have_server; then
+  echo "Put redis-server or valkey-server on PATH, and run make again." >&2
+  echo "Homebrew and conda install it without root: brew install redis, or conda install -c conda-forge redis-server." >&2
   exit 2
 fi

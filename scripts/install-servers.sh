@@ -21,6 +21,7 @@ skyrl) # it pins its own transformers and peft, and pip alone would fetch torch 
   "$folder/bin/python" -m pip install --quiet 'skyrl[tinker,jax]==0.5.0' jax==0.12.1 jaxlib==0.12.1 flax==0.12.12 uv
   ;;
 redis6) # Debian 11 has Redis 6.0.16, as Ubuntu 22.04 does. Its packages are unpacked here, and not installed.
+  # shellcheck disable=SC2016 # apt fills it in
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
   mkdir -p "$folder/lists/partial" "$folder/bin"
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bullseye main" >"$folder/sources.list"
