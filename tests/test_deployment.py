@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import redis
@@ -15,7 +16,9 @@ import yaml
 
 from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
-from tgrpo.api.stack import DEFAULT_PASSWORD, train_arguments
+from tgrpo.api.container import ADDRESSES, Additions, is_loopback
+from tgrpo.api.stack import DEFAULT_PASSWORD, prepare_make_train, train_arguments
+from tgrpo.errors import InputError
 from tgrpo.settings.environment import Environment, load_environment
 
 COMPOSE = ROOT / "docker-compose.yml"
@@ -43,11 +46,17 @@ def stack_redis():
 
 @pytest.fixture
 def docker(keyless):
-    """A `docker` that lists two judges among the running services, and notes how `up` was called."""
+    """A `docker` that lists two judges among the running services, and notes how `up` was called.
+
+    Its `exec` runs Python in the folder `container`, with few variables and only that folder's programs.
+    """
+    (keyless.folder / "container").mkdir()
+    inside = f'PATH="$PWD" PYTHONPATH="{keyless.environment["PYTHONPATH"]}" TGRPO_MCP_CONFIG="$TGRPO_MCP_CONFIG"'
     program = keyless.folder / "bin/docker"
     program.parent.mkdir()
     program.write_text(
         '#!/bin/sh\ncase "$*" in\n*" ps "*) echo redis rollout judge judge score trainer;;\n'
+        f'*" exec -T rollout python "*) shift 7; cd container; env -i {inside} "{sys.executable}" "$@";;\n'
         '*) echo "$* key:${PYTRIO_API_KEY##*-} ${JINA_API_KEY##*-}" > up.txt;;\nesac\n'
     )
     program.chmod(0o755)
@@ -95,6 +104,101 @@ def test_make_train_trains_on_the_stacks_services(keyless, standin, stack_redis,
     assert not any(KEY_MARK in worker.ends_with(0).err for worker in workers)
     assert len(commands) > 1000
     assert not any(KEY_MARK in command or standin.url in command for command in commands)
+
+
+@pytest.fixture
+def joins_the_stack(keyless, docker, monkeypatch):
+    """Does what `make train` does before the run, with the stack up, and returns whether the run will use it."""
+    monkeypatch.setenv("PATH", keyless.environment["PATH"])
+    monkeypatch.setenv("HOME", keyless.environment["HOME"])
+    for name in ("HF_ENDPOINT", "PYTRIO_BASE_URL", "TINKER_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
+
+    def prepare(dotenv, *settings):
+        Path(".env").write_text(dotenv)
+        prepare_make_train(load_environment(), "run", "", [f"--set={setting}" for setting in settings])
+        return "TGRPO_REDIS_URL" in os.environ
+
+    return prepare
+
+
+def write_servers(file, **servers):
+    Path(file).write_text(json.dumps({"mcpServers": servers}))
+
+
+@pytest.mark.parametrize(
+    ("variable", "address", "settings"),
+    [
+        ("TINKER_BASE_URL", "http://127.0.0.1:8000", ["policy.backend=tinker"]),
+        ("PYTRIO_BASE_URL", "http://[::1]:8000", []),
+        ("HF_ENDPOINT", "http://LOCALHOST:8090", []),
+        ("OPENAI_BASE_URL", "http://0.0.0.0:8000/v1", ["rubrics.evolve=true"]),
+        ("JINA_READER_PROXY", "localhost:7890", []),
+        ("TGRPO_SEARXNG_URL", "http://127.0.1.1:8888", ["tools.search=searxng"]),
+    ],
+)
+def test_a_run_that_uses_a_loopback_address_stays_on_this_machine(joins_the_stack, caplog, variable, address, settings):
+    assert not joins_the_stack(f"{variable}={address}", *settings)
+    assert f"{variable} is a loopback address" in caplog.text
+    assert not Path("up.txt").exists()
+
+
+def test_a_saved_login_on_loopback_counts_too(joins_the_stack, caplog):
+    Path("home/.pytrio").mkdir(parents=True)
+    Path("home/.pytrio/config.toml").write_text('base_url = "http://localhost:9"')
+    assert not joins_the_stack("")
+    assert "PYTRIO_BASE_URL" in caplog.text
+
+
+def test_a_loopback_address_that_the_run_does_not_use_is_no_obstacle(joins_the_stack):
+    assert joins_the_stack("TINKER_BASE_URL=http://127.0.0.1:8000\nRACE_JUDGE_API_URL=http://localhost:1/v1")
+
+
+@pytest.mark.parametrize("address", ["", "http://localhost.example.com", "http://localhost:pw@proxy:1", "10.0.0.1:80"])
+def test_other_addresses_are_not_loopback(address):
+    assert not is_loopback(address)
+
+
+def test_every_address_that_a_container_gets_is_checked():
+    declared = {
+        name for service in yaml.safe_load(COMPOSE.read_text())["services"].values() for name in service["environment"]
+    }
+    addresses = {name for name in declared if name.endswith(("_URL", "_PROXY", "_ENDPOINT"))}
+    not_for_training = {"TGRPO_REDIS_URL", "TGRPO_SERVER_URL", "RACE_JUDGE_API_URL"}
+    assert addresses - not_for_training == {name for names in ADDRESSES.values() for name in names}
+
+
+@pytest.mark.parametrize("command", ["npx", "uvx"])
+def test_a_run_with_this_machines_mcp_file_stays_on_this_machine(joins_the_stack, caplog, command):
+    write_servers("mcp.json", stock={"command": command, "env": {"DATABASE": "${DATABASE}"}})
+    with pytest.raises(InputError, match="DATABASE is not set"):
+        joins_the_stack("", "tools.extra=stock")
+    assert not joins_the_stack("DATABASE=stock.db", "tools.extra=stock")
+    assert "not the docker compose stack" in caplog.text
+    assert command in caplog.text
+
+
+def test_a_mounted_mcp_file_is_checked_inside_the_container(joins_the_stack):
+    write_servers(
+        "container/mounted.json",
+        files={"command": "npx"},
+        time={"command": "uvx"},
+        wiki={"url": "https://wiki.example.com/mcp", "headers": {"Authorization": "${WIKI_TOKEN}"}},
+        near={"url": "http://localhost:9/mcp"},
+    )
+    Path("container/uvx").touch(0o755)
+    dotenv = "TGRPO_MCP_CONFIG=mounted.json\nWIKI_TOKEN=only-on-the-host"
+    with pytest.raises(InputError) as error:
+        joins_the_stack(dotenv, "tools.extra=files,time,wiki,near")
+    for problem in ("files needs npx", "WIKI_TOKEN is not set", "near has a loopback address"):
+        assert problem in str(error.value)
+    assert "uvx" not in str(error.value)
+    assert joins_the_stack(dotenv, "tools.extra=time")
+
+
+def test_a_plugin_that_the_image_lacks_is_named():
+    (problem,) = Additions(plugins=[("rewards", "brevity")], servers=[]).missing_here(Environment())
+    assert "plugin brevity is not installed" in problem
 
 
 def test_a_worker_with_another_judge_is_passed_over(keyless, standin, stack_redis):

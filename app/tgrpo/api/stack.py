@@ -1,7 +1,6 @@
 """What `make train` adds to `tgrpo train`: choosing the config, and joining the docker compose stack if it is up."""
 
 import os
-import re
 import shutil
 import subprocess
 from collections import Counter
@@ -10,20 +9,20 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
-from tgrpo import registry
+from tgrpo.api import container
 from tgrpo.api.configuring import Invocation
+from tgrpo.api.container import Additions, reasons_to_stay_on_the_host
 from tgrpo.api.train import training_config
 from tgrpo.errors import InputError
 from tgrpo.log import log
 from tgrpo.runs.checkpoints import read_checkpoint
+from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.loading import find_config
-from tgrpo.settings.mcp import mcp_file
 from tgrpo.settings.requirements import saved_trio_login
 
 DEFAULT_PASSWORD = "tgrpo-local-only"  # as in docker-compose.yml
 _DECIDING_FLAGS = ("--config", "--resume", "--base-model", "--run-name", "--output-dir")
-_LOOPBACK = re.compile(r"(^|//|@)(localhost|127\.0\.0\.1)\b")
 
 
 def train_arguments(run: str, config: str, flags: Sequence[str]) -> list[str]:
@@ -44,41 +43,56 @@ def _values_of(flag: str, arguments: Sequence[str]) -> list[str]:
     return [value for name, value in pairwise(arguments) if name == flag] + joined
 
 
-def _needs_this_machine(arguments: Sequence[str]) -> bool:
-    """Returns whether the run needs torch or this machine's files, neither of which the image has."""
+def _config_of(arguments: Sequence[str]) -> Config:
     name, resume, *values = (next(reversed(_values_of(flag, arguments)), None) for flag in _DECIDING_FLAGS)
     flags = dict(zip(("base_model", "run_name", "output_dir"), values, strict=True))
     invocation = Invocation.from_command(name, _values_of("--set", arguments), flags)
-    config = training_config(invocation, read_checkpoint(Path(resume)) if resume else None)
-    parts: list[tuple[registry.Table, str | None]] = [
-        ("policies", config.policy.backend),
-        ("judges", config.judge.backend),
-        ("search", config.tools.search),
-    ]
-    has_servers = bool(config.tools.served) and mcp_file(invocation.environment).is_file()
-    return any(registry.line(*part).is_local for part in parts) or has_servers or Path(config.tokenizer).is_dir()
+    return training_config(invocation, read_checkpoint(Path(resume)) if resume else None)
 
 
-def _join_stack(environment: Environment) -> None:
-    """If the stack is up, hands it today's keys and points this process at its Redis."""
+def _compose(*arguments: str) -> list[str]:
     program = ["docker", "compose"] if shutil.which("docker") else ["docker-compose"]
-    compose = [*program, "--env-file", os.devnull]  # .env is already loaded, in whatever encoding it has
+    return [*program, "--env-file", os.devnull, *arguments]  # .env is already loaded, in whatever encoding it has
+
+
+def _running_services() -> Counter[str]:
+    """Returns how many containers each service has. Without Docker there are none."""
+    asking = _compose("ps", "--status", "running", "--format", "{{.Service}}")
     try:
-        asking = [*compose, "ps", "--status", "running", "--format", "{{.Service}}"]
-        running = Counter(subprocess.run(asking, capture_output=True, text=True, timeout=20, check=True).stdout.split())
+        return Counter(subprocess.run(asking, capture_output=True, text=True, timeout=20, check=True).stdout.split())
     except (OSError, subprocess.SubprocessError):
+        return Counter()
+
+
+def _require_in_the_containers(additions: Additions) -> None:
+    """Asks a container itself, since the user may have changed the image or mounted files in it."""
+    if not (additions.plugins or additions.servers):
         return
+    asking = _compose("exec", "-T", "rollout", "python", "-m", container.__name__, additions.model_dump_json())
+    done = subprocess.run(asking, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=False)
+    problems = "It could not be checked, as shown above." if done.returncode else done.stdout.strip()
+    if problems:
+        raise InputError(
+            f"The docker compose stack cannot serve this run.\n{problems}\n"
+            "Then run `docker compose up --detach --build`. Or run `docker compose down`, to train on this machine."
+        )
+
+
+def _join_stack(config: Config, environment: Environment) -> None:
+    """If the stack is up and can serve the run, hands it today's keys and points this process at its Redis."""
+    running = _running_services()
     if not running.pop("redis", 0):
         return
-    log.info("training on the docker compose stack", **running)
-    for name, value in environment:
-        if isinstance(value, str) and _LOOPBACK.search(value):
-            log.warning(f"Inside a container, {name.upper()} names the container itself. Try host.docker.internal.")
-    scales = [part for service, count in running.items() for part in ("--scale", f"{service}={count}")]
     variables = saved_trio_login() | {name: value for name, value in os.environ.items() if value}
+    if reasons := reasons_to_stay_on_the_host(config, environment, variables):
+        log.warning(" ".join(["This run uses workers on this machine, and not the docker compose stack.", *reasons]))
+        return
+    scales = [part for service, count in running.items() for part in ("--scale", f"{service}={count}")]
     # Compose replaces only the containers whose variables have changed.
-    if subprocess.run([*compose, "up", "--detach", "--wait", *scales], env=variables, check=False).returncode:
+    if subprocess.run(_compose("up", "--detach", "--wait", *scales), env=variables, check=False).returncode:
         raise InputError("`docker compose up` failed, as shown above. Mend it, or run `docker compose down`.")
+    _require_in_the_containers(Additions.of(config))
+    log.info("training on the docker compose stack", **running)
     password = quote(environment.tgrpo_redis_password.get_secret_value() or DEFAULT_PASSWORD, safe="")
     os.environ["TGRPO_REDIS_URL"] = f"redis://:{password}@127.0.0.1:{environment.tgrpo_redis_port}"
 
@@ -86,6 +100,6 @@ def _join_stack(environment: Environment) -> None:
 def prepare_make_train(environment: Environment, run: str, config: str, flags: Sequence[str]) -> list[str]:
     """Returns the arguments for `tgrpo`, having joined the stack if it is up and can serve the run."""
     arguments = train_arguments(run, config, flags)
-    if not ("--dry-run" in arguments or environment.tgrpo_redis_url or _needs_this_machine(arguments)):
-        _join_stack(environment)
+    if not ("--dry-run" in arguments or environment.tgrpo_redis_url):
+        _join_stack(_config_of(arguments), environment)
     return arguments
