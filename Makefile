@@ -12,11 +12,11 @@ setup: redis .venv/.installed
 	@sh scripts/make-venv.sh "$(PYTHON)"
 	@sh scripts/install-torch.sh "$(TORCH)"
 	@echo "Installing packages into .venv. The first time takes a few minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,tinker,documents,mcp,serve,wandb,dev]'
+	$(BIN)/pip install --quiet --use-pep517 --constraint constraints.txt --editable '.[local,tinker,documents,mcp,serve,wandb,dev]'
 	@touch $@
 
 .venv/.integration: .venv/.installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[integration]'
+	$(BIN)/pip install --quiet --use-pep517 --constraint constraints.txt --editable '.[integration]'
 	@touch $@
 
 .venv/servers/%/.installed: scripts/install-servers.sh
