@@ -4,6 +4,7 @@ from tgrpo.errors import Fault, ServiceError
 from tgrpo.jobs.kinds import RolloutRequest
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.prompting import without_chat_markup
+from tgrpo.reasoning import unopened_closer
 from tgrpo.records import Completion, Question, Rollout, Weights
 from tgrpo.services.chat_replies import ChatReply
 from tgrpo.services.chat_requests import ChatRequest
@@ -36,7 +37,7 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
         prompt = _request(job.spec, task, request.question, so_far)
         reply = await chat.ask(prompt, lambda reply: reply, may_be_cut=True)
         if reply.ending == "cut" and not reply.text.strip():
-            raise ServiceError(Fault.UNFIT, "The teacher ran out of tokens. Raise teacher.max_output_tokens.")
+            raise ServiceError(Fault.UNFIT, chat.cut_off(prompt, reply))
         turn, stop, _ = _turn_of(reply, task).partition(STOP) if task.tools else (_turn_of(reply, task), "", "")
         # A reply that was cut off gets no end token, and fills its turn, so that it is not taken for a whole one.
         ending = (
@@ -64,6 +65,6 @@ def _turn_of(reply: ChatReply, task: Task) -> str:
     text = reply.text.strip()
     if not task.thinks or text.startswith("<think>"):
         return text
-    if "</think>" in text and "<think>" not in text:
+    if (closer := unopened_closer(text)) and closer[0] == "</think>":
         return f"<think>{text}"
     return f"<think>{neutralise(reply.reasoning.strip())}</think>{text}" if reply.reasoning.strip() else text

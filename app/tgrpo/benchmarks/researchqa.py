@@ -15,9 +15,8 @@ from tgrpo.errors import InputError
 from tgrpo.files import read_text
 from tgrpo.jobs.client import Jobs
 from tgrpo.log import log
-from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Entry
-from tgrpo.replies import list_from, read_json, words_from
+from tgrpo.replies import Forms, list_from, read_reply, words_from
 
 LEVELS = ("not at all", "barely", "moderately", "mostly", "completely")
 _ITEMS_A_CALL = 10
@@ -26,14 +25,17 @@ _DATA, _SUBSET = Path("datasets/researchqa/test.json"), "researchqa_official_sub
 
 def read_levels(reply: str, items: int) -> list[float]:
     """Reads our JSON, or the official prompt's label on each line, as values from 0 to 1."""
-    if "{" in (said := without_reasoning(reply)):
-        written = read_json(reply, ["ratings"], lambda found: list_from(found["ratings"]))
-    else:
-        written = [line for line in said.splitlines() if line.strip()]
-    labels = [words_from(label) for label in written]
-    if len(labels) != items or not set(labels) <= set(LEVELS):
-        raise ValueError(f"no rating on the five levels for each of {items} questions")
-    return [LEVELS.index(label) / (len(LEVELS) - 1) for label in labels]
+
+    def levels(written: list[object]) -> list[float]:
+        labels = [words_from(label) for label in written]
+        if len(labels) != items or not set(labels) <= set(LEVELS):
+            raise ValueError(f"no rating on the five levels for each of {items} questions")
+        return [LEVELS.index(label) / (len(LEVELS) - 1) for label in labels]
+
+    def on_lines(said: str) -> list[float]:
+        return levels([line for line in said.splitlines() if line.strip()])
+
+    return read_reply(reply, Forms(["ratings"], lambda found: levels(list_from(found["ratings"])), plain=on_lines))[0]
 
 
 COVERAGE = JudgePrompt(

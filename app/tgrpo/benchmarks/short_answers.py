@@ -8,20 +8,17 @@ from tgrpo.benchmarks.prompts import JudgePrompt
 from tgrpo.benchmarks.sources import HubFile
 from tgrpo.data.questions import require_references
 from tgrpo.jobs.client import Jobs
-from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Entry, Question
-from tgrpo.replies import read_json, truth_from
+from tgrpo.replies import Forms, read_reply, truth_from
 from tgrpo.rewards.references import matches_exactly, word_f1
 
 ANSWER_ALONE = "Make your final answer the exact answer alone: a name, a date, a number or a few words."
-_VERDICT_LINE = re.compile(r"^[\s*-]*+correct\**+:[\s*]*+(yes|no)\b(?! or )", re.IGNORECASE | re.MULTILINE)
+_VERDICT_LINE = re.compile(r"^[ \t*-]*+correct\**+:[\s*]*+(yes|no)\b(?! or ).*", re.IGNORECASE | re.MULTILINE)
 
 
 def read_equivalence(reply: str, _: int = 0) -> bool:
     """Reads our JSON, or the official prompt's line "correct: yes"."""
-    if len(said := {word.lower() for word in _VERDICT_LINE.findall(without_reasoning(reply))}) == 1:
-        return said == {"yes"}
-    return read_json(reply, ["correct"], lambda found: truth_from(found["correct"]))
+    return read_reply(reply, Forms(["correct"], lambda found: truth_from(found["correct"]), line=_VERDICT_LINE))[0]
 
 
 EQUIVALENCE = JudgePrompt(

@@ -9,9 +9,8 @@ from tgrpo.benchmarks.prompts import JudgePrompt
 from tgrpo.benchmarks.short_answers import ANSWER_ALONE, texts_to_grade, with_references, word_scores
 from tgrpo.benchmarks.sources import SIMPLE_EVALS, WebFile
 from tgrpo.jobs.client import Jobs
-from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Entry
-from tgrpo.replies import read_json, words_from
+from tgrpo.replies import Forms, read_reply, words_from
 
 _GRADES = {"a": "correct", "b": "incorrect", "c": "not attempted"}
 _DATA = Path("datasets/simpleqa/simple_qa_test_set.csv")
@@ -27,9 +26,7 @@ def _grade_from(written: object) -> str:
 
 
 def read_grade(reply: str, _: int = 0) -> str:
-    if "{" not in (said := without_reasoning(reply)):
-        return _grade_from(said)
-    return read_json(reply, ["grade"], lambda found: _grade_from(found["grade"]))
+    return read_reply(reply, Forms(["grade"], lambda found: _grade_from(found["grade"]), plain=_grade_from))[0]
 
 
 GRADING = JudgePrompt(

@@ -2,17 +2,18 @@
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, HOW_TO_JUDGE, judge_endpoint
 from tgrpo.judges.fitting import WINDOW_ADVICE, ask_fitted
 from tgrpo.prompting import about, cacheable_sections
-from tgrpo.reasoning import without_reasoning
 from tgrpo.records import Grade, ListVerdict, Question, Verdict
-from tgrpo.replies import JsonObject, list_from, number_from, read_json, scores_from
+from tgrpo.replies import Forms, JsonObject, list_from, number_from, read_reply, scores_from
 from tgrpo.rewards.listwise import TOP_SCORE
 from tgrpo.services.chat import Chat
 from tgrpo.services.chat_replies import ChatReply
@@ -37,6 +38,7 @@ _GRADING = (
 
 _LABEL = re.compile(r"\[?\s*(?:answer[ _]?)?([012]|tie)(?:\.0?)?\s*\]?", re.IGNORECASE)
 _TIE = "0"
+_BEFORE_A_LABEL = re.compile(r"winners?[\s:：\[\"'“”]*+", re.IGNORECASE)
 
 
 class ChatJudge:
@@ -85,7 +87,8 @@ def read_list(answers: int, reply: ChatReply) -> ListVerdict:
         pairs = ((re.sub(r"^answer[ _]?", "", str(name).lower()), _score_in(value)) for name, value in items)
         return scores_from(pairs, answers, TOP_SCORE, "answers")
 
-    return ListVerdict(scores=read_json(reply.text, ["scores"], scores_in), output=reply.text, usage=reply.usage)
+    scores, _ = read_reply(reply.text, Forms(["scores"], scores_in, keyless=True))
+    return ListVerdict(scores=scores, output=reply.text, usage=reply.usage)
 
 
 def _id_in(item: object) -> object:
@@ -110,20 +113,24 @@ def read_grade(rubrics: int, reply: ChatReply) -> Grade:
             raise ValueError(f"no score from 0 to 2 for each of {rubrics} rubrics")
         return scores
 
-    return Grade(scores=[score / 2 for score in read_json(reply.text, ["scores"], scores_in)], output=reply.text)
+    scores, _ = read_reply(reply.text, Forms(["scores"], scores_in, keyless=True))
+    return Grade(scores=[score / 2 for score in scores], output=reply.text)
 
 
 def read_verdict(reply: ChatReply, *, may_tie: bool = False) -> Verdict:
     """Reads which answer won. A reply that is nothing but its number will do."""
-    bare = _LABEL.fullmatch(without_reasoning(reply.text)[:40])
-    label = bare[1] if bare and len(bare[0]) < 40 else read_json(reply.text, ["winners", "winner"], _label_in)
+    label, key_at = read_reply(reply.text, Forms(["winners", "winner"], _label_in, plain=_bare_label))
     winner = int(label) - 1 if label in ("1", "2") else None
     if winner is None and not may_tie:
         raise ValueError("a tie, which is a verdict only with judge.ties = true")
-    p_first = _p_first(reply.logprobs, _TIE if winner is None else label, may_tie=may_tie)
+    p_first = _p_first(_deciding_token(reply, key_at, _TIE if winner is None else label), may_tie=may_tie)
     if winner is None and p_first is None and reply.logprobs:  # the tie was written in another way
         p_first = 0.5
     return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=reply.usage)
+
+
+def _bare_label(text: str) -> str:
+    return _label_in({"winners": text if len(text) < 40 else None})
 
 
 def _label_in(found: JsonObject) -> str:
@@ -134,15 +141,23 @@ def _label_in(found: JsonObject) -> str:
     return str(labels.pop())
 
 
-def _p_first(tokens: list[Any], label: str, *, may_tie: bool) -> float | None:
+def _deciding_token(reply: ChatReply, key_at: int | None, label: str) -> Any:
+    """Returns the token that holds the label after the judge's own key, or None.
+
+    The tokens may begin with reasoning that the text lacks, so the key is found by counting from the end.
+    """
+    if key_at is None:
+        return None
+    texts = [text_at(token, "token") for token in reply.logprobs]
+    written, from_the_end = "".join(texts), len(_BEFORE_A_LABEL.findall(reply.text, key_at))
+    places = [key.end() for key in _BEFORE_A_LABEL.finditer(written)]
+    if not 0 < from_the_end <= len(places) or not written.startswith(label, places[-from_the_end]):
+        return None
+    return reply.logprobs[bisect_right(list(accumulate(map(len, texts))), places[-from_the_end])]
+
+
+def _p_first(deciding: Any, *, may_tie: bool) -> float | None:
     """Returns the chance that the first answer wins, with half that of a tie, from the token that holds the label."""
-    written, deciding = "", None
-    for token in tokens:
-        text = text_at(token, "token")
-        before = (written + text.partition(label)[0]).rstrip(" \t\n:[\"'").lower()
-        if label in text and before.endswith(("winners", "winner")):
-            deciding = token
-        written = (written + text)[-80:]
     chances = {
         text_at(option, "token"): math.exp(min(logprob, 0))
         for option in [*list_at(deciding, "top_logprobs"), deciding]

@@ -3,8 +3,13 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import TypeGuard
 
 _ROUNDING = 1e-9  # rewards closer than this differ by arithmetic, not by merit
+
+
+def is_known(reward: float | None) -> TypeGuard[float]:
+    return reward is not None and math.isfinite(reward)
 
 
 def advantages(rewards: Sequence[float | None], *, divide_by_std: bool = True) -> list[float]:
@@ -12,7 +17,7 @@ def advantages(rewards: Sequence[float | None], *, divide_by_std: bool = True) -
 
     A missing or non-finite reward is left out of the mean and the std, and gets 0, so it is not trained on.
     """
-    known = {index: reward for index, reward in enumerate(rewards) if reward is not None and math.isfinite(reward)}
+    known = {index: reward for index, reward in enumerate(rewards) if is_known(reward)}
     result = [0.0] * len(rewards)
     if known and max(known.values()) - min(known.values()) > _ROUNDING:
         mean, spread = statistics.fmean(known.values()), statistics.stdev(known.values())

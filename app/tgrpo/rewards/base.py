@@ -9,7 +9,10 @@ from tgrpo.records import Entry, Evidence
 from tgrpo.settings.config import RewardSettings
 
 Terms = dict[str, Sequence[float]]
-"""Named parts of a reward, each with a value for every answer. "reward" is their total."""
+"""Named parts of a reward, each with a value for every answer. "reward" is their total.
+
+An answer whose total is None or NaN is left out.
+"""
 
 
 @dataclass(frozen=True)

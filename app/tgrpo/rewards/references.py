@@ -1,38 +1,46 @@
 """Exact match and F1 against reference answers, as in SQuAD and Search-R1, for any script."""
 
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import regex
 
 from tgrpo.records import Evidence
 from tgrpo.rewards.base import Method, Terms, with_format
+from tgrpo.rewards.normal_form import UNIT, normal_words
 from tgrpo.settings.config import RewardSettings
-from tgrpo.text import NO_SPACES
 
-# SQuAD drops all punctuation. A sign or a decimal point stays here, since -3.5 is not 35.
-_PUNCTUATION = regex.compile(r"(?!(?<=\d)[./:]\d|(?<!\w)-\d)[\p{P}$+<=>^`|~]")
-_WORD = regex.compile(rf"[{NO_SPACES}]\p{{M}}*|[^\s{NO_SPACES}]+")
 _CITE_TAG = regex.compile(r"</?cite\b[^<>]*>")
+_ARTICLES = ("a", "an", "the")
 
 
 def answer_words(text: str) -> list[str]:
     """Returns the words that answers are compared by. An article stays if it is the whole answer, as option A is."""
-    plain = _PUNCTUATION.sub("", unicodedata.normalize("NFKC", _CITE_TAG.sub("", text)).casefold().replace("−", "-"))
-    words = _WORD.findall(plain)
-    return [word for word in words if word not in ("a", "an", "the")] or words or text.split()
+    words = normal_words(_CITE_TAG.sub("", text))
+    return [word for word in words if word not in _ARTICLES] or words or text.split()
+
+
+def _pairs(answer: str, references: Sequence[str]) -> Iterator[list[list[str]]]:
+    """Yields the answer's words with each reference's. A sign such as $ or % counts only if both have one."""
+    said = answer_words(answer)
+    for wanted in map(answer_words, references) if said else ():
+        both = all(any(map(UNIT.fullmatch, words)) for words in (said, wanted))
+        yield [[word for word in words if both or not UNIT.fullmatch(word)] or words for words in (said, wanted)]
 
 
 def matches_exactly(answer: str, references: Sequence[str]) -> float:
-    return float(bool(said := answer_words(answer)) and said in map(answer_words, references))
+    return float(any(said == wanted for said, wanted in _pairs(answer, references)))
 
 
 def word_f1(answer: str, references: Sequence[str]) -> float:
-    """Returns the best F1 between the answer's words and one reference's."""
-    said = Counter(answer_words(answer))
-    wanted = (Counter(answer_words(reference)) for reference in references)
-    return max((2 * (said & each).total() / (said.total() + each.total()) for each in wanted if said), default=0.0)
+    """Returns the best F1 between the answer's words and one reference's. A sign such as $ earns nothing alone."""
+
+    def f1(said: list[str], wanted: list[str]) -> float:
+        shared = Counter(said) & Counter(wanted)
+        counts = said == wanted or not all(map(UNIT.fullmatch, shared))
+        return counts * 2 * shared.total() / (len(said) + len(wanted))
+
+    return max((f1(*pair) for pair in _pairs(answer, references)), default=0.0)
 
 
 def reference_terms(evidence: Evidence) -> Terms:

@@ -7,9 +7,11 @@ from typing import TypeVar
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.log import log
+from tgrpo.replies import ReplyText
 from tgrpo.services.calls import estimate_for, paid_call, record
 from tgrpo.services.chat_replies import ChatReply, read_completion, read_response
 from tgrpo.services.chat_requests import ChatModel, ChatRequest, changes_for
+from tgrpo.services.chat_thinking import how_to_think_less
 from tgrpo.services.http import Endpoint, Reply
 from tgrpo.text import excerpt
 
@@ -42,7 +44,7 @@ class Chat:
             if not (reply.text.strip() or may_be_cut) and reply.reasoning.rstrip("` \n").endswith(("}", "</text>")):
                 reply = replace(reply, text=reply.reasoning)
             try:
-                return parse(reply)
+                return parse(replace(reply, text=ReplyText(reply.text, request.user)))
             except ValueError as error:
                 problem = f"{excerpt(str(error))}: {excerpt(reply.text) or '(empty)'}"
         tries = 1 + len(_REMINDERS)
@@ -61,15 +63,19 @@ class Chat:
         if reply.rests_on_less_than(request.whole):
             raise ServiceError(Fault.UNFIT, self._shortened(request, reply.usage.input_tokens))
         if reply.ending == "cut" and not may_be_cut:
-            raise ServiceError(Fault.UNFIT, self._cut_off(request, reply))
+            raise ServiceError(Fault.UNFIT, self.cut_off(request, reply))
         return reply
 
     def _check(self, sent: Reply) -> None:
         try:
             self._endpoint.check(sent)
         except ServiceError as error:
-            if sent.status in (400, 422) and self._service != "sampler" and "param" in sent.complaint.lower():
-                error.args = (f"{error} To set or remove a field of the request, use {self._service}.extra_body.",)
+            if sent.status in (400, 422) and self._service != "sampler":
+                setting, extra = f"{self._service}.extra_body", self._model.extra_body or {}
+                if named := [name for name in extra if extra[name] is not None and name in sent.complaint]:
+                    error.args = (f"{error} Leave that field out with --set {setting}.{named[0]}=null.",)
+                elif "param" in sent.complaint.lower():
+                    error.args = (f"{error} To set or remove a field of the request, use {setting}.",)
             raise
 
     def _shortened(self, request: ChatRequest, window: int) -> str:
@@ -80,7 +86,8 @@ class Chat:
             f"count. Its window seems to be {window} tokens. Widen it (in Ollama, OLLAMA_CONTEXT_LENGTH){smaller}."
         )
 
-    def _cut_off(self, request: ChatRequest, reply: ChatReply) -> str:
+    def cut_off(self, request: ChatRequest, reply: ChatReply) -> str:
+        """Returns what to tell the user of a reply that its limit cut off."""
         section = self._service
         if 0 < reply.usage.output_tokens < request.max_tokens and reply.usage.input_tokens > 500:
             smaller = ", or lower judge.max_input_tokens" if section == "judge" else ""
@@ -89,8 +96,8 @@ class Chat:
             window = ""
         return (
             f"{self._endpoint.name} gave an unfinished reply (the limit is {request.max_tokens} tokens). "
-            f"Raise {section}.max_output_tokens, or turn its thinking off, as DeepSeek does with "
-            f"--set {section}.extra_body.thinking.type=disabled.{window}"
+            f"Raise it with --set {section}.max_output_tokens={4 * request.max_tokens}."
+            f"{how_to_think_less(self._model, section, self._changes)}{window}"
         )
 
     async def _post(self, request: ChatRequest) -> Reply:

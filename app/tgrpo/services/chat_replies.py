@@ -21,6 +21,8 @@ _CACHE_HITS = (
     ("usage", "cache_read_input_tokens"),  # Anthropic's models, through a gateway
     ("timings", "cache_n"),  # llama.cpp
 )
+_NO_LETTERS, _REPEATS = re.compile(r"[\W_]+"), re.compile(r"(.{1,4}?)\1{3,}")
+_MOST_LETTERS_A_TOKEN = 16
 _SMALLEST_WINDOW = 500  # a lower count of prompt tokens is a server's placeholder, and says nothing
 
 
@@ -39,15 +41,16 @@ class ChatReply:
         """Returns whether the server counted too few tokens to have read all of the prompt.
 
         Every tokenizer spends a token or more on a word. A count that stands at a usual window size needs less proof.
+        Punctuation, spaces and repeated letters prove nothing, since one token can hold a long run of them.
         """
-        counted, size = self.usage.input_tokens, len(prompt.encode())
-        read = counted + self.cached_tokens
-        if counted < _SMALLEST_WINDOW or size <= 5 * read:
+        counted, read = self.usage.input_tokens, self.usage.input_tokens + self.cached_tokens
+        if counted < _SMALLEST_WINDOW or len(prompt.encode()) <= 5 * read:
             return False
-        words = len(prompt.split())
+        words = [word for spaced in prompt.split() if (word := _REPEATS.sub(r"\1", _NO_LETTERS.sub("", spaced)))]
+        with_unspaced = word_count(" ".join(words))
         if any(abs(counted - 2**power) <= 4 for power in range(9, 19)):
-            return read < words or size > 8 * read
-        return read < max(0.8 * words, 0.3 * word_count(prompt))
+            return read < max(len(words), 0.4 * with_unspaced, sum(map(len, words)) / _MOST_LETTERS_A_TOKEN)
+        return read < max(0.8 * len(words), 0.3 * with_unspaced)
 
 
 def _ending(*reasons: object) -> Ending:
@@ -61,9 +64,14 @@ def _ending(*reasons: object) -> Ending:
 def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
     counted, hits, cached = count_at(body, "usage", read), _cache_hits(body), _cached_tokens(body)
     apart = cached if cached > counted else 0  # then the count cannot hold them
-    return Usage(
-        calls=1, input_tokens=counted + apart, output_tokens=count_at(body, "usage", written), cached_tokens=hits
-    )
+    output = count_at(body, "usage", written)
+    # Most vendors count thinking as output. Gemini and xAI bill it as that, but count it only in the total.
+    beyond = count_at(body, "usage", "total_tokens") - counted - output if counted else 0
+    if beyond >= apart > 0 or beyond == cached:  # the total holds the cached tokens too
+        beyond -= cached
+    thinking = max(count_at(body, "usage", *at, "reasoning_tokens") for at in ([f"{written}_details"], []))
+    output += beyond if beyond > 0 else thinking if thinking > output else 0
+    return Usage(calls=1, input_tokens=counted + apart, output_tokens=output, cached_tokens=hits)
 
 
 def _cache_hits(body: dict[str, Any]) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from tgrpo.reasoning import before_end_token, without_reasoning
+from tgrpo.reasoning import before_end_token, unopened_closer, without_reasoning
 from tgrpo.records import Entry, Segment
 
 SEARCH, BROWSE = "google_search", "browse_webpage"
@@ -49,6 +49,8 @@ def after_opening(transcript: str, opening: str) -> str:
     """Returns what the policy would have to write, after a template's `opening`, to give a transcript."""
     transcript = "".join(segment.text for segment in as_sampled(transcript)[0])
     reasoning, closed, rest = transcript.partition("</think>")
+    if not reasoning.lstrip().startswith("<think>") and not unopened_closer(transcript):
+        closed = ""  # the tag is only spoken of
     if "</think>" in opening:
         return rest.lstrip() if closed else transcript
     if opening:
@@ -58,7 +60,8 @@ def after_opening(transcript: str, opening: str) -> str:
 
 def after_thinking(segments: Sequence[Segment], opening: str) -> str:
     """Returns the response without its reasoning. It is empty if the reasoning never ended."""
-    return without_reasoning(opening + "".join(segment.text for segment in segments))
+    opening = _NO_THINKING if "</think>" in opening else opening
+    return without_reasoning(opening + "".join(segment.text for segment in segments), may_lack_think=False)
 
 
 def answered_calls(segments: Sequence[Segment]) -> int:
@@ -101,8 +104,8 @@ def as_sampled(transcript: str, *, thinks: bool = True) -> tuple[list[Segment], 
         segments.append(segment.model_copy(update={"text": text}))
         if ended:
             break
-    reasoning, closed, _ = segments[0].text.partition("</think>") if segments else ("", "", "")
-    return segments, "<think>" if closed and "<think>" not in reasoning else "" if thinks else _NO_THINKING
+    closer = unopened_closer(segments[0].text) if segments else None
+    return segments, "<think>" if closer and closer[0] == "</think>" else "" if thinks else _NO_THINKING
 
 
 def read_entry(segments: Sequence[Segment], opening: str = "", tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
