@@ -11,7 +11,9 @@ _THOUGHTS = {  # how each family of models opens and closes its reasoning
     "<|channel>": "<channel|>",
     "<|START_THINKING|>": "<|END_THINKING|>",
 }
-_FINAL_CHANNEL = r"<\|channel\|>\s*+final\b(?:[^<]|<\|constrain\|>){0,80}<\|message\|>"
+_FINAL_CHANNEL = (
+    r"(?:<\|end\|>(?:<\|start\|>assistant)?)?<\|channel\|>\s*+final\b(?:[^<]|<\|constrain\|>){0,80}<\|message\|>"
+)
 _FAMILIES = (
     *((re.escape(opening), re.escape(closing)) for opening, closing in _THOUGHTS.items()),
     (r"(?:<\|start\|>assistant)?<\|channel\|>", _FINAL_CHANNEL),
@@ -20,7 +22,7 @@ _FAMILIES = (
 _CLOSERS = {re.compile(rf"\s*+{opening}"): re.compile(closing) for opening, closing in _FAMILIES}
 CLOSER = re.compile("|".join(closing for _, closing in _FAMILIES[:-1]))
 _WITHIN_A_SENTENCE = re.compile(r"(?:[^\s.!?。] ++|[`\"'“‘(「])\Z")
-_GOES_ON = re.compile(r"[`\"'”’)」.,;]")
+_GOES_ON = re.compile(r"[`\"'”’)」.,;]| [a-z]")
 _NEW_BLOCK = re.compile(r"\s*+<\w|\n\n")
 _END_TOKEN = re.compile(
     r"<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|return|END_OF_TURN_TOKEN)\|>"
@@ -46,7 +48,8 @@ def without_reasoning(response: str, *, may_lack_think: bool = True) -> str:
     while awaited := closer_awaited(response, start := ended.end() if ended else 0):
         if not (closers := list(awaited.finditer(response, start))):
             return ""
-        ended = next((closer for closer in closers if not _is_mentioned(closer)), closers[0])
+        real = (closer for closer in closers if not (_is_mentioned(closer) and _GOES_ON.match(response, closer.end())))
+        ended = next(real, closers[0])
     said = response[start:]
     return (said.partition("<|end|>")[0] if ended and ended[0].endswith("<|message|>") else said).strip()
 
@@ -65,7 +68,7 @@ def unopened_closer(response: str) -> re.Match[str] | None:
 def _is_mentioned(tag: re.Match[str]) -> bool:
     text = tag.string
     within = _WITHIN_A_SENTENCE.search(text, max(tag.start() - 20, 0), tag.start())
-    return bool(within and (_GOES_ON.match(text, tag.end()) or not _NEW_BLOCK.match(text, tag.end())))
+    return bool(within and not _NEW_BLOCK.match(text, tag.end()))
 
 
 def before_end_token(text: str) -> tuple[str, bool]:

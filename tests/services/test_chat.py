@@ -1,5 +1,7 @@
 """What a chat judge's server may send: each reply is a verdict, a wait, a changed request, a lost item or a stop."""
 
+import re
+
 import pytest
 
 from tests.conftest import BETTER, QUESTION, WORSE
@@ -7,9 +9,13 @@ from tests.standin import Answer
 from tests.standin.judges import chat_reply
 from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.judges import chat
+from tgrpo.services.chat_replies import read_completion, read_response
 from tgrpo.services.chat_requests import ChatModel
+from tgrpo.services.chat_thinking import how_to_think_less
 from tgrpo.services.http import Endpoint, Reply
 from tgrpo.settings.config import JudgeSettings
+from tgrpo.settings.environment import Environment
+from tgrpo.settings.loading import build_config, set_layer
 
 pytestmark = pytest.mark.anyio
 VERDICT = '{"winners": [1]}'
@@ -22,6 +28,10 @@ def with_message(finish="stop", **message):
 
 def error(message, status=400, **fields):
     return Answer({"error": {"message": message, **fields}}, status)
+
+
+def configured(assignments):
+    return build_config([set_layer(["run.name=r", *assignments])], Environment())
 
 
 async def failure_of(judge, first=WORSE, second=BETTER):
@@ -83,6 +93,79 @@ async def test_a_request_that_would_fail_the_same_way_is_sent_once(standin, judg
     failure = await failure_of(judge("chat"), REPORT, REPORT + "Ice.")
     assert (failure.fault, len(standin.world.requests["judge"])) == (fault, 1)
     assert all(words in str(failure) for words in advice)
+
+
+@pytest.mark.parametrize(
+    "filler",
+    ["-" * 12_000, " " * 12_000, "=-" * 6000, "a" * 12_000, ". " * 6000, "哈" * 4000],
+    ids=lambda text: text[:2],
+)
+@pytest.mark.parametrize("counted", [508, 700])
+async def test_text_that_takes_few_tokens_is_no_sign_of_a_small_window(standin, judge, filler, counted):
+    standin.world.script["judge"].append(Answer(chat_reply(VERDICT, prompt_tokens=counted)))
+    assert (await judge("chat").compare(QUESTION, BETTER, WORSE + filler)).winner == 0
+
+
+@pytest.mark.parametrize(
+    ("usage", "billed"),
+    [
+        ({"completion_tokens": 1, "total_tokens": 103}, (9, 94)),
+        ({"total_tokens": 103}, (9, 94)),
+        ({"completion_tokens": 1, "total_tokens": 103, "completion_tokens_details": {"reasoning_tokens": 93}}, (9, 94)),
+        (
+            {"completion_tokens": 94, "total_tokens": 103, "completion_tokens_details": {"reasoning_tokens": 93}},
+            (9, 94),
+        ),
+        ({"completion_tokens": 94, "completion_tokens_details": {"reasoning_tokens": 93}}, (9, 94)),
+        ({"completion_tokens": 1, "reasoning_tokens": 93}, (9, 94)),
+        ({"completion_tokens": 1, "total_tokens": 110, "cache_read_input_tokens": 100}, (109, 1)),
+        ({"completion_tokens": 1, "total_tokens": 10, "cache_read_input_tokens": 100}, (109, 1)),
+        ({"completion_tokens": 1, "total_tokens": 15, "prompt_tokens_details": {"cached_tokens": 5}}, (9, 6)),
+    ],
+)
+def test_thinking_is_billed_once_as_output(usage, billed):
+    usage = {"prompt_tokens": 9} | usage
+    renamed = {name.replace("prompt", "input").replace("completion", "output"): usage[name] for name in usage}
+    for reply in (read_completion({"usage": usage}), read_response({"usage": renamed})):
+        assert (reply.usage.input_tokens, reply.usage.output_tokens) == billed
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "field"),
+    [
+        ("https://api.openai.com/v1", "gpt-5-mini", "reasoning_effort=low"),
+        ("https://api.openai.com/v1", "o4-mini", "reasoning_effort=low"),
+        ("https://api.openai.com/v1", "gpt-4.1", None),
+        ("https://api.openai.com/v1/responses", "gpt-5", "reasoning.effort=low"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai", "gemini-2.5-pro", "reasoning_effort=low"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai", "gemini-2.5-flash", "reasoning_effort=none"),
+        ("https://api.deepseek.com", "deepseek-flash", "thinking.type=disabled"),
+        ("https://openrouter.ai/api/v1", "openai/gpt-5", "reasoning.effort=low"),
+        ("http://localhost:11434/v1", "qwen3", "reasoning_effort=none"),
+        ("http://localhost:11434/v1", "gpt-oss:20b", "reasoning_effort=low"),
+    ],
+)
+@pytest.mark.parametrize("section", ["judge", "evaluator", "teacher", "rubrics"])
+def test_advice_on_thinking_fits_the_vendor_and_is_given_once(url, model, field, section):
+    advised = re.findall(r"--set (\S+)\.$", how_to_think_less(ChatModel(url, model), section, set()))
+    assert advised == ([f"{section}.extra_body.{field}"] if field else [])
+    extra = getattr(configured(advised), section).extra_body
+    assert how_to_think_less(ChatModel(url, model, extra_body=extra), section, set()) == ""
+
+
+async def test_a_cut_off_judge_gives_a_verdict_once_the_advice_is_followed(standin, environment, meter):
+    def like_openai(request):
+        if "thinking" in request.json:
+            return error("Unrecognized request argument supplied: thinking")
+        return request.json.get("reasoning_effort") != "low" and Answer(chat_reply("", finish="length"))
+
+    def judge_with(given):
+        return chat.build(configured(["judge.backend=openai", "judge.model=gpt-5", *given]).judge, environment())
+
+    standin.world.intercept["judge"], given = like_openai, ["judge.extra_body.thinking.type=disabled"]
+    for _ in range(2):
+        given += re.findall(r"--set (\S+)\.(?: |$)", str(await failure_of(judge_with(given))))
+    assert (await judge_with(given).compare(QUESTION, WORSE, BETTER)).winner == 1
 
 
 async def test_tokens_that_came_from_a_cache_count_as_read(standin, judge):

@@ -13,6 +13,7 @@ from tgrpo.data.tables import column_name
 from tgrpo.data.values import as_object
 from tgrpo.errors import InputError
 from tgrpo.reasoning import before_end_token, without_reasoning
+from tgrpo.tasks.protocol import opening_of
 from tgrpo.text import excerpt
 
 _TRAINERS_OWN = ("completion_ids", "environments")  # these come with each completion, and are no part of its question
@@ -58,6 +59,8 @@ def _sample(row: dict[str, Any], where: str) -> Sample:
         row["messages"] = [{"role": as_object(m).get("role"), "content": text_of(m, where)} for m in prompt]
     else:
         row["query"] = prompt
+        if isinstance(completion, str) and opening_of(str(prompt)).strip() == "<think>":
+            completion = "<think>" + completion.removeprefix("<think>")
     if isinstance(completion, list):  # with tools it has several messages, and the answer is the assistant's last
         said = [message for message in completion if as_object(message).get("role", "assistant") == "assistant"]
         completion = text_of(said[-1], where) if said else ""

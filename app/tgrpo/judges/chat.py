@@ -122,7 +122,7 @@ def read_verdict(reply: ChatReply, *, may_tie: bool = False) -> Verdict:
     label, key_at = read_reply(reply.text, Forms(["winners", "winner"], _label_in, plain=_bare_label))
     winner = int(label) - 1 if label in ("1", "2") else None
     if winner is None and not may_tie:
-        raise ValueError("a tie, which is a verdict only with judge.ties = true")
+        raise ValueError("a tie, which is a verdict only in a run begun with judge.ties = true")
     p_first = _p_first(_deciding_token(reply, key_at, _TIE if winner is None else label), may_tie=may_tie)
     if winner is None and p_first is None and reply.logprobs:  # the tie was written in another way
         p_first = 0.5

@@ -28,7 +28,7 @@ async def score_lists(
     if (longest := sum(sorted(sizes)[-2:])) > room:
         raise Unanswerable(
             f"Its two longest answers take {longest:,} bytes, and judge.max_input_tokens leaves {max(room, 0):,}. "
-            "A list is never cut: raise that setting, or choose another reward.schedule."
+            "A list is never cut: raise that setting, or begin anew with another reward.schedule."
         )
 
     async def score(shown: Sequence[int]) -> Listing:

@@ -15,6 +15,7 @@ _OBJECT_START = re.compile(r"\{(?=\s*+(?:[\"'“]|//|\w++\s*+[:：]))")
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}]', re.DOTALL)
 _BRACE = re.compile(r"[{}]")
 _COMMENT_OR_ESCAPE = re.compile(r"(?<![:\w])//.*|\\u[0-9a-fA-F]{4}")
+_TWO_LISTS = re.compile(r"\]\s*+\[")
 _VALUE = re.compile(r"\d++(?:\.\d++)?|\btrue\b|\bfalse\b", re.IGNORECASE)
 
 
@@ -50,6 +51,19 @@ def valid_json(text: str) -> object:
     return None
 
 
+def with_braces(text: str, first_key: re.Match[str]) -> str:
+    """Returns an object whose braces were left off. What follows its first value must not run into that value."""
+    marks, whole = _STRING_OR_BRACE.sub(lambda mark: mark[0] if len(mark[0]) == 1 else "", text), f"{{{text}}}"
+    is_whole = marks.count("[") == marks.count("]") and marks.count("{") == marks.count("}")
+    with suppress(json.JSONDecodeError):
+        first, _ = json.JSONDecoder(object_pairs_hook=_object_from).raw_decode(text[first_key.end() :].lstrip())
+        parsed = valid_json(whole) or repaired_json(whole)
+        is_whole = is_whole and isinstance(parsed, dict) and first in list(parsed.values())[:1]
+    if not is_whole:
+        raise ValueError("JSON that can be read in more than one way")
+    return whole
+
+
 def repaired_json(text: str) -> object:
     if not text.endswith(("}", "]")):
         raise ValueError("JSON that breaks off")
@@ -59,8 +73,9 @@ def repaired_json(text: str) -> object:
         repaired = json.dumps(json_repair.loads(text, skip_json_loads=True), ensure_ascii=False)
     except Exception:  # some texts trip the library's own assertions
         raise ValueError("JSON that cannot be repaired") from None
-    # Repair drops what it cannot place, and would make "1 or 2" a plain 1.
-    if len(_VALUE.findall(repaired)) < len(_VALUE.findall(_COMMENT_OR_ESCAPE.sub("", text))):
+    # Repair drops what it cannot place, and would make "1 or 2" a plain 1. It would make "[1] [2]" one list.
+    dropped = len(_VALUE.findall(repaired)) < len(_VALUE.findall(_COMMENT_OR_ESCAPE.sub("", text)))
+    if dropped or _TWO_LISTS.search(_STRING_OR_BRACE.sub("_", text)):
         raise ValueError("JSON that can be read in more than one way")
     return valid_json(repaired)
 

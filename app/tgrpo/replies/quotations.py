@@ -32,7 +32,7 @@ _ANNOUNCEMENT = re.compile(  # the last clause before a verdict that is the judg
     rf"(?:{VERDICT_NAME}|so|therefore|thus|hence|overall|again|finally|here (?:it is|you go))"
     rf"|\b(?:my|our)\W++(?:final\W++)?(?:{VERDICT_NAME}|answer|reply|response|pick|vote)"
     r"|\b(?:I|we)(?:\W++(?:will|would|ll|d|must|therefore))?"
-    r"\W++(?:choose|pick|select|prefer|conclude|decide|say|answer|give|go with|vote|rate|score|grade)"
+    r"\W++(?:choose|pick|select|prefer|conclude|decide|think|say|answer|give|go with|vote|rate|score|grade)"
     r"|\b(?:better|best|stronger|superior|wins|more \w++)(?:\W++(?:one|answer|overall))?(?=\s*+[:—–-]))"
     rf"(?:\W++{_FILLER}\b)*+[\s:*_,—–=>-]*+\Z",
     re.IGNORECASE,
@@ -42,7 +42,8 @@ _REPORTING = (
     r"|quot\w++(?: \w++){0,2}|verbatim|below|the following)"
 )
 _INTRODUCES_A_QUOTATION = re.compile(rf"{_REPORTING}\W*+\Z", re.IGNORECASE)
-_QUOTATION_MARK = re.compile(r"[:：\"“「>]|\s['‘`]|\.\.\.|…")
+_OPENS_A_QUOTATION = re.compile(r"[:：“「]|\s[\"'‘>]|\.\.\.|…")
+_BACKTICK = re.compile(r"(?<!`)`(?!`)")
 _POINTS_BACK = re.compile(
     r"^\W*+(?:that|this|the above|so)\b[^.\n]{0,60}?"
     rf"(?:{_REPORTING}\W*?(?:[.,;\n]|\Z)|\b(?:is|was|comes) (?:(?:all|only|just|of|from) )*+(?:answer|the answer))",
@@ -53,7 +54,8 @@ _WRAPPING = re.compile(
 )
 _SENTENCE_ENDED = re.compile(r"(?:\A|(?<!\.\.)[.!?。！？][)\"”]?|\}|[^\s:：,][ \t]*+\r?\n)\s*+\Z")
 _SENTENCE_IS_OVER = re.compile(
-    r"[\]} \t]*+(?:\Z|[\r\n.。{]|//|[\s(—–-]*+[A-Z]|[\s,(—–-]*+(?:because|since|as)\b|,\s*+[\"']?\w++[\"']?:)"
+    r"[\]} \t]*+(?:\Z|[\r\n.。{]|//|[\s(—–-]*+[A-Z]|[\s,(—–-]*+(?:because|since|as|is my)\b"
+    r"|,\s*+[\"']?\w++[\"']?:)"
 )
 _DOUBT_BEFORE = re.compile(r"\b(?:maybe|perhaps|either|or|(?:guess|draft)(?: is)?)\W*+\Z", re.IGNORECASE)
 _DOUBT_AFTER = re.compile(r"\?|,? or\b")
@@ -126,9 +128,12 @@ class Quotations:
         closed = max((closer.end() for closer in CLOSER.finditer(self._reply, floor, start)), default=floor)
         before = _WRAPPING.sub("", self._reply[max(closed, start - _NEARBY) : start]).rstrip("[ ")
         after = _WRAPPING.sub("", self._reply[end:])
+        ticks = (len(_BACKTICK.findall(self._reply, *side)) for side in ((floor, start), (end, len(self._reply))))
+        in_longer_code = any(count % 2 for count in ticks) and not self._reply.startswith("`", end)
         stands = _SENTENCE_ENDED.search(before) and not _INTRODUCES_A_QUOTATION.search(before)
         return bool(
             (stands or _ANNOUNCEMENT.search(before))
+            and not in_longer_code
             and _SENTENCE_IS_OVER.match(after)
             and not _POINTS_BACK.search(after[:_NEARBY])
             and not self._ends_a_quotation(floor, closed, start, copied_to)
@@ -136,18 +141,24 @@ class Quotations:
 
     def _ends_a_quotation(self, floor: int, closed: int, start: int, copied_to: int) -> bool:
         """Follows the copied text back to where it begins, and returns whether a quotation begins there."""
-        reply, words = self._reply, words_in(self._reply, floor, start)
+        untagged = CLOSER.sub(lambda closer: " " * len(closer[0]), self._reply[:start])
+        words = words_in(untagged, floor, start)
         first = bisect_left(words, True, key=lambda word: self.may_quote(word.start(), copied_to))
-        if first == len(words) or self.may_quote(floor, len(reply)):
+        begins = words[first].start() if first < len(words) else start
+        if not first and words and self.may_quote(floor, len(self._reply)):  # the material foresaw the whole reply
             return False
-        begins = words[first].start()
-        gap = reply[words[first - 1].end() if first else floor : begins]
-        lead = reply[max(floor, begins - _NEARBY) : begins]
-        introduced = _QUOTATION_MARK.search(gap) or _INTRODUCES_A_QUOTATION.search(lead)
-        if first and introduced and not _ANNOUNCEMENT.search(_WRAPPING.sub("", lead)):
+        gap = untagged[words[first - 1].end() if first else floor : begins]
+        lead = untagged[max(floor, begins - _NEARBY) : begins]
+        introduced = _OPENS_A_QUOTATION.search(gap if first else f" {gap}") or _INTRODUCES_A_QUOTATION.search(lead)
+        if introduced and not _ANNOUNCEMENT.search(_WRAPPING.sub("", lead).rstrip("[ ")):
             return True
-        # Text that is pasted with no introduction shows by whole lines, or by words that run on into a closing tag.
-        tags = [closer.start() for closer in CLOSER.finditer(reply, floor, closed)]
-        copied = _WRAPPING.sub("", reply[begins - len(gap) : start])
-        more_than_an_announcement = WORD.search(_ANNOUNCEMENT.sub("", CLOSER.sub("", copied)[-_NEARBY:]))
-        return bool((tags and begins < tags[-1]) or (("\n" in gap or not first) and more_than_an_announcement))
+        # Text that is pasted with no introduction shows by words that run on into a closing tag, or by whole lines.
+        if begins < closed:
+            return True
+        opens_the_reply = not first or words[first - 1].end() <= closed
+        if opens_the_reply and self.may_quote(closed, len(self._reply)):
+            return False
+        copied = _WRAPPING.sub("", untagged[begins:start] if "```" not in gap else untagged[begins - len(gap) : start])
+        return (opens_the_reply or "\n" in gap) and bool(
+            WORD.search(_ANNOUNCEMENT.sub("", copied[-_NEARBY:].rstrip("[ ")))
+        )

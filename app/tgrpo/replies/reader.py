@@ -21,6 +21,7 @@ from tgrpo.replies.objects import (
     repaired_json,
     spans_with,
     valid_json,
+    with_braces,
 )
 from tgrpo.replies.quotations import VERDICT_NAME, Quotations, end_of_words, words_in
 
@@ -165,9 +166,9 @@ class _Reader(Generic[T]):
             for span in [(start + line.start(), start + line.end())]
         ]
         text = reply[start:end].strip()
-        if not found and self._key.match(text.lstrip("\"'")):  # the braces were left off
+        if not found and (key := self._key.match(text, int(text.startswith(('"', "'"))))):  # the braces were left off
             begins = reply.index(text, start)
-            return self._in_json(f"{{{text}}}", (begins, begins + len(text)))
+            return self._in_json(with_braces(text, key), (begins, begins + len(text)))
         spans = spans_with(self._key, reply, start, end)
         found += [each for span in spans for each in self._in_json(reply[slice(*span)], span)]
         for span in spans_with(_NUMBER_AS_KEY, reply, start, end) if forms.keyless else ():
@@ -182,6 +183,7 @@ class _Reader(Generic[T]):
         keys, found = list(self._key.finditer(reply, *span)), []
         for verdict, under in outermost(value, forms.keys):
             size = min(_size(verdict[key]) for key in forms.keys if key in verdict)
+            size = size if is_valid or len(keys) == 1 else 0  # repair may have joined two verdicts
             cores = tuple((key.start(), end_of_words(reply, key.end(), span[1], size)) for key in keys[:_MOST_WEIGHED])
             is_clear = (is_valid or len(keys) == 1) and bool(_HOLDS_A_VERDICT.fullmatch(under))
             key_at = keys[0].start() if len(keys) == 1 else outermost_key(self._key, reply, span) if is_valid else None
