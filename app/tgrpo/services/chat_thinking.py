@@ -33,7 +33,7 @@ def how_to_think_less(model: ChatModel, section: str, changes: Set[str]) -> str:
     if not (field := _NESTED_EFFORT if model.uses_responses else field):
         ways = "; ".join(f"{flag}{field} for {vendors}" for vendors, field in _USUAL.items())
         return f" If the model thinks, it can be told to think less: {ways}."
-    sent = model.body(ChatRequest("", "", 1), changes)
+    sent: object = model.body(ChatRequest("", "", 1), changes)
     for key in field.partition("=")[0].split("."):
         sent = sent.get(key, {}) if isinstance(sent, dict) else {}
     return (
