@@ -68,7 +68,7 @@ def test_a_token_budget_holds_for_real_sized_answers_and_the_suggested_command_g
     assert 30_000 < first <= 50_000
     assert f"{first:,} of budget.max_tokens" in stopped
     hosted.run(*shlex.split(stopped.rpartition("run: tgrpo ")[2]), status=3)
-    assert billed() > 2 * first
+    assert 30_000 < billed() - first <= 50_000
     assert not standin.world.bought_again()
 
 

@@ -1,8 +1,10 @@
 """Answers from the base model or a checkpoint, to one question or to a file of them."""
 
 import asyncio
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,11 @@ from typing import Any
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.data import check_output
 from tgrpo.api.policy import policy_to_evaluate
-from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.api.workload import Workload, cache_folder, tell_of_failures
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
-from tgrpo.errors import InputError
+from tgrpo.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.files import keep_a_copy
+from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT
 from tgrpo.log import log
@@ -21,7 +24,9 @@ from tgrpo.records import Question, Rollout, Segment
 from tgrpo.runs.folder import writing_to
 from tgrpo.tasks.observations import sources_in
 from tgrpo.tasks.protocol import BROWSE, SEARCH, call_in
-from tgrpo.text import excerpt
+from tgrpo.text import digest, excerpt
+
+FAILED = "failed"  # the finish of a question that a service would not answer
 
 
 @dataclass(frozen=True)
@@ -59,12 +64,28 @@ async def ask_question(
         finally:
             answering.cancel()
 
-    with tempfile.TemporaryDirectory(prefix="tgrpo-ask-") as folder:
-        query = question.strip().encode(errors="replace").decode()
-        (rollout,) = await Workload(invocation, Path(folder), policy.spec, [ROLLOUT]).for_each(
+    query = question.strip().encode(errors="replace").decode()
+    with _kept_if_stopped(cache_folder() / "unfinished" / digest(str(Path.cwd()), policy.settings, query)) as folder:
+        (rollout,) = await Workload(invocation, folder, policy.spec, [ROLLOUT]).for_each(
             [query], research, "researching"
         )
     return Answer(rollout.entry.answer, rollout.transcript, rollout.entry.format, str(rollout.finish))
+
+
+@contextmanager
+def _kept_if_stopped(kept: Path) -> Iterator[Path]:
+    """Yields a temporary folder. If the work stops, the folder waits at `kept` for the next attempt."""
+    with tempfile.TemporaryDirectory(prefix="tgrpo-ask-") as parent:
+        folder = Path(parent, "work")
+        with suppress(OSError):
+            shutil.move(kept, folder)
+        try:
+            yield folder
+        except (Stopped, asyncio.CancelledError):
+            with suppress(OSError):
+                kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                shutil.move(folder, kept)
+            raise
 
 
 async def ask_file(
@@ -80,14 +101,18 @@ async def ask_file(
     workload = Workload(invocation, cache_folder() / "answers", policy.spec, [ROLLOUT], shared=True)
 
     async def answered(jobs: Jobs, question: Question) -> dict[str, Any]:
-        rollout = await policy.answer(jobs, question.model_copy(update={"id": ""}))
-        row: dict[str, Any] = {"id": question.id, "question": question.query, "answer": rollout.entry.answer}
-        row |= {"format": rollout.entry.format, "finish": str(rollout.finish)}
+        row: dict[str, Any] = {"id": question.id, "question": question.query}
+        try:
+            rollout = attempted(await policy.answer(jobs, question.model_copy(update={"id": ""})))
+            row |= {"answer": rollout.entry.answer, "format": rollout.entry.format, "finish": str(rollout.finish)}
+        except JOB_FAILED as error:
+            row |= {"answer": None, "format": None, "finish": FAILED, "error": str(error)}
         row |= {"reference_answers": question.answers} if question.answers else {}
         return row | {f"given {name}" if name in row else name: value for name, value in question.metadata.items()}
 
     rows = await workload.for_each(questions, answered, "answering")
-    if blank := sum(not row["answer"] for row in rows):
+    tell_of_failures({row["id"]: row["error"] for row in rows if row["finish"] == FAILED}, len(rows))
+    if blank := sum(row["answer"] == "" for row in rows):
         log.warning(f"{blank:,} of {len(rows):,} questions got no answer. Their format and finish say why.")
     if output:
         with writing_to(output):

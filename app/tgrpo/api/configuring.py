@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from tgrpo import registry
@@ -12,6 +12,7 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Status
 from tgrpo.runs.checkpoints import Checkpoint
 from tgrpo.runs.inputs import index_contents
+from tgrpo.schema import Usage
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment, load_environment
 from tgrpo.settings.loading import Layer, build_config, file_layer, flag_layers, python_layer, set_layer
@@ -37,6 +38,7 @@ class Invocation:
     config_name: str | None = None
     overrides: tuple[Layer, ...] = ()  # later ones win
     show_status: Callable[[Status], None] | None = None  # called twice a second while jobs run
+    spend: dict[str, Usage] = field(default_factory=dict, compare=False)  # outside training; all copies share it
 
     @classmethod
     def from_python(cls, config: PathName | None, settings: Settings) -> Self:

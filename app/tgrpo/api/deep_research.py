@@ -9,18 +9,19 @@ from typing import Any
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.policy import policy_to_evaluate
 from tgrpo.api.session import Kinds
-from tgrpo.api.workload import Workload
+from tgrpo.api.workload import Workload, tell_of_failures
 from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
 from tgrpo.benchmarks.deep_research.files import authors_race_template, read_articles, read_tasks
 from tgrpo.benchmarks.deep_research.scoring import FACT_BENCHMARK, RACE_BENCHMARK, question_of, race_cases, score_race
 from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
-from tgrpo.errors import InputError
+from tgrpo.errors import JOB_FAILED, InputError
 from tgrpo.files import json_document, write_atomically
+from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.keys import deciding_settings
 from tgrpo.jobs.kinds import ROLLOUT
 from tgrpo.log import log
-from tgrpo.records import Entry, Rollout
+from tgrpo.records import Entry, Question, Rollout
 from tgrpo.runs.metrics import rollout_metrics
 from tgrpo.runs.tracker import tracking
 from tgrpo.text import digest
@@ -57,21 +58,38 @@ class DeepResearchSteps:
         policy = self._policy
         articles = ResultsFile(self._articles_file, {str(task.id): None for task in self._all_tasks})
 
-        def save(rollouts: Mapping[int, Rollout]) -> None:
+        failures: dict[str, str] = {}
+
+        async def write(jobs: Jobs, question: Question) -> Rollout | None:
+            try:
+                return attempted(await policy.answer(jobs, question))
+            except JOB_FAILED as error:  # it gets no article, since an empty one would score 0
+                failures[question.id] = str(error)
+                return None
+
+        def save(rollouts: Mapping[int, Rollout | None]) -> None:
             claim_for(policy.settings, self._folder)
             articles.save(
                 self._tasks[index].model_dump(include={"id", "prompt", "language"}) | {"article": rollout.entry.answer}
                 for index, rollout in rollouts.items()
+                if rollout
             )
 
-        rollouts = await self._workload(self._folder, [ROLLOUT]).for_each(
-            list(map(question_of, self._tasks)), policy.answer, "writing reports", at_once=at_once, save=save
+        outcomes = await self._workload(self._folder, [ROLLOUT]).for_each(
+            list(map(question_of, self._tasks)), write, "writing reports", at_once=at_once, save=save
         )
-        counts = {"generation/questions": len(rollouts), "generation/blank": sum(not r.entry.answer for r in rollouts)}
+        tell_of_failures(failures, len(outcomes))
+        rollouts = [rollout for rollout in outcomes if rollout]
+        counts = {
+            "generation/questions": len(outcomes),
+            "generation/blank": sum(not rollout.entry.answer for rollout in rollouts),
+            "generation/failed": len(failures),
+        }
         names = {"base_model": policy.config.policy.base_model, "weights": policy.weights_name}
         names |= {"checkpoint": str(self._checkpoint)} if self._checkpoint else {}
         figures = {name: value for name, value in rollout_metrics(rollouts).items() if not name.startswith("train/")}
-        return await self._conclude(self._folder / "generation-summary.json", names | counts | figures)
+        causes = {"failures": failures} if failures else {}
+        return await self._conclude(self._folder / "generation-summary.json", names | counts | figures | causes)
 
     async def score(self, at_once: int, *, clean: bool) -> Summary:
         articles, judge = self._articles(), self._policy.config.evaluator.model
@@ -103,7 +121,8 @@ class DeepResearchSteps:
     def _articles(self) -> dict[str, str]:
         file = self._articles_file
         if not file.exists() and file.parent == self._folder:
-            raise InputError(f"{file} does not exist. Run `tgrpo eval generate` with the same flags first.")
+            advice = "First run `tgrpo eval generate` with the same model, --bench-dir and --output-dir."
+            raise InputError(f"{file} does not exist. {advice}")
         articles = read_articles(file)
         if not any(str(task.id) in articles for task in self._tasks):
             raise InputError(f"{file} has none of the benchmark's ids, such as {self._tasks[0].id}.")

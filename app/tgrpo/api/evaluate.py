@@ -13,6 +13,7 @@ from tgrpo.benchmarks.results import ResultsFile
 from tgrpo.benchmarks.summary import RESULTS, SUMMARY, summary_of
 from tgrpo.errors import JOB_FAILED, Stopped
 from tgrpo.files import json_document, write_atomically
+from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.log import log
 from tgrpo.records import Entry, Message, Question
@@ -65,19 +66,18 @@ def forecast_of(plan: EvaluationPlan) -> EvaluationForecast:
 
 async def run_evaluations(plans: Sequence[EvaluationPlan]) -> list[Evaluation]:
     """Runs each in turn, under one budget."""
-    spend: dict[str, Usage] = {}
     for plan in plans:
         log.info(str(forecast_of(plan)))
-    return [await _run(plan, spend) for plan in plans]
+    return [await _run(plan) for plan in plans]
 
 
-async def _run(plan: EvaluationPlan, spend: dict[str, Usage]) -> Evaluation:
+async def _run(plan: EvaluationPlan) -> Evaluation:
     results, rows = ResultsFile(plan.folder / RESULTS, plan.marks()), list[ScoreRow]()
 
     def save(new: Mapping[int, ScoreRow]) -> None:
         rows[:] = results.save(new.values())
 
-    workload = Workload(plan.policy.invocation, plan.journal_folder, plan.policy.spec, plan.kinds, True, spend=spend)
+    workload = Workload(plan.policy.invocation, plan.journal_folder, plan.policy.spec, plan.kinds, shared=True)
     try:
         await workload.for_each(plan.chosen, lambda jobs, case: _row(plan, jobs, case), plan.name, save=save)
     finally:
@@ -103,7 +103,7 @@ async def _row(plan: EvaluationPlan, jobs: Jobs, case: Case[Any]) -> ScoreRow:
     entry: Entry | None
     try:
         if plan.given is None:
-            entry = (await plan.policy.answer(jobs, _with_request(question, plan.benchmark.request))).entry
+            entry = attempted(await plan.policy.answer(jobs, _with_request(question, plan.benchmark.request))).entry
         elif (entry := plan.given.get(question.id)) is None:
             return row | {"status": "unscored"}
         row |= {"answer": entry.answer, "status": "scored" if entry.answer else "blank"}

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from tgrpo import registry
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.evaluate import Evaluation
 from tgrpo.api.evaluation_plan import policy_for, with_distinct_ids
-from tgrpo.api.workload import Workload
+from tgrpo.api.workload import Workload, tell_of_failures
 from tgrpo.benchmarks.base import Case, ScoreRow
 from tgrpo.benchmarks.bertscore import bert_scores
 from tgrpo.benchmarks.grounded import BENCHMARK, SAME_MEANING, judged_equivalence, references_for, side_of
 from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
-from tgrpo.errors import InputError
+from tgrpo.errors import JOB_FAILED, InputError
 from tgrpo.files import json_document, write_atomically
+from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, SERVED, AnyKind, ServedRequest
 from tgrpo.services.models import on_model_thread
@@ -40,7 +42,7 @@ async def evaluate_grounded(
     if (options.server and not served) or (served and (checkpoint or "policy.base_model" in invocation.given)):
         raise InputError("Give either --server-model with its server, or a checkpoint or base model.")
     if options.bertscore and not find_spec("bert_score"):
-        raise InputError("--bertscore needs the local extra: run `make setup`.")
+        raise InputError(f"--bertscore needs the local extra: {registry.how_to_install('local')}.")
     if options.server:
         invocation = replace(invocation, environment=invocation.environment.with_server(options.server))
     policy = policy_for(BENCHMARK, invocation, checkpoint)
@@ -55,10 +57,13 @@ async def evaluate_grounded(
     results, sides = ResultsFile(folder / "results.jsonl", marks), {c.question.id: side_of(c.question) for c in cases}
 
     async def evaluated(jobs: Jobs, case: Case[None]) -> ScoreRow:
-        if served:
-            entry = await jobs.call(SERVED, "served", ServedRequest(question=case.question, model=served))
-        else:
-            entry = (await policy.answer(jobs, case.question)).entry
+        try:
+            if served:
+                entry = await jobs.call(SERVED, "served", ServedRequest(question=case.question, model=served))
+            else:
+                entry = attempted(await policy.answer(jobs, case.question)).entry
+        except JOB_FAILED as error:
+            return {"id": case.question.id, "query": case.question.query, "status": "missing", "error": str(error)}
         row = await BENCHMARK.score(jobs, case, entry)
         return row | (
             {"judge": await judged_equivalence(jobs, case.question, entry.answer)} if options.llm_judge else {}
@@ -71,11 +76,16 @@ async def evaluate_grounded(
     kinds: list[AnyKind] = [SERVED if served else ROLLOUT, *[SAME_MEANING] * options.llm_judge]
     chosen, workload = cases[: options.limit], Workload(invocation, folder, policy.spec, kinds)
     rows = await workload.for_each(chosen, evaluated, "answering", at_once=options.at_once, save=save)
+    tell_of_failures({row["id"]: row["error"] for row in rows if "error" in row}, len(rows))
     if options.bertscore:
-        answers, references = [row["answer"] for row in rows], [references_for(case.question) for case in chosen]
+        answered = [(row, case) for row, case in zip(rows, chosen, strict=True) if "error" not in row]
+        answers = [row["answer"] for row, _ in answered]
+        references = [references_for(case.question) for _, case in answered]
         f1s = await on_model_thread(lambda: bert_scores(options.bertscore, answers, references))
-        rows = [row | {"bertscore": f1} for row, f1 in zip(rows, f1s, strict=True)]
+        rows = [row | {"bertscore": f1} for (row, _), f1 in zip(answered, f1s, strict=True)]
     rows = [row | {"side": sides[row["id"]]} for row in results.save(rows) if row["id"] in sides]
-    summary = dict(BENCHMARK.summarise(rows))
+    failed = sum("error" in row for row in rows)
+    summary = {"failed": {"questions": failed}} if failed else {}
+    summary |= BENCHMARK.summarise([row for row in rows if "error" not in row])
     write_atomically(folder / "summary.json", json_document(summary))
     return Evaluation(folder, summary, rows)

@@ -11,10 +11,12 @@ from tgrpo.api.workload import Workload
 from tgrpo.benchmarks.rubrics import rubric_score
 from tgrpo.benchmarks.selection import Graded, Mean, Selection, best_step, means_by_step
 from tgrpo.data.questions import read_questions, require_rubrics
-from tgrpo.errors import InputError
+from tgrpo.errors import JOB_FAILED, InputError
 from tgrpo.files import json_document, write_atomically
+from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import GRADE, ROLLOUT
+from tgrpo.log import log
 from tgrpo.records import Question
 
 
@@ -76,5 +78,9 @@ async def _select(
 
 async def _graded(jobs: Jobs, item: tuple[EvaluatedPolicy, Question]) -> Graded:
     policy, question = item
-    answer = (await policy.answer(jobs, question)).entry.answer
+    try:
+        answer = attempted(await policy.answer(jobs, question)).entry.answer
+    except JOB_FAILED as error:
+        log.warning(f"Question {question.id} failed and is in no mean. A rerun tries it again. {error}")
+        return Graded(None)
     return Graded(await rubric_score(jobs, question, answer), is_blank=not answer)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.session import Kinds, missing_here, on_the_queue, refuse
 from tgrpo.concurrency import together
+from tgrpo.errors import Stopped
+from tgrpo.jobs.budget import BudgetUsedUp
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Progress
 from tgrpo.log import log
 from tgrpo.runs.folder import hold_folder
-from tgrpo.schema import Usage
+from tgrpo.text import excerpt
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -26,9 +28,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tgrpo"
 
 
+def tell_of_failures(causes: Mapping[str, str], total: int) -> None:
+    """Names the questions that failed, from their causes by id. It stops the command if all `total` did."""
+    if not causes:
+        return
+    first, cause = next(iter(causes.items()))
+    if len(causes) == total:
+        raise Stopped(f"No question could be answered. Question {first}: {cause}")
+    names = excerpt(", ".join(causes), 200)
+    log.warning(
+        f"{len(causes):,} of {total:,} questions failed ({names}). A rerun tries them again. Question {first}: {cause}"
+    )
+
+
 @dataclass(frozen=True)
 class Workload:
-    """Where a list of items is worked on. A budget applies to one workload, not to all that its folder has seen."""
+    """Where a list of items is worked on. A budget covers one command, not all that the folder has seen."""
 
     invocation: Invocation
     folder: Path
@@ -36,7 +51,6 @@ class Workload:
     kinds: Kinds
     shared: bool = False  # whether other commands may use the folder at the same time
     earlier_journal: Path | None = None  # one of format 1 from another folder, whose results still count
-    spend: dict[str, Usage] | None = None  # that counts against the budget, where several workloads share one
 
     def check(self) -> None:
         """Raises if this process lacks a key or a package that the work needs."""
@@ -84,7 +98,7 @@ class Workload:
     ) -> Outcome:
         """Runs `work` on the queue. `count` gives the items that are done, and all if that is known."""
         self.check()
-        started, spend = time.monotonic(), {} if self.spend is None else self.spend
+        started, spend = time.monotonic(), self.invocation.spend
         before = {name: usage.calls for name, usage in spend.items()}
 
         async def work_and_say(jobs: Jobs) -> Outcome:
@@ -105,5 +119,7 @@ class Workload:
                 return await on_the_queue(
                     self.invocation, held, self.spec, self.kinds, work_and_say, spend=spend, progress=progress
                 )
+            except BudgetUsedUp as stop:
+                raise stop.shortfall.for_a_command() from None
             finally:
                 at_the_end()

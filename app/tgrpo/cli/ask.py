@@ -25,7 +25,7 @@ def ask(
     assignments: Assignments = None,
 ) -> None:
     """Have the base model or a checkpoint answer a question, with its searches shown, or a file of questions."""
-    from tgrpo.api.ask import ask_file, ask_question
+    from tgrpo.api.ask import FAILED, ask_file, ask_question
 
     if file is None and question and _names_a_file(question):
         file, question = Path(question), None
@@ -35,7 +35,8 @@ def ask(
     if file:
         rows = run_async(ask_file(invocation, file, checkpoint, output))
         if output:
-            remark(f"{output}: {len(rows):,} answers.")
+            failed = sum(row["finish"] == FAILED for row in rows)
+            remark(f"{output}: {len(rows) - failed:,} answers" + (f", and {failed:,} failed." if failed else "."))
         else:
             print_lines(rows)
         return

@@ -81,9 +81,21 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
 
 
 def how_to_continue(stop: Stopped) -> str:
-    changes = ["--set", stop.assignment] if isinstance(stop, Halted) else []
+    arguments = _with_setting(sys.argv[1:], stop.assignment) if isinstance(stop, Halted) else sys.argv[1:]
     purpose = f"To continue, {stop.effect}," if isinstance(stop, Halted) else "To continue,"
-    return f"All finished work is kept. {purpose} run: {shlex.join(['tgrpo', *sys.argv[1:], *changes])}"
+    return f"All finished work is kept. {purpose} run: {shlex.join(['tgrpo', *arguments])}"
+
+
+def _with_setting(arguments: Sequence[str], assignment: str) -> list[str]:
+    """Returns a command's arguments with one --set for the assignment's key, in place of any that it had."""
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    key, kept = assignment.partition("=")[0], list[str]()
+    for argument in arguments[:end]:
+        if kept[-1:] == ["--set"] and argument.startswith(f"{key}="):
+            kept.pop()
+        elif not argument.startswith(f"--set={key}="):
+            kept.append(argument)
+    return [*kept, "--set", assignment, *arguments[end:]]
 
 
 def explain(error: TgrpoError) -> int:

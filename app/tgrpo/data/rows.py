@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from tgrpo.data.tables import WORKBOOK_MARKS, Layout, text_rows, workbook_rows
+from tgrpo.data.unpacking import check_unpacked, declared_parquet_sizes, parquet_text_sizes
 from tgrpo.errors import InputError
 from tgrpo.files import MAX_DATA_BYTES, MEGABYTE, decode, read_bytes, read_rest, reading
 
@@ -151,9 +152,9 @@ def _parquet(raw: bytes, path: Path, limit: int) -> Iterator[tuple[str, object]]
 
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(raw))
-        groups = (file.metadata.row_group(index) for index in range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > (most := max(limit, MAX_DATA_BYTES)):
-            raise InputError(f"{path} unpacks to over {most // MEGABYTE} MB. Use a smaller file.")
+        most = max(limit, MAX_DATA_BYTES)
+        check_unpacked(declared_parquet_sizes(file.metadata), path, most)
+        check_unpacked(parquet_text_sizes(raw, file.metadata, most), path, most)
         rows = file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is a damaged Parquet file ({error}). Download or export it again.") from None

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,8 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tgrpo.data.unpacking import check_unpacked, workbook_sizes
 from tgrpo.errors import InputError
-from tgrpo.files import MAX_DATA_BYTES, MEGABYTE
+from tgrpo.files import MAX_DATA_BYTES
 
 WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold, so that a lone column keeps its commas
@@ -108,16 +110,16 @@ def _sheets(raw: bytes, path: Path) -> dict[str, list[_Line]]:
     """Returns the rows of each sheet that is not hidden."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
 
-    if unpacked_size(raw) > MAX_DATA_BYTES:
-        raise InputError(f"{path} unpacks to over {MAX_DATA_BYTES // MEGABYTE} MB. Use a smaller file.")
+    check_unpacked([unpacked_size(raw)], path, MAX_DATA_BYTES)
     try:
+        check_unpacked(workbook_sizes(raw), path, MAX_DATA_BYTES)
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         grids = ((name, book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names)
         return {name: list(_filled(enumerate((map(_text, row) for row in grid), 1))) for name, grid in grids}
     except PasswordError:
         raise InputError(f"{path} has a password. Save a copy without one.") from None
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tgrpo.concurrency import together
+from tgrpo.errors import Unfit
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
 from tgrpo.records import Question, Rollout, Weights
@@ -12,6 +13,16 @@ async def answer(jobs: Jobs, place: str, question: Question, weights: Weights) -
     """Returns the agent's greedy rollout. `place` must differ wherever the weights do."""
     request = RolloutRequest(question=question, weights=weights, seed=jobs.config.policy.seed, greedy=True)
     return await jobs.call(ROLLOUT, place, request)
+
+
+def attempted(rollout: Rollout) -> Rollout:
+    """Returns the rollout, or raises if the policy had no room to write, which is not the same as a blank answer."""
+    if not rollout.segments:
+        raise Unfit(
+            f"The prompt has {len(rollout.prompt):,} tokens, which leaves no room for an answer within "
+            "rollout.max_total_tokens and the model's window. Shorten the question."
+        )
+    return rollout
 
 
 async def held_out_answers(jobs: Jobs, questions: Sequence[Question], weights: Weights) -> list[Rollout]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from redis.asyncio import Redis
 
-from tgrpo.jobs.budget import budget_of, halt_for, is_used_up
+from tgrpo.jobs.budget import budget_of, is_used_up, shortfall_of
 from tgrpo.jobs.format_1_keys import format_1_key
 from tgrpo.jobs.keys import deciding_settings, job_key
 from tgrpo.jobs.kinds import DISCARD, SCORE, AnyKind, JobKind, Request, Result
@@ -35,16 +35,19 @@ class Jobs:
         self.journal, self.config, self.spend = journal, spec.config, spend
         self._budget = budget_of(spec.config)
         self.dispatcher = Dispatcher(Mailbox(redis, run, spec.with_absolute_paths(), spec.timing, self._budget), self)
+        self._has_advanced = False
         self._kinds: dict[str, AnyKind] = {}
         self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
         self._spec, self._settings = spec, deciding_settings(spec)
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Runs `work`, which makes calls."""
+        before = dict(self.spend)
         try:
             return await self.dispatcher.run(work)
         except OverBudget as error:  # by now the calls that were in flight have been counted
-            raise halt_for(self._budget, self.spend, error.needed) from None
+            shortfall = shortfall_of(self._budget, self.spend, error.needed, before, has_advanced=self._has_advanced)
+            raise shortfall.for_a_run() from None
 
     def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
         return job_key(kind, place, request, self._settings)
@@ -80,6 +83,7 @@ class Jobs:
             )
             for letter in letters
         ]
+        self._has_advanced |= any(posting.result or posting.progress for posting in postings)
         for service, usage in self.journal.post(postings).items():
             self.spend[service] = self.spend.get(service, Usage()) + usage
 

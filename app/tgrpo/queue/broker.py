@@ -53,14 +53,22 @@ def enqueue(pipeline: Pipeline, worker: str, delivery: Delivery) -> None:
 
 
 def _deserialize(raw: bytes) -> dict[str, Any]:
-    job = orjson.loads(raw)
-    return dict(job, a=[Delivery(**fields) for fields in job["a"]])
+    try:
+        job = orjson.loads(raw)
+        return dict(job, a=[Delivery(**fields) for fields in job["a"]])
+    except Exception as error:  # arq would drop it, and say so only in its own log
+        log.error("a delivery cannot be read", cause=f"{type(error).__name__}: {error}")
+        raise
 
 
 class _WakingWorker(Worker):
     """An arq worker that polls at a steady pace while it has jobs, and otherwise waits for the bell."""
 
     last_ring = b"0"
+
+    async def main(self) -> None:  # arq's own begins with INFO, which a restricted user may not run
+        while True:
+            await self._poll_iteration()
 
     async def heart_beat(self) -> None:  # arq calls this after each poll. The roster replaces its health record.
         if self.tasks:
@@ -105,7 +113,6 @@ class Consumer:
             redis_pool=self._redis,
             handle_signals=False,
             max_jobs=_DELIVERIES_AT_ONCE,
-            poll_delay=0,
             job_timeout=KEEP_SECONDS,
             max_tries=1_000_000,
             retry_jobs=False,

@@ -12,7 +12,8 @@ from tgrpo.services.calls import Call
 
 _RESERVED, _WAIT, _OVER, _STOPPED = range(4)
 
-# The hash has `spent` and `reserved` for each of the budget's three measures, which are numbered 1 to 3.
+# The hash has `spent`, `reserved` and `presumed` for each of the budget's three measures, which are numbered 1 to 3.
+# What is presumed was reserved by workers that died. Nothing is reserved until the coordinator has set `open`.
 # Amounts travel as three numbers with spaces between, since some builds of Redis 6.0 give scripts no JSON.
 _COMMON = """
 local totals, calls = KEYS[1], KEYS[1] .. ':calls'
@@ -38,21 +39,23 @@ end
 _RESERVE = f"""{_COMMON}
 local call, holder = ARGV[1], ARGV[2]
 local limits, least, most = numbers(ARGV[3]), numbers(ARGV[4]), numbers(ARGV[5])
-if redis.call('EXISTS', KEYS[2]) == 0 then return {_STOPPED} end
+if redis.call('GET', KEYS[2]) ~= ARGV[6] then return {_STOPPED} end
+if redis.call('HGET', totals, 'open') ~= '1' then return {_WAIT} end
 release(call)
 if redis.call('SET', totals .. ':swept', 1, 'NX', 'PX', 1000) then
     local all = redis.call('HGETALL', calls)
     for i = 1, #all, 2 do
         local delivery, lease = string.match(all[i + 1], '^%S+ %S+ %S+ (%S+) (.*)')
         -- The service has probably billed the call of a worker that died.
-        if redis.call('GET', lease) ~= delivery then add('spent', release(all[i]), 1) end
+        if redis.call('GET', lease) ~= delivery then add('presumed', release(all[i]), 1) end
     end
 end
 local verdict = {_RESERVED}
 for measure = 1, 3 do
-    local room = limits[measure] * (1 + 1e-9) - total('spent', measure)
+    local used = total('spent', measure) + total('presumed', measure)
+    local room = limits[measure] * (1 + 1e-9) - used
     if limits[measure] > 0 and most[measure] > 0 then
-        if least[measure] > room or total('spent', measure) >= limits[measure] then return {_OVER} end
+        if least[measure] > room or used >= limits[measure] then return {_OVER} end
         if total('reserved', measure) + most[measure] > room and redis.call('EXISTS', calls) == 1 then
             verdict = {_WAIT}
         end
@@ -66,18 +69,20 @@ end
 return verdict
 """
 
+# A call whose reservation is gone is already presumed spent, or will be counted by a roll call.
 _SETTLE = f"""{_COMMON}
-release(ARGV[1])
-add('spent', numbers(ARGV[2]), 1)
-redis.call('EXPIRE', totals, {KEEP_SECONDS})
+if release(ARGV[1]) then add('spent', numbers(ARGV[2]), 1) end
 """
 
-# The journal knows what earlier sessions spent, and what Redis has lost.
-CATCH_UP = f"""{_COMMON}
+# The journal knows what earlier sessions spent, and what Redis has lost. Totals that are lost anew stay closed.
+OPEN = f"""{_COMMON}
+if redis.call('EXISTS', totals) == 0 then return end
 for measure = 1, 3 do
-    redis.call('HSET', totals, 'spent' .. measure, math.max(total('spent', measure), tonumber(ARGV[measure])))
+    for name, known in pairs({{spent = ARGV[measure], presumed = ARGV[measure + 3]}}) do
+        redis.call('HSET', totals, name .. measure, math.max(total(name, measure), tonumber(known)))
+    end
 end
-redis.call('EXPIRE', totals, {KEEP_SECONDS})
+redis.call('HSET', totals, 'open', 1)
 """
 
 
@@ -112,7 +117,7 @@ class Account:
     """A worker's access to the budget of one coordinator's session."""
 
     def __init__(self, scripts: Scripts, run: str, session: str, budget: Budget) -> None:
-        self._scripts, self._budget = scripts, budget
+        self._scripts, self._session, self._budget = scripts, session, budget
         self._keys = [RunKeys(run).budget(session), RunKeys(run).alive]
         self._line = asyncio.Lock()
 
@@ -121,7 +126,7 @@ class Account:
             return
         least = {call.service: call.estimate.model_copy(update={"output_tokens": 0})}
         amounts = [self._budget.limits, *map(self._budget.amounts, (least, {call.service: call.estimate}))]
-        ask = partial(self._scripts.run, _RESERVE, self._keys, [call.id, holder, *map(_spaced, amounts)])
+        ask = partial(self._scripts.run, _RESERVE, self._keys, [call.id, holder, *map(_spaced, amounts), self._session])
         if (verdict := _WAIT if self._line.locked() else await ask()) == _WAIT:
             async with self._line:  # only the first in line asks Redis
                 while (verdict := await ask() if is_wanted() else _STOPPED) == _WAIT:  # noqa: ASYNC110 - the event is in another process

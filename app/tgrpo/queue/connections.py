@@ -30,7 +30,7 @@ def is_passing(error: Exception) -> bool:
 def trouble_with(error: Exception) -> str:
     """Returns the cause and the fix of a passing failure, without the command, which redis-py quotes whole."""
     if isinstance(error, OutOfMemoryError):
-        return "Redis is full. Raise its maxmemory, or lower tools.cache_entries or data.questions_per_batch."
+        return "Redis is full. Raise its maxmemory, lower tools.cache_entries, or start a run with smaller batches."
     if has_too_many_files(error):
         return TOO_MANY_FILES
     cause = excerpt(str(error).rpartition("caused error: ")[2])

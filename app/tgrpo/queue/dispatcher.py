@@ -6,7 +6,7 @@ A job may run twice: the first success counts, and every attempt counts as spend
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
@@ -109,15 +109,38 @@ class Dispatcher:
         return result
 
     async def _drain(self) -> None:
-        await self._mailbox.close()
+        """Waits until all spend is journalled. A Redis that is restarting gets a lease's time to come back."""
+        last_reached = time.monotonic()
+        while True:
+            try:
+                await self._mailbox.close()
+                async for _ in self._calls_in_flight():
+                    last_reached = time.monotonic()
+                return await self._mailbox.forget_budget()
+            except REDIS_DOWN:
+                if time.monotonic() - last_reached > self._settings.lease_seconds:
+                    raise
+                await asyncio.sleep(0.25)
+
+    async def _calls_in_flight(self) -> AsyncIterator[None]:
+        """Journals reports, and yields for as long as more may come."""
         started, told = time.monotonic(), False
-        while running := (await self._mailbox.locate([*self._dropped, *self._out])).count("running"):
+        while True:
+            running = (await self._mailbox.locate([*self._dropped, *self._out])).count("running")
+            while await self._receive(0, is_stopping=True):
+                pass
+            await self._account(is_stopping=True)
+            if not running and not self._mailbox.roll_call.is_on:
+                return
             if not told and time.monotonic() - started > 1:
                 log.info("stopping: waiting for calls in flight, so that they are kept", jobs=running)
                 told = True
+            yield
             await self._receive(0.1, is_stopping=True)
-        await self._receive(0, is_stopping=True)
-        await self._mailbox.forget_budget()
+
+    async def _account(self, *, is_stopping: bool = False) -> None:
+        holders = {pending.worker for pending in self._out}
+        await self._mailbox.account_for(holders, lambda: self._ledger.spend, is_stopping=is_stopping)
 
     async def _forever(self, chore: Callable[[], Awaitable[object]]) -> None:
         while True:
@@ -190,7 +213,7 @@ class Dispatcher:
     def _settle(self, letter: Letter) -> None:
         report = letter.report
         pending, future = self.pending.get(report.job), self._futures.get(report.job)
-        if pending is None or future is None or future.done():
+        if pending is None or future is None or future.done() or report.outcome == "spent":
             return
         if report.outcome == "progress":
             pending.progressed()
@@ -222,7 +245,8 @@ class Dispatcher:
                 log.warning("parked a job, to try it again", job=report.job, cause=report.error)
 
     async def _look_around(self) -> None:
-        await self._mailbox.stay_alive(self._ledger.spend)
+        await self._account()  # first, since it takes a lapsed sign of life for a loss
+        await self._mailbox.stay_alive()
         self.router.meet(await roster.live_workers(self._mailbox.redis))
         self._wake.set()
 

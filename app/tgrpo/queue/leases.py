@@ -1,6 +1,7 @@
 """A worker's side of a job in Redis: claim it, renew the lease, report."""
 
 import asyncio
+from typing import Any
 
 from tgrpo.queue.scripts import Scripts
 from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Report, RunKeys
@@ -37,16 +38,27 @@ return {taken_over, redis.call('EXISTS', KEYS[1])}
 """
 
 _REPORT = f"""
-local inbox, lease, alive = unpack(KEYS)
-local head, body, delivery, final = unpack(ARGV)
+local inbox, lease, alive, receipts = unpack(KEYS)
+local head, body, delivery, final, receipt = unpack(ARGV)
 redis.call('XADD', inbox, '*', 'head', head, 'body', body)
 redis.call('EXPIRE', inbox, {KEEP_SECONDS})
+if receipt ~= '' then
+    redis.call('HSET', receipts, receipt, 'sent')
+    redis.call('EXPIRE', receipts, {KEEP_SECONDS})
+end
 local holder = redis.call('GET', lease)
 if final == '1' and (not holder or holder == delivery) then
     redis.call('SET', lease, '{REPORTED}', 'EX', {KEEP_SECONDS})
 end
 return redis.call('EXISTS', alive)
 """
+
+
+def send_report(scripts: Scripts, keys: RunKeys, report: Report, body: str) -> asyncio.Future[Any]:
+    """Puts a report in the run's inbox. The result to come says whether the run is alive."""
+    receipt = report.receipt if report.usage else ""
+    arguments = [report.model_dump_json(), body, report.delivery, str(int(report.is_final)), receipt]
+    return scripts.run(_REPORT, [keys.inbox, keys.lease(report.job), keys.alive, keys.receipts], arguments)
 
 
 class Leases:
@@ -79,10 +91,6 @@ class Leases:
             self.held -= {job.decode() for job in taken_over}
 
     async def report(self, report: Report, body: str) -> None:
-        is_final, keys = report.outcome != "progress", self._keys
-        if is_final:
+        if report.is_final:
             self.held.discard(report.job)
-        arguments = [report.model_dump_json(), body, self._id, str(int(is_final))]
-        self.run_is_alive = await self._scripts.run(
-            _REPORT, [keys.inbox, keys.lease(report.job), keys.alive], arguments
-        )
+        self.run_is_alive = await send_report(self._scripts, self._keys, report, body)

@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal
 
 import orjson
@@ -11,10 +11,11 @@ from redis.asyncio import Redis
 from tgrpo.chunks import chunks_by_size
 from tgrpo.errors import Stopped
 from tgrpo.queue import broker
-from tgrpo.queue.budgets import CATCH_UP, Budget
+from tgrpo.queue.budgets import Budget
 from tgrpo.queue.parcels import PIECE_BYTES, Packer, Parcel
 from tgrpo.queue.pending import Pending
-from tgrpo.queue.wire import KEEP_SECONDS, REPORTED, Delivery, Letter, Report, RunKeys
+from tgrpo.queue.roll_call import RollCall
+from tgrpo.queue.wire import JOURNALLED, KEEP_SECONDS, REPORTED, Delivery, Letter, Report, RunKeys
 from tgrpo.schema import Record, Usage
 from tgrpo.services.calls import Timing
 
@@ -33,9 +34,12 @@ return places
 
 # Until now the REPORTED lease has kept any other delivery of the job from starting. From now on, `wanted` does.
 _ACKNOWLEDGE = f"""
-local inbox, wanted = unpack(KEYS)
-for i = 2, #ARGV, 2 do
+local inbox, wanted, receipts = unpack(KEYS)
+for i = 2, #ARGV, 3 do
     redis.call('XDEL', inbox, ARGV[i])
+    if redis.call('HEXISTS', receipts, ARGV[i + 2]) == 1 then
+        redis.call('HSET', receipts, ARGV[i + 2], '{JOURNALLED}')
+    end
     if ARGV[i + 1] ~= '' then
         local lease = ARGV[1] .. ARGV[i + 1]
         redis.call('HDEL', wanted, ARGV[i + 1])
@@ -57,9 +61,20 @@ class Mailbox:
         self._session, self._opened = uuid.uuid4().hex, False
         self._ids = (f"{self._session[:12]}-{number:09}" for number in itertools.count())
         self._locate, self._acknowledge = redis.register_script(_LOCATE), redis.register_script(_ACKNOWLEDGE)
+        self.roll_call = RollCall(redis, run, self._session, timing.lease_seconds)
 
-    async def stay_alive(self, spend: Mapping[str, Usage]) -> None:
-        """Says that the coordinator lives, and how much of its budget is known to be spent.
+    async def account_for(
+        self, holders: Collection[str], spend: Callable[[], Mapping[str, Usage]], *, is_stopping: bool = False
+    ) -> None:
+        """Brings the budget's totals up to the journal's `spend`, after a roll call if Redis has lost them."""
+        await self.roll_call.look(holders, lambda: self._counted(spend()), is_stopping=is_stopping)
+
+    def _counted(self, spend: Mapping[str, Usage]) -> list[float]:
+        amounts = zip(self._budget.amounts(spend), self._budget.limits, strict=True)
+        return [amount if limit else 0 for amount, limit in amounts]
+
+    async def stay_alive(self) -> None:
+        """Says that the coordinator lives.
 
         Workers start the run's jobs, and make its paid calls, only for a short while after this.
         """
@@ -67,8 +82,6 @@ class Mailbox:
         pipeline.get(self._keys.alive)
         pipeline.set(self._keys.alive, self._session, px=self._lifetime)
         pipeline.set(self._keys.spec, self._told, ex=KEEP_SECONDS)
-        if any(self._budget.limits):
-            pipeline.eval(CATCH_UP, 1, self._keys.budget(self._session), *map(str, self._budget.amounts(spend)))
         before, *_ = await pipeline.execute()
         if self._opened and before not in (None, self._session.encode()):
             raise Stopped("A copy of this run folder is being coordinated on the same Redis. Stop one of the two.")
@@ -81,7 +94,7 @@ class Mailbox:
 
     async def forget_budget(self) -> None:
         totals = self._keys.budget(self._session)
-        await self.redis.delete(totals, f"{totals}:calls", f"{totals}:swept")
+        await self.redis.delete(totals, f"{totals}:calls", f"{totals}:swept", self._keys.tabs)
 
     async def send(self, bundles: Mapping[str, Sequence[Packed]]) -> None:
         """Sends each worker its jobs, after the values that they refer to."""
@@ -115,5 +128,5 @@ class Mailbox:
     async def acknowledge(self, letters: Sequence[Letter]) -> None:
         arguments: list[bytes | str] = [self._keys.lease("")]
         for letter in letters:
-            arguments += [letter.position, "" if letter.report.outcome == "progress" else letter.report.job]
-        await self._acknowledge([self._keys.inbox, self._keys.wanted], arguments)
+            arguments += [letter.position, letter.report.job if letter.report.is_final else "", letter.report.receipt]
+        await self._acknowledge([self._keys.inbox, self._keys.wanted, self._keys.receipts], arguments)

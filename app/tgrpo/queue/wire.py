@@ -7,6 +7,8 @@ lease     string   for each job: the delivery that is running it, or REPORTED un
 inbox     stream   reports that are not journalled yet
 piece     string   part of a long text or array that deliveries refer to
 budget    hash     for each session: what is spent, and what is reserved for calls in flight
+receipts  hash     for each report of spend: whether it is journalled yet, until its worker has seen that it is
+tabs      hash     the present roll call, and for each worker its answer, or until when it owes a report of spend
 """
 
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from tgrpo.errors import Fault
 from tgrpo.schema import Record, Usage
 
 PREFIX = "tgrpo"
-REPORTED = "reported"
+REPORTED, JOURNALLED, ROLL_CALL = "reported", "journalled", "roll call"
 KEEP_SECONDS = 7 * 86400  # how long what a stopped run left behind stays in Redis
 TRANSIT_SECONDS = 3600  # the same for what is only on its way to a worker, and is sent again if lost
 
@@ -44,6 +46,14 @@ class RunKeys:
     @property
     def inbox(self) -> str:
         return f"{PREFIX}:run:{self.run}:inbox"
+
+    @property
+    def receipts(self) -> str:
+        return f"{PREFIX}:run:{self.run}:receipts"
+
+    @property
+    def tabs(self) -> str:
+        return f"{PREFIX}:run:{self.run}:tabs"
 
     def lease(self, job: str) -> str:
         return f"{PREFIX}:run:{self.run}:lease:{job}"
@@ -78,7 +88,7 @@ class Order:
     progress: object = None
 
 
-Outcome = Literal["progress", "done", "failed", "returned", "incomplete", "over_budget"]
+Outcome = Literal["spent", "progress", "done", "failed", "returned", "incomplete", "over_budget"]
 """What a report says. A job is incomplete if Redis has lost a value that it refers to."""
 
 
@@ -95,6 +105,11 @@ class Report(Record):
     error: str = ""
     failing_seconds: float = 0  # how long the worker itself kept trying
     needed: dict[str, Usage] = {}  # for the call that the budget had no room for
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the worker has let go of the job."""
+        return self.outcome not in ("spent", "progress")
 
 
 class WorkerCard(Record):

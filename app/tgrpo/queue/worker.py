@@ -6,8 +6,8 @@ import socket
 import time
 import traceback
 import uuid
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -26,6 +26,7 @@ from tgrpo.queue.leases import Leases
 from tgrpo.queue.limits import Limits
 from tgrpo.queue.parcels import Unpacker
 from tgrpo.queue.scripts import Scripts
+from tgrpo.queue.tabs import CHECK_SECONDS, Tab
 from tgrpo.queue.turns import Turns
 from tgrpo.queue.wire import Delivery, Order, Outcome, Report, RunKeys, WorkerCard
 from tgrpo.schema import Record, Usage
@@ -34,6 +35,7 @@ from tgrpo.services.calls import Call, Timing, caller
 
 Spec = TypeVar("Spec", bound=Record)
 _REMEMBERED_RUNS = 32
+_PARTING_SECONDS = 2  # that a worker which is leaving waits for its last reports to be journalled
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Job(Generic[Spec]):
         self._worker, self._leases, self._account = worker, leases, session.account
         self._holder = f"{order.delivery} {RunKeys(order.run).lease(order.job)}"
         self._usage: dict[str, Usage] = {}
+        self._tab = worker.tabs[order.run]
 
     def is_wanted(self) -> bool:
         return bool(self._leases.run_is_alive) and self.order.job in self._leases.held and not self._worker.draining
@@ -66,10 +69,12 @@ class Job(Generic[Spec]):
         if not self.is_wanted():
             raise Abandoned
         await self._account.reserve(call, self._holder, self.is_wanted)
+        self._tab.calls.add(call.id)
         if call.endpoint:
             await self._worker.limits.admit(call, self.order.run, self._holder, self.is_wanted)
 
     def settle(self, call: Call) -> None:
+        self._tab.calls.discard(call.id)
         self._account.settle(call)
         if call.endpoint:
             self._worker.limits.end(call)
@@ -79,6 +84,11 @@ class Job(Generic[Spec]):
 
     def record(self, service: str, usage: Usage) -> None:
         self._usage[service] = self._usage[service] + usage if service in self._usage else usage
+        self._tab.unreported.add(self._report_spend)
+
+    async def _report_spend(self) -> None:
+        if self._usage:
+            await self.report("spent")
 
     async def keep(self, progress: Record) -> None:
         """Journals work so far. The job's next delivery, if it has one, carries the latest."""
@@ -88,7 +98,9 @@ class Job(Generic[Spec]):
         order, usage, self._usage = self.order, self._usage, {}
         names = {"job": order.job, "kind": order.kind, "delivery": order.delivery, "receipt": uuid.uuid4().hex[:16]}
         report = Report(outcome=outcome, usage=usage, **names, **details)
-        await self._leases.report(report, body.model_dump_json() if body else "")
+        self._tab.unreported.discard(self._report_spend)
+        self._tab.hold(report, text := body.model_dump_json() if body else "")
+        await self._leases.report(report, text)
 
 
 @dataclass(frozen=True)
@@ -112,12 +124,14 @@ class Worker(Generic[Spec]):
         self.limits = Limits(redis, self._scripts, self._id, service.rate_limits)
         self._deliveries: set[asyncio.Task[None]] = set()  # these outlive the arq worker that took them
         self._sessions: dict[str, _Session[Spec]] = {}  # by run
+        self.tabs: dict[str, Tab] = {}  # by run
         self._held = 0
         self._quiet_until = 0.0
 
     async def serve(self, drain: asyncio.Event) -> None:
         """Serves until `drain` is set. Calls in flight then finish, and unfinished jobs go back."""
         consumer = Consumer(self.redis, self._role, self._id, self._accept)
+        keeping_tabs = asyncio.create_task(self._keep_tabs())
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(consumer.run)
@@ -129,6 +143,9 @@ class Worker(Generic[Spec]):
             await self._withdraw()
             await consumer.finish()
             await asyncio.gather(*self._deliveries, return_exceptions=True)
+            with anyio.move_on_after(_PARTING_SECONDS):
+                while any(tab.owes for tab in self.tabs.values()):  # noqa: ASYNC110 - the event is in another process
+                    await asyncio.sleep(CHECK_SECONDS)
         except BaseException:  # jobs must not outlive a cancelled worker on its caller's event loop
             consumer.abandon()
             for task in self._deliveries:
@@ -138,7 +155,18 @@ class Worker(Generic[Spec]):
             await self._withdraw()
             raise
         finally:
+            keeping_tabs.cancel()
             self._scripts.close()
+
+    async def _keep_tabs(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            for outcome in await asyncio.gather(*(tab.check() for tab in self.tabs.values()), return_exceptions=True):
+                if outcome and time.monotonic() >= self._quiet_until:
+                    log.error("spend could not be reported", cause=str(outcome))
+                    self._quiet_until = time.monotonic() + 10
+            if not self._deliveries:
+                self.tabs = {run: tab for run, tab in self.tabs.items() if not tab.is_stale}
 
     async def _announce(self) -> None:
         while True:
@@ -158,7 +186,25 @@ class Worker(Generic[Spec]):
             await roster.withdraw(self.redis, self._id)
 
     async def _accept(self, delivery: Delivery) -> None:
-        leases, session = Leases(self._scripts, delivery), self._sessions.get(delivery.run)
+        leases = Leases(self._scripts, delivery)
+        async with self._owning_up(delivery, leases, lambda: leases.held or [job for job, _, _ in delivery.jobs]):
+            await self._take(delivery, leases)
+
+    @asynccontextmanager
+    async def _owning_up(
+        self, delivery: Delivery, leases: Leases, jobs: Callable[[], Iterable[str]]
+    ) -> AsyncIterator[None]:
+        """Reports an error outside any handler as the failure of `jobs`, which would otherwise just seem lost."""
+        try:
+            yield
+        except Exception as raised:
+            cause = scrub(str(self._crash(first_leaf(raised), delivery=delivery.id)))
+            failure = {"delivery": delivery.id, "outcome": "failed", "fault": Fault.FATAL, "error": cause}
+            for job in list(jobs()):
+                await leases.report(Report(job=job, receipt=uuid.uuid4().hex[:16], **failure), "")
+
+    async def _take(self, delivery: Delivery, leases: Leases) -> None:
+        session = self._sessions.get(delivery.run)
         name, told = await leases.claim([job for job, _, _ in delivery.jobs], session.id if session else "")
         if not leases.held:
             return
@@ -169,6 +215,8 @@ class Worker(Generic[Spec]):
                 name, Timing.model_validate_json(timing), account, self._service.spec.model_validate_json(spec)
             )
             self._sessions = dict(list(self._sessions.items())[1 - _REMEMBERED_RUNS :]) | {delivery.run: session}
+        if delivery.run not in self.tabs:
+            self.tabs[delivery.run] = Tab(self._scripts, delivery.run, self._id, delivery.lease_seconds)
         self._deliveries.add(task := asyncio.create_task(self._work_through(delivery, leases, session)))
         task.add_done_callback(self._deliveries.discard)
 
@@ -176,12 +224,13 @@ class Worker(Generic[Spec]):
         claimed = [job for job in delivery.jobs if job[0] in leases.held]
         keeping = asyncio.create_task(leases.keep())
         try:
-            contents = await self._unpacker.unpack(delivery.run, [parcel for _, _, parcel in claimed])
-            async with asyncio.TaskGroup() as tasks:
-                for key, kind, _ in claimed:
-                    content = contents.pop(0)  # so that a job's texts are freed when it ends
-                    job = Job(self, Order(delivery.id, delivery.run, key, kind, *content or ()), leases, session)
-                    tasks.create_task(self._in_turn(job) if content else job.report("incomplete"))
+            async with self._owning_up(delivery, leases, lambda: leases.held):
+                contents = await self._unpacker.unpack(delivery.run, [parcel for _, _, parcel in claimed])
+                async with asyncio.TaskGroup() as tasks:
+                    for key, kind, _ in claimed:
+                        content = contents.pop(0)  # so that a job's texts are freed when it ends
+                        job = Job(self, Order(delivery.id, delivery.run, key, kind, *content or ()), leases, session)
+                        tasks.create_task(self._in_turn(job) if content else job.report("incomplete"))
         finally:
             keeping.cancel()
 
@@ -210,12 +259,15 @@ class Worker(Generic[Spec]):
         else:
             await job.report("done", result)
 
+    def _crash(self, error: BaseException, **place: str) -> ServiceError:
+        log.error("a job crashed", **place, trace="".join(traceback.format_exception(error)))
+        return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")
+
     def _failure(self, job: Job[Spec], error: BaseException) -> ServiceError:
         if has_too_many_files(error):
             error = ServiceError(Fault.PASSING, TOO_MANY_FILES)
         if not isinstance(error, TgrpoError):
-            log.error("a job crashed", job=job.order.job, trace="".join(traceback.format_exception(error)))
-            return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")
+            return self._crash(error, job=job.order.job)
         if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once
             log.warning("a job failed", job=job.order.job, cause=str(error))
             self._quiet_until = time.monotonic() + 10

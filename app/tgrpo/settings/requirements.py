@@ -133,13 +133,27 @@ def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
     judge = config.judge
     if judge.backend not in ("jev", "chat"):  # only these two are named by a worker's own variables
         return _backend_lacks(capabilities, "judges", judge.backend)
-    if capabilities.judge_backend != judge.backend or capabilities.judge_model not in ("", judge.model):
-        theirs = f"{capabilities.judge_backend} {capabilities.judge_model}".strip()
+    if capabilities.judge_backend != judge.backend:
         return [
-            f"Its judge is {theirs}, but the run's is {judge.backend} {judge.model}. "
-            "Set TOURNAMENT_JUDGE_BACKEND and TOURNAMENT_JUDGE_MODEL_NAME to match."
+            f"The run's judge is {judge.backend} {judge.model}, but the TOURNAMENT_JUDGE variables are for "
+            f"{capabilities.judge_backend}. {_how_to_switch(judge.backend, judge.model, 'judge')}"
+        ]
+    if capabilities.judge_model not in ("", judge.model):
+        return [
+            f"Its judge is {judge.backend} {capabilities.judge_model}, but the run's is {judge.backend} {judge.model}. "
+            f"Set TOURNAMENT_JUDGE_MODEL_NAME={judge.model}."
         ]
     return _backend_lacks(capabilities, "judges", judge.backend)
+
+
+def _how_to_switch(backend: str, model: str, section: str) -> str:
+    """The address and the key change together, so that neither vendor gets the other's key."""
+    example = "such as http://localhost:8000/v1" if backend == "chat" else "or empty for Jev's own"
+    name = f"TOURNAMENT_JUDGE_MODEL_NAME={model}, " if section == "judge" else ""
+    return (
+        f"Set TOURNAMENT_JUDGE_BACKEND={backend}, {name}TOURNAMENT_JUDGE_API_URL to that server's address ({example}) "
+        "and TOURNAMENT_JUDGE_API_KEY to that server's key (EMPTY if it needs none)."
+    ) + (f" For OpenAI or OpenRouter, --set {section}.backend=openai or openrouter is enough." * (backend == "chat"))
 
 
 def _evaluator_lacks(capabilities: Capabilities, config: Config) -> list[str]:
@@ -147,12 +161,13 @@ def _evaluator_lacks(capabilities: Capabilities, config: Config) -> list[str]:
 
 
 def _server_lacks(capabilities: Capabilities, config: Config) -> list[str]:
-    return _unset(capabilities, "TGRPO_SERVER_URL", "for the served model; --server does as well")
+    return _unset(capabilities, "TGRPO_SERVER_URL", "for the served model; without TGRPO_REDIS_URL, --server will do")
 
 
 def _chat_model_lacks(section: str, purpose: str, capabilities: Capabilities, config: Config) -> list[str]:
     backend = getattr(config, section).backend
     if backend == "chat" and capabilities.judge_backend != "chat":
-        return [f"{section}.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."]
+        problem = f"{section}.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."
+        return [f"{problem} {_how_to_switch(backend, '', section)}"]
     variable = "TOURNAMENT_JUDGE_API_URL" if backend == "chat" else f"{backend.upper()}_API_KEY"
     return _unset(capabilities, variable, purpose)
