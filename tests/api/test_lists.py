@@ -20,8 +20,16 @@ from tgrpo.api.deep_research import DeepResearchSteps
 from tgrpo.api.grounded import GroundedOptions, evaluate_grounded
 
 QUICK = {"policy.base_model": MODEL, "pipeline.patience_seconds": 0, "pipeline.retry_wait_seconds": 0}
-QUICK |= {"swanlab.mode": "disabled", "rollout.max_turns": 1}
+QUICK |= {"swanlab.mode": "disabled"}
 REFUSED = 503
+
+
+@pytest.fixture(autouse=True)
+def this_tests_trio(in_process, standin, monkeypatch):
+    """The SDK reads its address once in a process."""
+    from pytrio.config.config import configuration
+
+    monkeypatch.setattr(configuration, "base_url", standin.url)
 
 
 def invocation():
@@ -47,13 +55,16 @@ async def test_ask_gives_nine_answers_and_a_failed_row_that_a_rerun_tries_again(
     rows = await ask_file(invocation(), ten_questions(), None, None)
     (failed,) = (row for row in rows if row["finish"] == "failed")
     assert (len(rows), failed["id"], failed["answer"], "not this one" in failed["error"]) == (10, "q7", None, True)
+    assert sum(row["answer"] is not None for row in rows) == 9
     standin.world.intercept.clear()
     assert not any("error" in row for row in await ask_file(invocation(), ten_questions(), None, None))
-    assert standin.world.calls["sample"] == 10
+    assert not standin.world.bought_again()
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(("words", "status", "said"), [("topic 7", 401, "API_KEY"), ("topic", REFUSED, "No question")])
+@pytest.mark.parametrize(
+    ("words", "status", "said"), [("topic 7", 403, "API_KEY"), ("topic", REFUSED, "No question.*not this one")]
+)
 async def test_a_bad_key_or_a_sampler_that_refuses_all_stops_the_command(in_process, standin, words, status, said):
     refuse(standin, words, status)
     with pytest.raises(tgrpo.Stopped, match=said):
@@ -82,7 +93,7 @@ async def test_a_refused_report_gets_no_article_that_could_score_zero(in_process
 @pytest.mark.anyio
 async def test_a_refused_grounded_question_is_in_no_mean(in_process, standin):
     refuse(standin, "topic 7")
-    file = ten_questions(passages=["It is a thing."], evidence=[])
+    file = ten_questions(passages=["It is a thing."], evidence=["It is a thing."])
     evaluation = await evaluate_grounded(invocation(), file, None, Path("out"), GroundedOptions())
     assert (evaluation.summary["failed"]["questions"], evaluation.summary["format"]["questions"]) == (1, 9)
     assert [row["id"] for row in evaluation.results if "error" in row] == ["q7"]
