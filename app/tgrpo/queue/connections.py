@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import OutOfMemoryError, ReadOnlyError, ResponseError, WatchError
+from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, ResponseError, WatchError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
@@ -19,8 +19,9 @@ from tgrpo.text import excerpt
 
 T = TypeVar("T")
 SILENCE_SECONDS = 20
-# A connection that drops while arq watches a key is reported as a WatchError.
-REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnlyError, WatchError)
+# A connection that drops while arq watches a key is reported as a WatchError, and a restart between loading
+# a script and running it as a NoScriptError.
+REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnlyError, WatchError, NoScriptError)
 
 
 def is_passing(error: Exception) -> bool:

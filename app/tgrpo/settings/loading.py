@@ -164,7 +164,7 @@ def _hint(key: str, known: Iterable[str]) -> str:
     name = _SHORTHANDS.get(name := key.rpartition(".")[2], name)
     elsewhere = [other for other in known if other.rpartition(".")[2] == name]
     hint = suggestion(key, elsewhere, cutoff=0) or suggestion(key, known)
-    return hint or " `tgrpo train --dry-run` lists the settings."
+    return hint or " docs/settings.md lists the settings."
 
 
 def _with_judges(config: Config, environment: Environment) -> Config:
