@@ -1,6 +1,7 @@
 """Starting the Redis that a command keeps to itself."""
 
 import os
+import shlex
 import socket
 import sys
 
@@ -21,7 +22,7 @@ time.sleep(60)
 @pytest.mark.anyio
 async def test_the_address_is_given_only_once_the_server_listens(tmp_path, monkeypatch):
     server = tmp_path / "redis-server"
-    server.write_text(f"#!{sys.executable}{SLOW_TO_LISTEN}")
+    server.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", SLOW_TO_LISTEN])} "$@"')
     server.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     async with private_redis() as url:
