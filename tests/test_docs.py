@@ -16,7 +16,7 @@ def test_the_settings_page_has_every_key_and_variable_and_no_other_key():
 
 
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / (path or page.name)
             assert target.exists(), (page, path)

@@ -9,6 +9,7 @@ TgrpoError
         Halted          a guard, such as a budget, stopped the run, and a setting lets it go on
         StateLost       saved weights are gone
         Diverged        a loss, gradient or logprob is not finite
+        Unwritable      the disk is full, or a folder is gone or read-only
     ServiceError        a job failed; its `fault` says what to do next
     Abandoned           a worker lets go of a job between two calls
 """
@@ -37,6 +38,7 @@ class Stopped(TgrpoError):
     """The work cannot go on for now. All that was paid for is kept, and the same call continues it."""
 
     exit_status = 3
+    remedy = ""  # what must be done before the same call can continue, such as "move the folder back"
 
 
 class Unanswerable(Stopped):
@@ -66,6 +68,10 @@ class StateLost(Stopped):
 
 class Diverged(Stopped):
     """A loss, gradient or logprob is not finite, so nothing more was committed."""
+
+
+class Unwritable(Stopped):
+    """Results cannot be stored, so there is no point in waiting for more."""
 
 
 JOB_FAILED = (Outage, Unanswerable)

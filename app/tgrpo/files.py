@@ -4,15 +4,17 @@ import hashlib
 import json
 import os
 import re
+import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import orjson
 
-from tgrpo.errors import InputError
+from tgrpo.errors import InputError, Stopped, Unwritable
+from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
 
 MEGABYTE = 2**20
 MAX_DATA_BYTES = 500 * MEGABYTE
@@ -69,34 +71,34 @@ def json_document(value: object) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
-def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """Writes a file so that readers see the old one or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def unwritable(path: Path | str, cause: object) -> Unwritable:
+    return Unwritable(f"{path} cannot be written ({cause}). Free some disk space, and check permissions.")
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turns a failure to write at or under `path` into a short message."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        if has_too_many_files(error):
+            raise Stopped(TOO_MANY_FILES) from None
+        raise unwritable(path, getattr(error, "strerror", None) or error) from None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Writes a file that holds nothing of the user's, so that readers see the old one or the new one, never a part.
+
+    A command's outputs go through `ownership.write_output`.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
     try:
-        with partial.open("wb") as file:
-            file.writelines([content] if isinstance(content, bytes) else content)
+        partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def write_lines(path: Path, rows: Iterable[object]) -> None:
-    write_atomically(path, map(json_line, rows))
-
-
-def write_if_changed(path: Path, content: bytes) -> bool:
-    changed = not path.is_file() or path.read_bytes() != content
-    if changed:
-        write_atomically(path, content)
-    return changed
-
-
-def keep_a_copy(file: Path) -> Path | None:
-    """Copies a file to earlier-<digest>-<name> beside it, if it exists."""
-    if not file.is_file():
-        return None
-    content = file.read_bytes()
-    copy = file.with_name(f"earlier-{hashlib.sha256(content).hexdigest()[:6]}-{file.name}")
-    write_if_changed(copy, content)
-    return copy

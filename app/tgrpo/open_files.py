@@ -20,8 +20,10 @@ def raise_file_limit() -> int:
 
 def has_too_many_files(error: BaseException | None) -> bool:
     """Returns whether that limit lies behind an error, however libraries have wrapped it."""
-    while error is not None:
+    seen = set()  # an error that is raised again out of its own group makes a cycle
+    while error is not None and id(error) not in seen:
         if "Too many open files" in str(error)[:500]:
             return True
+        seen.add(id(error))
         error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
     return False

@@ -222,9 +222,9 @@ class Score(Record):
     wins: tuple[float, ...]
     tournament: tuple[float, ...]
     format: tuple[float, ...]
-    rewards: tuple[float, ...]
+    rewards: tuple[float | None, ...]  # None where the method gave no total; that answer is not trained on
     advantages: tuple[float, ...]
-    terms: dict[str, tuple[float, ...]] = {}  # other parts of the reward, by name
+    terms: dict[str, tuple[float | None, ...]] = {}  # other parts of the reward, by name
     hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
     no_signal: NoSignal = ""
 

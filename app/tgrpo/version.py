@@ -1,3 +1,3 @@
 """The version of tgrpo. A worker serves only coordinators of its own version."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -97,7 +97,7 @@ def test_hosted_weights_are_downloaded_or_else_the_card_says_how(hosted, standin
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
         tensors = {"base_model.model.model.layers.0.mlp.up_proj.lora_A.weight": torch.ones(2, 2, dtype=torch.bfloat16)}
         files.writestr("a/adapter_model.safetensors", safetensors.torch.save(tensors))
-        files.writestr("a/adapter_config.json", "{}")
+        files.writestr("a/adapter_config.json", '{"r": 2}')
     standin.files["weights"] = Answer(archive.getvalue())
     Path("agent/mcp.json").write_text("{}")
     hosted.run("export", "run", "--output", "agent")

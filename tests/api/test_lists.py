@@ -21,7 +21,7 @@ from tgrpo.api.grounded import GroundedOptions, evaluate_grounded
 
 QUICK = {"policy.base_model": MODEL, "pipeline.patience_seconds": 0, "pipeline.retry_wait_seconds": 0}
 QUICK |= {"swanlab.mode": "disabled"}
-REFUSED = 503
+REFUSED = 400
 
 
 @pytest.fixture(autouse=True)

@@ -25,15 +25,16 @@ def test_questions_are_split_by_document_budgeted_and_bought_once(user, standin)
     command = ["data", "questions", "index", "--output", "q", "--held-out", 0.2]
     assert "budget" in user.run(*command, "--count", 15, *settings(budget__max_calls=1), status=3).err
     user.run(*command, "--count", 15)
-    Path("q/train.jsonl").write_text(Path("q/train.jsonl").read_text().replace("What", "My edit", 1))
+    Path("q/train.jsonl").write_text(edited := Path("q/train.jsonl").read_text().replace("What", "My edit", 1))
+    assert "q/train.jsonl has been edited" in user.run(*command, "--count", 40, status=2).err
+    assert Path("q/train.jsonl").rename("mine.jsonl").read_text() == edited
     assert "24 model-written questions, not 32" in user.run(*command, "--count", 40).err
     assert len(standin.world.requests["judge"]) == 10
     sides = [read_jsonl(f"q/{name}.jsonl") for name in ("train", "held-out")]
     assert [len({row["document"] for row in rows}) for rows in sides] == [8, 2]
     assert len({row["document"] for rows in sides for row in rows} - {"copy"}) == 10
     assert all(row["rubrics"] and row["answers"] and row["written_by"] == "model: gpt-4.1" for row in sides[0])
-    assert "My edit" in next(Path("q").glob("earlier-*")).read_text()
-    assert "no teacher wrote it" in user.run("data", "questions", "index", "--output", "datasets", status=2).err
+    assert "tgrpo did not write it" in user.run("data", "questions", "index", "--output", "datasets", status=2).err
 
 
 def test_well_formed_transcripts_are_kept_and_warm_start_a_run(user, standin):

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests.harness import read_jsonl
+from tests.harness import read_jsonl, write_jsonl
 from tgrpo.data.downloads import Download, blob_id
 from tgrpo.data.prepare import FILES, prepare
-from tgrpo.errors import Stopped
+from tgrpo.errors import InputError, Stopped
+from tgrpo.ownership import MANIFEST
 
 
 def test_data_prepare_verifies_filters_and_keeps_good_files(standin, tokenizer, tmp_path):
@@ -31,6 +32,17 @@ def test_data_prepare_verifies_filters_and_keeps_good_files(standin, tokenizer, 
     assert standin.world.calls["files"] == len(FILES) + 1
     expected = {"id": "2", "query": "How?", "rubrics": [{"description": "D"}], "data_source": "s"}
     assert read_jsonl(tmp_path / "train.jsonl")[1] == expected
+
+    (tmp_path / MANIFEST).unlink()
+    write_jsonl(tmp_path / "train.jsonl", [expected])  # as the recipe, or an earlier release, left it
+    run()
+    assert len(read_jsonl(tmp_path / "train.jsonl")) == 2
+    (tmp_path / MANIFEST).unlink()
+    for name in ("train.jsonl", "raw/prompt.txt"):
+        write_jsonl(tmp_path / name, mine := [expected, {"query": "Mine?"}])
+        with pytest.raises(InputError, match=f"{name} .* left as it is"):
+            run()
+        assert read_jsonl(tmp_path / name) == mine
 
 
 def test_the_pin_of_the_validation_file(public_data):

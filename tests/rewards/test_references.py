@@ -99,6 +99,7 @@ def test_an_answer_without_a_total_is_left_out(monkeypatch, missing):
         return score_group(RewardSettings(f1_weight=1), evidence)
 
     assert scored(missing, 1, 3).advantages == (0, *scored(1, 3).advantages)
+    assert scored(missing, 1, 3).rewards == (None, 1, 3)
     assert scored(missing, missing).advantages == (0, 0)
 
 

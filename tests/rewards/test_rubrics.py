@@ -173,7 +173,7 @@ def test_first_rubrics_from_a_plain_list_and_dr_tulus_rows(hosted, standin):
     ]
     assert (standin.world.calls["search"], standin.world.calls["judge"]) == (2, 2)
     assert b"Search Snippet" in standin.world.requests["judge"][0].body
-    for output, problem in (("datasets/train.jsonl", "other than these questions"), ("datasets", "is a folder")):
+    for output, problem in (("datasets/train.jsonl", "did not write it"), ("datasets", "is a folder")):
         assert problem in hosted.run("data", "rubrics", "list.txt", "--output", output, status=2).err
     assert len(read_questions(Path("datasets/train.jsonl"))) == 16
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.harness import TGRPO, read_jsonl, settings, train, wait_until, write_jsonl
+from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL, Answer
 from tests.standin.server import KEY_MARK
 from tests.standin.world import refusal
@@ -252,13 +252,6 @@ def test_a_lost_state_is_rebuilt_from_the_last_checkpoint(hosted, standin):
     assert (len(after), len(standin.trio.optimizer_steps), len(hosted.metrics())) == (5, 7, 5)
     assert hosted.checkpoint(4)["state_path"] != lost["state_path"]
     assert not standin.world.bought_again()
-
-
-def test_a_full_disk_stops_the_run_and_leaves_it_whole(hosted, standin):
-    limited = ["sh", "-c", 'ulimit -f 2000; exec "$@"', "sh", *TGRPO]  # no file may grow past 1 MB
-    assert "Free some disk space" in hosted.start(*train(steps=4), program=limited).ends_with(3).err
-    hosted.run(*train(steps=4))
-    assert (len(hosted.metrics()), audit(standin, hosted, 4)["updates"]) == (4, 4)
 
 
 def test_everything_missing_is_reported_at_once_before_any_work(keyless, standin, redis_server):

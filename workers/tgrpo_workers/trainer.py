@@ -11,7 +11,7 @@ from tgrpo.errors import Abandoned, ServiceError
 from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
 from tgrpo.policy.examples import Batch, Example, cut_to, opening_of_example, supervised_batches, supervised_example
-from tgrpo.policy.health import not_finite
+from tgrpo.policy.health import AFTER_THE_STEP, not_finite
 from tgrpo.policy.metrics import update_metrics
 from tgrpo.policy.schedule import learning_rate_at
 from tgrpo.records import Weights
@@ -26,7 +26,7 @@ _LEAST_SECONDS, _SLOWEST_TOKENS_A_SECOND = 3600, 100  # a hosted update that tak
 
 
 async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> Update:
-    rate = learning_rate_at(request.step, job.spec.config.optimizer)
+    rate = request.learning_rate or learning_rate_at(request.step, job.spec.config.optimizer)
     optimizer = job.spec.config.optimizer.model_copy(update={"learning_rate": rate})
     async with _trainer_at(request.parent, request.batches, resources, job) as held:
         batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
@@ -89,6 +89,6 @@ async def _trainer_at(
 async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> Weights:
     """Saves the trainer's state, unless it is broken. An optimizer can break weights even with a finite gradient."""
     if not all(map(math.isfinite, await held.trainer.probe(opening_of_example(example)))):
-        raise not_finite("After the optimizer step, the model's logprobs are")
+        raise not_finite(f"{AFTER_THE_STEP}, the model's logprobs are")
     saved = await held.trainer.save(f"tgrpo-{job.order.run}-step-{step}-{uuid.uuid4().hex[:6]}")
     return saved.model_copy(update={"step": step})

@@ -10,18 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.api.configuring import Invocation
-from tgrpo.api.data import check_output
+from tgrpo.api.data import check_output, rows_with
 from tgrpo.api.policy import policy_to_evaluate
 from tgrpo.api.workload import Workload, cache_folder, tell_of_failures
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.files import keep_a_copy
 from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT
 from tgrpo.log import log
 from tgrpo.records import Question, Rollout, Segment
-from tgrpo.runs.folder import writing_to
 from tgrpo.tasks.observations import sources_in
 from tgrpo.tasks.protocol import BROWSE, SEARCH, call_in
 from tgrpo.text import digest, excerpt
@@ -93,7 +91,7 @@ async def ask_file(
 ) -> list[dict[str, Any]]:
     """Answers a file's questions, and returns a row for each. A rerun pays only for what is missing."""
     if output:
-        check_output(output, file)
+        check_output(output, file, rows_with("id", "question", "format", "finish"))
         if output.suffix.lower() not in SUFFIXES:
             raise InputError(f"--output {output}: end its name in one of {', '.join(SUFFIXES)}.")
     policy = policy_to_evaluate(invocation, checkpoint)
@@ -115,10 +113,7 @@ async def ask_file(
     if blank := sum(row["answer"] == "" for row in rows):
         log.warning(f"{blank:,} of {len(rows):,} questions got no answer. Their format and finish say why.")
     if output:
-        with writing_to(output):
-            if copy := keep_a_copy(output):
-                log.info(f"{output} as it was is kept in {copy}")
-            write_rows(output, rows)
+        write_rows(output, rows)
     return rows
 
 

@@ -7,26 +7,32 @@ from pathlib import Path
 
 from tgrpo.data import healthbench, prepare
 from tgrpo.data.documents import read_documents
+from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError
-from tgrpo.files import write_lines
+from tgrpo.files import writing_to
 from tgrpo.jobs.status import Progress
+from tgrpo.ownership import Recogniser, check_replaceable, write_lines
 from tgrpo.policy.tokenizer import load_tokenizer
 from tgrpo.records import Question
-from tgrpo.runs.folder import writing_to
 from tgrpo.settings.config import DataSettings, PolicySettings
 from tgrpo.settings.environment import Environment
 from tgrpo.tasks.grounded import ideal_response
-from tgrpo.tools.corpus import build_index, check_index_folder
+from tgrpo.tools.corpus import build_index
+from tgrpo.tools.index_folder import SKIPPED, index_folder
 
 _SKIPPED_SHOWN = 20
 
 
-def check_output(output: Path, source: Path) -> None:
-    """Raises if --output could not be written, or would replace the input."""
-    if output.is_dir():
-        raise InputError(f"--output {output} is a folder. Name a file, such as {output / 'train.jsonl'}.")
+def check_output(output: Path, source: Path, is_earlier_output: Recogniser) -> None:
+    """Raises if --output would replace the input, or anything else that is the user's."""
     if output.resolve() == source.resolve():
         raise InputError(f"--output {output} is the input. Name another file.")
+    check_replaceable(output, is_earlier_output)
+
+
+def rows_with(*names: str) -> Recogniser:
+    """Recognises a file by the columns that all its rows have."""
+    return lambda file: all(row.keys() >= set(names) for _, row in read_rows(file))
 
 
 def fetch_recipe(
@@ -47,15 +53,15 @@ def index_documents(source: Path, output: Path, show: Callable[[Progress], None]
     def on_file(done: int, total: int) -> None:
         show(Progress(phase="reading", done=done, total=total, unit="files"))
 
-    check_index_folder(output)
+    if source.resolve().is_relative_to(output.resolve()):
+        raise InputError(f"--output {output} holds the documents themselves. Choose another --output.")
+    index_folder(output).check()
     documents, skipped = read_documents(source, on_file, without=output)
     show(Progress(phase=f"indexing {len(documents):,} documents"))
-    with writing_to(output):
-        passages = build_index(documents, output)
-        write_lines(output / "skipped.jsonl", skipped)
+    passages = build_index(documents, output, skipped)
     yield from (f"Skipped {each.file}: {each.reason}." for each in skipped[:_SKIPPED_SHOWN])
     if skipped[_SKIPPED_SHOWN:]:
-        yield f"{len(skipped) - _SKIPPED_SHOWN:,} more were skipped. {output / 'skipped.jsonl'} lists them all."
+        yield f"{len(skipped) - _SKIPPED_SHOWN:,} more were skipped. {output / SKIPPED} lists them all."
     yield f"Indexed {len(documents):,} documents in {passages:,} passages."
     yield f"To search them, add: --set tools.search=corpus --set tools.index={output}"
 
@@ -81,7 +87,7 @@ def build_grounded(file: str, output: Path, options: GroundedRows) -> Iterator[s
     from tgrpo.data.grounded import contexts, raw, retrievers  # the retrievers are slow to import
     from tgrpo.demo import grounded as towns
 
-    check_output(output, Path(file))
+    check_output(output, Path(file), rows_with("id", "query", "passages", "evidence", "answers"))
     if options.paired and options.test:
         raise InputError("--paired chooses each row's passages, and --test leaves that to retrieval. Give one of them.")
     is_invented = file == towns.NAME and not Path(file).is_file()

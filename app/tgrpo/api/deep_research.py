@@ -15,12 +15,13 @@ from tgrpo.benchmarks.deep_research.files import authors_race_template, read_art
 from tgrpo.benchmarks.deep_research.scoring import FACT_BENCHMARK, RACE_BENCHMARK, question_of, race_cases, score_race
 from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
 from tgrpo.errors import JOB_FAILED, InputError
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document
 from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.keys import deciding_settings
 from tgrpo.jobs.kinds import ROLLOUT
 from tgrpo.log import log
+from tgrpo.ownership import write_output
 from tgrpo.records import Entry, Question, Rollout
 from tgrpo.runs.metrics import rollout_metrics
 from tgrpo.runs.tracker import tracking
@@ -154,7 +155,7 @@ class DeepResearchSteps:
         return results.save(await workload.for_each(cases, score, "scoring reports", at_once=at_once, save=save))
 
     async def _conclude(self, file: Path, summary: Mapping[str, Any], rows: Sequence[ScoreRow] = ()) -> Summary:
-        write_atomically(file, json_document(summary))
+        write_output(file, json_document(summary))
         figures = {key: value for key, value in summary.items() if "/" in key}
         async with tracking(self._policy.config, self._folder, digest(str(file), dict(summary))[:12], {}) as track:
             track(self._policy.weights.step, {key: value for key, value in figures.items() if value is not None})

@@ -5,9 +5,10 @@ from typing import Any
 from tgrpo.api.train import Plan, run_training
 from tgrpo.demo.measure import LABELS, measure
 from tgrpo.demo.world import make_world
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document
 from tgrpo.jobs.answering import held_out_answers
 from tgrpo.jobs.client import Jobs
+from tgrpo.ownership import write_output
 from tgrpo.runs.run import Run
 
 
@@ -29,7 +30,7 @@ async def run_demo(plan: Plan) -> dict[str, Any]:
                 for question, old, new in list(zip(questions, before, after, strict=True))[:3]
             ],
         )
-        write_atomically(run.folder.path / "held-out.json", json_document(results))
+        write_output(run.folder.path / "held-out.json", json_document(results))
 
     await run_training(plan, answer_held_out)
     return results

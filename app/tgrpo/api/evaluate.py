@@ -12,13 +12,13 @@ from tgrpo.benchmarks.base import Case, ScoreRow
 from tgrpo.benchmarks.results import ResultsFile
 from tgrpo.benchmarks.summary import RESULTS, SUMMARY, summary_of
 from tgrpo.errors import JOB_FAILED, Stopped
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document
 from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.log import log
+from tgrpo.ownership import write_output
 from tgrpo.records import Entry, Message, Question
 from tgrpo.runs.estimate import judgement_spend, rollout_spend
-from tgrpo.runs.folder import writing_to
 from tgrpo.runs.spend import total_cost
 from tgrpo.schema import Usage
 
@@ -83,8 +83,7 @@ async def _run(plan: EvaluationPlan) -> Evaluation:
     finally:
         summary = summary_of(plan.benchmark, rows, plan.facts)
         if rows:
-            with writing_to(plan.folder):
-                write_atomically(plan.folder / SUMMARY, json_document(summary))
+            write_output(plan.folder / SUMMARY, json_document(summary))
     if failed := [row for row in rows if row["status"] == "missing"]:
         cause = f"Question {failed[0]['id']}: {failed[0].get('error', 'Check the judge with `tgrpo doctor`.')}"
         if not summary["scored"]:

@@ -2,7 +2,6 @@
 
 import shutil
 import tarfile
-import tempfile
 import zipfile
 from contextlib import closing
 from pathlib import Path
@@ -13,19 +12,23 @@ from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.errors import InputError, ServiceError, Stopped
 from tgrpo.files import json_document
 from tgrpo.jobs.spec import RunSpec
-from tgrpo.policy.portable import ADAPTER_CONFIG, ADAPTER_FILE, TEXT_ONLY_FOLDER, copy_adapter, wraps_its_language_model
+from tgrpo.policy.portable import TEXT_ONLY_FOLDER, copy_adapter, wraps_its_language_model
+from tgrpo.policy.saves import ADAPTER_FILE, damage_in
 from tgrpo.policy.tokenizer import load_tokenizer
 from tgrpo.report.card import TWO_ADAPTERS, card
 from tgrpo.runs.checkpoints import (
     AGENT_FILE,
     INDEX_FOLDER,
     PROMPT_FILE,
+    TOKENIZER_FILES,
+    TOOLS_FILE,
     Checkpoint,
     Exported,
+    export_folder,
     is_local,
     read_checkpoint,
 )
-from tgrpo.runs.folder import JOURNAL, writing_to
+from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import read_validations
 from tgrpo.services.closing import closing_clients
@@ -34,49 +37,28 @@ from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config, flatten
 from tgrpo.settings.requirements import capabilities_of, lacks
 from tgrpo.tasks.base import task_for
-from tgrpo.tools.corpus import index_content
+from tgrpo.tools.index_folder import copy_index
 from tgrpo.tools.toolbox import tool_named
-
-_MODEL_FILES = ("adapter_*", "model*.safetensors*", "config.json", "generation_config.json", TEXT_ONLY_FOLDER)
-_TOKENIZER_FILES = (
-    "tokenizer*",
-    "*token*.json",
-    "chat_template.*",
-    "vocab.*",
-    "merges.txt",
-    "*.model",
-    "*processor_config.json",
-)
 
 
 async def export_agent(invocation: Invocation, run: Path, output: Path, *, merge: bool) -> list[str]:
     """Exports a run's latest checkpoint, or a checkpoint file. Returns what the user should know about the folder."""
-    if output.exists() and not (output / AGENT_FILE).is_file() and (output.is_file() or any(output.iterdir())):  # noqa: ASYNC240
-        raise InputError(f"{output} exists and is not an export. Choose another --output.")
+    target = export_folder(output)
+    target.check()
     if merge:
         registry.require_extra("local", "--merge")
     checkpoint, policy = read_checkpoint(run), policy_to_evaluate(invocation, run)
-    with writing_to(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=output.parent, prefix=".export-") as scratch:
-            (fresh := Path(scratch, "new")).mkdir()
-            kind, notes = await _write_weights(policy, fresh, Path(scratch), merge=merge)
-            _write_agent(policy, checkpoint, kind, fresh)
-            _replace(output, fresh)
+    if not merge and policy.weights.sampler_path and Path(_base_model(policy.config)) == output.resolve():  # noqa: ASYNC240
+        raise InputError(f"{output} is the base model of this run, which its adapter needs. Choose another --output.")
+    with target.replaced() as fresh:
+        kind, notes = await _write_weights(policy, fresh, fresh.parent, merge=merge)
+        if kind == "hosted" and any(file.suffix == ".safetensors" for file in target.own_files()):
+            raise Stopped(f"{notes[0]} {output} holds weights, so it is left as it is.")
+        _write_agent(policy, checkpoint, kind, fresh)
     what = {"adapter": "the adapter", "merged": "the merged model"}.get(kind, "the agent's settings")
     config = policy.config
     notes += ["It holds the whole text of the indexed documents."] if config.tools.index else []
     return [f"Wrote {what} of step {policy.weights.step} to {output}.", *notes]
-
-
-def _replace(output: Path, fresh: Path) -> None:
-    """Puts the new export in place. Of an earlier one it keeps only what the user added, such as an mcp.json."""
-    output.mkdir(exist_ok=True)
-    weights = [file for pattern in _MODEL_FILES for file in output.glob(pattern)]
-    for file in {*weights, *(output / new.name for new in fresh.iterdir()), output / INDEX_FOLDER}:
-        shutil.rmtree(file) if file.is_dir() else file.unlink(missing_ok=True)
-    for file in sorted(fresh.iterdir(), key=lambda file: file.name != AGENT_FILE):
-        file.rename(output / file.name)
 
 
 def _base_model(config: Config) -> str:
@@ -107,19 +89,17 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
         return "hosted", [why, "Until then, the folder uses them where they are hosted."]
     adapter = scratch / "adapter" if merge else folder
     wrapped = await in_thread(lambda: wraps_its_language_model(_base_model(config)))
-    try:
-        copy_adapter(source, adapter, _base_model(config), wrapped=wrapped)
-        if wrapped:
-            copy_adapter(source, adapter / TEXT_ONLY_FOLDER, _base_model(config), wrapped=False)
-    except (FileNotFoundError, MemoryError, OverflowError, ValueError):
-        raise InputError(f"The adapter of {saved} is gone or damaged. Export another checkpoint.") from None
+    copy_adapter(source, adapter, _base_model(config), wrapped=wrapped)
+    if wrapped:
+        copy_adapter(source, adapter / TEXT_ONLY_FOLDER, _base_model(config), wrapped=False)
     if merge:
         from tgrpo.policy.local.merging import write_merged
 
         await on_model_thread(lambda: write_merged(_base_model(config), adapter, folder))
     tokenizer = await in_thread(lambda: load_tokenizer(config.tokenizer, policy.invocation.environment.tgrpo_model_hub))
-    for file in {file for pattern in _TOKENIZER_FILES for file in tokenizer.folder.glob(pattern)}:
-        shutil.copyfile(file, folder / file.name)
+    for name in TOKENIZER_FILES:
+        if (tokenizer.folder / name).is_file():
+            shutil.copyfile(tokenizer.folder / name, folder / name)
     return ("merged", []) if merge else ("adapter", [TWO_ADAPTERS] * wrapped)
 
 
@@ -143,9 +123,9 @@ def _unpacked(folder: Path) -> Path:
     except (shutil.ReadError, tarfile.TarError, zipfile.BadZipFile, EOFError):
         raise InputError("The service sent no archive that can be opened.") from None
     for file in folder.rglob(ADAPTER_FILE):
-        if file.with_name(ADAPTER_CONFIG).is_file():
+        if not damage_in(file.parent):
             return file.parent
-    raise InputError("The service sent no peft adapter.")
+    raise InputError("The service sent no whole peft adapter.")
 
 
 def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, folder: Path) -> None:
@@ -156,11 +136,10 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     functions = [
         {"name": t.name, "description": t.description, "parameters": {"type": "object", **t.arguments}} for t in tools
     ]
-    (folder / "tools.json").write_bytes(json_document([{"type": "function", "function": each} for each in functions]))
+    (folder / TOOLS_FILE).write_bytes(json_document([{"type": "function", "function": each} for each in functions]))
     (folder / PROMPT_FILE).write_bytes(f"{policy.system_prompt}\n".encode())
     if config.tools.index:
-        index_content(Path(config.tools.index))
-        shutil.copytree(config.tools.index, folder / INDEX_FOLDER)
+        copy_index(Path(config.tools.index), folder / INDEX_FOLDER)
     stays = RunSpec(config=config).with_absolute_paths().config.policy
     settings = inherited(flatten(config.model_dump())) | {
         "policy.base_model": stays.base_model,

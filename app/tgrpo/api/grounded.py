@@ -15,10 +15,11 @@ from tgrpo.benchmarks.bertscore import bert_scores
 from tgrpo.benchmarks.grounded import BENCHMARK, SAME_MEANING, judged_equivalence, references_for, side_of
 from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
 from tgrpo.errors import JOB_FAILED, InputError
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document
 from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, SERVED, AnyKind, ServedRequest
+from tgrpo.ownership import write_output
 from tgrpo.services.models import on_model_thread
 from tgrpo.text import digest
 
@@ -87,5 +88,5 @@ async def evaluate_grounded(
     failed = sum("error" in row for row in rows)
     summary = {"failed": {"questions": failed}} if failed else {}
     summary |= BENCHMARK.summarise([row for row in rows if "error" not in row])
-    write_atomically(folder / "summary.json", json_document(summary))
+    write_output(folder / "summary.json", json_document(summary))
     return Evaluation(folder, summary, rows)

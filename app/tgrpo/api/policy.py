@@ -17,6 +17,7 @@ from tgrpo.jobs.spec import RunSpec
 from tgrpo.records import Question, Rollout, Weights
 from tgrpo.runs.checkpoints import is_local, read_checkpoint
 from tgrpo.runs.inputs import check_fit, index_contents, system_prompt_for
+from tgrpo.runs.starting_weights import check_weights
 from tgrpo.settings.config import Config, experiment_of
 from tgrpo.text import digest
 
@@ -69,6 +70,7 @@ def policy_to_evaluate(invocation: Invocation, path: Path | None) -> EvaluatedPo
     if checkpoint is None:
         return EvaluatedPolicy(invocation, config, Weights(), system_prompt_for(config)[0])
     check_fit(checkpoint, config)
+    check_weights(checkpoint)
     trained = checkpoint.settings
     same_tools = list(config.tools.extra) == trained.get("tools.extra", [])
     own = trained and same_tools and config.rollout.system_prompt in ("", trained.get("rollout.system_prompt"))

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tgrpo.errors import InputError, Stopped
+from tgrpo.files import writing_to
 
 # The shell waits on a pipe from this process. The system closes the pipe however the process ends, SIGKILL included.
 # If the server dies first, it is started again.
@@ -34,7 +35,10 @@ async def private_redis() -> AsyncIterator[str]:
     if server is None:
         raise InputError("redis-server is not on PATH. Install Redis (`make setup` does), or set TGRPO_REDIS_URL.")
     # A socket's path is limited to about 100 bytes.
-    folder = Path(tempfile.mkdtemp(prefix="tgrpo-", dir=None if len(tempfile.gettempdir().encode()) < 70 else "/tmp"))
+    with writing_to(Path("The temporary folder")):
+        folder = Path(
+            tempfile.mkdtemp(prefix="tgrpo-", dir=None if len(tempfile.gettempdir().encode()) < 70 else "/tmp")
+        )
     guard = subprocess.Popen(  # noqa: ASYNC220 - asyncio's child watcher would add a thread for nothing
         ["sh", "-c", _GUARD, "tgrpo-redis", server, str(folder)],
         stdin=subprocess.PIPE,

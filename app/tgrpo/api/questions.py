@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
-from tgrpo.api.teacher import check_is_ours, write_keeping_edits, written_by
+from tgrpo.api.teacher import is_a_teachers, written_by
 from tgrpo.api.workload import Workload, cache_folder
 from tgrpo.data.authoring import Excerpt, in_turns, split_by_document
 from tgrpo.data.questions import as_row
@@ -15,6 +15,7 @@ from tgrpo.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import WRITE_QUESTIONS
 from tgrpo.log import log
+from tgrpo.ownership import write_lines
 from tgrpo.records import Question
 from tgrpo.services.threads import in_thread
 from tgrpo.tasks.observations import Source
@@ -30,8 +31,7 @@ async def write_questions(
     """Writes about `count` questions into train.jsonl and held-out.jsonl. A larger count pays only for the new ones."""
     config, files = invocation.config(EVALUATION), [folder / "train.jsonl", folder / "held-out.jsonl"]
     for file in files:
-        check_output(file, index)
-        check_is_ours(file)
+        check_output(file, index, is_a_teachers)
     sides = split_by_document(await in_thread(lambda: _documents(index)), held_out)
     if held_out and not sides[1]:
         raise InputError(f"{index} has one document, so none can be held out. Add documents, or --held-out 0.")
@@ -59,7 +59,7 @@ async def write_questions(
         fresh = {name: q for batch in batches for q in batch if (name := digest(terms(q.query))) not in seen}
         seen |= set(fresh)
         if questions := list(fresh.values())[:number]:
-            write_keeping_edits(file, list(map(as_row, questions)))
+            write_lines(file, map(as_row, questions))
         if number:
             short = f", not {number:,}: there were too few excerpts, or repeats" if len(questions) < number else ""
             log.info(f"{file}: {len(questions):,} model-written questions{short}.")

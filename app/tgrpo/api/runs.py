@@ -1,6 +1,5 @@
 """Reading the runs in a folder, whether they are running, stopped or finished."""
 
-import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,12 +10,13 @@ from tgrpo.api.policy import EvaluatedPolicy
 from tgrpo.errors import InputError, TgrpoError
 from tgrpo.jobs.status import STATUS_FILE, Status
 from tgrpo.log import log
+from tgrpo.policy.saves import damage_in
 from tgrpo.records import Commit
 from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import checkpoint_name, locate, read_checkpoint
-from tgrpo.runs.folder import JOURNAL, find_run, state_of
+from tgrpo.runs.checkpoints import AGENT_FILE, checkpoint_name, is_local, locate, read_checkpoint
+from tgrpo.runs.folder import JOURNAL, command_to_continue, find_run, state_of
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import Experiment, read_experiment, read_validations
+from tgrpo.runs.run import Experiment, missing_steps, read_experiment, read_validations
 from tgrpo.runs.spend import total_cost
 from tgrpo.runs.validations import WIN_RATE, Validations, describe
 from tgrpo.schema import Usage
@@ -42,8 +42,7 @@ class RunOverview:
 
     @property
     def command_to_continue(self) -> str:
-        elsewhere = [] if self.folder.parent == Path("outputs") else ["--output-dir", str(self.folder.parent)]
-        return shlex.join(["tgrpo", "train", "--run-name", self.folder.name, *elsewhere])
+        return command_to_continue(self.folder)
 
 
 def overview(name: str, output_dir: Path) -> RunOverview:
@@ -52,6 +51,8 @@ def overview(name: str, output_dir: Path) -> RunOverview:
     with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
         config, spend, commits = read_experiment(journal).config, journal.spend(), journal.commits()
         validations = read_validations(journal)
+        if problem := missing_steps(journal):
+            log.warning(problem)
     try:
         status = Status.model_validate_json((folder / STATUS_FILE).read_bytes())
     except (OSError, ValueError):
@@ -133,4 +134,11 @@ def at_its_start(policy: EvaluatedPolicy, checkpoint: Path) -> EvaluatedPolicy:
     folder = read_checkpoint(checkpoint).path.parent
     if not (folder / JOURNAL).is_file():
         raise InputError(f"--before-training needs the run's folder, and {folder} is none. Give --checkpoint RUN.")
-    return replace(policy, weights=locate(open_saved_run(str(folder.resolve())).commits[0].weights, folder))
+    start = locate(open_saved_run(str(folder.resolve())).commits[0].weights, folder)
+    if is_local(start.state_path):
+        save = Path(str(start.state_path))
+        if problem := damage_in(save):
+            raise InputError(f"--before-training: {problem}")
+        if (save / AGENT_FILE).is_file() and read_checkpoint(save).start.step != start.step:
+            raise InputError(f"--before-training: the run started from {save}, which another export has replaced.")
+    return replace(policy, weights=start)

@@ -12,11 +12,12 @@ from tgrpo.benchmarks.rubrics import rubric_score
 from tgrpo.benchmarks.selection import Graded, Mean, Selection, best_step, means_by_step
 from tgrpo.data.questions import read_questions, require_rubrics
 from tgrpo.errors import JOB_FAILED, InputError
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document
 from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import GRADE, ROLLOUT
 from tgrpo.log import log
+from tgrpo.ownership import write_output
 from tgrpo.records import Question
 
 
@@ -29,8 +30,9 @@ async def select_checkpoints(
     output_dir: Path,
 ) -> tuple[list[Selection], list[Path]]:
     """Returns each run's selection, and the charts. `files` hold the validation and the test questions."""
-    from tgrpo.report.figures import write_figures  # matplotlib is slow to import
+    from tgrpo.report.figures import check_figures, write_figures  # matplotlib is slow to import
 
+    check_figures(output_dir)
     runs = [open_saved_run(name) for name in names]
     if len(set(map(_name_of, runs))) < len(runs):
         raise InputError("Two of the runs have the same name. Rename one's folder.")
@@ -72,7 +74,7 @@ async def _select(
     chosen = best_step(validation)
     test = {judge: (await means(judge, [chosen], splits[1]))[chosen] for judge in judges}
     selection = Selection(run=name, validation=validation, chosen_step=chosen, test=test)
-    write_atomically(output_dir / name / "results.json", json_document(selection.model_dump(mode="json")))
+    write_output(output_dir / name / "results.json", json_document(selection.model_dump(mode="json")))
     return selection
 
 

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import anyio
 from redis.asyncio import Redis
-from redis.exceptions import AuthenticationError, NoPermissionError, OutOfMemoryError, ResponseError
+from redis.exceptions import AuthenticationError, OutOfMemoryError, ResponseError
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
 from tgrpo.errors import InputError, Stopped, first_leaf
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document, write_atomically, writing_to
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLES, AnyKind
 from tgrpo.jobs.spec import RunSpec
@@ -135,7 +135,7 @@ async def reach_workers(redis: Redis) -> list[WorkerCard]:
 
 
 async def _is_a_cluster(redis: Redis) -> bool:
-    with suppress(NoPermissionError):
+    with suppress(ResponseError):  # a restricted user, or a managed Redis, may lack INFO
         return bool((await redis.info("cluster")).get("cluster_enabled"))
     return False
 
@@ -165,10 +165,14 @@ async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: b
 async def _reporting(
     folder: Folder, snapshot: Callable[[], Status], show: Callable[[Status], None] | None
 ) -> AsyncIterator[None]:
-    """Saves and shows a status twice a second, and at the end saves why the work stopped."""
+    """Saves and shows a status twice a second, and at the end saves why the work stopped.
+
+    The work stops as soon as a status cannot be saved, so that nothing is bought that could not be kept.
+    """
 
     def save(status: Status) -> None:
-        with suppress(OSError):  # a full disk is the journal's to report
+        folder.check_in_place()
+        with writing_to(folder.path):
             write_atomically(folder.path / STATUS_FILE, json_document(status.model_dump()))
 
     async def report() -> None:
@@ -178,12 +182,15 @@ async def _reporting(
             if show:
                 show(status)
 
-    reporting, stopped = asyncio.create_task(report()), ""
+    stopped = ""
     try:
-        yield
+        async with asyncio.TaskGroup() as tasks:
+            reporting = tasks.create_task(report())
+            yield
+            reporting.cancel()
     except BaseException as error:
         stopped = scrub(str(first_leaf(error))) or "Interrupted."
         raise
     finally:
-        reporting.cancel()
-        save(snapshot().model_copy(update={"stopped": stopped}))
+        with suppress(Stopped):
+            save(snapshot().model_copy(update={"stopped": stopped}))

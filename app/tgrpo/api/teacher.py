@@ -1,16 +1,11 @@
-"""What the commands that pay a teacher share: naming it, and writing its files without losing the user's edits."""
+"""What the commands that pay a teacher share: naming it, and marking what it wrote."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tgrpo.api.configuring import Invocation
 from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError
-from tgrpo.files import json_line, keep_a_copy, write_atomically
-from tgrpo.log import log
-from tgrpo.runs.folder import writing_to
 from tgrpo.settings.config import Config
 from tgrpo.settings.loading import Layer
 
@@ -32,19 +27,5 @@ def written_by(config: Config) -> dict[str, str]:
     return {WRITER: f"model: {config.teacher.model}"}
 
 
-def check_is_ours(file: Path) -> None:
-    """Raises if a file holds anything but what a teacher wrote, which alone may be replaced."""
-    if file.is_file() and file.stat().st_size:
-        with suppress(InputError):
-            if any(WRITER in row for _, row in read_rows(file)):
-                return
-        raise InputError(f"{file} exists, and no teacher wrote it. Choose another --output, or delete it.")
-
-
-def write_keeping_edits(file: Path, rows: Sequence[object]) -> None:
-    """Writes rows. If that drops or changes a row of the file, a copy of it is kept first."""
-    lines = list(map(json_line, rows))
-    with writing_to(file):
-        if file.is_file() and not set(file.read_bytes().splitlines(keepends=True)) <= set(lines):
-            log.info(f"{file} had other rows, which are kept in {keep_a_copy(file)}")
-        write_atomically(file, b"".join(lines))
+def is_a_teachers(file: Path) -> bool:
+    return any(WRITER in row for _, row in read_rows(file))

@@ -19,12 +19,13 @@ from tgrpo.policy.tokenizer import tokenizer_for
 from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
 from tgrpo.runs.folder import JOURNAL, began_in_format_1, hold_folder
-from tgrpo.runs.inputs import Inputs, read_inputs, settle_experiment
+from tgrpo.runs.inputs import Inputs, check_learning_rates, read_inputs, settle_experiment
 from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import Experiment, Run, read_experiment, recorded_experiment
+from tgrpo.runs.run import Experiment, Run, missing_steps, read_experiment, recorded_experiment
+from tgrpo.runs.starting_weights import own_export, with_own_weights
 from tgrpo.runs.tracker import tracking
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, ToolSettings, experiment_of, flatten
+from tgrpo.settings.config import Config, experiment_of, flatten
 from tgrpo.settings.loading import Layer
 from tgrpo.training.coordinator import Coordinator
 from tgrpo.training.narration import log_step
@@ -116,7 +117,12 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
     """Reads and checks a run's inputs. Everything that is missing is reported at once."""
     checkpoint = read_checkpoint(resume) if resume else None
     config = training_config(invocation, checkpoint)
-    config = with_tool_definitions(invocation, config, _recorded_tools(config))
+    begun = _begun(config)
+    if begun and checkpoint and (own := own_export(Path(config.run.output_dir, config.run.name), begun)):
+        place = {"run.name": config.run.name, "run.output_dir": config.run.output_dir}
+        checkpoint, config = own, training_config(invocation.with_fixed(place), own)
+    check_learning_rates(config, begun.config if begun else None)
+    config = with_tool_definitions(invocation, config, begun.config.tools if begun and config.tools.served else None)
     missing = [] if dry_run else missing_here(invocation.environment, config, training_kinds(config))
     try:
         inputs = read_inputs(config)
@@ -127,12 +133,18 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
     return Plan(invocation, inputs, checkpoint)
 
 
-def _recorded_tools(config: Config) -> ToolSettings | None:
+def _begun(config: Config) -> Experiment | None:
+    """Returns the experiment of the run that this config continues, if it has bought anything."""
     file = Path(config.run.output_dir, config.run.name, JOURNAL)
-    if not config.tools.served or not file.is_file():
+    if not file.is_file():
         return None
     with closing(Journal(file, read_only=True)) as journal:
-        return read_experiment(journal).config.tools if journal.has_work() else None
+        journal.check()
+        if problem := missing_steps(journal):
+            raise InputError(
+                f"{problem} Or go on from its last checkpoint in a new run, with --resume and another --run-name."
+            )
+        return read_experiment(journal) if journal.has_work() else None
 
 
 async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:
@@ -159,13 +171,16 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
 async def _open_run(plan: Plan) -> AsyncIterator[Run]:
     with hold_folder(plan.folder) as folder:
         recorded = recorded_experiment(folder.journal, plan.inputs.config)
-        if not folder.journal.fact("experiment") and outputs.foreign_files(folder.path):
-            if not plan.checkpoint:
-                advice = "Continue it with --resume and one of its checkpoints, or choose another --run-name."
-                raise InputError(f"{folder.path} holds a run that has no journal. {advice}")
-            outputs.back_up(folder.path, plan.checkpoint.start.step)
-        run = Run(folder, await in_thread(lambda: plan.experiment(recorded)))
-        config, experiment = run.config, run.experiment
+        is_the_recipes = not folder.journal.fact("experiment") and outputs.foreign_files(folder.path)
+        if is_the_recipes and not plan.checkpoint:
+            advice = "Continue it with --resume and one of its checkpoints, or choose another --run-name."
+            raise InputError(f"{folder.path} holds a run that has no journal. {advice}")
+        experiment = await in_thread(lambda: plan.experiment(recorded))
+        if (checkpoint := plan.checkpoint) and not recorded:
+            experiment = await in_thread(partial(with_own_weights, experiment, checkpoint, folder.path))
+            if is_the_recipes:
+                outputs.set_aside(folder.path, checkpoint.start.step, "before-resume")
+        run, config = Run(folder, experiment), experiment.config
         log.info(
             f"continuing after step {run.last.step}" if run.commits else "starting",
             run=folder.path,
@@ -173,7 +188,7 @@ async def _open_run(plan: Plan) -> AsyncIterator[Run]:
             too_long=len(experiment.overlong),
             prompt=experiment.prompt_source,
         )
-        if plan.checkpoint and plan.checkpoint.start != experiment.resumed:
+        if checkpoint and not (experiment.resumed and experiment.resumed.step == checkpoint.start.step):
             log.warning(
                 "this run has a journal, so it goes on from there. To go back to --resume, add a new --run-name"
             )

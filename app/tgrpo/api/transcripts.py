@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
-from tgrpo.api.teacher import check_is_ours, write_keeping_edits, written_by
+from tgrpo.api.teacher import is_a_teachers, written_by
 from tgrpo.api.tools import with_tool_definitions
 from tgrpo.api.workload import Workload, cache_folder
 from tgrpo.data.questions import read_questions
@@ -13,6 +13,7 @@ from tgrpo.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import TEACH, RolloutRequest
 from tgrpo.log import log
+from tgrpo.ownership import write_lines
 from tgrpo.records import Finish, Question, Rollout, Weights
 from tgrpo.runs.inputs import system_prompt_for
 from tgrpo.tasks.base import Task, task_for, thinking_is_on
@@ -22,8 +23,7 @@ from tgrpo.text import cut_middle
 async def write_transcripts(invocation: Invocation, file: Path, output: Path, limit: int | None) -> None:
     config = with_tool_definitions(invocation, invocation.config(EVALUATION))
     questions = read_questions(file, config.data)[:limit]
-    check_output(output, file)
-    check_is_ours(output)
+    check_output(output, file, is_a_teachers)
     if config.task.kind == "grounded":
         raise InputError("The grounded task needs no teacher: use `tgrpo data grounded --transcripts`.")
     task, failures = task_for(config), list[str]()
@@ -50,7 +50,7 @@ async def write_transcripts(invocation: Invocation, file: Path, output: Path, li
             rows.append(asked | {"transcript": rollout.transcript} | written_by(config))
     reasons = ", ".join(f"{count} for {fault}" for fault, count in dropped.most_common())
     if rows:
-        write_keeping_edits(output, rows)
+        write_lines(output, rows)
         log.info(f"{output}: {len(rows):,} model-written transcripts." + (f" Left out: {reasons}." if dropped else ""))
         log.info(f"To imitate them, add: --set warm_start.path={output}")
     if failures:

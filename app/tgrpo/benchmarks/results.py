@@ -10,8 +10,9 @@ import orjson
 from tgrpo.benchmarks.base import ScoreRow
 from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError
-from tgrpo.files import json_document, keep_a_copy, write_if_changed, write_lines
+from tgrpo.files import json_document
 from tgrpo.log import log
+from tgrpo.ownership import keep_a_copy, write_lines, write_output
 from tgrpo.text import digest
 
 SETTINGS = "settings.json"
@@ -46,11 +47,11 @@ def claim_for(settings: dict[str, Any], folder: Path) -> None:
         for file in {file for pattern in _RESULTS for file in folder.rglob(pattern)}:
             target = aside / file.relative_to(folder)
             target.parent.mkdir(parents=True, exist_ok=True)
-            if target.name != SETTINGS:
+            if target.name != SETTINGS and target.is_file():
                 keep_a_copy(target)
             file.replace(target)
         log.warning(f"earlier results had other settings, and are now in {aside}", differing=", ".join(differing))
-    write_if_changed(folder / SETTINGS, json_document(content))
+    write_output(folder / SETTINGS, json_document(content))
 
 
 class ResultsFile:
@@ -98,6 +99,6 @@ class ResultsFile:
             return {}
 
     def _copy(self) -> None:
-        if copy := keep_a_copy(self.path):
-            self._has_copy = True
+        if self.path.is_file():
+            copy, self._has_copy = keep_a_copy(self.path), True
             log.info(f"some rows of {self.path.name} are being replaced; the file as it was is kept in {copy}")

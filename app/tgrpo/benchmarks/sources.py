@@ -7,9 +7,8 @@ import httpx
 
 from tgrpo.data.downloads import get
 from tgrpo.errors import InputError, Stopped
-from tgrpo.files import write_atomically
 from tgrpo.log import log
-from tgrpo.runs.folder import writing_to
+from tgrpo.ownership import write_output
 from tgrpo.scrubbing import scrub
 from tgrpo.text import excerpt
 
@@ -68,5 +67,4 @@ def fetch_if_absent(file: Published) -> None:
             f"{file.target} is missing, and the download failed: {excerpt(scrub(str(error)))}\n"
             f"Get it from {file.url}, and save it under that name or give it with --data.{gated}"
         ) from None
-    with writing_to(file.target):
-        write_atomically(file.target, content)
+    write_output(file.target, content)

@@ -83,6 +83,7 @@ def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | N
 def how_to_continue(stop: Stopped) -> str:
     arguments = _with_setting(sys.argv[1:], stop.assignment) if isinstance(stop, Halted) else sys.argv[1:]
     purpose = f"To continue, {stop.effect}," if isinstance(stop, Halted) else "To continue,"
+    purpose += f" {stop.remedy} and" if stop.remedy else ""
     return f"All finished work is kept. {purpose} run: {shlex.join(['tgrpo', *arguments])}"
 
 

@@ -1,5 +1,6 @@
 """The `tgrpo` command."""
 
+import errno
 import sys
 import traceback
 from typing import Annotated, NoReturn
@@ -11,7 +12,7 @@ from tgrpo.cli.console import errors, plain
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
 from tgrpo.cli.streams import OutputClosed, set_up_streams
-from tgrpo.errors import TgrpoError
+from tgrpo.errors import TgrpoError, Unwritable
 from tgrpo.version import __version__
 
 cli = command_group(
@@ -48,7 +49,9 @@ def main() -> NoReturn:
         status = error.exit_status
     except TgrpoError as error:
         status = explain(error)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # met by a library
+            leave(explain(Unwritable(f"The disk is full ({error.strerror}). Free some disk space.")))
         errors.print(plain(traceback.format_exc()))
         status = 1
     if status == INTERRUPTED and sys.argv[1:2] not in (["worker"], ["serve"]):

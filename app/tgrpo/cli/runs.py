@@ -56,6 +56,7 @@ def status(
     """Progress, queues, workers, spend, and what is holding the run back."""
     from tgrpo.api.runs import overview
 
+    set_up_logging("text")
     look = partial(overview, run, output_dir)
     if watch:
         with suppress(KeyboardInterrupt):
@@ -111,4 +112,5 @@ def report(
     """Write a run's report.html, or one page that compares several runs. They may still be running."""
     from tgrpo.api import runs
 
+    set_up_logging("text")
     say(str(runs.report(names, output_dir, step or [])))

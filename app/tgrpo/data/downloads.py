@@ -8,7 +8,8 @@ import httpx
 import tenacity
 
 from tgrpo.errors import Stopped
-from tgrpo.files import MAX_DATA_BYTES, write_atomically
+from tgrpo.files import MAX_DATA_BYTES
+from tgrpo.ownership import check_replaceable, write_output
 from tgrpo.scrubbing import scrub
 
 
@@ -32,7 +33,8 @@ def fetch(download: Download, base: str, target: Path) -> bytes:
     content = get(url)
     if blob_id(content) != download.blob_id:
         raise Stopped(scrub(f"{url} is not the pinned file (git blob {download.blob_id}). Try another --base-url."))
-    write_atomically(target, content)
+    check_replaceable(target, lambda file: content.startswith(file.read_bytes()))  # a download that broke off
+    write_output(target, content)
     return content
 
 

@@ -1,12 +1,13 @@
 """HealthBench, as TournO split it."""
 
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from tgrpo.data.downloads import get
 from tgrpo.data.questions import QuestionReader, require_rubrics
 from tgrpo.data.rows import read_rows
-from tgrpo.files import write_atomically
+from tgrpo.ownership import write_output
 
 BASE_URL = "https://raw.githubusercontent.com/haizelabs/tourno/446cf784ebeb437e4175ab85c1d77564d67951b4"
 
@@ -17,9 +18,10 @@ def fetch_healthbench(folder: Path, base_url: str) -> Iterator[str]:
     No checksums are known, so a file is kept only if every row of it reads.
     """
     for split in ("train", "val", "test"):
-        target, unchecked = folder / f"{split}.jsonl", folder / f"{split}.download"
-        if not target.is_file():
-            write_atomically(unchecked, get(f"{base_url.rstrip('/')}/datasets/healthbench_{split}.jsonl"))
-            require_rubrics(QuestionReader().read_all(read_rows(unchecked)), unchecked)
-            unchecked.replace(target)
+        if not (target := folder / f"{split}.jsonl").is_file():
+            content = get(f"{base_url.rstrip('/')}/datasets/healthbench_{split}.jsonl")
+            with tempfile.TemporaryDirectory() as scratch:
+                (unchecked := Path(scratch, f"healthbench_{split}.jsonl")).write_bytes(content)
+                require_rubrics(QuestionReader().read_all(read_rows(unchecked)), unchecked)
+            write_output(target, content)
         yield f"{target}: {len(read_rows(target))} conversations"

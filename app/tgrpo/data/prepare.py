@@ -1,13 +1,16 @@
 """The recipe's data, in the recipe's layout."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from tgrpo.data.downloads import Download, fetch
 from tgrpo.data.questions import QuestionReader
 from tgrpo.data.rows import read_rows
 from tgrpo.data.screening import overlong
-from tgrpo.files import decode, json_line, write_atomically
+from tgrpo.files import decode, json_line
+from tgrpo.ownership import check_replaceable, write_output
+from tgrpo.records import Question
 from tgrpo.tasks.agent import Codec
 from tgrpo.tasks.research import RESEARCH
 
@@ -37,6 +40,12 @@ FILES = {
 }
 
 
+def _is_drawn_from(questions: list[Question], file: Path) -> bool:
+    """Returns whether a file holds only these questions, as what the recipe or an earlier release prepared does."""
+    known = {question.query for question in questions}
+    return all(question.query in known for question in QuestionReader().read_all(read_rows(file)))
+
+
 def prepare(
     folder: Path, base_url: str, codec: Codec, max_prompt_tokens: int, files: Mapping[str, Download] = FILES
 ) -> Iterator[str]:
@@ -54,5 +63,6 @@ def prepare(
             for index, (question, (_, row)) in enumerate(zip(questions, rows, strict=True))
             if index not in skipped
         ]
-        write_atomically(folder / name, b"".join(lines))
+        check_replaceable(folder / name, partial(_is_drawn_from, questions))
+        write_output(folder / name, lines)
         yield f"{folder / name}: {len(lines)} questions; {len(skipped)} over {max_prompt_tokens} tokens left out"

@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 
 from tgrpo.data.values import is_empty
-from tgrpo.files import write_atomically, write_lines
+from tgrpo.ownership import write_lines, write_output
 
 SUFFIXES = (".jsonl", ".csv", ".tsv", ".xlsx")
 _FORMULA = re.compile(r"[\s\ufeff]*[=+\-@＝＋－＠]|[\t\r]")
@@ -25,9 +25,7 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         return
     names = list(dict.fromkeys(name for row in rows for name in row))
     grid = [names, *([_text(row.get(name)) for name in names] for row in rows)]
-    write_atomically(
-        path, _workbook(grid) if suffix == ".xlsx" else _delimited(grid, "," if suffix == ".csv" else "\t")
-    )
+    write_output(path, _workbook(grid) if suffix == ".xlsx" else _delimited(grid, "," if suffix == ".csv" else "\t"))
 
 
 def _text(value: object) -> str:

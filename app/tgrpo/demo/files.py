@@ -5,15 +5,20 @@ from pathlib import Path
 
 from tgrpo.data.documents import read_documents
 from tgrpo.demo.world import SYSTEM_PROMPT, Ask, World, make_world, warm_start_rows
-from tgrpo.files import json_line, write_if_changed
-from tgrpo.runs.folder import writing_to
+from tgrpo.files import json_line, writing_to
+from tgrpo.ownership import check_replaceable, write_output
 
 DEMO_CONFIGS = ("demo", "demo-two-facts", "demo-coverage")
 FOLDER = Path("datasets/demo")
 
 
+def _write_file(name: str, content: bytes) -> bool:
+    check_replaceable(FOLDER / name, lambda file: file.read_bytes() == content)
+    return write_output(FOLDER / name, content)
+
+
 def _write(name: str, rows: Iterable[object]) -> bool:
-    return write_if_changed(FOLDER / name, b"".join(map(json_line, rows)))
+    return _write_file(name, b"".join(map(json_line, rows)))
 
 
 def _held_out_row(ask: Ask) -> dict[str, object]:
@@ -38,7 +43,7 @@ def write_demo_files() -> None:
         _write_task("", world)
         _write_task("one-fact/", make_world(facts=1))
         _write("warm-start-two-told.jsonl", warm_start_rows(world, (2,)))
-        write_if_changed(FOLDER / "prompt.txt", SYSTEM_PROMPT.encode())
+        _write_file("prompt.txt", SYSTEM_PROMPT.encode())
         changed = _write("corpus.jsonl", (town.page.model_dump(exclude_defaults=True) for town in world.towns))
         if changed or not (FOLDER / "index").exists():
             build_index(read_documents(FOLDER / "corpus.jsonl")[0], FOLDER / "index")

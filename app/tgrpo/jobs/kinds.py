@@ -100,6 +100,7 @@ class UpdateRequest(Record):
     batches: tuple[Batch, ...]  # an optimizer step each
     advantages: tuple[float, ...]  # of all the step's rollouts; they stand for the batches in the job's key
     rebuilds: int  # of lost states so far, so that a rebuild is not answered with the state that was lost
+    learning_rate: float | None = None  # in a rebuild, the one that the step was first taken with
 
 
 class WarmStartRequest(Record):

@@ -14,7 +14,7 @@ from tgrpo.text import digest
 class Ranking:
     """One group's rewards and advantages, with a value for each answer. They are None if the group was skipped."""
 
-    rewards: list[float] | None
+    rewards: list[float | None] | None
     advantages: list[float] | None
     answers: list[str]
     format: list[float] | None  # the format reward; None for bare answers, which have no format to check

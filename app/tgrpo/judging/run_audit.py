@@ -6,8 +6,9 @@ from pathlib import Path
 
 import orjson
 
-from tgrpo.files import json_document, write_atomically
+from tgrpo.files import json_document
 from tgrpo.judging.audit import Audit, Tournament, audit
+from tgrpo.ownership import write_output
 from tgrpo.records import Question, Rollout
 from tgrpo.rewards.listwise import implied_matches
 from tgrpo.runs.journal import Journal
@@ -43,4 +44,4 @@ def paid_studies(run_folder: Path) -> Studies:
 
 def keep_studies(run_folder: Path, studies: Studies) -> None:
     content = {"format_version": 1, "studies": paid_studies(run_folder) | studies}
-    write_atomically(run_folder / AUDIT_FOLDER / "studies.json", json_document(content))
+    write_output(run_folder / AUDIT_FOLDER / "studies.json", json_document(content))

@@ -8,6 +8,7 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest, Text, prompt_kind
 from tgrpo.judging.calls import grade_answer, play_match
 from tgrpo.judging.length_bias import FACTORS, SAMPLES
+from tgrpo.log import log
 from tgrpo.prompting import sections
 from tgrpo.records import Match, Question, Weights
 from tgrpo.replies import text_block
@@ -69,7 +70,11 @@ async def length_trials(
         return await score(answer if factor == 1 else (await jobs.call(REPHRASE, "rephrase", request)).text)
 
     requests = (RolloutRequest(question=question, weights=weights, seed=seed_from(place, n)) for n in range(SAMPLES))
-    rollouts = await together(jobs.call(ROLLOUT, f"{place}/rollout-{asked.seed}", asked) for asked in requests)
+    try:
+        rollouts = await together(jobs.call(ROLLOUT, f"{place}/rollout-{asked.seed}", asked) for asked in requests)
+    except JOB_FAILED as error:
+        log.warning(f"Question {question.id} failed and is left out. {error}")
+        return [], None
     answers = sorted(
         (len(rollout.turns[-1].tokens), rollout.entry.answer) for rollout in rollouts if rollout.entry.answer
     )

@@ -5,6 +5,7 @@ from tgrpo.errors import Fault, ServiceError
 TRAINING_CAUSE = (
     "The likely cause is a learning rate that is too high, or optimizer.beta2 or optimizer.eps in low precision."
 )
+AFTER_THE_STEP = "After the optimizer step"  # how the one error starts that leaves the last commit blameless
 SAMPLING_CAUSE = "The likely cause is a damaged checkpoint, or a model that overflows in low precision."
 
 

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from tgrpo.files import json_document
+from tgrpo.policy.saves import ADAPTER_CONFIG, ADAPTER_FILE
 
-ADAPTER_FILE, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 TEXT_ONLY_FOLDER = "text-only"  # in an export of a wrapped model
 _PEFT = "base_model.model."
 _TEXT_ONLY, _WRAPPED = f"{_PEFT}model.layers.", f"{_PEFT}model.language_model.layers."

@@ -20,7 +20,7 @@ from tgrpo.records import Completion, Weights
 from tgrpo.schema import Usage
 from tgrpo.scrubbing import scrub
 from tgrpo.services.closing import close_at_the_end
-from tgrpo.services.faults import EMPTY_BALANCE
+from tgrpo.services.faults import EMPTY_BALANCE, error_for
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config, OptimizerSettings, PolicySettings
@@ -28,7 +28,7 @@ from tgrpo.tasks.agent import SampleRequest
 from tgrpo.text import excerpt
 
 _FATAL_CODES = re.compile(
-    r"billing_insufficient_balance|unauthorized|forbidden|api_key_|model_not_found|validation|sdk\.compat|configuration"
+    r"billing_insufficient_balance|unauthorized|forbidden|api_key_|model_not_found|sdk\.compat|configuration"
 )
 
 
@@ -95,7 +95,9 @@ def _faults(opening: str | None = None) -> Iterator[None]:
         missing = status in (404, 410) or re.search("not_found|expired", code)
         if opening and missing and not re.search("model_not_found|session|actor_|api_key", code):
             raise ServiceError(Fault.LOST, f"The save {opening} is gone. {message}") from None
-        if _FATAL_CODES.match(code) or status in (400, 413, 422):
+        if (status in (400, 413, 422) and not _FATAL_CODES.match(code)) or code.startswith("validation"):
+            raise error_for(status or 400, f"{code} {error.message}", message, "--base-model") from None
+        if _FATAL_CODES.match(code):
             raise ServiceError(Fault.FATAL, message) from None
         raise ServiceError(Fault.THROTTLED if status == 429 else Fault.PASSING, message) from None
 

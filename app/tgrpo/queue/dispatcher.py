@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 import anyio
 from redis.exceptions import OutOfMemoryError
 
-from tgrpo.errors import Fault, Stopped, first_leaf
+from tgrpo.errors import Fault, Stopped, Unwritable, first_leaf
 from tgrpo.log import log
 from tgrpo.queue import roster
 from tgrpo.queue.budgets import OverBudget
@@ -102,7 +102,9 @@ class Dispatcher:
             patience = _HASTY_DRAIN_SECONDS
             raise
         except ExceptionGroup as group:
-            raise first_leaf(group) from None
+            if isinstance(error := first_leaf(group), Unwritable | OSError):
+                patience = _HASTY_DRAIN_SECONDS
+            raise error from None
         finally:
             with suppress(Stopped, *REDIS_DOWN), anyio.move_on_after(patience, shield=True):
                 await self._drain()

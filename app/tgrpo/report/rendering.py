@@ -8,8 +8,7 @@ from typing import Any
 
 import jinja2
 
-from tgrpo.files import write_atomically
-from tgrpo.runs.folder import writing_to
+from tgrpo.ownership import check_replaceable, write_output
 
 _HERE = Path(__file__).parent
 
@@ -27,6 +26,6 @@ def write_page(template: str, content: dict[str, Any], file: Path) -> Path:
         style=style,
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
     )
-    with writing_to(file.parent):
-        write_atomically(file, page.encode())
+    check_replaceable(file, lambda earlier: "· tgrpo report</title>".encode() in earlier.read_bytes())
+    write_output(file, page.encode())
     return file

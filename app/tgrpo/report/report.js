@@ -76,8 +76,8 @@ function listsCard(group) {
 function answerCard(group, slot) {
   const rollout = group.rollouts[slot], score = group.score;
   const advantage = score ? score.advantages[slot] : 0;
-  const facts = [score ? `reward ${score.rewards[slot].toFixed(2)}` : null, group.matches.length ? `${score.wins[slot]} wins` : null,
-    ...Object.entries(score ? score.terms : {}).map(([name, values]) => `${name} ${values[slot].toFixed(2)}`),
+  const facts = [score ? `reward ${score.rewards[slot]?.toFixed(2) ?? "none"}` : null, group.matches.length ? `${score.wins[slot]} wins` : null,
+    ...Object.entries(score ? score.terms : {}).map(([name, values]) => `${name} ${values[slot]?.toFixed(2) ?? "none"}`),
     rollout.format === "ok" ? null : `format: ${rollout.format}`, rollout.finish === "no_tool_call" ? null : `ended by ${rollout.finish}`];
   const segments = rollout.segments.map((segment, index) =>
     el("div", `segment text ${segment.author}`, ((index ? "" : rollout.opening) + segment.text).trim()));

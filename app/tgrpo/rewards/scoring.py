@@ -1,6 +1,6 @@
 """From all that is known about a group to its rewards and advantages."""
 
-import statistics
+import math
 from collections.abc import Sequence
 
 from tgrpo.records import Evidence, NoSignal, Score
@@ -19,8 +19,7 @@ def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
     if "reward" not in terms or any(len(values) != size for values in terms.values()):
         raise ValueError(f'the reward {settings.method} must give "reward", and a value in each term for every answer')
     totals = terms.pop("reward")
-    has_total, rewards = [is_known(total) for total in totals], _with_mean_for_unknown(totals)
-    terms = {name: _with_mean_for_unknown(values) for name, values in terms.items()}
+    rewards = [total if is_known(total) else math.nan for total in totals]
     if settings.exact_match_weight or settings.f1_weight:
         terms |= reference_terms(evidence)
         rewards = [
@@ -30,25 +29,22 @@ def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
     if limit := settings.overlong_after:
         terms["overlong"] = [min(limit - entry.tokens, 0) / settings.overlong_scale for entry in evidence.entries]
         rewards = [reward + penalty for reward, penalty in zip(rewards, terms["overlong"], strict=True)]
-    known = [reward if counts else None for reward, counts in zip(rewards, has_total, strict=True)]
-    relative = advantages(known, divide_by_std=settings.divide_by_std)
-    tournament = terms.pop("tournament", [0.0] * size)
+    relative = advantages(rewards, divide_by_std=settings.divide_by_std)
+    tournament = [won or 0.0 for won in _or_none(terms.pop("tournament", [0.0] * size))]
     return Score(
         wins=count_wins(size, evidence.matches),
         tournament=tournament,
         format=format_rewards(evidence.entries),
-        terms=terms,
-        rewards=_with_mean_for_unknown(known),
+        terms={name: _or_none(values) for name, values in terms.items()},
+        rewards=_or_none(rewards),
         advantages=relative,
         no_signal=_no_signal(evidence, tournament, relative),
         hard_fallback=settings.verdicts == "soft" and not has_probabilities(judged(evidence.matches)),
     )
 
 
-def _with_mean_for_unknown(values: Sequence[float | None]) -> Sequence[float]:
-    """Puts the mean of the others in the place of None or NaN, which leaves the group's mean as it is."""
-    mean = statistics.fmean([value for value in values if is_known(value)] or [0])
-    return [value if is_known(value) else mean for value in values]
+def _or_none(values: Sequence[float | None]) -> list[float | None]:
+    return [value if is_known(value) else None for value in values]
 
 
 def _no_signal(evidence: Evidence, tournament: Sequence[float], relative: Sequence[float]) -> NoSignal:

@@ -1,6 +1,7 @@
 """`checkpoint-step-N.json`: the recipe's four fields, and ours beside them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -8,16 +9,33 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from tgrpo.data.rows import read_rows
-from tgrpo.errors import InputError
+from tgrpo.errors import InputError, TgrpoError
 from tgrpo.files import MEGABYTE, read_text
+from tgrpo.log import log
+from tgrpo.output_folders import OutputFolder
+from tgrpo.policy.portable import TEXT_ONLY_FOLDER
+from tgrpo.policy.saves import ADAPTER_CONFIG, ADAPTER_FILE
 from tgrpo.records import Commit, Rubric, Weights
+from tgrpo.runs.folder import JOURNAL
+from tgrpo.runs.journal import Journal
 from tgrpo.schema import Record
 from tgrpo.settings.config import FLAGS, Config, flatten
+from tgrpo.tools.index_folder import index_folder
 
 FORMAT_VERSION = 1
 
 
-AGENT_FILE, PROMPT_FILE, INDEX_FOLDER = "agent.json", "system_prompt.txt", "index"  # in an exported folder
+# In an exported folder:
+AGENT_FILE, PROMPT_FILE, TOOLS_FILE, INDEX_FOLDER = "agent.json", "system_prompt.txt", "tools.json", "index"
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", "vocab.json", "vocab.txt", "merges.txt", "spiece.model"),
+    *("tiktoken.model", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"),
+)
+_MERGED_FILES = (
+    *("config.json", "generation_config.json"),
+    *("model.safetensors", "model-?????-of-?????.safetensors", "model.safetensors.index.json"),
+)
 
 
 class _File(Record):
@@ -104,6 +122,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if not files:
             raise InputError(f"{path} holds no checkpoint-step-N.json yet.")
         path = files[max(files)]
+        _warn_if_journal_ends_before(max(files), path.parent)
     try:
         file = _File.model_validate(read_rows(path)[0][1])
         flags = {
@@ -126,6 +145,33 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(
         path, Commit(weights=weights, cursor=cursor, buffers=file.buffers), flags, file.settings, file.system_prompt
     )
+
+
+def _warn_if_journal_ends_before(step: int, folder: Path) -> None:
+    with suppress(TgrpoError):  # a checkpoint outlives its journal
+        if (folder / JOURNAL).is_file():
+            with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+                if (commits := journal.commits()) and commits[-1].step < step:
+                    log.warning(
+                        f"Using the checkpoint of step {step}, although the journal of {folder} ends at step "
+                        f"{commits[-1].step}. It seems to have been copied without {JOURNAL}-wal."
+                    )
+
+
+def export_folder(folder: Path) -> OutputFolder:
+    return OutputFolder(folder, "an export", _earlier_export, editable=("README.md", PROMPT_FILE, TOOLS_FILE))
+
+
+def _earlier_export(folder: Path) -> list[Path]:
+    """Returns the files of an export that has no manifest."""
+    try:
+        kind = Exported.model_validate_json((folder / AGENT_FILE).read_bytes()).weights
+    except (OSError, ValidationError):
+        return []
+    adapter = [f"{inner}{name}" for inner in ("", f"{TEXT_ONLY_FOLDER}/") for name in (ADAPTER_FILE, ADAPTER_CONFIG)]
+    weights = {"adapter": [*adapter, *TOKENIZER_FILES], "merged": [*_MERGED_FILES, *TOKENIZER_FILES]}.get(kind, [])
+    names = (AGENT_FILE, PROMPT_FILE, TOOLS_FILE, "README.md", *weights)
+    return [*(file for name in names for file in folder.glob(name)), *index_folder(folder / INDEX_FOLDER).own_files()]
 
 
 def _read_export(folder: Path) -> Checkpoint:

@@ -1,7 +1,9 @@
 """A folder with a journal. One coordinator holds a run's folder; several may share a cache of results."""
 
+import errno
 import fcntl
 import itertools
+import shlex
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from tgrpo.errors import InputError, Stopped
-from tgrpo.open_files import TOO_MANY_FILES, has_too_many_files
+from tgrpo.errors import InputError, Stopped, Unwritable
+from tgrpo.files import unwritable, writing_to
 from tgrpo.runs.journal import Journal
 
 JOURNAL, _LOCK = "journal.sqlite", ".lock"
@@ -24,6 +26,13 @@ class Folder:
     path: Path
     journal: Journal
     id: str  # unique, so that two runs of one name can share a Redis
+
+    def check_in_place(self) -> None:
+        """Raises if the folder has been renamed or deleted since it was opened."""
+        if not self.journal.is_in_place():
+            stop = Unwritable(f"{self.path} was moved or deleted while in use.")
+            stop.remedy = "move it back"
+            raise stop from None
 
 
 @contextmanager
@@ -39,6 +48,8 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
             seat = _take_a_seat(path, stack, shared=shared)
             opening = (path / f"{_LOCK}-opening").open("a")
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise unwritable(path, error.strerror) from None
             raise InputError(f"{path} cannot be written ({error.strerror}). Choose another --output-dir.") from None
         with opening:  # one holder at a time creates or migrates the journal
             fcntl.flock(opening, fcntl.LOCK_EX)
@@ -48,8 +59,13 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
                     journal.set_facts(id=uuid.uuid4().hex[:12])
             finally:
                 fcntl.flock(opening, fcntl.LOCK_UN)
-        with writing_to(path):
-            yield Folder(path, journal, journal.fact("id") + seat)
+        folder = Folder(path, journal, journal.fact("id") + seat)
+        try:
+            with writing_to(path):
+                yield folder
+        except Stopped:
+            folder.check_in_place()  # a folder that has gone explains whatever else went wrong
+            raise
 
 
 def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:
@@ -64,21 +80,6 @@ def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:
                 break
             time.sleep(0.2)  # `is_held` takes the lock for an instant
     raise InputError(f"{path} is in use by another tgrpo command. Stop that one, or use another name.")
-
-
-@contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.strerror is None:
-            raise
-        if has_too_many_files(error):
-            raise Stopped(TOO_MANY_FILES) from None
-        where = error.filename or path
-        raise Stopped(
-            f"{where} cannot be written ({error.strerror}). Free some disk space, and check permissions."
-        ) from None
 
 
 def is_held(path: Path) -> bool:
@@ -109,6 +110,11 @@ def find_run(name: str, output_dir: Path = Path("outputs")) -> Path:
             return path
     runs = sorted(journal.parent.name for journal in output_dir.glob(f"*/{JOURNAL}"))
     raise InputError(f"There is no run {name}. Give its name or its folder. Runs in {output_dir}: {runs or 'none'}.")
+
+
+def command_to_continue(folder: Path) -> str:
+    elsewhere = [] if folder.parent.resolve() == Path("outputs").resolve() else ["--output-dir", str(folder.parent)]
+    return shlex.join(["tgrpo", "train", "--run-name", folder.name, *elsewhere])
 
 
 def began_in_format_1(folder: Path) -> bool:

@@ -18,11 +18,13 @@ from tgrpo.rewards.base import method_named
 from tgrpo.runs.checkpoints import Checkpoint, is_local
 from tgrpo.runs.folder import began_in_format_1
 from tgrpo.runs.run import Experiment, check_same
-from tgrpo.settings.config import Config
+from tgrpo.runs.starting_weights import check_weights
+from tgrpo.settings.config import HIGHEST_LEARNING_RATE, RUINOUS_LEARNING_RATE, Config
 from tgrpo.tasks.agent import Codec
 from tgrpo.tasks.base import task_for, thinking_is_on
 from tgrpo.tasks.research import SHORT_ANSWER_PROMPT
 from tgrpo.text import digest, suggestion
+from tgrpo.tools.index_folder import index_content
 from tgrpo.tools.toolbox import with_extra_tools
 
 
@@ -76,8 +78,6 @@ def _recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
 def index_contents(config: Config) -> dict[str, str]:
     if config.tools.search != "corpus":
         return {}
-    from tgrpo.tools.corpus import index_content
-
     return {"tools.index": index_content(Path(config.tools.index))}
 
 
@@ -154,6 +154,25 @@ def _held_out(config: Config, *, as_in_format_1: bool) -> list[Question]:
     return read_questions(path, config.data, strict=False)
 
 
+def check_learning_rates(config: Config, begun_with: Config | None) -> None:
+    """Raises if a learning rate would ruin the model, unless the run has been training at that rate."""
+    for name in ("optimizer", *["warm_start"] * bool(config.warm_start.path)):
+        rate = getattr(config, name).learning_rate
+        is_in_use = begun_with and rate == getattr(begun_with, name).learning_rate
+        if rate > HIGHEST_LEARNING_RATE and (rate >= RUINOUS_LEARNING_RATE or not is_in_use):
+            usual = getattr(Config(), name).learning_rate
+            raise InputError(
+                f"{name}.learning_rate = {rate:g} would ruin the model in one step: the most is "
+                f"{HIGHEST_LEARNING_RATE}. Is a minus sign missing? For the usual rate, add "
+                f"--set {name}.learning_rate={usual:g}"
+            )
+    if config.optimizer.learning_rate * config.optimizer.weight_decay >= 1 and not begun_with:
+        raise InputError(
+            f"optimizer.weight_decay = {config.optimizer.weight_decay:g} would erase the weights in each step. "
+            f"For the usual decay, add --set optimizer.weight_decay={Config().optimizer.weight_decay}"
+        )
+
+
 def settle_experiment(
     inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, codec: Callable[[], Codec]
 ) -> Experiment:
@@ -170,6 +189,7 @@ def settle_experiment(
         return recorded.model_copy(update={"config": config})
     if checkpoint:
         check_fit(checkpoint, config)
+        check_weights(checkpoint, to_train=True)
         if (done := checkpoint.start.step) >= config.run.max_steps:
             raise InputError(
                 f"{checkpoint.path} has {done} steps done, and --max-steps counts them. Give more than {done}."

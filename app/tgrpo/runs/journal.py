@@ -1,7 +1,10 @@
 """The journal: a SQLite file with every job's result, all spend and each committed step. It is the run's truth."""
 
 import os
+import shlex
+import shutil
 import sqlite3
+import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -12,12 +15,15 @@ from typing import Any, TypeVar
 import orjson
 from pydantic import TypeAdapter
 
-from tgrpo.errors import InputError, Stopped
+from tgrpo.errors import InputError
+from tgrpo.files import unwritable
 from tgrpo.records import Commit, Group
 from tgrpo.schema import Record, Usage
+from tgrpo.text import excerpt
 
 R = TypeVar("R", bound=Record)
 FORMAT_VERSION = 2
+_ROOM_TO_READ = 2**16  # bytes
 _GROUPS = TypeAdapter(list[Group])
 _SCHEMA = f"""
 BEGIN;
@@ -58,6 +64,16 @@ class Posting:
     progress: bytes | None = None
 
 
+def _connect(path: Path, *, read_only: bool) -> sqlite3.Connection:
+    """Several commands may share a journal. Within one, threads take turns with it."""
+    address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+    # To read, SQLite makes files beside the journal. Where it cannot and none are there, nobody is writing.
+    can_write = os.access(path.parent, os.W_OK) and shutil.disk_usage(path.parent).free > _ROOM_TO_READ
+    if read_only and not can_write and not Path(f"{path}-wal").exists():
+        address += "&immutable=1"
+    return sqlite3.connect(address, uri=True, timeout=60, check_same_thread=False)
+
+
 def scope_of(job: str) -> str:
     """Returns the first part of a job's id, such as "step-3". Spend is kept by scope."""
     return job.partition("/")[0]
@@ -68,50 +84,83 @@ class Journal:
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self.path = path
-        try:
-            address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
-            # To read, SQLite makes files beside the journal. Where it cannot and none are there, nobody is writing.
-            if read_only and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists():
-                address += "&immutable=1"
-            # Several commands may share a journal. Within one, threads take turns with it.
-            self._db = sqlite3.connect(address, uri=True, timeout=60, check_same_thread=False)
+        with self._reading():
+            self._db = _connect(path, read_only=read_only)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer tgrpo (format {version}). Upgrade to open it.")
             if not read_only:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
                 self._db.executescript({0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ""))
-            self._kind_column = _FORMAT_1_KIND if read_only and version == 1 else "kind"
-            self._cached_column = "0" if read_only and version == 1 else "cached_tokens"
-            self.began_in_format_1 = version == 1 or (version > 1 and bool(self.fact("has_format_1_keys")))
-            self.has_format_1_keys = self.began_in_format_1 and not read_only
-        except sqlite3.OperationalError as error:
-            raise self._unwritable(error) from None
-        except sqlite3.DatabaseError as error:
-            raise InputError(f"{path} is damaged ({error}). Start a new run with --resume and a checkpoint.") from None
+            elif not version:  # its first write never ended, so it reads as an empty one
+                self._db.close()
+                self._db = sqlite3.connect(":memory:")
+                self._db.executescript(_SCHEMA)
+        self._file = path.stat()
+        self._kind_column = _FORMAT_1_KIND if read_only and version == 1 else "kind"
+        self._cached_column = "0" if read_only and version == 1 else "cached_tokens"
+        self.began_in_format_1 = version == 1 or (version > 1 and bool(self.fact("has_format_1_keys")))
+        self.has_format_1_keys = self.began_in_format_1 and not read_only
 
     def close(self) -> None:
         self._db.close()
 
-    def _unwritable(self, error: sqlite3.Error) -> Stopped:
-        return Stopped(f"{self.path} cannot be written ({error}). Free some disk space, and check permissions.")
+    def is_in_place(self) -> bool:
+        """Returns whether its path still leads to the file that is open."""
+        return self.path.exists() and os.path.samestat(self.path.stat(), self._file)
+
+    def check(self) -> None:
+        """Raises if any part of the file is damaged."""
+        if (found := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise self._damaged(found.splitlines()[-1])
+
+    def _damaged(self, cause: object) -> InputError:
+        folder = self.path.parent
+        if any(folder.glob("checkpoint-step-*.json")):
+            resume = ["tgrpo", "train", "--resume", str(folder), "--run-name", f"{folder.name}-2"]
+            advice = f"Go on from its last checkpoint in a new run: `{shlex.join(resume)}`."
+        else:
+            advice = f"Move {folder} away to start again. What it held will be paid for again."
+        return InputError(f"{self.path} is damaged ({excerpt(str(cause), 80)}). {advice}")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Turns the errors of SQLite, and of what it returns, into short messages."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise unwritable(self.path, error) from None
+        except (sqlite3.DatabaseError, zlib.error, ValueError) as error:
+            raise self._damaged(error) from None
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self._reading():
+            return self._db.execute(query, values).fetchall()
 
     @contextmanager
     def _writing(self, *, durable: bool = False) -> Iterator[None]:
         """Opens a transaction.
 
-        Any write outlives the process. A durable one, with all before it, outlives a power cut too.
+        Any write outlives the process. A durable one, with all before it, outlives a power cut too, and is in the
+        journal's main file, so a copy without the write-ahead log still has it.
         """
         try:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._db:
                 yield
+            if durable:
+                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        except sqlite3.IntegrityError:
+            raise
         except sqlite3.OperationalError as error:
-            raise self._unwritable(error) from None
+            raise unwritable(self.path, error) from None
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(error) from None
 
     def fact(self, name: str) -> Any:
-        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return orjson.loads(row[0]) if row else None
+        with self._reading():
+            rows = self._rows("SELECT value FROM facts WHERE name = ?", name)
+            return orjson.loads(rows[0][0]) if rows else None
 
     def set_facts(self, **facts: object) -> None:
         with self._writing(durable=True):
@@ -119,19 +168,20 @@ class Journal:
             self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
     def result(self, job: str, kind: type[R]) -> R | None:
-        row = self._db.execute("SELECT body FROM results WHERE job = ?", (job,)).fetchone()
-        return kind.model_validate_json(zlib.decompress(row[0])) if row else None
+        with self._reading():
+            rows = self._rows("SELECT body FROM results WHERE job = ?", job)
+            return kind.model_validate_json(zlib.decompress(rows[0][0])) if rows else None
 
     def results(self, jobs: Iterable[str], kind: type[R]) -> list[R]:
         found = {job: self.result(job, kind) for job in jobs}
         if missing := [job for job, result in found.items() if result is None]:
-            raise InputError(f"{self.path} is damaged: it lacks the result of {missing[0]}.")
+            raise self._damaged(f"it lacks the result of {missing[0]}")
         return [result for result in found.values() if result is not None]
 
     def rename(self, old: str, new: str, kind: str) -> None:
         """Moves a job's result or progress to a new key. The first settings that ask for it keep it."""
         found = "SELECT 1 FROM results WHERE job = ?1 UNION ALL SELECT 1 FROM progress WHERE job = ?1"
-        if self._db.execute(found, (old,)).fetchone():
+        if self._rows(found, old):
             with self._writing():
                 self._db.execute("UPDATE OR IGNORE results SET job = ?, kind = ? WHERE job = ?", (new, kind, old))
                 self._db.execute("UPDATE OR IGNORE progress SET job = ? WHERE job = ?", (new, old))
@@ -148,8 +198,8 @@ class Journal:
         self.has_format_1_keys = True
 
     def progress(self, job: str) -> bytes | None:
-        row = self._db.execute("SELECT body FROM progress WHERE job = ?", (job,)).fetchone()
-        return bytes(row[0]) if row else None
+        rows = self._rows("SELECT body FROM progress WHERE job = ?", job)
+        return bytes(rows[0][0]) if rows else None
 
     def post(self, postings: Sequence[Posting]) -> dict[str, Usage]:
         """Keeps each job's first result and latest progress, and counts all spend. Returns the spend that was new."""
@@ -173,7 +223,7 @@ class Journal:
     def spend(self, scope: str | None = None) -> dict[str, Usage]:
         sums = f"SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM({self._cached_column})"
         where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
-        rows = self._db.execute(f"SELECT service, {sums} FROM spend {where} GROUP BY service", values)
+        rows = self._rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
         return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
 
     def commit(self, commit: Commit, groups: Sequence[Group] = ()) -> None:
@@ -188,21 +238,33 @@ class Journal:
             self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
 
     def has_work(self) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1").fetchone())
+        return bool(self._rows("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1"))
 
     def has_verdicts(self) -> bool:
         judged = f"SELECT 1 FROM results WHERE {self._kind_column} IN ('match', 'list', 'grade') LIMIT 1"
-        return bool(self._db.execute(judged).fetchone())
+        return bool(self._rows(judged))
 
     def forget_commits(self) -> None:
         with self._writing(durable=True):
             self._db.execute("DELETE FROM commits")
 
+    def take_back(self, step: int, scopes: Iterable[str]) -> None:
+        """Removes the commits after `step`. The results and spend of `scopes` stay, under names that no job has."""
+        prefix = f"taken-back-{uuid.uuid4().hex[:6]}-"
+        with self._writing(durable=True):
+            self._db.execute("DELETE FROM commits WHERE step > ?", (step,))
+            for scope in scopes:
+                for table in ("results", "progress"):
+                    self._db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))
+                self._db.execute("UPDATE spend SET scope = ? || scope WHERE scope = ?", (prefix, scope))
+
     def commits(self) -> list[Commit]:
-        return [
-            Commit.model_validate_json(row[0]) for row in self._db.execute("SELECT record FROM commits ORDER BY step")
-        ]
+        with self._reading():
+            return [
+                Commit.model_validate_json(row[0]) for row in self._rows("SELECT record FROM commits ORDER BY step")
+            ]
 
     def groups(self, step: int) -> list[Group]:
-        row = self._db.execute("SELECT groups FROM commits WHERE step = ?", (step,)).fetchone()
-        return _GROUPS.validate_json(zlib.decompress(row[0])) if row else []
+        with self._reading():
+            rows = self._rows("SELECT groups FROM commits WHERE step = ?", step)
+            return _GROUPS.validate_json(zlib.decompress(rows[0][0])) if rows else []

@@ -8,8 +8,8 @@ from tgrpo.schema import Usage
 from tgrpo.tasks.protocol import BROWSE, SEARCH
 
 
-def _mean(values: Iterable[float]) -> float:
-    listed = list(values)
+def _mean(values: Iterable[float | None]) -> float:
+    listed = [value for value in values if value is not None]
     return sum(listed) / len(listed) if listed else 0.0
 
 

@@ -1,16 +1,21 @@
 """The recipe's output files. They are views of the journal, so whatever a crash does to them can be mended."""
 
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from tgrpo.files import json_line
+from tgrpo.files import json_line, sha256_of, write_atomically
+from tgrpo.log import log
+from tgrpo.ownership import keep_a_copy
 from tgrpo.records import Group, Rollout
 
 TRAIN, JUDGE, VALIDATION, BEST = "train.jsonl", "judge.jsonl", "validation.jsonl", "best-checkpoint.json"
 _STEP = re.compile(rb'"step":\s*(\d+)')
+_METRICS_LINE = re.compile(rb'^\{"step":(\d+),"metrics":.*\}$', re.MULTILINE)
+_OPENING = b'{"step":'
 _RECIPE_FILES = (TRAIN, JUDGE, "checkpoint-step-*.json", "rollout-step-*.jsonl")
 
 
@@ -82,7 +87,7 @@ def trim(path: Path, start: int, expected: Mapping[int, int]) -> int:
     """Cuts a log after its last whole step, and returns that step.
 
     `expected` has the number of lines for each committed step after `start`. Lines up to `start` are those of
-    the run that this one resumed.
+    the run that this one resumed. If more is cut than the unfinished end of a step, a copy is kept.
     """
     whole, end, position, lines = start, 0, 0, 0
     with path.open("a+b") as file:
@@ -98,6 +103,8 @@ def trim(path: Path, start: int, expected: Mapping[int, int]) -> int:
                 if lines == expected[step]:
                     whole, end, lines = step, position, 0
             else:
+                if line.strip() and (line.endswith(b"\n") or not _OPENING.startswith(line[: len(_OPENING)])):
+                    log.warning(f"{path} holds lines that the run does not, so it is kept as {keep_a_copy(path).name}")
                 break
         file.truncate(end)
     return whole
@@ -107,12 +114,38 @@ def foreign_files(folder: Path) -> list[Path]:
     return sorted(file for pattern in _RECIPE_FILES for file in folder.glob(pattern))
 
 
-def back_up(folder: Path, start: int) -> None:
-    """Copies the recipe's own files aside before a run takes over their folder and redoes all after step `start`."""
+def rewritten_files(folder: Path) -> list[Path]:
+    """Returns the files that a run writes anew from its journal, where it does not add to them."""
+    return [file for pattern in ("checkpoint-step-*.json", VALIDATION, BEST) for file in folder.glob(pattern)]
+
+
+def snapshots_after(folder: Path, step: int) -> list[Path]:
+    """Returns the checkpoint and rollout files of later steps."""
+    numbered = ((file, file.stem.rpartition("-")[2]) for file in foreign_files(folder))
+    return [file for file, number in numbered if number.isdigit() and int(number) > step]
+
+
+def last_step_shown(folder: Path) -> int:
+    """Returns the latest step that the folder's checkpoints and metrics tell of."""
+    steps = [int(file.stem.rpartition("-")[2]) for file in snapshots_after(folder, 0)]
+    with suppress(FileNotFoundError):
+        steps += map(int, _METRICS_LINE.findall((folder / TRAIN).read_bytes()))
+    return max(steps, default=0)
+
+
+def set_aside(folder: Path, step: int, name: str) -> None:
+    """Copies a run's files into the subfolder `name`, and then removes what they hold of the steps after `step`."""
+    (aside := folder / name).mkdir(exist_ok=True)
     for file in foreign_files(folder):
-        backup = folder / "before-resume" / file.name
-        backup.parent.mkdir(exist_ok=True)
-        if not backup.exists():
-            shutil.copy2(file, backup)
-        if (step := file.stem.rpartition("-")[2]).isdigit() and int(step) > start:
-            file.unlink()
+        copy = aside / file.name
+        if not copy.exists():
+            write_atomically(copy, file.read_bytes())
+        elif sha256_of(copy) != sha256_of(file):
+            keep_a_copy(file, aside)
+    for file in snapshots_after(folder, step):
+        file.unlink()
+    for file in (folder / TRAIN, folder / JUDGE):
+        if file.exists():
+            lines = file.read_bytes().splitlines(keepends=True)
+            kept = takewhile(lambda line: (found := _STEP.search(line)) and int(found[1]) <= step, lines)
+            write_atomically(file, b"".join(kept))

@@ -6,7 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from tgrpo.errors import InputError
-from tgrpo.files import json_document, write_atomically, write_if_changed
+from tgrpo.files import json_document
+from tgrpo.log import log
+from tgrpo.ownership import MANIFEST, note_as_ours, write_output
 from tgrpo.records import Commit, Group, Rollout
 from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import checkpoint_content, checkpoint_name
@@ -14,10 +16,14 @@ from tgrpo.runs.folder import Folder
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.validations import ValidatedAnswers, Validations
 from tgrpo.schema import Record
-from tgrpo.settings.config import Config, experiment_of
+from tgrpo.settings.config import RUINOUS_LEARNING_RATE, Config, OptimizerSettings, experiment_of
 from tgrpo.text import excerpt
 
-DIVERGED = "diverged"  # the journal's fact that the last update broke
+# The journal's facts that training broke and the optimizer may be changed, and of the last step that is then kept.
+DIVERGED, LAST_GOOD_STEP = "diverged", "last_good_step"
+
+
+TAKEN_BACK = "taken-back"
 
 
 class Experiment(Record):
@@ -29,6 +35,7 @@ class Experiment(Record):
     contents: dict[str, str]  # a digest of each input, by the key that names it
     overlong: tuple[int, ...] = ()  # indices of the questions that are left out
     resumed: Commit | None = None
+    own_start: str = ""  # where in its folder the run keeps its copy of the local weights that it resumed
 
 
 def read_experiment(journal: Journal) -> Experiment:
@@ -55,7 +62,7 @@ def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
         return None
     stored = read_experiment(journal)
     unbound: dict[str, object] = {} if journal.has_verdicts() else {"judge": config.judge}
-    if journal.fact(DIVERGED):
+    if journal.fact(DIVERGED) or stored.config.optimizer.learning_rate >= RUINOUS_LEARNING_RATE:
         unbound |= {"optimizer": config.optimizer}
     return stored.model_copy(update={"config": stored.config.model_copy(update=unbound)})
 
@@ -66,6 +73,17 @@ def read_validations(journal: Journal) -> Validations:
 
 def read_validated_answers(journal: Journal) -> ValidatedAnswers:
     return ValidatedAnswers.model_validate(journal.fact("validation_answers") or {})
+
+
+def missing_steps(journal: Journal) -> str:
+    """Returns what to tell the user if the folder's files show later steps than its journal, or else nothing."""
+    shown = outputs.last_step_shown(folder := journal.path.parent)  # first, since a running run writes these last
+    if not (commits := journal.commits()) or shown <= commits[-1].step:
+        return ""
+    return (
+        f"{folder} has files of step {shown}, but its journal ends at step {commits[-1].step}. It seems to have been "
+        f"copied without {journal.path.name}-wal. Copy the whole folder again, with that file."
+    )
 
 
 def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
@@ -87,9 +105,32 @@ class Run:
             self.journal.forget_commits()
         self.commits = {commit.step: commit for commit in self.journal.commits()}
         self.listeners: list[Callable[[int, Mapping[str, float]], None]] = []
+        if self.commits:
+            if not (folder.path / MANIFEST).exists():  # an earlier release wrote these
+                note_as_ours(folder.path, outputs.rewritten_files(folder.path))
+            self._take_back_broken_steps(read_experiment(self.journal).config.optimizer)
         self.journal.set_facts(experiment=experiment.model_dump())
         if self.commits:
             self._mend_files()
+
+    def _take_back_broken_steps(self, before: OptimizerSettings) -> None:
+        """Goes back to the last good step, if training broke and the optimizer's settings have been changed since."""
+        was_too_high = before.learning_rate >= RUINOUS_LEARNING_RATE
+        good = self.first.step if was_too_high else self.journal.fact(LAST_GOOD_STEP)
+        if before == self.config.optimizer or good is None or good >= (last := self.last.step):
+            return
+        log.warning(f"going back to step {good}; the files of later steps are kept in {self.folder.path / TAKEN_BACK}")
+        outputs.set_aside(self.folder.path, good, TAKEN_BACK)
+        validations = read_validations(self.journal)
+        if validations.steps:
+            kept = {step: metrics for step, metrics in validations.steps.items() if step <= good}
+            (self.folder.path / outputs.BEST).unlink(missing_ok=True)
+            self.keep_validations(validations.model_copy(update={"steps": kept}))
+            self.journal.set_facts(validation_answers={})
+        ahead = 1 + self.config.pipeline.max_staleness  # these steps were sampled from good weights, so they are reused
+        scopes = [scope for step in range(good + 1, last + 1) for scope in (f"step-{step + ahead}", f"held-out-{step}")]
+        self.journal.take_back(good, scopes)
+        self.commits = {step: commit for step, commit in self.commits.items() if step <= good}
 
     @property
     def first(self) -> Commit:
@@ -107,7 +148,10 @@ class Run:
     def commit(self, commit: Commit, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
         if (commit.step, commit.parent) != (self.last.step + 1, self.last.weights.state_path):
             raise AssertionError(f"step {commit.step} does not follow from the last commit")
+        if self.journal.fact(DIVERGED):
+            self.journal.set_facts(**{DIVERGED: False, LAST_GOOD_STEP: None})
         self.journal.commit(commit, groups)
+        self.folder.check_in_place()
         self.commits[commit.step] = commit
         self._log_groups(commit.step, groups, rollouts)
         outputs.append(self.folder.path / outputs.TRAIN, [outputs.metrics_line(commit.step, commit.metrics)])
@@ -116,6 +160,7 @@ class Run:
 
     def amend(self, commit: Commit) -> None:
         self.journal.amend(commit)
+        self.folder.check_in_place()
         self.commits[commit.step] = commit
         self._write_snapshots(commit)
 
@@ -126,10 +171,11 @@ class Run:
     def keep_validations(self, validations: Validations) -> None:
         """Stores the validation results, and names the best checkpoint so far."""
         self.journal.set_facts(validation=validations.model_dump(mode="json"))
+        self.folder.check_in_place()
         lines = (outputs.metrics_line(step, validations.steps[step]) for step in sorted(validations.steps))
-        write_if_changed(self.folder.path / outputs.VALIDATION, b"".join(lines))
+        write_output(self.folder.path / outputs.VALIDATION, b"".join(lines))
         if (best := validations.best) is not None:
-            write_if_changed(self.folder.path / outputs.BEST, (self.folder.path / checkpoint_name(best)).read_bytes())
+            write_output(self.folder.path / outputs.BEST, (self.folder.path / checkpoint_name(best)).read_bytes())
 
     def played(self, step: int) -> tuple[list[Group], list[list[Rollout]]]:
         groups = self.journal.groups(step)
@@ -144,11 +190,11 @@ class Run:
         file = folder / outputs.rollouts_name(step)
         if commit.metrics and (commit.checkpoint or step == 1) and not file.exists():
             played = ((group, self.journal.results(group.rollouts, Rollout)) for group in self.journal.groups(step))
-            write_atomically(file, (line for pair in played for line in outputs.rollout_lines(step, *pair)))
+            write_output(file, (line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
             history = [earlier for earlier in self.commits.values() if earlier.step <= step]
             content = checkpoint_content(history, self.config, self.experiment.system_prompt, folder)
-            write_if_changed(folder / checkpoint_name(step), json_document(content))
+            write_output(folder / checkpoint_name(step), json_document(content))
 
     def _mend_files(self) -> None:
         folder, start, last = self.folder.path, self.first.step, self.last.step

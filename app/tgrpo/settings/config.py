@@ -231,6 +231,13 @@ class TeacherSettings(Section):
     extra_body: ExtraBody = {}
 
 
+HIGHEST_LEARNING_RATE = 0.1
+"""AdamW moves each weight by about its learning rate, so a higher one ruins a model in one step. It is checked when a
+run starts and not here, so that a run that began with more still opens."""
+RUINOUS_LEARNING_RATE = 1
+"""No step of a run that began at this rate can be kept."""
+
+
 class OptimizerSettings(Section):
     learning_rate: Positive = 4e-5
     beta1: Share = 0.9
@@ -373,7 +380,8 @@ FLAGS = {
 # What may change when a run is continued. Files may move, since a run remembers their content.
 _OPERATIONAL = (
     *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
-    *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "tools.cache_"),
+    *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "pipeline.timeout_"),
+    "tools.cache_",
     *("pipeline.max_steps_without_signal", "judge.max_", "judge.extra_body", "rubrics.max_output_", "rubrics.extra_"),
     *("teacher.", "tools.timeout_", "data.columns.", "data.sheet", "judge.warm_cache"),
     *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),

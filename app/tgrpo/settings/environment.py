@@ -179,7 +179,7 @@ def load_environment(file: Path = Path(".env")) -> Environment:
 
 def _load(file: Path) -> Environment:
     known = [name.upper() for name in Environment.model_fields]
-    from_file = _read_dotenv(file) if file.is_file() else {}
+    from_file = read_dotenv(file) if file.is_file() else {}
     earlier = {name for name, value in _from_dotenv.items() if os.environ.get(_as_stored(name)) == _as_stored(value)}
     present = {name.upper() for name, value in os.environ.items() if value and name not in earlier}
     _from_dotenv.clear()
@@ -212,7 +212,7 @@ def _as_stored(text: str) -> str:
     return os.fsdecode(text.encode())
 
 
-def _read_dotenv(file: Path) -> dict[str, str]:
+def read_dotenv(file: Path) -> dict[str, str]:
     text = read_text(file, MEGABYTE)
     for binding in parse_stream(io.StringIO(text)):
         if binding.error or (binding.key and binding.value is None) or "\0" in binding.original.string:

@@ -19,7 +19,7 @@ from tgrpo.files import MEGABYTE, read_text
 from tgrpo.log import log
 from tgrpo.scrubbing import guard_secrets
 from tgrpo.services.http import dig, list_at
-from tgrpo.settings.environment import Environment, _read_dotenv
+from tgrpo.settings.environment import Environment, read_dotenv
 from tgrpo.settings.mcp_variables import Variables, guard_named_secrets
 from tgrpo.text import suggestion
 
@@ -185,7 +185,7 @@ def mcp_entry(environment: Environment, name: str) -> McpEntry:
     if entry.envFile:
         if not (env_file := workspace / Path(entry.envFile).expanduser()).is_file():
             raise InputError(f'{where}: its "envFile", {env_file}, is not a file.')
-        env = _read_dotenv(env_file) | env
+        env = read_dotenv(env_file) | env
     guard_named_secrets(env | entry.headers)
     guard_secrets("URL", entry.url)
     command, *args = _command_line(entry, folder, where)

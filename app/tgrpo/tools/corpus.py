@@ -1,9 +1,7 @@
 """Search and reading over the user's own documents, with BM25."""
 
 import re
-import shutil
 import sqlite3
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,10 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy
-import orjson
 
 from tgrpo.errors import InputError
-from tgrpo.files import json_document
+from tgrpo.files import json_document, json_line
 from tgrpo.services.calls import count_call
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import ToolSettings
@@ -22,11 +19,10 @@ from tgrpo.settings.environment import Environment
 from tgrpo.tasks.observations import Source
 from tgrpo.text import digest, terms
 from tgrpo.tools.base import Unusable
+from tgrpo.tools.index_folder import DESCRIPTION, FORMAT_VERSION, SKIPPED, describe_index, index_folder
 from tgrpo.tools.search_terms import search_terms
 
-FORMAT_VERSION = 2  # format 1 has other terms, which missed the words of many scripts
 PASSAGE_CHARS = 600
-_MANIFEST = "index.json"
 _BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
 
 
@@ -42,16 +38,10 @@ def passage_spans(text: str, size: int = PASSAGE_CHARS) -> Iterator[tuple[int, i
         start = end
 
 
-def check_index_folder(folder: Path) -> None:
-    if folder.exists() and not (folder / _MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an index. Choose another --output.")
-
-
-def build_index(documents: Sequence[Source], folder: Path) -> int:
+def build_index(documents: Sequence[Source], folder: Path, skipped: Sequence[object] = ()) -> int:
     """Writes or replaces an index, and returns its number of passages."""
     import bm25s
 
-    check_index_folder(folder)
     spans = [(number, *span) for number, document in enumerate(documents) for span in passage_spans(document.text)]
     vocabulary: dict[str, int] = {}
     texts = (f"{documents[number].title}\n{documents[number].text[start:end]}" for number, start, end in spans)
@@ -61,9 +51,7 @@ def build_index(documents: Sequence[Source], folder: Path) -> int:
     ranker = bm25s.BM25()
     ranker.index((ids, vocabulary), show_progress=False)
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".index-") as scratch:
-        fresh = Path(scratch, "new")
+    with index_folder(folder).replaced() as fresh:
         ranker.save(fresh, show_progress=False)
         with closing(sqlite3.connect(fresh / "documents.sqlite")) as store, store:
             store.execute("CREATE TABLE documents (number INTEGER PRIMARY KEY, title, url UNIQUE, text, date)")
@@ -71,28 +59,9 @@ def build_index(documents: Sequence[Source], folder: Path) -> int:
             store.executemany("INSERT INTO documents VALUES (?, ?, ?, ?, ?)", rows)
         numpy.save(fresh / "passages.npy", numpy.array(spans, dtype=numpy.int64))
         content = digest([digest(document.model_dump()) for document in documents])
-        (fresh / _MANIFEST).write_bytes(json_document({"format_version": FORMAT_VERSION, "content": content}))
-        if folder.exists():
-            shutil.move(folder, Path(scratch, "old"))
-        fresh.rename(folder)
+        (fresh / DESCRIPTION).write_bytes(json_document({"format_version": FORMAT_VERSION, "content": content}))
+        (fresh / SKIPPED).write_bytes(b"".join(map(json_line, skipped)))
     return len(spans)
-
-
-def index_content(folder: Path) -> str:
-    """Returns a digest of the indexed documents."""
-    return _manifest(folder)[1]
-
-
-def _manifest(folder: Path) -> tuple[int, str]:
-    try:
-        manifest = orjson.loads((folder / _MANIFEST).read_bytes())
-        version, content = manifest["format_version"], str(manifest["content"])
-    except (OSError, KeyError, TypeError, ValueError):
-        advice = "Point --set tools.index at one, or build one with `tgrpo data index`."
-        raise InputError(f"tools.index: {folder.absolute()} is not an index. {advice}") from None
-    if version not in (1, FORMAT_VERSION):
-        raise InputError(f"tools.index: {folder} was written by a newer tgrpo. Upgrade, or index the documents again.")
-    return version, content
 
 
 class Corpus:
@@ -101,7 +70,7 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         import bm25s
 
-        self._terms = terms if _manifest(folder)[0] == 1 else partial(search_terms, is_query=True)
+        self._terms = terms if describe_index(folder)[0] == 1 else partial(search_terms, is_query=True)
         self._ranker = bm25s.BM25.load(folder, mmap=True, show_progress=False)
         self._spans = numpy.load(folder / "passages.npy")
         address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tgrpo.errors import StateLost, Stopped
+from tgrpo.errors import Diverged, StateLost, Stopped, first_leaf
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
 from tgrpo.records import Commit, Entry, Group, Question, Rollout, Weights
@@ -50,6 +50,8 @@ class Coordinator:
                 await self._take_steps()
             except* StateLost as lost:
                 await self.states.rebuild(lost)
+            except* Diverged as broken:
+                raise self.states.stop_for(first_leaf(broken)) from None
         await self.states.finish()
         await self.validator.catch_up()
 

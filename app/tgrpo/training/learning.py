@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tgrpo.errors import Halted
 from tgrpo.records import Group, Rollout
-from tgrpo.runs.run import Run
+from tgrpo.runs.run import DIVERGED, LAST_GOOD_STEP, Run
+from tgrpo.settings.config import HIGHEST_LEARNING_RATE, flatten
 from tgrpo.text import cut_middle, excerpt
 
 NEARLY_ALL = 0.9
@@ -18,10 +19,10 @@ NO_SIGNAL_CAUSES = {
     "equal": "all answers got the same reward",
 }
 _BLANK_ADVICE = {
-    "max_response_tokens": "They ran out of tokens: raise rollout.max_response_tokens or rollout.max_turn_tokens.",
+    "max_response_tokens": "They ran out of tokens: in a new run, raise rollout.max_response_tokens.",
     "max_turns": "They never stopped calling tools.",
     "max_tool_calls": "They never stopped calling tools.",
-    "no_tool_call": "The model does not write the task's format: try a larger one, or teach it with warm_start.path.",
+    "no_tool_call": "The model does not write the task's format: in a new run, try a larger one or a warm_start.path.",
 }
 
 
@@ -54,10 +55,37 @@ def streak_after(run: Run, groups: Sequence[Group], rollouts: Sequence[Sequence[
     return {STREAK: run.last.metrics.get(STREAK, 0) + 1 if why_nothing_is_learned(groups, rollouts) else 0}
 
 
+def halt_to_redo(run: Run, cause: str, suspect: int | None, rate: str = "optimizer.learning_rate") -> Halted:
+    """Returns the stop after broken training, and lets the optimizer's settings be changed.
+
+    If they are, the last update up to the step `suspect` is taken back, and done again from its stored rollouts.
+    """
+    updates = (c.step for c in run.commits.values() if c.metrics.get("train/examples") and c.step <= (suspect or 0))
+    broken = max(updates, default=None)
+    run.journal.set_facts(**{DIVERGED: True, LAST_GOOD_STEP: None if broken is None else broken - 1})
+    lower = min(flatten(run.config.model_dump())[rate], HIGHEST_LEARNING_RATE) / 10
+    if broken is None:
+        advice = "Nothing broken was committed, and the optimizer's settings may now be changed."
+        return Halted(
+            f"{cause} {advice}", f"{rate}={lower:g}", "from the last good step and with a lower learning rate"
+        )
+    advice = f"If the optimizer's settings are changed now, the run goes back to before the update of step {broken}."
+    return Halted(f"{cause} {advice}", f"{rate}={lower:g}", f"from step {broken - 1} and with a lower learning rate")
+
+
 def stop_if_nothing_is_learned(run: Run) -> None:
     """Raises if the last steps in a row taught nothing, as many as the run allows."""
     streak, allowed = run.last.metrics.get(STREAK, 0), run.config.pipeline.max_steps_without_signal
     if allowed and streak >= allowed and run.last.step < run.config.run.max_steps:
         cause = why_nothing_is_learned(*run.played(run.last.step))
         message = f"Nothing was learned in the last {streak:.0f} steps. In step {run.last.step}, {cause}"
+        before = run.commits.get(run.last.step - round(streak))  # the step whose weights answered first
+        if (
+            before
+            and before.metrics.get("train/examples")
+            and run.last.metrics["reward/has_answer"] <= 1 - NEARLY_ALL < before.metrics["reward/has_answer"] / 2
+        ):
+            raise halt_to_redo(
+                run, f"{message} The answers stopped after the update of step {before.step}.", before.step
+            )
         raise Halted(message, "pipeline.max_steps_without_signal=0", "whether or not anything is learned")

@@ -1,7 +1,8 @@
 """The policy's saved states over a run: the first, each update, deleting old ones and rebuilding lost ones."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 from tgrpo.data.transcripts import Demonstration
 from tgrpo.errors import Diverged, Halted, StateLost, Stopped, first_leaf
@@ -9,10 +10,14 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
 from tgrpo.policy.examples import batches_of
+from tgrpo.policy.health import AFTER_THE_STEP
+from tgrpo.policy.saves import damage_in
 from tgrpo.records import Commit, Group, Rollout, Weights
-from tgrpo.runs.run import DIVERGED, Run
-from tgrpo.settings.config import flatten
+from tgrpo.runs.checkpoints import is_local
+from tgrpo.runs.run import Run
+from tgrpo.services.threads import in_thread
 from tgrpo.training.kl import with_kl
+from tgrpo.training.learning import halt_to_redo
 
 
 class States:
@@ -29,22 +34,35 @@ class States:
         return int(self._run.journal.fact("rebuilds") or 0)
 
     async def begin(self) -> None:
-        if not self._run.commits:
-            with self._guarding_against_divergence("warm_start.learning_rate"):
-                self._run.begin(self._run.experiment.resumed or await self._initial())
+        """Commits the run's first state, or else makes sure that its local saves are whole before they are needed."""
+        run = self._run
+        if not run.commits:
+            try:
+                run.begin(run.experiment.resumed or await self._initial())
+            except Diverged as error:
+                raise self.stop_for(error, "warm_start.learning_rate") from None
+            return
+        for commit in run.commits.values():
+            # An earlier checkpoint that is wholly gone was deleted on purpose.
+            is_kept = commit.checkpoint and (run.folder.path / str(commit.weights.state_path)).exists()
+            if (is_kept or commit is run.last) and (
+                damage := await in_thread(partial(self._damage_to, commit.weights))
+            ):
+                await self.rebuild(StateLost(damage), commit.step)
+                break
 
-    @contextmanager
-    def _guarding_against_divergence(self, rate: str) -> Iterator[None]:
-        """Lets the user change the optimizer's settings after an update that broke, until the next one holds."""
-        try:
-            yield
-        except Diverged as error:
-            self._run.journal.set_facts(**{DIVERGED: True})
-            lower = f"{rate}={flatten(self._run.config.model_dump())[rate] / 10:g}"
-            advice = "Nothing broken was committed, and the optimizer's settings may now be changed."
-            raise Halted(f"{error} {advice}", lower, "from the last good step and with a lower learning rate") from None
-        if self._run.journal.fact(DIVERGED):
-            self._run.journal.set_facts(**{DIVERGED: False})
+    def _damage_to(self, weights: Weights) -> str:
+        if not is_local(weights.state_path):
+            return ""
+        return damage_in(self._run.folder.path / str(weights.state_path), with_optimizer=weights.has_optimizer)
+
+    def stop_for(self, error: BaseException, rate: str = "optimizer.learning_rate") -> Halted:
+        """Returns the stop for numbers that are not finite, and lets the optimizer be changed until the next commit.
+
+        Unless the optimizer's own step broke, the fault lay in committed weights, and their update is to be redone.
+        """
+        is_committed = bool(self._run.commits) and not str(error).startswith(AFTER_THE_STEP)
+        return halt_to_redo(self._run, str(error), self._run.last.step if is_committed else None, rate)
 
     async def _initial(self) -> Commit:
         if not self._demonstrations:
@@ -68,10 +86,16 @@ class States:
         if with_signal := [batch for batch in batches if batch.examples]:
             advantages = [advantage for _, advantage in scored]
             request = UpdateRequest(
-                step=step, parent=parent, batches=with_signal, advantages=advantages, rebuilds=self._rebuilds
+                step=step,
+                parent=parent,
+                batches=with_signal,
+                advantages=advantages,
+                rebuilds=self._rebuilds,
+                learning_rate=self._run.commits[step].metrics.get("train/learning_rate")
+                if step in self._run.commits
+                else None,
             )
-            with self._guarding_against_divergence("optimizer.learning_rate"):
-                update = await self._jobs.call(UPDATE, f"step-{step}", request)
+            update = await self._jobs.call(UPDATE, f"step-{step}", request)
         else:
             update = Update(weights=parent.model_copy(update={"step": step}), parent=parent.state_path)
         counts = {
@@ -99,14 +123,17 @@ class States:
                 with suppress(Stopped):
                     await self._jobs.call(DISCARD, "discard", weights)
 
-    async def rebuild(self, lost: BaseException) -> None:
-        """Replays journalled batches from the latest checkpoint that still opens. No rollout or match is repeated."""
+    async def rebuild(self, lost: BaseException, step: int | None = None) -> None:
+        """Replays journalled batches from the latest checkpoint that still opens. No rollout or match is repeated.
+
+        `step` is that of the lost state, if it is known.
+        """
         run, cause = self._run, str(first_leaf(lost))
         self._rebuilt_at.append(run.last.step)
         if self._rebuilt_at.count(run.last.step) > 2:
             raise Stopped(f"{cause} It was rebuilt twice, and lost again each time.")
         run.journal.set_facts(rebuilds=self._rebuilds + 1)
-        oldest_in_use = run.last.step - run.config.pipeline.max_staleness
+        oldest_in_use = min(run.last.step - run.config.pipeline.max_staleness, run.last.step if step is None else step)
         bases = [c.step for c in run.commits.values() if (c.checkpoint and c.step < oldest_in_use) or c is run.first]
         for base in reversed(bases):
             log.warning("a saved state is lost; replaying journalled batches", cause=cause, from_step=base)

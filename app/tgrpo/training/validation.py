@@ -70,6 +70,8 @@ class Validator:
         if not method_named(settings.method).needs_judge:  # the higher rule reward wins
             evidence = Evidence(question=question, entries=(new, old))
             ours, theirs = (await self._jobs.call(SCORE, "validation", evidence)).rewards
+            if ours is None or theirs is None:
+                return None
             return Duel(0.5 if ours == theirs else float(ours > theirs), *answered)
         try:
             return Duel(await share_won(self._jobs, "validation", question, new.answer, old.answer), *answered)

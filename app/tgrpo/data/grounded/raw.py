@@ -12,7 +12,8 @@ from typing import Any
 from tgrpo.data.downloads import get
 from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError, Stopped
-from tgrpo.files import MAX_DATA_BYTES, write_atomically
+from tgrpo.files import MAX_DATA_BYTES
+from tgrpo.ownership import write_output
 
 _HOTPOT = "https://huggingface.co/datasets/hotpotqa/hotpot_qa/resolve/main/distractor"
 _HOTPOT_PARTS = {
@@ -57,7 +58,7 @@ def download(name: str, folder: Path, base_url: str | None) -> list[Path]:
             url = f"{(base_url or _HOTPOT).rstrip('/')}/{part}"
             if not (content := get(url)).startswith(b"PAR1"):
                 raise Stopped(f"The download {part} is not a Parquet file. Try another --base-url.")
-            write_atomically(file, content)
+            write_output(file, content)
     return list(parts.values())
 
 
@@ -72,7 +73,7 @@ def _download_json(name: str, folder: Path, base_url: str | None) -> Path:
                     content = archive.extractfile(member).read()  # type: ignore[union-attr]
             except (AttributeError, EOFError, ValueError, tarfile.TarError):
                 raise Stopped(f"The download {source} does not hold {file}. Try another --base-url.") from None
-        write_atomically(folder / file, content)
+        write_output(folder / file, content)
     return folder / file
 
 

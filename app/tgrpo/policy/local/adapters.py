@@ -9,7 +9,8 @@ import safetensors.torch
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.policy.local.linear import FrozenLinear
-from tgrpo.policy.portable import ADAPTER_FILE, as_text_only
+from tgrpo.policy.portable import as_text_only
+from tgrpo.policy.saves import ADAPTER_FILE
 
 
 def adapter_tensors(model: Any, folder: Path) -> dict[str, Any]:

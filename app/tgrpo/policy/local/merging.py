@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import peft
+import safetensors
 import torch
 import transformers
 
@@ -22,4 +23,7 @@ def write_merged(base_model: str, adapter: Path, target: Path) -> None:
     wrapped = peft.get_peft_model(model, peft.LoraConfig.from_pretrained(adapter))
     if unknown := peft.set_peft_model_state_dict(wrapped, tensors).unexpected_keys:
         raise InputError(f"--merge: the adapter does not fit {base_model}, which has no {unknown[0]}.")
-    wrapped.merge_and_unload().save_pretrained(target)
+    try:
+        wrapped.merge_and_unload().save_pretrained(target)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None

@@ -19,6 +19,7 @@ from tgrpo.policy.local.linear import prepare_for_sampling
 from tgrpo.policy.local.logprobs import Head, sampling_logprobs
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.local.streams import Stream
+from tgrpo.policy.saves import damage_in
 from tgrpo.policy.tokenizer import Tokenizer
 from tgrpo.records import Completion, Weights
 from tgrpo.schema import Usage
@@ -110,9 +111,9 @@ class LocalSampler:
     def _use(self, adapter: str | None) -> None:
         if adapter == self._adapter:
             return
-        if adapter and not Path(adapter, "adapter_config.json").is_file():
+        if adapter and (damage := damage_in(Path(adapter))):
             advice = "Workers of the local policy must see the run folder at the coordinator's path."
-            raise ServiceError(Fault.LOST, f"The weights at {adapter} are gone. {advice}")
+            raise ServiceError(Fault.LOST, f"{damage} {advice}")
         if self._take_off:
             self._take_off()
         self._take_off = self._adapter = None

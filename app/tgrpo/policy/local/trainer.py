@@ -15,6 +15,7 @@ import torch.utils.checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tgrpo.errors import Fault, ServiceError
+from tgrpo.ownership import note_as_ours
 from tgrpo.policy.base import StepResult
 from tgrpo.policy.examples import Batch, Clip, Example
 from tgrpo.policy.health import not_finite
@@ -23,6 +24,7 @@ from tgrpo.policy.local.linear import fuse_adapters
 from tgrpo.policy.local.logprobs import Head
 from tgrpo.policy.local.model import load_base
 from tgrpo.policy.local.packing import Pack, pack, takes_tree_masks, tree_inputs
+from tgrpo.policy.saves import OPTIMIZER_FILE, damage_in, delete_save
 from tgrpo.records import Weights
 from tgrpo.schema import Usage
 from tgrpo.services.calls import record
@@ -30,7 +32,6 @@ from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
 
-_OPTIMIZER = "optimizer.safetensors"
 _SAVE_FORMAT = {"format_version": "1"}
 
 
@@ -79,17 +80,16 @@ class LocalTrainer:
     async def delete(self, weights: Weights) -> None:
         path = self._folder / str(weights.state_path)
         if path.parent == self._folder / "weights":
-            await in_thread(lambda: shutil.rmtree(path, ignore_errors=True))
+            await in_thread(lambda: delete_save(path))
 
     def _restore(self, weights: Weights) -> None:
         adapter, moments = self._initial, {}
         if weights.state_path:
             path = self._folder / weights.state_path
-            try:
-                adapter = adapter_tensors(self.model, path)
-                moments = safetensors.torch.load_file(path / _OPTIMIZER) if weights.has_optimizer else {}
-            except (FileNotFoundError, safetensors.SafetensorError) as error:
-                raise ServiceError(Fault.LOST, f"The state at {path} is gone or damaged.") from error
+            if damage := damage_in(path, with_optimizer=weights.has_optimizer):
+                raise ServiceError(Fault.LOST, damage)
+            adapter = adapter_tensors(self.model, path)
+            moments = safetensors.torch.load_file(path / OPTIMIZER_FILE) if weights.has_optimizer else {}
             if _shapes(adapter) != _shapes(self._initial):
                 advice = "Use its --base-model, --lora-rank and policy.lora_layers."
                 raise ServiceError(Fault.FATAL, f"The adapter at {path} does not fit this policy. {advice}")
@@ -151,8 +151,10 @@ class LocalTrainer:
             for moment, value in self._optimizer.state.get(parameter, {}).items()
         }
         try:
+            path.parent.mkdir(exist_ok=True)  # but never the run's folder, which may have been moved
             self.model.save_pretrained(path, save_embedding_layers=False)
-            safetensors.torch.save_file(moments, path / _OPTIMIZER, metadata=_SAVE_FORMAT)
+            safetensors.torch.save_file(moments, path / OPTIMIZER_FILE, metadata=_SAVE_FORMAT)
+            note_as_ours(path, list(path.iterdir()))
             for file in path.iterdir():  # on disk before the journal says so
                 with file.open("rb") as opened:
                     os.fsync(opened.fileno())

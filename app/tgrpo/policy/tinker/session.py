@@ -69,6 +69,8 @@ class Session:
         if status in (401, 402, 403):
             return error_for(status, "", message, "TINKER_API_KEY")
         ours = status is None and not isinstance(error, tinker.APIConnectionError | tinker.RequestFailedError)
-        if ours or status in (400, 413, 422) or "user" in str(getattr(error, "category", "")).lower():
+        if status in (400, 413, 422) or "user" in str(getattr(error, "category", "")).lower():
+            return error_for(400, str(error), message, "--base-model")
+        if ours:
             return ServiceError(Fault.FATAL, message)
         return ServiceError(Fault.THROTTLED if status == 429 else Fault.PASSING, message)

@@ -166,7 +166,7 @@ class SkyRLSampler(TinkerSampler):
                     self._copies[state] = copy
             yield await self._client(copy.sampler_path)
         except ServiceError as error:
-            if error.fault is not Fault.FATAL:
+            if error.fault not in (Fault.FATAL, Fault.REJECTED):
                 self._client.cache_invalidate(copy.sampler_path)
                 if self._copies.get(state) is copy:
                     await self._drop(state)
