@@ -9,7 +9,8 @@ def test_these_seeds_have_every_fault():
     assert sorted(fault for seed in SEEDS for fault in schedule(seed)) == sorted(FAULTS)
 
 
-@pytest.mark.parametrize("seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_run_comes_through_a_schedule_of_faults_unchanged(seed, tmp_path):
     steps, _ = survive(seed, tmp_path)
     assert steps > len(schedule(seed))

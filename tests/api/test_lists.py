@@ -24,12 +24,7 @@ QUICK |= {"swanlab.mode": "disabled"}
 REFUSED = 400
 
 
-@pytest.fixture(autouse=True)
-def this_tests_trio(in_process, standin, monkeypatch):
-    """The SDK reads its address once in a process."""
-    from pytrio.config.config import configuration
-
-    monkeypatch.setattr(configuration, "base_url", standin.url)
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def invocation():

@@ -25,7 +25,7 @@ def groups_file(workspace, count, **shape):
 
 def in_a_shell(workspace, line):
     """Starts a line of bash, in which $T is the command."""
-    return workspace.start(line, program=["bash", "-o", "pipefail", "-c"], T=shlex.join(TGRPO))
+    return workspace.start(line.replace("$T", shlex.join(TGRPO)), program=["bash", "-o", "pipefail", "-c"])
 
 
 def test_rank_answers_each_line_of_an_open_pipe_and_a_bad_line_loses_nothing(hosted):

@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from tests.standin.evaluator import Evaluator
@@ -72,7 +72,7 @@ class StandIn:
 
     def _run(self):
         async def serve():
-            async with await asyncio.start_server(self._connection, sock=self._socket, backlog=1024):
+            with closing(await asyncio.start_server(self._connection, sock=self._socket, backlog=1024)):
                 await self._closing.wait()
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:

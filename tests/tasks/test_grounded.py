@@ -233,7 +233,7 @@ def test_grounded_training_with_dapos_options_needs_no_judge(keyless, standin):
         "reward__overlong_after": 64,
     }
     arguments = [*train(questions=4, group=6, validation__path="val.jsonl", **dapo), "--config", "grace"]
-    assert "has no dual clip" in keyless.run(*arguments, *settings(optimizer__dual_clip=10), status=2).err
+    assert "optimizer.dual_clip=none" in keyless.run(*arguments, *settings(optimizer__dual_clip=10), status=2).err
     assert "Best checkpoint: step 2" in keyless.run(*arguments).err
 
     assert [loss["config"] for loss in standin.trio.losses] == [

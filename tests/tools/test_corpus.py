@@ -12,7 +12,8 @@ from tgrpo.records import Question, Rubric
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.tasks.protocol import Call
-from tgrpo.tools.corpus import PASSAGE_CHARS, build_index, index_content, passage_spans
+from tgrpo.tools.corpus import PASSAGE_CHARS, build_index, passage_spans
+from tgrpo.tools.index_folder import index_content
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio

@@ -1,5 +1,6 @@
 """Trio, through the pytrio SDK."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -60,6 +61,9 @@ def connect(concurrency: int) -> Any:
     """Blocks on the network."""
     pytrio.configure_observability(enabled=False)
     pytrio.configure(
+        # The SDK reads these two once in a process, so a Python program could not mend a wrong key.
+        api_key=os.getenv("PYTRIO_API_KEY") or None,
+        base_url=os.getenv("PYTRIO_BASE_URL") or None,
         log_level="CRITICAL",  # errors are raised as well, and reported without keys
         sampling_request_max_in_flight=concurrency,
         sampling_request_queue_capacity=max(64, concurrency),
