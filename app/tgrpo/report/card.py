@@ -41,6 +41,8 @@ The weights are in float32. In bfloat16, part of a small update is rounded away.
     "To fetch them, {how}.",
     "base": "No step changed the weights, so these are the base model's.",
 }
+_WITH_INDEX = "`index/` holds the whole text of the documents that it searches."
+_WITHOUT_INDEX = "The documents that it searches are not here. To name their index, add `--set tools.index=FOLDER`."
 _PROTOCOL = """The model expects `system_prompt.txt` as its system message. It calls a tool by writing
 `<call_tool name="NAME">arguments</call_tool>`. Stop there, append `\\n<tool_output>\\nRESULT\\n</tool_output>\\n`
 to the same assistant message, and let it go on until it has written `<answer>...</answer>`.
@@ -53,7 +55,14 @@ def _code(value: object) -> str:
 
 
 def card(
-    config: Config, step: int, weights: str, tools: Sequence[str], history: Sequence[Mapping[str, float]], how: str
+    config: Config,
+    step: int,
+    weights: str,
+    tools: Sequence[str],
+    history: Sequence[Mapping[str, float]],
+    how: str,
+    *,
+    with_index: bool = False,
 ) -> str:
     """`history` has the metrics of the steps up to `step`, and then those of its validation, if they are known."""
     reward, judged = config.reward, method_named(config.reward.method).needs_judge
@@ -86,7 +95,7 @@ def card(
         "## With tgrpo",
         '```sh\ntgrpo serve --checkpoint FOLDER\ntgrpo ask "A question?" --checkpoint FOLDER\n```',
         f"It needs an mcp.json that defines {servers}." if servers else "",
-        "`index/` holds the whole text of the documents that it searches." if config.tools.index else "",
+        (_WITH_INDEX if with_index else _WITHOUT_INDEX) if config.tools.index else "",
         "## Without tgrpo",
         _USES[weights].format(base=config.policy.base_model, how=how),
         _PROTOCOL if tools else "",

@@ -189,7 +189,7 @@ def _read_export(folder: Path) -> Checkpoint:
         settings |= {"policy.backend": "local"}
     if exported.weights == "merged":
         settings |= {"policy.base_model": here, "policy.tokenizer": ""}
-    if settings.get("tools.index"):
+    if settings.get("tools.index") and index_folder(folder / INDEX_FOLDER).own_files():
         settings |= {"tools.index": str(folder / INDEX_FOLDER)}
     start = Commit(
         weights=weights.model_copy(update=dict(zip(("state_path", "sampler_path"), paths, strict=True))),

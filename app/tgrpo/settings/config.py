@@ -297,15 +297,20 @@ class BudgetSettings(Section):
 
 
 class Price(Section):
-    call: Amount = 0
-    input: Amount = 0
-    output: Amount = 0
+    call: Amount | None = None
+    input: Amount | None = None
+    output: Amount | None = None
     cached: Amount | None = None
+
+    @property
+    def is_set(self) -> bool:
+        """Whether any price was given, be it 0."""
+        return any(price is not None for _, price in self)
 
     @property
     def rates(self) -> Rates:
         cached = self.input if self.cached is None else self.cached
-        return Rates(self.call, self.input / 1e6, self.output / 1e6, cached / 1e6)
+        return Rates(self.call or 0, (self.input or 0) / 1e6, (self.output or 0) / 1e6, (cached or 0) / 1e6)
 
 
 class PriceSettings(Section):

@@ -182,6 +182,7 @@ def _with_judges(config: Config, environment: Environment) -> Config:
         or registry.line("judges", backend).default_model
         or (backend if backend in registry.plugins("judges") else ""),
         "max_input_tokens": config.judge.max_input_tokens or limit,
+        "focus": config.judge.focus if "focus" in config.judge.model_fields_set else backend == "local",
     }
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
     evaluator = config.evaluator.model_copy(update={"model": model})
