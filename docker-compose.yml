@@ -17,6 +17,7 @@ x-worker: &worker
 x-queue: &queue
   TGRPO_REDIS_URL: redis://:${TGRPO_REDIS_PASSWORD:-tgrpo-local-only}@redis:6379
   TGRPO_LOG_FORMAT:
+  TGRPO_SETTING_VARIABLES:
 
 x-policy: &policy
   PYTRIO_API_KEY:
