@@ -13,9 +13,17 @@ x-worker: &worker
     - host.docker.internal:host-gateway
   volumes:
     - cache:/home/tgrpo/.cache
+    - redis:/redis:ro
+  env_file: ${WORKER_VARIABLES_FILE:-/dev/null} # `make train` lists there the variables that a run's settings name
+  entrypoint:
+    - sh
+    - -c
+    - export TGRPO_REDIS_URL="redis://:$$(cat "$$PASSWORD_FILE")@redis:6379" && exec "$$@"
+    - worker
 
 x-queue: &queue
-  TGRPO_REDIS_URL: redis://:${TGRPO_REDIS_PASSWORD:-tgrpo-local-only}@redis:6379
+  PASSWORD_FILE: /redis/password
+  TGRPO_REDIS_PASSWORD: # so that a new one restarts the workers too
   TGRPO_LOG_FORMAT:
   TGRPO_SETTING_VARIABLES:
 
@@ -33,13 +41,28 @@ services:
     image: redis:7-alpine
     restart: unless-stopped
     user: redis
-    command: ["redis-server", "--save", "", "--requirepass", "${TGRPO_REDIS_PASSWORD:-tgrpo-local-only}"]
+    # The password is TGRPO_REDIS_PASSWORD, or else one that the first start makes. It is kept in the volume.
+    command:
+      - sh
+      - -ec
+      - |
+        password=$${TGRPO_REDIS_PASSWORD:-$$(cat "$$PASSWORD_FILE" 2>/dev/null || true)}
+        password=$${password:-$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')}
+        printf %s "$${password:?}" > "$$PASSWORD_FILE"
+        exec redis-server - "$$@" <<END
+        save ""
+        requirepass "$$password"
+        END
+      - redis
     environment:
-      REDISCLI_AUTH: ${TGRPO_REDIS_PASSWORD:-tgrpo-local-only}
+      PASSWORD_FILE: /data/password
+      TGRPO_REDIS_PASSWORD:
+    volumes:
+      - redis:/data
     ports:
       - 127.0.0.1:${TGRPO_REDIS_PORT:-6380}:6379
     healthcheck:
-      test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
+      test: ["CMD-SHELL", 'REDISCLI_AUTH=$$(cat "$$PASSWORD_FILE") redis-cli ping | grep -q PONG']
       interval: 2s
       timeout: 3s
       retries: 15
@@ -112,3 +135,4 @@ services:
 
 volumes:
   cache:
+  redis:

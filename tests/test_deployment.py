@@ -17,7 +17,7 @@ import yaml
 from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
 from tgrpo.api.container import ADDRESSES, Additions, is_loopback
-from tgrpo.api.stack import DEFAULT_PASSWORD, prepare_make_train, train_arguments
+from tgrpo.api.stack import prepare_make_train, train_arguments
 from tgrpo.errors import InputError
 from tgrpo.settings.environment import Environment, load_environment
 
@@ -28,20 +28,48 @@ ROLES = ("rollout", "judge", "score", "trainer")
 
 def services(variables):
     """The compose file's services, with variables filled in as compose fills them."""
-    text = re.sub(r"\$\{(\w+):-([^}]*)}", lambda found: variables.get(found[1]) or found[2], COMPOSE.read_text())
-    found = yaml.safe_load(text)["services"]
+    shielded = COMPOSE.read_text().replace("$$", "<dollar>")
+    text = re.sub(r"\$\{(\w+):-([^}]*)}", lambda found: variables.get(found[1]) or found[2], shielded)
+    found = yaml.safe_load(text.replace("<dollar>", "$"))["services"]
     for service in found.values():
         given = {name: value or variables.get(name) for name, value in service["environment"].items()}
         service["environment"] = {name: value for name, value in given.items() if value}
     return found
 
 
+class StackRedis(RedisServer):
+    """The redis service's own command, with a file in place of its volume."""
+
+    def __init__(self, file="password", **variables):
+        super().__init__()
+        declared, self.file = services(variables)["redis"], Path(file).absolute()
+        given = declared["environment"] | {"PASSWORD_FILE": self.file}
+        self.command = ["env", *(f"{name}={value}" for name, value in given.items()), *declared["command"]]
+        self.command += ["--port", str(self.port), "--bind", "127.0.0.1"]
+
+    def answers(self):
+        if self.file.exists():
+            self.url = f"redis://:{self.file.read_text()}@127.0.0.1:{self.port}"
+            self.client = redis.Redis.from_url(self.url)
+        return self.file.exists() and super().answers()
+
+
 @pytest.fixture
 def stack_redis():
-    server, declared = RedisServer(DEFAULT_PASSWORD), services({})["redis"]
-    server.command = [server.command[0], *declared["command"][1:], "--port", str(server.port), "--bind", "127.0.0.1"]
-    with server:
+    with StackRedis() as server:
         yield server
+
+
+def test_the_password_is_made_at_the_first_start_and_kept_unless_one_is_given():
+    passwords = []
+    for file, variables in [("a", {}), ("a", {}), ("b", {}), ("a", {"TGRPO_REDIS_PASSWORD": "mine123"})]:
+        with StackRedis(file, **variables) as server:
+            passwords.append(server.file.read_text())
+            check = services({})["redis"]["healthcheck"]["test"][1].replace("ping", f"-p {server.port} ping")
+            subprocess.run(["sh", "-c", check], env=os.environ | {"PASSWORD_FILE": file}, check=True)
+            assert server.client.config_get("save") == {"save": ""}
+    assert passwords[0] == passwords[1] != passwords[2]
+    assert (len(passwords[0]), passwords[3]) == (48, "mine123")
 
 
 @pytest.fixture
@@ -57,7 +85,8 @@ def docker(keyless):
     program.write_text(
         '#!/bin/sh\ncase "$*" in\n*" ps "*) echo redis rollout judge judge score trainer;;\n'
         f'*" exec -T rollout python "*) shift 7; cd container; env -i {inside} "{sys.executable}" "$@";;\n'
-        '*) echo "$* key:${PYTRIO_API_KEY##*-} ${JINA_API_KEY##*-}" > up.txt;;\nesac\n'
+        '*" exec -T redis cat /data/password") touch password; cat password;;\n'
+        '*) cp "$WORKER_VARIABLES_FILE" variables.txt; echo "$* key:${PYTRIO_API_KEY##*-} ${JINA_API_KEY##*-}" > up.txt;;\nesac\n'
     )
     program.chmod(0o755)
     keyless.environment["PATH"] = f"{program.parent}:{os.environ['PATH']}"
@@ -65,11 +94,10 @@ def docker(keyless):
 
 def start_service(workspace, server, role, variables):
     service = services(variables)[role]
-    service["environment"]["TGRPO_REDIS_URL"] = service["environment"]["TGRPO_REDIS_URL"].replace(
-        "redis:6379", f"127.0.0.1:{server.port}"
-    )
+    service["environment"]["PASSWORD_FILE"] = str(server.file)
+    entrypoint = [part.replace("redis:6379", f"127.0.0.1:{server.port}") for part in service["entrypoint"]]
     assert service["command"][0] == "tgrpo"
-    return workspace.start(*service["command"][1:], program=TGRPO, **service["environment"])
+    return workspace.start(*service["command"][1:], program=[*entrypoint, *TGRPO], **service["environment"])
 
 
 @pytest.mark.slow
@@ -122,6 +150,14 @@ def joins_the_stack(keyless, docker, monkeypatch):
     return prepare
 
 
+def test_the_containers_get_the_variables_that_the_settings_name(joins_the_stack):
+    setting = "judge.extra_body.token=${GATEWAY_TOKEN}"
+    with pytest.raises(InputError, match="GATEWAY_TOKEN is not set"):
+        joins_the_stack("TGRPO_SETTING_VARIABLES=GATEWAY_TOKEN", setting)
+    assert joins_the_stack("TGRPO_SETTING_VARIABLES=GATEWAY_TOKEN\nGATEWAY_TOKEN=abc\nOTHER_TOKEN=def", setting)
+    assert Path("variables.txt").read_text() == "GATEWAY_TOKEN\n"
+
+
 def write_servers(file, **servers):
     Path(file).write_text(json.dumps({"mcpServers": servers}))
 
@@ -164,7 +200,7 @@ def test_every_address_that_a_container_gets_is_checked():
         name for service in yaml.safe_load(COMPOSE.read_text())["services"].values() for name in service["environment"]
     }
     addresses = {name for name in declared if name.endswith(("_URL", "_PROXY", "_ENDPOINT"))}
-    not_for_training = {"TGRPO_REDIS_URL", "TGRPO_SERVER_URL", "RACE_JUDGE_API_URL"}
+    not_for_training = {"TGRPO_SERVER_URL", "RACE_JUDGE_API_URL"}
     assert addresses - not_for_training == {name for names in ADDRESSES.values() for name in names}
 
 
@@ -243,7 +279,7 @@ def test_every_worker_variable_reaches_some_container():
     passed = {name for service in services(dict.fromkeys(known, "x")).values() for name in service["environment"]}
     assert known - passed == {
         "SWANLAB_API_KEY",
-        *(f"TGRPO_{n}" for n in ("DATA_URL", "REDIS_PASSWORD", "REDIS_PORT", "SERVE_API_KEY", "TEST_DATA")),
+        *(f"TGRPO_{n}" for n in ("DATA_URL", "REDIS_URL", "REDIS_PORT", "SERVE_API_KEY", "TEST_DATA")),
     }
 
 

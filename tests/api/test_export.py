@@ -65,7 +65,7 @@ async def test_an_adapter_and_a_merged_model_give_the_checkpoints_logprobs(reque
     await asyncio.to_thread(Path("run/checkpoint-step-0.json").write_text, content)
     plain = Invocation.from_python(None, None)
     for merge in (False, True):
-        await export_agent(plain, Path("run"), Path("out"), merge=merge)
+        await export_agent(plain, Path("run"), Path("out"), merge=merge, with_index=True)
         shutil.move("out", "merged" if merge else "adapter")
     shutil.rmtree("run")
 

@@ -20,6 +20,7 @@ from tgrpo.schema import Record
 from tgrpo.services.closing import closing_clients
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.requirements import capabilities_of
+from tgrpo.settings.secrets import PluginTables, with_variables
 from tgrpo_workers import judge, rollout, score, teacher, trainer
 from tgrpo_workers.resources import Resources, RunJob
 
@@ -75,7 +76,8 @@ async def serve(url: str, environment: Environment, slots: Mapping[Role, int], d
 
     async def handle(job: RunJob) -> Record:
         kind, handler = handlers[job.order.kind]
-        running_with.set(job.spec.config.plugins)
+        running_with.set(PluginTables(config := job.spec.config))
+        job.spec = job.spec.model_copy(update={"config": with_variables(config, kind.needs)})
         return await handler(resources, kind.request.model_validate(job.order.request), job)
 
     service = Service(handle, RunSpec, capabilities.model_dump(mode="json"), environment.rate_limits())

@@ -26,6 +26,7 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Await
     """Returns the function that runs a job's tool calls, through the shared cache where that is wanted."""
     toolbox, tools = await resources.toolbox(job.spec.config, job.order.run), job.spec.config.tools
     searches_locally = registry.line("search", tools.search).is_local
+    searches_own_data = searches_locally or tools.search in registry.plugins("search")
 
     def is_cached(tool: Tool) -> bool:
         servers = (served.server for served in tools.definitions if served.name == tool.name)
@@ -44,7 +45,8 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Await
             return observation.model_dump_json(), if_failed if observation.failed else tools.cache_seconds
 
         shown_as = (tools.results, tools.max_result_chars, toolbox.context.keeps_hits_apart)
-        own = [] if tool.is_cached else [tools.model_dump(include={"definitions"}), job.spec.config.plugins]
+        is_the_webs = tool.is_cached and not (searches_own_data and tool.name in (SEARCH, BROWSE))
+        own = [] if is_the_webs else [job.order.run, job.session]  # no other command may be given these results
         name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)
         return Observation.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
 

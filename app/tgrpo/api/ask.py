@@ -12,17 +12,19 @@ from typing import Any
 from tgrpo.api.configuring import Invocation
 from tgrpo.api.data import check_output, rows_with
 from tgrpo.api.policy import policy_to_evaluate
-from tgrpo.api.workload import Workload, cache_folder, tell_of_failures
+from tgrpo.api.workload import Workload, folder_for, one_command, tell_of_failures
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.jobs.answering import attempted
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT
 from tgrpo.log import log
+from tgrpo.private_folders import cache_folder, project_folder
 from tgrpo.records import Question, Rollout, Segment
 from tgrpo.tasks.observations import sources_in
 from tgrpo.tasks.protocol import BROWSE, SEARCH, call_in
 from tgrpo.text import digest, excerpt
+from tgrpo.tools.privacy import has_private_data
 
 FAILED = "failed"  # the finish of a question that a service would not answer
 
@@ -63,7 +65,8 @@ async def ask_question(
             answering.cancel()
 
     query = question.strip().encode(errors="replace").decode()
-    with _kept_if_stopped(cache_folder() / "unfinished" / digest(str(Path.cwd()), policy.settings, query)) as folder:
+    home = project_folder if has_private_data(policy.config.tools) else cache_folder
+    with _kept_if_stopped(home() / "unfinished" / digest(str(Path.cwd()), policy.settings, query)) as folder:
         (rollout,) = await Workload(invocation, folder, policy.spec, [ROLLOUT]).for_each(
             [query], research, "researching"
         )
@@ -89,14 +92,16 @@ def _kept_if_stopped(kept: Path) -> Iterator[Path]:
 async def ask_file(
     invocation: Invocation, file: Path, checkpoint: Path | None, output: Path | None
 ) -> list[dict[str, Any]]:
-    """Answers a file's questions, and returns a row for each. A rerun pays only for what is missing."""
+    """Answers a file's questions, and returns a row for each. A stopped command pays only for what is missing."""
     if output:
         check_output(output, file, rows_with("id", "question", "format", "finish"))
         if output.suffix.lower() not in SUFFIXES:
             raise InputError(f"--output {output}: end its name in one of {', '.join(SUFFIXES)}.")
     policy = policy_to_evaluate(invocation, checkpoint)
     questions = policy.questions_in(file)
-    workload = Workload(invocation, cache_folder() / "answers", policy.spec, [ROLLOUT], shared=True)
+    workload = Workload(
+        invocation, folder_for("answers", policy.config, file.name), policy.spec, [ROLLOUT], shared=True
+    )
 
     async def answered(jobs: Jobs, question: Question) -> dict[str, Any]:
         row: dict[str, Any] = {"id": question.id, "question": question.query}
@@ -108,12 +113,13 @@ async def ask_file(
         row |= {"reference_answers": question.answers} if question.answers else {}
         return row | {f"given {name}" if name in row else name: value for name, value in question.metadata.items()}
 
-    rows = await workload.for_each(questions, answered, "answering")
-    tell_of_failures({row["id"]: row["error"] for row in rows if row["finish"] == FAILED}, len(rows))
+    with one_command():
+        rows = await workload.for_each(questions, answered, "answering")
+        tell_of_failures({row["id"]: row["error"] for row in rows if row["finish"] == FAILED}, len(rows))
+        if output:
+            write_rows(output, rows)
     if blank := sum(row["answer"] == "" for row in rows):
         log.warning(f"{blank:,} of {len(rows):,} questions got no answer. Their format and finish say why.")
-    if output:
-        write_rows(output, rows)
     return rows
 
 

@@ -31,6 +31,7 @@ from tgrpo.services.threads import in_thread
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.requirements import Part, capabilities_of, lacks
+from tgrpo.settings.secrets import PluginTables, with_variables
 from tgrpo.tasks.agent import SampleRequest, begin
 from tgrpo.tasks.base import task_for
 from tgrpo.text import cut_middle, duration, excerpt
@@ -66,7 +67,7 @@ class Checks:
         self.environment, self.config = own_environment(environment, config), config
         self.resources = Resources(self.environment, sampling_slots=1)
         self._inputs = alru_cache(1)(self._read_inputs)
-        running_with.set(config.plugins)
+        running_with.set(PluginTables(config))
 
     async def _read_inputs(self) -> Inputs:
         return await in_thread(lambda: read_inputs(self.config))
@@ -101,7 +102,7 @@ class Checks:
 
     async def judge(self) -> str:
         self._require("judge")
-        judge = await self.resources.judge(self.config.judge)
+        judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge)
         question, worse, better = EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second
         first, second = await together([judge.compare(question, better, worse), judge.compare(question, worse, better)])
         model, replies = self.config.judge.model, _reply("first", first) + _reply("second", second)
@@ -117,7 +118,7 @@ class Checks:
 
     async def lists(self) -> str:
         self._require("judge")
-        judge = cast(ListJudge, await self.resources.judge(self.config.judge))
+        judge = cast(ListJudge, await self.resources.judge(with_variables(self.config, ["judge"]).judge))
         worse, better = (await judge.score_list(EASY_MATCH.question, [EASY_MATCH.first, EASY_MATCH.second])).scores
         line = f"in an easy list, the better answer scored {better:g} and the worse {worse:g}"
         if better <= worse:
@@ -146,7 +147,7 @@ class Checks:
 
     async def rubrics(self) -> str:
         self._require("rubrics")
-        chat = await self.resources.writer(self.config.rubrics)
+        chat = await self.resources.writer(with_variables(self.config, ["rubrics"]).rubrics)
         await chat.ask(ChatRequest("", "Say hello.", 16), lambda reply: reply, may_be_cut=True)
         return f"{self.config.rubrics.model} answers"
 

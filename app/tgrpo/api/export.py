@@ -34,14 +34,19 @@ from tgrpo.runs.run import read_validations
 from tgrpo.services.closing import closing_clients
 from tgrpo.services.models import on_model_thread
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, flatten
+from tgrpo.settings.config import Config
 from tgrpo.settings.requirements import capabilities_of, lacks
+from tgrpo.settings.secrets import shareable_settings
 from tgrpo.tasks.base import task_for
 from tgrpo.tools.index_folder import copy_index
 from tgrpo.tools.toolbox import tool_named
 
+_NOT_EXPORTED = ("prices.", "swanlab.", "wandb.")  # the owner's contracts and accounts
 
-async def export_agent(invocation: Invocation, run: Path, output: Path, *, merge: bool) -> list[str]:
+
+async def export_agent(
+    invocation: Invocation, run: Path, output: Path, *, merge: bool, with_index: bool = False
+) -> list[str]:
     """Exports a run's latest checkpoint, or a checkpoint file. Returns what the user should know about the folder."""
     target = export_folder(output)
     target.check()
@@ -50,14 +55,21 @@ async def export_agent(invocation: Invocation, run: Path, output: Path, *, merge
     checkpoint, policy = read_checkpoint(run), policy_to_evaluate(invocation, run)
     if not merge and policy.weights.sampler_path and Path(_base_model(policy.config)) == output.resolve():  # noqa: ASYNC240
         raise InputError(f"{output} is the base model of this run, which its adapter needs. Choose another --output.")
+    index = policy.config.tools.index
+    if with_index and not index:
+        raise InputError("--with-index: this agent searches no index. Leave the flag out.")
+    if index and not with_index and Path(index).resolve() == (output / INDEX_FOLDER).resolve():  # noqa: ASYNC240
+        raise InputError(f"This would delete {index}, the agent's index. Add --with-index, or choose another --output.")
     with target.replaced() as fresh:
         kind, notes = await _write_weights(policy, fresh, fresh.parent, merge=merge)
         if kind == "hosted" and any(file.suffix == ".safetensors" for file in target.own_files()):
             raise Stopped(f"{notes[0]} {output} holds weights, so it is left as it is.")
-        _write_agent(policy, checkpoint, kind, fresh)
+        _write_agent(policy, checkpoint, kind, fresh, with_index=with_index)
     what = {"adapter": "the adapter", "merged": "the merged model"}.get(kind, "the agent's settings")
-    config = policy.config
-    notes += ["It holds the whole text of the indexed documents."] if config.tools.index else []
+    if with_index:
+        notes.append("It holds the whole text of the indexed documents.")
+    elif index:
+        notes.append(f"It names the index {index}, and holds none of its documents. --with-index copies them.")
     return [f"Wrote {what} of step {policy.weights.step} to {output}.", *notes]
 
 
@@ -128,7 +140,7 @@ def _unpacked(folder: Path) -> Path:
     raise InputError("The service sent no whole peft adapter.")
 
 
-def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, folder: Path) -> None:
+def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, folder: Path, *, with_index: bool) -> None:
     """Writes all but the weights: the prompt, the tools, the index, the settings and the card."""
     config, weights = policy.config, policy.weights
     served = {tool.name: tool for tool in config.tools.definitions}
@@ -138,27 +150,33 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     ]
     (folder / TOOLS_FILE).write_bytes(json_document([{"type": "function", "function": each} for each in functions]))
     (folder / PROMPT_FILE).write_bytes(f"{policy.system_prompt}\n".encode())
-    if config.tools.index:
+    if with_index:
         copy_index(Path(config.tools.index), folder / INDEX_FOLDER)
-    stays = RunSpec(config=config).with_absolute_paths().config.policy
-    settings = inherited(flatten(config.model_dump())) | {
-        "policy.base_model": stays.base_model,
-        "policy.tokenizer": stays.tokenizer,
+    stays = RunSpec(config=config).with_absolute_paths().config
+    shared = inherited(shareable_settings(config))
+    settings = {key: value for key, value in shared.items() if not key.startswith(_NOT_EXPORTED)} | {
+        "policy.base_model": stays.policy.base_model,
+        "policy.tokenizer": stays.policy.tokenizer,
+        "tools.index": INDEX_FOLDER if with_index else stays.tools.index,
         "pipeline.patience_seconds": checkpoint.settings.get("pipeline.patience_seconds", 300),
     }
     paths = {name: getattr(weights, name) if kind == "hosted" else None for name in ("state_path", "sampler_path")}
-    content = (
-        checkpoint.start.model_dump(include={"cursor", "buffers"})
-        | paths
-        | {"step": weights.step, "settings": settings}
-    )
+    content = checkpoint.start.model_dump(include={"cursor"}) | paths | {"step": weights.step, "settings": settings}
     exported = Exported.model_validate(
         {"weights": kind, "name": f"{policy.weights_name}-{kind}", "checkpoint": content}
     )
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
     use = "wrapped adapter" if (folder / TEXT_ONLY_FOLDER).exists() else kind
-    text = card(config, weights.step, use, [tool.name for tool in tools], history, _how_to_download(policy))
+    text = card(
+        config,
+        weights.step,
+        use,
+        [tool.name for tool in tools],
+        history,
+        _how_to_download(policy),
+        with_index=with_index,
+    )
     (folder / "README.md").write_bytes(text.encode())
 
 

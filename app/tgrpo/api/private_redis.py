@@ -17,6 +17,7 @@ from tgrpo.files import writing_to
 # If the server dies first, it is started again.
 _GUARD = """
 cd "$2" || exit
+umask 077
 exec 3<&0
 ( read -r _ <&3; rm -rf "$2"; kill -s KILL 0 ) &
 while :; do "$1" --port 0 --unixsocket "$2/redis.sock" --save '' --appendonly no --logfile "$2/log"; sleep 1; done

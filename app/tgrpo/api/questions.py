@@ -8,7 +8,7 @@ from pathlib import Path
 from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
 from tgrpo.api.teacher import is_a_teachers, written_by
-from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.api.workload import Workload
 from tgrpo.data.authoring import Excerpt, in_turns, split_by_document
 from tgrpo.data.questions import as_row
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
@@ -16,6 +16,7 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import WRITE_QUESTIONS
 from tgrpo.log import log
 from tgrpo.ownership import write_lines
+from tgrpo.private_folders import project_folder
 from tgrpo.records import Question
 from tgrpo.services.threads import in_thread
 from tgrpo.tasks.observations import Source
@@ -53,7 +54,7 @@ async def write_questions(
     parts = [*excerpts[0], *excerpts[1]]
     log.info(f"{config.teacher.model} will read {len(parts):,} excerpts, {sum(len(t) for _, t in parts):,} characters.")
     spec = spec_for(config, invocation.environment, uses_tools=False)
-    workload = Workload(invocation, cache_folder() / "teacher", spec, [WRITE_QUESTIONS], shared=True)
+    workload = Workload(invocation, project_folder() / "questions", spec, [WRITE_QUESTIONS], shared=True)
     done, seen = await workload.for_each(parts, written, "writing questions"), set[str]()
     for file, batches, number in zip(files, (done[: len(excerpts[0])], done[len(excerpts[0]) :]), wanted, strict=True):
         fresh = {name: q for batch in batches for q in batch if (name := digest(terms(q.query))) not in seen}

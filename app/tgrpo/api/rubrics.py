@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
-from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.api.workload import Workload, one_command
 from tgrpo.data.questions import QuestionReader, as_row, read_questions
 from tgrpo.data.rows import read_rows
 from tgrpo.errors import JOB_FAILED, Stopped
@@ -13,9 +13,12 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import FIRST_RUBRICS, LOOK_UP, Text
 from tgrpo.log import log
 from tgrpo.ownership import write_lines
+from tgrpo.private_folders import cache_folder, project_folder
 from tgrpo.prompting import sections
 from tgrpo.records import Question
+from tgrpo.settings.config import Config
 from tgrpo.text import digest
+from tgrpo.tools.privacy import has_private_data
 
 _SEARCH = {"task.kind": "research", "reward.method": "pairwise", "tools.results": 8, "tools.max_result_chars": 12000}
 
@@ -26,8 +29,9 @@ def _holds_only(questions: list[Question], file: Path) -> bool:
     return {question.query for question in earlier} <= {question.query for question in questions}
 
 
-def _folder_for(file: Path) -> Path:
-    return cache_folder() / "rubrics" / digest(str(file.resolve()))
+def _folder_for(file: Path, config: Config) -> Path:
+    home = project_folder if has_private_data(config.tools) else cache_folder
+    return home() / "rubrics" / digest(str(file.resolve()))
 
 
 async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> None:
@@ -49,9 +53,10 @@ async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> Non
         return question.model_copy(update={"rubrics": written.rubrics})
 
     spec = spec_for(config, invocation.environment)
-    workload = Workload(invocation, _folder_for(file), spec, (LOOK_UP, FIRST_RUBRICS))
-    done = await workload.for_each(questions, with_rubrics, "writing rubrics")
-    write_lines(output, map(as_row, done))
-    log.info(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics.")
-    if failures:
-        raise Stopped(f"{len(failures)} questions got none. {failures[0]}")
+    workload = Workload(invocation, _folder_for(file, config), spec, (LOOK_UP, FIRST_RUBRICS))
+    with one_command():
+        done = await workload.for_each(questions, with_rubrics, "writing rubrics")
+        write_lines(output, map(as_row, done))
+        log.info(f"{output}: {len(done)} questions, {len(done) - len(failures)} with rubrics.")
+        if failures:
+            raise Stopped(f"{len(failures)} questions got none. {failures[0]}")

@@ -26,6 +26,7 @@ from tgrpo.serving.app import Narrate, Reply, Work, chat_app
 from tgrpo.serving.connections import serve_until
 from tgrpo.serving.requests import ChatCompletionRequest, Refusal
 from tgrpo.settings.requirements import capabilities_of, lacks
+from tgrpo.settings.secrets import PluginTables
 from tgrpo.tasks.agent import Agent, SampleRequest, begin
 from tgrpo_workers.resources import Resources
 
@@ -92,23 +93,36 @@ async def serve_agent(
     invocation: Invocation, checkpoint: Path | None, host: str, port: int, key: str, drain: asyncio.Event
 ) -> None:
     """Serves until `drain` is set. Requests in hand are then finished."""
+    key = key.strip() or invocation.environment.tgrpo_serve_api_key.get_secret_value()
+    if not key and not _is_loopback(host):
+        raise InputError(
+            f"--host {host} would let anyone who reaches the port use the agent and its tools. "
+            "Set TGRPO_SERVE_API_KEY, or leave --host out."
+        )
     policy = policy_to_evaluate(invocation, checkpoint)
     config, environment = policy.config, invocation.environment
     if missing := lacks(capabilities_of(environment), config, ROLLOUT.needs):
         raise refuse(missing)
-    key = key or environment.tgrpo_serve_api_key.get_secret_value()
+    if limits := [f"budget.{name}" for name, limit in config.budget if limit]:
+        flags = " ".join(f"--set {name}=none" for name in limits)
+        raise InputError(f"`serve` counts no spend, so {limits[0]} cannot hold. To serve without it, add {flags}.")
     guard_secrets("API_KEY", key)
     caller.set(Unmetered(Timing(patience_seconds=30, retry_wait_seconds=config.pipeline.retry_wait_seconds)))
-    running_with.set(config.plugins)
+    running_with.set(PluginTables(config))
     with _listen(host, port) as listener:
         async with closing_clients():
             log.info("Loading the agent.")
             await (agent := ServedAgent(policy)).warm_up()
-            address, port = listener.getsockname()[:2]
-            if not key and not ipaddress.ip_address(address).is_loopback:
-                log.warning("Anyone who can reach this port can use the agent and its tools. Set TGRPO_SERVE_API_KEY.")
+            port = listener.getsockname()[1]
             log.info(f"Serving {config.run.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
             await serve_until(drain, chat_app(config.run.name, key, agent.prepare), listener)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _listen(host: str, port: int) -> socket.socket:

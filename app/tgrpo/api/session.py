@@ -15,8 +15,9 @@ from tgrpo.api.configuring import Invocation
 from tgrpo.api.private_redis import private_redis
 from tgrpo.errors import InputError, Stopped, first_leaf
 from tgrpo.files import json_document, write_atomically, writing_to
-from tgrpo.jobs.client import Jobs
+from tgrpo.jobs.client import Jobs, needs_of
 from tgrpo.jobs.kinds import ROLES, AnyKind
+from tgrpo.jobs.prices import missing_prices
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import STATUS_FILE, Progress, Status, status_of
 from tgrpo.log import log
@@ -44,11 +45,12 @@ def own_environment(environment: Environment, config: Config) -> Environment:
 
 
 def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list[str]:
-    """Returns what this process lacks, if it is to run the workers itself."""
+    """Returns the prices that the budget lacks, and what this process lacks if it is to run the workers itself."""
+    unpriced = missing_prices(environment, config, kinds)
     if environment.tgrpo_redis_url:
-        return []
-    parts = [part for kind in kinds for part in kind.needs]
-    return lacks(capabilities_of(own_environment(environment, config)), config, parts)
+        return unpriced
+    parts = [part for kind in kinds for part in needs_of(kind)]
+    return lacks(capabilities_of(own_environment(environment, config)), config, parts) + unpriced
 
 
 def missing_in_workers(workers: Sequence[WorkerCard], config: Config, kinds: Kinds) -> list[str]:
@@ -56,13 +58,13 @@ def missing_in_workers(workers: Sequence[WorkerCard], config: Config, kinds: Kin
     problems = []
     for kind in kinds:
         able = (Capabilities.model_validate(worker.capabilities) for worker in workers if worker.role == kind.role)
-        if all(missing := [lacks(capabilities, config, kind.needs) for capabilities in able]):
+        if all(missing := [lacks(capabilities, config, needs_of(kind)) for capabilities in able]):
             problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
     return list(dict.fromkeys(problems))
 
 
 def refuse(missing: Sequence[str]) -> InputError:
-    hint = [KEYLESS_HINT] if any(" is not set" in line for line in missing) else []
+    hint = [KEYLESS_HINT] if any(" is not set (" in line for line in missing) else []
     return InputError("\n".join(["Nothing was started, because:", *(f"  {line}" for line in missing), *hint]))
 
 
@@ -102,11 +104,11 @@ async def serve_jobs(environment: Environment, role: str, concurrency: int | Non
 
 @asynccontextmanager
 async def _redis_and_workers(environment: Environment, config: Config, kinds: Kinds) -> AsyncIterator[Redis]:
+    if missing := missing_here(environment, config, kinds):
+        raise refuse(missing)
     if environment.tgrpo_redis_url:
         yield broker.connect(environment.tgrpo_redis_url)
         return
-    if missing := missing_here(environment, config, kinds):
-        raise refuse(missing)
     slots = {kind.role: getattr(config.concurrency, kind.role) for kind in kinds}
     async with private_redis() as url, anyio.create_task_group() as tasks:
         tasks.start_soon(serve, url, own_environment(environment, config), slots, asyncio.Event())

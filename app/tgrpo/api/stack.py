@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -16,12 +17,12 @@ from tgrpo.api.train import training_config
 from tgrpo.errors import InputError
 from tgrpo.log import log
 from tgrpo.runs.checkpoints import read_checkpoint
-from tgrpo.settings.config import Config
+from tgrpo.settings.config import Config, flatten
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.loading import find_config
 from tgrpo.settings.requirements import saved_trio_login
+from tgrpo.settings.secrets import ALLOWED, readable_variables, references, unreadable
 
-DEFAULT_PASSWORD = "tgrpo-local-only"  # as in docker-compose.yml
 _DECIDING_FLAGS = ("--config", "--resume", "--base-model", "--run-name", "--output-dir")
 
 
@@ -78,6 +79,22 @@ def _require_in_the_containers(additions: Additions) -> None:
         )
 
 
+def _setting_variables(config: Config) -> list[str]:
+    """Returns the variables that the run's settings name, and those that the user lists for any run."""
+    settings, readable = flatten(config.model_dump(exclude={"evaluator", "teacher"})), readable_variables()
+    if problems := unreadable(settings, readable):
+        raise InputError("\n".join(problems))
+    return sorted({name for _, name in references(settings)} | {entry for entry in readable if " " not in entry})
+
+
+def _redis_password() -> str:
+    asking = _compose("exec", "-T", "redis", "cat", "/data/password")
+    done = subprocess.run(asking, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise InputError("The stack's Redis password could not be read, as shown above. Run `docker compose down`.")
+    return done.stdout.strip()
+
+
 def _join_stack(config: Config, environment: Environment) -> None:
     """If the stack is up and can serve the run, hands it today's keys and points this process at its Redis."""
     running = _running_services()
@@ -88,12 +105,16 @@ def _join_stack(config: Config, environment: Environment) -> None:
         log.warning(" ".join(["This run uses workers on this machine, and not the docker compose stack.", *reasons]))
         return
     scales = [part for service, count in running.items() for part in ("--scale", f"{service}={count}")]
-    # Compose replaces only the containers whose variables have changed.
-    if subprocess.run(_compose("up", "--detach", "--wait", *scales), env=variables, check=False).returncode:
-        raise InputError("`docker compose up` failed, as shown above. Mend it, or run `docker compose down`.")
+    names = _setting_variables(config)
+    with tempfile.NamedTemporaryFile("w", prefix="tgrpo-variables-") as listed:
+        print(*names, sep="\n", file=listed, flush=True)  # compose takes their values from its own environment
+        variables |= {"WORKER_VARIABLES_FILE": listed.name, ALLOWED: ",".join(names)}
+        # Compose replaces only the containers whose variables have changed.
+        if subprocess.run(_compose("up", "--detach", "--wait", *scales), env=variables, check=False).returncode:
+            raise InputError("`docker compose up` failed, as shown above. Mend it, or run `docker compose down`.")
     _require_in_the_containers(Additions.of(config))
     log.info("training on the docker compose stack", **running)
-    password = quote(environment.tgrpo_redis_password.get_secret_value() or DEFAULT_PASSWORD, safe="")
+    password = quote(environment.tgrpo_redis_password.get_secret_value() or _redis_password(), safe="")
     os.environ["TGRPO_REDIS_URL"] = f"redis://:{password}@127.0.0.1:{environment.tgrpo_redis_port}"
 
 

@@ -7,7 +7,7 @@ from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
 from tgrpo.api.teacher import is_a_teachers, written_by
 from tgrpo.api.tools import with_tool_definitions
-from tgrpo.api.workload import Workload, cache_folder
+from tgrpo.api.workload import Workload, folder_for, one_command
 from tgrpo.data.questions import read_questions
 from tgrpo.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.jobs.client import Jobs
@@ -21,6 +21,11 @@ from tgrpo.text import cut_middle
 
 
 async def write_transcripts(invocation: Invocation, file: Path, output: Path, limit: int | None) -> None:
+    with one_command():
+        await _write_transcripts(invocation, file, output, limit)
+
+
+async def _write_transcripts(invocation: Invocation, file: Path, output: Path, limit: int | None) -> None:
     config = with_tool_definitions(invocation, invocation.config(EVALUATION))
     questions = read_questions(file, config.data)[:limit]
     check_output(output, file, is_a_teachers)
@@ -38,7 +43,7 @@ async def write_transcripts(invocation: Invocation, file: Path, output: Path, li
     turns = config.rollout.max_turns if task.tools else 1
     log.info(f"{config.teacher.model} will answer {len(questions):,} questions, in up to {turns} calls each.")
     spec = spec_for(config, invocation.environment, system_prompt_for(config)[0])
-    workload = Workload(invocation, cache_folder() / "teacher", spec, [TEACH], shared=True)
+    workload = Workload(invocation, folder_for("teacher", config, file.name), spec, [TEACH], shared=True)
     rows, dropped, example = [], Counter[str](), ""
     for question, rollout in zip(questions, await workload.for_each(questions, taught, "teaching"), strict=True):
         if rollout is None:

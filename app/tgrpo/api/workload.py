@@ -1,9 +1,11 @@
 """Working through a list of items on the queue, with a journal that remembers what was paid for."""
 
 import asyncio
-import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,15 +19,44 @@ from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.jobs.status import Progress
 from tgrpo.log import log
-from tgrpo.runs.folder import hold_folder
-from tgrpo.text import excerpt
+from tgrpo.private_folders import cache_folder, project_folder
+from tgrpo.runs.folder import JOURNAL, hold_folder
+from tgrpo.runs.journal import Journal
+from tgrpo.settings.config import Config
+from tgrpo.text import digest, excerpt
+from tgrpo.tools.privacy import has_live_data, has_private_data
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+__all__ = ["Workload", "cache_folder", "folder_for", "one_command", "tell_of_failures"]
+_live_results: ContextVar[dict[Path, dict[str, str]] | None] = ContextVar("live_results", default=None)
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tgrpo"
+def folder_for(name: str, config: Config, subject: object) -> Path:
+    """Returns a command's folder: in the project, and for this subject alone, if its tools return private data."""
+    return project_folder() / name / digest(subject) if has_private_data(config.tools) else cache_folder() / name
+
+
+@contextmanager
+def one_command() -> Iterator[dict[Path, dict[str, str]]]:
+    """Spans a command's workloads. Once it finishes, what MCP servers and plugins returned is never used again.
+
+    It yields those jobs' kinds by key, for each folder. A command that stops keeps them, so that it can be finished.
+    """
+    if (results := _live_results.get()) is not None:
+        yield results
+        return
+    results = {}
+    token = _live_results.set(results)
+    try:
+        yield results
+    finally:
+        _live_results.reset(token)
+    prefix = f"used-{uuid.uuid4().hex[:8]}-"
+    for folder, kinds in results.items():
+        with closing(Journal(folder / JOURNAL)) as journal:
+            for key, kind in kinds.items():
+                journal.rename(key, prefix + key, kind)
 
 
 def tell_of_failures(causes: Mapping[str, str], total: int) -> None:
@@ -103,6 +134,8 @@ class Workload:
 
         async def work_and_say(jobs: Jobs) -> Outcome:
             outcome = await work(jobs)
+            if jobs.tool_results and has_live_data(self.spec.config.tools):
+                live_results.setdefault(self.folder, {}).update(jobs.tool_results)
             paid = {f"new_{name}_calls": usage.calls - before.get(name, 0) for name, usage in sorted(spend.items())}
             log.info(f"{phase}: finished", **paid)
             return outcome
@@ -112,7 +145,7 @@ class Workload:
             left = (time.monotonic() - started) * (total - done) / done if done and total else None
             return Progress(phase=phase, done=done, total=total, unit="done", seconds_left=left)
 
-        with hold_folder(self.folder, shared=self.shared) as held:
+        with one_command() as live_results, hold_folder(self.folder, shared=self.shared) as held:
             if self.earlier_journal:
                 held.journal.take_in(self.earlier_journal)
             try:

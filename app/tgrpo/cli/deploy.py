@@ -17,12 +17,13 @@ def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's name or folder, or one checkpoint file.")],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     merge: Annotated[bool, typer.Option("--merge", help="Write the whole model, in place of the adapter.")] = False,
+    with_index: Annotated[bool, typer.Option("--with-index", help="Copy the searched documents too.")] = False,
     assignments: Assignments = None,
 ) -> None:
     """Write a folder that works without the run: weights, prompt, tools and a card."""
     from tgrpo.api.export import export_agent
 
-    for line in run_async(export_agent(start(None, assignments), run, output, merge=merge)):
+    for line in run_async(export_agent(start(None, assignments), run, output, merge=merge, with_index=with_index)):
         say(line)
     say(f"To serve it, run: {shlex.join(['tgrpo', 'serve', '--checkpoint', str(output)])}")
 

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 from redis.asyncio import Redis
 
+from tgrpo.errors import Stopped
 from tgrpo.jobs.budget import budget_of, is_used_up, shortfall_of
 from tgrpo.jobs.format_1_keys import format_1_key
 from tgrpo.jobs.keys import deciding_settings, job_key
-from tgrpo.jobs.kinds import DISCARD, SCORE, AnyKind, JobKind, Request, Result
+from tgrpo.jobs.kinds import DISCARD, READ_PAGE, SCORE, AnyKind, JobKind, Request, Result
 from tgrpo.jobs.spec import RunSpec
 from tgrpo.queue.budgets import OverBudget
 from tgrpo.queue.dispatcher import Dispatcher
@@ -21,10 +22,16 @@ from tgrpo.queue.mailbox import Mailbox
 from tgrpo.queue.pending import Route
 from tgrpo.queue.wire import Letter, WorkerCard
 from tgrpo.runs.journal import Journal, Posting, scope_of
+from tgrpo.runs.spend import is_unpriced
 from tgrpo.schema import Usage
-from tgrpo.settings.requirements import Capabilities, lacks
+from tgrpo.settings.requirements import Capabilities, Part, lacks
 
 T = TypeVar("T")
+
+
+def needs_of(kind: AnyKind) -> tuple[Part, ...]:
+    """Returns what a kind's worker must have keys for. Scoring needs none, unless a plugin's settings name one."""
+    return ("reward",) if kind is SCORE else kind.needs
 
 
 class Jobs:
@@ -38,15 +45,18 @@ class Jobs:
         self._has_advanced = False
         self._kinds: dict[str, AnyKind] = {}
         self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
+        self.tool_results: dict[str, str] = {}  # the kind of each job that may have called tools, by its key
+        self._spent_before = dict(spend)
         self._spec, self._settings = spec, deciding_settings(spec)
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Runs `work`, which makes calls."""
-        before = dict(self.spend)
         try:
             return await self.dispatcher.run(work)
         except OverBudget as error:  # by now the calls that were in flight have been counted
-            shortfall = shortfall_of(self._budget, self.spend, error.needed, before, has_advanced=self._has_advanced)
+            shortfall = shortfall_of(
+                self._budget, self.spend, error.needed, self._spent_before, has_advanced=self._has_advanced
+            )
             raise shortfall.for_a_run() from None
 
     def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
@@ -57,6 +67,8 @@ class Jobs:
         key = self.key(kind, place, request)
         if self.journal.has_format_1_keys and (old := format_1_key(kind.name, place, request, self._spec)):
             self.journal.rename(old, key, kind.name)
+        if "tools" in kind.needs or kind is READ_PAGE:
+            self.tool_results[key] = kind.name
         if (result := self.journal.result(key, kind.result)) is None:
             self._kinds[kind.name] = kind
             route = Route(
@@ -91,8 +103,16 @@ class Jobs:
         return self.journal.progress(job)
 
     def check_budget(self, kind: str) -> None:
-        if kind not in (SCORE.name, DISCARD.name) and is_used_up(self._budget, self.spend):
+        if kind in (SCORE.name, DISCARD.name):
+            return
+        if is_used_up(self._budget, self.spend):
             raise OverBudget({})
+        for service in self.spend.keys() - self._budget.prices.keys() if self.config.budget.max_cost else ():
+            if is_unpriced(service, self.config) and self.spend[service] != self._spent_before.get(service):
+                raise Stopped(
+                    f"budget.max_cost cannot hold: a plugin records calls as {service}, which has no price. Have it "
+                    "record them as judge, search or tools, or add --set budget.max_cost=none."
+                )
 
     def lacks(self, route: Route, worker: WorkerCard) -> list[str]:
-        return lacks(Capabilities.model_validate(worker.capabilities), self.config, self._kinds[route.kind].needs)
+        return lacks(Capabilities.model_validate(worker.capabilities), self.config, needs_of(self._kinds[route.kind]))

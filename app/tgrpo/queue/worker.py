@@ -53,6 +53,7 @@ class Job(Generic[Spec]):
 
     def __init__(self, worker: "Worker[Spec]", order: Order, leases: Leases, session: _Session[Spec]) -> None:
         self.order, self.timing, self.spec, self.cache = order, session.timing, session.spec, worker.cache
+        self.session = session.id  # of the coordinator, which has a new one each time that it starts
         self._worker, self._leases, self._account = worker, leases, session.account
         self._holder = f"{order.delivery} {RunKeys(order.run).lease(order.job)}"
         self._usage: dict[str, Usage] = {}

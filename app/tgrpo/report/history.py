@@ -12,7 +12,7 @@ from tgrpo.report.charts import Steps
 from tgrpo.runs.folder import state_of
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import Experiment, read_experiment, read_validated_answers, read_validations
-from tgrpo.runs.spend import total_cost
+from tgrpo.runs.spend import left_out, total_cost
 from tgrpo.runs.validations import WIN_RATE, ValidatedAnswers, Validations, describe
 from tgrpo.text import duration
 
@@ -29,6 +29,7 @@ class History:
     answers: ValidatedAnswers
     evaluations: dict[Path, dict[str, Any]]  # summaries, by folder
     cost: float | None
+    left_out: str  # of the cost
 
     @property
     def done(self) -> int:
@@ -46,7 +47,8 @@ class History:
 
     @property
     def priced(self) -> str:
-        return "not priced" if self.cost is None else f"{self.cost:,.2f} {self.experiment.config.prices.currency}"
+        currency = self.experiment.config.prices.currency
+        return "not priced" if self.cost is None else f"{self.cost:,.2f} {currency}{self.left_out}"
 
 
 def read_history(folder: Path, journal: Journal) -> History:
@@ -63,6 +65,7 @@ def read_history(folder: Path, journal: Journal) -> History:
         answers=read_validated_answers(journal),
         evaluations=_evaluations_of(config.run.name, commits, folder.parent),
         cost=total_cost(journal.spend(), config.prices),
+        left_out=left_out(journal.spend(), config),
     )
 
 

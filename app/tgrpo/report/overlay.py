@@ -13,7 +13,7 @@ from tgrpo.report.rendering import write_page
 from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.validations import WIN_RATE
-from tgrpo.settings.config import flatten
+from tgrpo.settings.secrets import shareable_settings
 
 _CURVES = {
     "reward/mean": ("Reward", "A tournament's mean is about constant, so it cannot show which run is better."),
@@ -71,7 +71,7 @@ def _overlaid(metric: str, title: str, note: str, runs: Mapping[str, Steps]) -> 
 def _differences(runs: Sequence[History]) -> dict[str, list[Any]]:
     """Returns each run's value of every setting that differs. A file counts by its content too."""
     settings = [
-        flatten(experiment.config.model_dump())
+        shareable_settings(experiment.config)
         | {f"{key} (digest of its content)": mark for key, mark in experiment.contents.items()}
         | {"system prompt": experiment.system_prompt, "resumed at step": experiment.resumed and experiment.resumed.step}
         for experiment in (run.experiment for run in runs)

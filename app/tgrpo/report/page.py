@@ -21,7 +21,7 @@ from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.spend import cost_of
 from tgrpo.runs.validations import WIN_RATE
-from tgrpo.settings.config import flatten
+from tgrpo.settings.secrets import shareable_settings
 from tgrpo.text import duration
 
 _TERMS = (
@@ -70,7 +70,7 @@ def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str,
             (name[7:], statistics.fmean(m.get(name, 0) for m in steps.values())) for name in _format_names(steps)
         ],
         "packed": packed_steps(journal, list(steps), wanted),
-        "settings": flatten(config.model_dump()),
+        "settings": shareable_settings(config),
     }
 
 

@@ -2,16 +2,39 @@
 
 from collections.abc import Mapping
 
+from tgrpo import registry
 from tgrpo.schema import Usage
-from tgrpo.settings.config import Price, PriceSettings
+from tgrpo.settings.config import Config, Price, PriceSettings
 
 
 def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
-    """Returns None for a service without a price, such as one that a plugin records under its own name."""
+    """Returns None for a service that is free or has no price, such as one that a plugin records under its own name."""
     price = dict(prices).get(service)
-    if not isinstance(price, Price) or price == Price():
+    if not isinstance(price, Price) or price.rates == Price().rates:
         return None
     return usage.cost(price.rates)
+
+
+def is_unpriced(service: str, config: Config) -> bool:
+    """Returns whether a service may cost money, but has no price. An explicit 0 is a price."""
+    policy_is_local = registry.line("policies", config.policy.backend).is_local
+    search_is_local = registry.line("search", config.tools.search).is_local
+    is_free = {
+        "sampler": policy_is_local,
+        "trainer": policy_is_local,
+        "judge": registry.line("judges", config.judge.backend).is_local,
+        "search": search_is_local or config.tools.search == "searxng",
+        "reader": search_is_local,
+        "scholar": True,
+    }
+    price = dict(config.prices).get(service)
+    return not (is_free.get(service) or (isinstance(price, Price) and price.is_set))
+
+
+def left_out(spend: Mapping[str, Usage], config: Config) -> str:
+    """Returns the words that follow a total cost, if it leaves out services that have no price."""
+    names = [name for name, usage in sorted(spend.items()) if usage.calls and is_unpriced(name, config)]
+    return f", without {', '.join(names)} (no price)" if names else ""
 
 
 def total_cost(spend: Mapping[str, Usage], prices: PriceSettings) -> float | None:

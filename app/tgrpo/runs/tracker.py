@@ -16,9 +16,11 @@ from typing import IO
 from tgrpo.files import json_line
 from tgrpo.log import log
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, flatten
+from tgrpo.settings.config import Config
+from tgrpo.settings.secrets import shareable_settings
 
 Track = Callable[[int, Mapping[str, float]], None]
+_NOT_TRACKED = ("plugins", "tools.definitions", "prices.")
 _CLOSING_SECONDS = {"success": 30, "crashed": 5, "aborted": 1.5}
 
 
@@ -29,7 +31,7 @@ async def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str
     `run_id` makes a continued run continue the same tracked run.
     """
     start = {"name": config.run.name, "id": f"tgrpo{run_id}", "folder": str(Path.cwd() / folder)}
-    settings = {"config": flatten(config.model_dump()) | dict(facts)}
+    settings = {"config": _tracked_settings(config) | dict(facts)}
     async with AsyncExitStack() as stack:
         trackers = {"swanlab": config.swanlab.model_dump(), "wandb": config.wandb.model_dump()}
         children = [
@@ -43,6 +45,11 @@ async def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str
                 send(json_line({"step": step, "metrics": metrics}))
 
         yield track
+
+
+def _tracked_settings(config: Config) -> dict[str, object]:
+    """Returns the settings without those that describe the user's own systems, since a tracker is a third party."""
+    return {key: value for key, value in shareable_settings(config).items() if not key.startswith(_NOT_TRACKED)}
 
 
 @asynccontextmanager

@@ -138,7 +138,8 @@ class Endpoint:
         finally:
             self._idle.append(client)
         # A service can echo only the key that it was sent. Any other text of a page or a verdict must stay as it is.
-        text = scrub(received.decode(errors="replace"), within=" ".join(self._headers.values()))
+        sent = " ".join([*self._headers.values(), (content or b"").decode()])
+        text = scrub(received.decode(errors="replace"), within=sent)
         return Reply(response.status_code, response.headers, text)
 
     def _new_client(self) -> httpx.AsyncClient:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import SecretStr
 
@@ -17,10 +17,13 @@ from tgrpo.scrubbing import guard_secrets
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment
 from tgrpo.settings.mcp import mcp_server_names
+from tgrpo.settings.secrets import CHAT_SECTIONS, readable_variables, unreadable
+from tgrpo.settings.vendors import DEFAULT_VENDORS, default_addresses
 from tgrpo.text import suggestion
 from tgrpo.version import __version__
 
-Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers"]
+Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers", "reward"]
+_ADDRESS_OF = {"jev": "TOURNAMENT_JUDGE_API_URL", "chat": "TOURNAMENT_JUDGE_API_URL", "openai": "OPENAI_BASE_URL"}
 
 
 class Capabilities(Record):
@@ -33,6 +36,8 @@ class Capabilities(Record):
     judge_model: str
     mcp_servers: tuple[str, ...] = ()
     mcp_problem: str = ""  # why its mcp.json cannot be read
+    setting_variables: frozenset[str] = frozenset()  # those that ${NAME} may read here
+    default_addresses: frozenset[str] = frozenset()  # the variables that lead to their default vendor
 
 
 def saved_trio_login() -> dict[str, str]:
@@ -62,6 +67,8 @@ def capabilities_of(environment: Environment) -> Capabilities:
     return Capabilities(
         mcp_servers=servers,
         mcp_problem=problem,
+        setting_variables=readable_variables(),
+        default_addresses=default_addresses(environment),
         version=__version__,
         variables={name.upper() for name, value in values.items() if value} | set(saved_trio_login()),
         packages={name for packages in registry.EXTRAS.values() for name in packages if find_spec(name)},
@@ -81,11 +88,43 @@ def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> 
         "rubrics": partial(_chat_model_lacks, "rubrics", "for the model that writes rubrics"),
         "teacher": partial(_chat_model_lacks, "teacher", "for the teacher; --teacher names another"),
         "servers": _servers_lack,
+        "reward": lambda *_: [],
     }
-    problems = [problem for part in parts for problem in checks[part](capabilities, config)]
+    problems = []
+    for part in parts:
+        problems += checks[part](capabilities, config) or _wrong_vendor(capabilities, config, part)
+        problems += unreadable(_open_settings_of(part, config), capabilities.setting_variables)
     if capabilities.version != __version__:
         problems.append(f"It runs tgrpo {capabilities.version}, not {__version__}. Restart it on the same version.")
     return list(dict.fromkeys(problems))
+
+
+def _open_settings_of(part: Part, config: Config) -> dict[str, Any]:
+    """Returns the settings that a part may read variables for. A table that has no plugin's name may be any one's."""
+    body = getattr(config, part).extra_body if part in CHAT_SECTIONS else {}
+    settings: dict[str, Any] = {f"{part}.extra_body": body}
+    in_use = {
+        "tools": {*config.tools.extra, config.tools.search},
+        "judge": {config.judge.backend},
+        "reward": {config.reward.method},
+    }
+    if config.plugins and part in in_use:
+        others = {name for table in registry.TABLES for name in registry.plugins(table)} - in_use[part]
+        settings["plugins"] = {name: table for name, table in config.plugins.items() if name.lower() not in others}
+    return settings
+
+
+def _wrong_vendor(capabilities: Capabilities, config: Config, part: Part) -> list[str]:
+    if part not in CHAT_SECTIONS:
+        return []
+    settings = getattr(config, part)
+    variable = "RACE_JUDGE_API_URL" if part == "evaluator" else _ADDRESS_OF.get(settings.backend, "")
+    if variable not in capabilities.default_addresses or (vendor := DEFAULT_VENDORS[variable]).serves(settings.model):
+        return []
+    return [
+        f"{part}.model is {settings.model}, which is no model of {vendor.name}, but its key would go to {vendor.host}. "
+        f"Set {variable} to the address of the vendor that serves it."
+    ]
 
 
 def _unset(capabilities: Capabilities, variable: str, purpose: str) -> list[str]:

@@ -46,6 +46,6 @@ def tool_from(name: str, function: Callable[..., Any]) -> Tool:
             cause = scrub(str(error)) or type(error).__name__
             raise ServiceError(Fault.PASSING, f"The tool {name} failed: {excerpt(cause)}.") from None
         text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-        return show_text(text, context.settings.max_result_chars)
+        return show_text(scrub(text), context.settings.max_result_chars)
 
     return Tool(name, " ".join((inspect.getdoc(function) or "").split()), model.model_json_schema(), call)

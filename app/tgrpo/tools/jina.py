@@ -1,7 +1,6 @@
 """Pages through Jina Reader. Workers never fetch an address of the policy's choosing themselves."""
 
 import re
-from urllib.parse import quote, urlsplit
 
 from tgrpo.errors import Fault, ServiceError
 from tgrpo.schema import Usage
@@ -10,7 +9,7 @@ from tgrpo.services.http import Endpoint, text_at
 from tgrpo.settings.environment import Environment, bearer
 from tgrpo.tasks.observations import Source
 from tgrpo.text import excerpt
-from tgrpo.tools.base import Unusable
+from tgrpo.tools.addresses import web_address
 from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_PAGE = "https://example.com/"
@@ -68,16 +67,3 @@ def _is_the_page(title: str, notes: str, content: str) -> bool:
     warnings = "\n".join(line for line in notes.splitlines() if not line.startswith(("Title:", "URL Source:")))
     is_wall = len(content) < _LONGEST_WALL and _WALL_TITLE.fullmatch(title.strip())
     return bool(content.strip()) and not is_wall and not _UNREAD.search(warnings)
-
-
-def web_address(url: str) -> str:
-    """Returns `url` in a form that can only be a path under the reader's base address."""
-    url = (url if "://" in url else f"https://{url}").partition("#")[0]
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and re.fullmatch(r"[\w-]+(\.[\w-]+)+\.?", parts.hostname or "")
-    except ValueError:
-        usable = False
-    if not usable or len(url) > 2000 or re.search(r"/(\.|%2e){2}(/|\?|$)", url, re.IGNORECASE):
-        raise Unusable("This is not a web address. Give one full URL.")
-    return quote(url, safe="%/:?&=@+,;$!*'()~")

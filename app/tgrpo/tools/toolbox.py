@@ -85,7 +85,7 @@ class Toolbox:
         try:
             return await self._guards[call.tool].run(f"{call.tool} {call.argument}", lambda: self._run(tool, call))
         except Unusable as reason:
-            return show_failure(str(reason))
+            return show_failure(scrub(str(reason)))
 
     async def _run(self, tool: Tool, call: Call) -> Observation:
         try:
