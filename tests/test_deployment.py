@@ -86,7 +86,8 @@ def docker(keyless):
         '#!/bin/sh\ncase "$*" in\n*" ps "*) echo redis rollout judge judge score trainer;;\n'
         f'*" exec -T rollout python "*) shift 7; cd container; env -i {inside} "{sys.executable}" "$@";;\n'
         '*" exec -T redis cat /data/password") touch password; cat password;;\n'
-        '*) cp "$WORKER_VARIABLES_FILE" variables.txt; echo "$* key:${PYTRIO_API_KEY##*-} ${JINA_API_KEY##*-}" > up.txt;;\nesac\n'
+        '*) cp "$WORKER_VARIABLES_FILE" variables.txt\n'
+        'echo "$* key:${PYTRIO_API_KEY##*-} ${JINA_API_KEY##*-}" > up.txt;;\nesac\n'
     )
     program.chmod(0o755)
     keyless.environment["PATH"] = f"{program.parent}:{os.environ['PATH']}"

@@ -7,11 +7,12 @@ from tgrpo.settings import secrets
 PLUGIN = '''
 from pathlib import Path
 
-from tgrpo import Source, plugin_settings
+from tgrpo import Source, Usage, plugin_settings, record
 
 
 def count(item: str) -> str:
     """Returns the stock of an item."""
+    record("warehouse", Usage(calls=1)) if plugin_settings("count").get("records") else None
     token = plugin_settings("count").get("token", "")
     Path("token-seen").write_text(token) if token else None
     return f"{Path('stock').read_text()} {token}".strip()

@@ -61,16 +61,37 @@ def test_a_plugins_results_serve_only_to_finish_a_stopped_command(
     Path("stock").write_text("seventeen")
     hosted.run(*ASK, *chosen, *settings(budget__max_calls=3), status=3)
     assert hosted.run(*ASK, *chosen).out.count("seventeen") == 2
-    assert standin.world.calls["sampler"] == 4
+    assert standin.world.calls["sample"] == 4
     Path("stock").write_text("ninety")
     assert hosted.run(*ASK, *chosen).out.count("ninety") == 2
     assert not holders("seventeen", "home")
+
+
+@pytest.mark.slow
+def test_a_finished_evaluation_asks_a_plugin_afresh(hosted, plugin, relays):
+    relays("count")
+    write_jsonl("asked.jsonl", [{"question": "How many bolts?", "rubrics": ["Is correct."]}])
+    for stock in ("seventeen", "ninety"):
+        Path("stock").write_text(stock)
+        hosted.run("eval", "run", "asked.jsonl", *settings(policy__base_model=MODEL, tools__extra="count"))
+        (results,) = Path("outputs").rglob("results.jsonl")
+        assert stock in results.read_text()
+
+
+@pytest.mark.slow
+def test_a_cost_limit_stops_a_plugin_that_records_a_service_without_a_price(hosted, plugin, relays):
+    relays("count")
+    Path("stock").write_text("seventeen")
+    prices = {f"prices__{name}__call": 0.01 for name in ("sampler", "trainer", "judge", "search", "reader", "tools")}
+    arguments = train(tools__extra="count", plugins__count__records=1, budget__max_cost=50, **prices)
+    assert "records calls as warehouse" in hosted.run(*arguments, status=3).err
 
 
 def test_marked_strings_stay_where_they_were_put(hosted, standin, plugin, relays):
     """From indexing through training, evaluation, the report and the offline trackers to the export."""
     tokens = {"STOCK_LOGIN": "mark-of-the-plugin", "GATEWAY": "mark-of-the-gateway"}
     Path(".env").write_text("".join(f"{name}={value}\n" for name, value in tokens.items()))
+    hosted.environment["TGRPO_SETTING_VARIABLES"] = ",".join(tokens)
     Path("docs").mkdir()
     Path("docs/bolts.md").write_text("# Bolts\n\nThe bolts are on the first shelf.")
     Path("docs/salaries.md").write_text("# Salaries\n\nMarkofadocument earns most.")
