@@ -103,9 +103,9 @@ def _open_settings_of(part: Part, config: Config) -> dict[str, Any]:
     """Returns the settings that a part may read variables for. A table that has no plugin's name may be any one's."""
     body = getattr(config, part).extra_body if part in CHAT_SECTIONS else {}
     settings: dict[str, Any] = {f"{part}.extra_body": body}
-    in_use = {
+    in_use: dict[Part, set[str]] = {
         "tools": {*config.tools.extra, config.tools.search},
-        "judge": {config.judge.backend},
+        "judge": {str(config.judge.backend)},
         "reward": {config.reward.method},
     }
     if config.plugins and part in in_use:
