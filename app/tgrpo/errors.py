@@ -104,7 +104,16 @@ class ServiceError(TgrpoError):
 
 
 class TooLong(ServiceError):
-    """A service refused a request for its length, so a shorter one may succeed."""
+    """A request is longer than a service can read whole."""
+
+
+TOO_LONG = "The text is too long to be judged whole, and it is never cut."
+"""Opens the message of a judging job that failed with `TooLong`."""
+
+
+def is_too_long(error: Unanswerable) -> bool:
+    """Returns whether a judging job failed only for the length of its texts."""
+    return str(error).startswith(TOO_LONG)
 
 
 class Abandoned(TgrpoError):

@@ -150,7 +150,7 @@ class Verdict(Record):
     p_first: float | None = None  # the judge's probability that the first answer is better
     output: str = ""
     usage: Usage = Usage()
-    truncated: bool = False
+    truncated: bool = False  # only in journals of releases that cut long answers
 
 
 class Match(Record):
@@ -186,7 +186,7 @@ class Grade(Record):
 
     scores: tuple[float, ...]  # how far the answer does what each rubric describes, from 0 to 1
     output: str = ""
-    truncated: bool = False
+    truncated: bool = False  # as in a verdict
 
 
 class CitationCheck(Record):

@@ -23,6 +23,20 @@ def reward(in_process):
         yield made
 
 
+def test_a_completion_that_was_cut_off_falls_behind(reward, caplog):
+    class Trainer:
+        max_completion_length, processing_class = 2, SimpleNamespace(eos_token_id=0, pad_token_id=0)
+
+        def log_metric(self):
+            pass
+
+    batch = {"prompts": ["Why?"] * 3, "completions": ANSWERS, "log_metric": Trainer().log_metric}
+    assert reward(**batch, completion_ids=[[5], [5, 5], [5, 0]]) == [0, 0, 0.5]
+    assert "Raise max_completion_length" not in caplog.text
+    assert reward(**batch, completion_ids=[[5, 5]] * 3) == [0, 1, 0.5]
+    assert "Raise max_completion_length" in caplog.text
+
+
 def test_plain_and_conversational_calls_share_one_redis_and_their_verdicts(reward, standin):
     rubrics = [["Names the cause."]] * 3
     assert reward(prompts=["Why?"] * 3, completions=ANSWERS, rubrics=rubrics, completion_ids=[[1]] * 3) == [0, 1, 0.5]

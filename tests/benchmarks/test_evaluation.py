@@ -166,7 +166,7 @@ def test_results_are_reused_only_for_the_same_judge_prompt_and_weights(hosted, s
     evaluate(hosted, "score", RACE_JUDGE_MODEL_NAME="other/judge", RACE_JUDGE_API_URL=f"{standin.url}/evaluator/v1")
     assert calls["evaluator"] == 2 * answered
     shown = hosted.run("eval", "compare", RACE, BASE / "race/other--judge/race-results.jsonl").out
-    assert "No difference is shown" in shown
+    assert "no conclusion is drawn from overall_score" in shown
     assert "The judges differ" in shown
 
     for language in ("en", "zh"):
@@ -273,7 +273,9 @@ def test_scoring_a_few_in_the_recipes_own_folder_loses_none_of_its_judgements(ho
     Path("race_prompts/en.txt").write_text("Theirs. {task_prompt} {article_1} {article_2}\n{criteria_list}")
     Path("race_prompts/zh.txt").write_text("$task")
 
-    assert "zh.txt is not used" in evaluate(hosted, "score", "--limit", 2).err
+    assert "zh.txt cannot be used" in evaluate(hosted, "score", "--limit", 2, status=2).err
+    Path("race_prompts/zh.txt").unlink()
+    evaluate(hosted, "score", "--limit", 2)
     assert sum(request.json["input"].startswith("Theirs.") for request in standin.world.requests["evaluator"]) == 1
     assert read_jsonl(RACE / "race-results.jsonl")[2:] == theirs[2:]
     assert [read_jsonl(file) for file in RACE.glob("earlier-*")] == [theirs]

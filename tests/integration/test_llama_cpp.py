@@ -117,8 +117,7 @@ def test_a_reply_cut_off_by_its_limit_is_no_verdict(user):
     assert ("Raise judge.max_output_tokens" in stopped.err, stopped.out) == (True, "")
 
 
-def test_a_prompt_past_its_window_is_shortened_by_us_or_refused_by_name(user):
-    reports = [f"{answer} It is said so along the river. " * 60 for answer in ANSWERS[:2]]
-    assert sorted(json.loads(rank(user, reports, *IN_FORM).out)["rewards"]) == [0, 1]
-    error = rank(user, [report * 30 for report in reports], *IN_FORM, status=3).err
-    assert all(words in error for words in ("context size", "judge.max_input_tokens"))
+def test_a_prompt_past_its_window_gets_no_verdict(user):
+    reports = [f"{answer} It is said so along the river. " * 200 for answer in ANSWERS[:2]]
+    error = rank(user, reports, *IN_FORM, status=3).err
+    assert all(words in error for words in ("context size", "never cut"))

@@ -3,16 +3,13 @@
 import math
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.conftest import BETTER, QUESTION, WORSE, fault_of
 from tests.standin import Answer
 from tests.standin.judges import chat_reply
 from tests.standin.world import refusal
-from tgrpo.errors import Fault
+from tgrpo.errors import Fault, TooLong
 from tgrpo.judges.chat import read_verdict
-from tgrpo.judges.fitting import fit
 from tgrpo.prompting import sections
 from tgrpo.schema import Usage
 from tgrpo.services.chat_replies import ChatReply
@@ -84,19 +81,22 @@ async def test_the_judges_errors(standin, judge, status, fault, requests):
     assert len(standin.world.requests["judge"]) == requests
 
 
-async def test_long_answers_are_fitted_evenly_and_counted(standin, judge):
+@pytest.mark.parametrize("backend", ["jev", "chat"])
+async def test_what_the_service_finds_too_long_is_not_sent_again_in_part(standin, judge, backend):
     standin.world.script["judge"].append(Answer({"detail": {"error_type": "max_tokens_exceeded"}}, 400))
-    assert (await judge("jev", max_input_tokens=2000).compare(QUESTION, "a" * 9000, "b" * 90_000)).truncated
-    sizes = [[len(r.json["state"][f"answer_{n}"]) for n in "12"] for r in standin.world.requests["judge"]]
-    assert all(abs(one - two) <= 1 for one, two in sizes)
-    assert sum(sizes[1]) <= sum(sizes[0]) / 2 <= 3000
+    with pytest.raises(TooLong):
+        await judge(backend, max_input_tokens=None).compare(QUESTION, "a " * 9000, "b " * 900_000)
+    assert len(standin.world.requests["judge"]) == 1
 
 
-@given(st.lists(st.text("a潮🌊", max_size=300), min_size=1, max_size=4), st.integers(40, 900))
-def test_fitting_meets_the_limit_and_cuts_only_when_it_must(answers, room):
-    fitted = fit(answers, room)
-    assert len("".join(fitted).encode()) <= room
-    assert (fitted == answers) == (len("".join(answers).encode()) <= room)
+@pytest.mark.parametrize("backend", ["jev", "chat"])
+@pytest.mark.parametrize("answer", ["Plain words. " * 700, "1 2 3 " * 700, "潮" * 2000])
+async def test_a_limit_that_was_set_holds(standin, judge, backend, answer):
+    limited = judge(backend, max_input_tokens=2000)
+    for call in (limited.compare(QUESTION, "Short.", answer), limited.grade(QUESTION, answer)):
+        with pytest.raises(TooLong, match=r"judge\.max_input_tokens is 2,000"):
+            await call
+    assert not standin.world.requests["judge"]
 
 
 def test_an_answer_cannot_leave_its_section():

@@ -181,7 +181,7 @@ def test_a_long_group_is_split_or_refused_and_never_cut(hosted, standin):
     assert all(section(prompt, "answer 1") in answers and "[answer 5" not in prompt for prompt in prompts)
     assert statistics.correlation(list(range(7)), ranking["rewards"][:7]) > 0.9
     assert ranking["rewards"][7:] == [ranking["rewards"][0], 0]
-    assert "never cut" in hosted.run("rank", file, *LISTWISE, *settings(judge__max_input_tokens=900), status=3).err
+    assert "never cut" in hosted.run("rank", file, *LISTWISE, *settings(judge__max_input_tokens=700), status=3).err
     assert "jev cannot score a list" in hosted.run("rank", file, "--set", "reward.schedule=listwise", status=2).err
 
 

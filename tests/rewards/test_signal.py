@@ -20,8 +20,9 @@ any_settings = st.builds(
     schedule=st.sampled_from(SCHEDULES),
     verdicts=st.sampled_from(["hard", "soft"]),
     repeats=st.integers(1, 4),
+    both_orders=st.booleans(),
 )
-any_answers = st.lists(st.sampled_from(["", *"abcdefghij"]), min_size=3, max_size=12)
+any_answers = st.lists(st.sampled_from(["", *"abcdefghij"]), min_size=2, max_size=12)
 seeds = st.integers(0, 1000)
 
 

@@ -54,6 +54,12 @@ def trained(rollout):
     return [example.targets[position] for position in example.positions]
 
 
+async def test_a_reply_that_a_limit_cut_off_is_not_well_formed(tokenizer):
+    reply = "One two three four five six.<|im_end|>"
+    for limits, expected in (({}, "ok"), ({"max_response_tokens": 3}, "cut_off"), ({"max_turn_tokens": 3}, "cut_off")):
+        assert (await Script(tokenizer, reply, task=CHAT, **limits).run()).entry.format == expected
+
+
 @pytest.fixture
 def thinking_tokenizer(tokenizer_folder, tmp_path):
     shutil.copy(tokenizer_folder / "tokenizer.json", tmp_path)

@@ -1,7 +1,9 @@
 """Judge jobs: a match, a list, a grading, or one prompt to a chat model."""
 
+from collections.abc import Awaitable
 from typing import cast
 
+from tgrpo.errors import TOO_LONG, Fault, ServiceError, TooLong
 from tgrpo.jobs.kinds import GradeRequest, ListRequest, MatchRequest, PromptKind, Request, Result
 from tgrpo.judges.base import ListJudge
 from tgrpo.records import Grade, ListVerdict, Verdict
@@ -9,19 +11,27 @@ from tgrpo.services.chat_requests import ChatRequest
 from tgrpo_workers.resources import Resources, RunJob
 
 
+async def _whole(judging: Awaitable[Result]) -> Result:
+    """Marks a refusal for length, so that the command can leave out the one item and go on."""
+    try:
+        return await judging
+    except TooLong as error:
+        raise ServiceError(Fault.UNFIT, f"{TOO_LONG} {error}") from None
+
+
 async def match(resources: Resources, request: MatchRequest, job: RunJob) -> Verdict:
     judge = await resources.judge(job.spec.config.judge)
-    return await judge.compare(request.question, request.first, request.second)
+    return await _whole(judge.compare(request.question, request.first, request.second))
 
 
 async def score_list(resources: Resources, request: ListRequest, job: RunJob) -> ListVerdict:
     judge = cast(ListJudge, await resources.judge(job.spec.config.judge))  # no config asks this of any other
-    return await judge.score_list(request.question, request.answers)
+    return await _whole(judge.score_list(request.question, request.answers))
 
 
 async def grade(resources: Resources, request: GradeRequest, job: RunJob) -> Grade:
     judge = await resources.judge(job.spec.config.judge)
-    return await judge.grade(request.question, request.answer)
+    return await _whole(judge.grade(request.question, request.answer))
 
 
 async def prompt(kind: PromptKind[Request, Result], resources: Resources, request: Request, job: RunJob) -> Result:
@@ -32,4 +42,5 @@ async def prompt(kind: PromptKind[Request, Result], resources: Resources, reques
         chat, limit = await resources.writer(settings), settings.max_output_tokens
     else:
         chat, limit = await resources.evaluator(config.evaluator), config.evaluator.max_output_tokens
-    return await chat.ask(ChatRequest(*kind.write(request), limit), lambda reply: kind.read(request, reply.text))
+    asked = ChatRequest(*kind.write(request), limit)
+    return await _whole(chat.ask(asked, lambda reply: kind.read(request, reply.text)))

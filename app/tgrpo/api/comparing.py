@@ -33,6 +33,10 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
         )
     workload = replace(ranking_workload(invocation.with_defaults(EVALUATION.values)), kinds=[MATCH])
     judge, failures = workload.spec.config.judge, list[str]()
+    if judge.backend == "local" and not all(
+        b.question.rubrics or (b.question.answers and judge.show_references) for _, b in pairs
+    ):
+        raise InputError("The local judge needs rubrics, and some of these questions have none. Name another --judge.")
     log.info(
         f"{judge.backend}:{judge.model} will play {len(pairs):,} pairs both ways. --judge or --config names another."
     )

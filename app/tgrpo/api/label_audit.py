@@ -27,7 +27,7 @@ from tgrpo.rewards.tournament import walkover
 from tgrpo.settings.config import LIST_JUDGES
 from tgrpo.text import seed_from
 
-_REPEATS = (4, 2, 1)  # the lists of the fewer are among those of the more, so they cost nothing
+_REPEATS = (4, 2)  # the lists of the fewer are among those of the more, so they cost nothing
 _TOURNAMENT = {"reward.method": "pairwise", "reward.matches": None, "reward.schedule": "round_robin"}
 
 

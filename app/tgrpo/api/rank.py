@@ -16,6 +16,7 @@ from tgrpo.api.workload import Workload, cache_folder
 from tgrpo.data.answers import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
 from tgrpo.data.questions import QuestionReader, columns_in, question_layout
 from tgrpo.data.rows import Row, stream_rows
+from tgrpo.errors import Stopped
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.keys import deciding_settings
 from tgrpo.jobs.kinds import judging_kinds
@@ -87,6 +88,7 @@ async def rank_file(invocation: Invocation, file: Path, emit: Callable[[Ranking]
     workload = ranking_workload(invocation)
     config = workload.spec.config
     judge = {f"judge.{name}": getattr(config.judge, name) for name in _FORMAT_1_JUDGE}
+    judge["judge.max_input_tokens"] = config.judge.max_input_tokens or 30_000
     earlier = cache_folder() / "rank" / digest(judge, os.path.realpath(file)) / JOURNAL  # noqa: ASYNC240 - version 0.1 kept one for each file
     groups, total = await in_thread(lambda: (_file_groups if file.is_file() else _piped_groups)(config, file))
     await _rank(replace(workload, earlier_journal=earlier), groups, total, emit)
@@ -130,6 +132,12 @@ async def _rank(workload: Workload, groups: Iterator[AnswerGroup], total: int, e
 
     await workload.run(work, "ranking", lambda: (len(outlines), total))
     warn_about(outlines)
+    stop_if_none_was_judged(workload.spec.config, outlines)
+
+
+def stop_if_none_was_judged(config: Config, rankings: Sequence[Ranking]) -> None:
+    if rankings and all(ranking.skipped for ranking in rankings) and not config.pipeline.skip_unjudgeable:
+        raise Stopped(f"No group could be judged. {rankings[0].skipped}")
 
 
 def warn_about(rankings: Sequence[Ranking]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from tgrpo.api.rank import warn_about
+from tgrpo.api.rank import stop_if_none_was_judged, warn_about
 from tgrpo.api.session import on_the_queue
 from tgrpo.api.workload import Workload
 from tgrpo.concurrency import together
@@ -14,6 +14,7 @@ from tgrpo.runs.folder import hold_folder
 from tgrpo.schema import Usage
 
 GROUPS_AT_ONCE = 32
+_MOST_LEFT_OUT = 8  # groups in a row, in calls that judged none; a batch may be a single group
 
 
 class Ranker:
@@ -22,6 +23,7 @@ class Ranker:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._spend: dict[str, Usage] = {}  # a budget covers the ranker's whole life
+        self._left_out: list[Ranking] = []
         self._session: asyncio.Task[None] | None = None
         self._jobs: asyncio.Future[Jobs] | None = None
 
@@ -41,6 +43,9 @@ class Ranker:
             if not ranking.done():
                 session.result()  # raises what ended it
             warn_about(rankings := ranking.result())
+            self._left_out = [*self._left_out, *rankings][-_MOST_LEFT_OUT:] if all(r.skipped for r in rankings) else []
+            if len(self._left_out) == _MOST_LEFT_OUT:
+                stop_if_none_was_judged(self._workload.spec.config, self._left_out)
             return rankings
         finally:
             ranking.cancel()

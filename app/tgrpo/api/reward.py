@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal, Self
 
 from tgrpo.api.background import BackgroundLoop
@@ -13,7 +14,7 @@ from tgrpo.api.configuring import Invocation, PathName, Settings
 from tgrpo.api.distributed import TrainerProcesses
 from tgrpo.api.rank import checked_groups, ranking_workload
 from tgrpo.api.ranker import Ranker
-from tgrpo.api.trl_batches import blank_if_unfinished, group_size_of, why_unranked
+from tgrpo.api.trl_batches import ALL_CUT_OFF, blank_if_unfinished, group_size_of, were_cut_off, why_unranked
 from tgrpo.data.answers import AnswerGroup
 from tgrpo.data.completions import GroupFinder, samples_from
 from tgrpo.judging.ranking import Ranking
@@ -61,7 +62,11 @@ class TournamentReward:
         say: Literal["warnings", "nothing"] = "nothing" if self._running else "warnings"
         groups = checked_groups(self._workload.spec.config, rows, "completions", say=say) if rows else []
         rankings = trainer.share_out(groups, self._rank)
-        given = (r.rewards[slot] if r.rewards else None for r in rankings for slot in range(len(r.answers)))
+        cut = [flag for share in trainer.gather(were_cut_off(columns, len(own))) for flag in share]
+        self._explain([ALL_CUT_OFF] * len(cut) * all(cut))
+        flags = (flag for flag, reason in zip(cut, reasons, strict=True) if not reason)
+        weight = self._workload.spec.config.reward.format_weight
+        given = (each for r in rankings for each in _rewards_of(r, list(islice(flags, len(r.answers))), weight))
         rewards = [None if reason else next(given) for reason in reasons]
         start = sum(map(len, shares[: trainer.index]))
         return rewards[start : start + len(own)]
@@ -98,6 +103,16 @@ class TournamentReward:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only the arguments. A copy starts its own Redis and workers, and shares the remembered verdicts."""
         return TournamentReward, self._arguments
+
+
+def _rewards_of(ranking: Ranking, cut: Sequence[bool], format_weight: float) -> Sequence[float | None]:
+    """A completion that was cut off is not well formed, so like a blank one it falls behind those that are."""
+    if not ranking.rewards:
+        return [None] * len(cut)
+    is_whole = [bool(answer) and not was_cut for answer, was_cut in zip(ranking.answers, cut, strict=True)]
+    penalty = format_weight if any(cut) and any(is_whole) else 0
+    pairs = zip(ranking.rewards, is_whole, strict=True)
+    return [reward if whole or reward is None else reward - penalty for reward, whole in pairs]
 
 
 @dataclass(frozen=True)

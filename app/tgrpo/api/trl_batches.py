@@ -16,6 +16,10 @@ _DIFFERENT_PROMPTS = (
     "The tournament reward is None for a group whose prompts differ, as its completions answer different questions. "
     "An environment's reset() must return the same text for all rollouts of one row."
 )
+ALL_CUT_OFF = (
+    "Every completion was cut off by the trainer's limit, so only unfinished answers were compared. "
+    "Raise max_completion_length."
+)
 
 
 def blank_if_unfinished(completions: Sequence[Any]) -> Sequence[Any]:
@@ -28,9 +32,22 @@ def blank_if_unfinished(completions: Sequence[Any]) -> Sequence[Any]:
     return completions if isinstance(completions, str) else ["" if is_unfinished(c) else c for c in completions]
 
 
+def _trainer_of(columns: Mapping[str, Any]) -> Any:
+    return getattr(columns.get("log_metric"), "__self__", None)  # TRL passes a method of its trainer
+
+
+def were_cut_off(columns: Mapping[str, Any], count: int) -> list[bool]:
+    """Returns for each completion whether it filled the trainer's limit without an end token."""
+    trainer, all_ids = _trainer_of(columns), columns.get("completion_ids")
+    if all_ids is None or not (limit := getattr(trainer, "max_completion_length", None)):
+        return [False] * count
+    tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
+    return [len(ids) >= limit and ids[-1] not in (tokenizer.eos_token_id, tokenizer.pad_token_id) for ids in all_ids]
+
+
 def group_size_of(samples: Sequence[Sample], columns: Mapping[str, Any], configured: int | None) -> int:
     """Returns the size of this batch's groups: the trainer's own number, or else what the batch shows."""
-    trainer: Any = getattr(columns.get("log_metric"), "__self__", None)  # TRL passes a method of its trainer
+    trainer = _trainer_of(columns)
     is_training = getattr(getattr(trainer, "model", None), "training", True)
     size = getattr(trainer, "num_generations" if is_training else "num_generations_eval", None)
     if isinstance(size, int) and len(samples) % size == 0:

@@ -11,6 +11,7 @@ from tgrpo.records import Question
 from tgrpo.schema import Record
 
 _FEWEST_DIFFERING = 6  # with fewer, even a clean sweep comes up by chance more than once in twenty
+_BY_RULE = ("exact_match", "f1", "path_accuracy", "rouge_l", "bleu", "format")  # no judge has a part in these
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Outcome:
     status: str = "scored"
     scores: Mapping[str, float] = field(default_factory=dict)  # with the headline first; none if it failed
     answer: str | None = None  # None if the file does not hold it
-    judge: str = ""
+    judge: str = ""  # as it is shown
+    judging: Mapping[str, object] = field(default_factory=dict)  # all that the files say of how it was judged
 
 
 Pair = tuple[Outcome, Outcome]
@@ -57,6 +59,7 @@ class Comparison(Record):
     blank: tuple[int, int]
     judges: tuple[str, ...]
     differences: dict[str, Difference]
+    not_compared: tuple[str, ...] = ()  # the judged metrics, if the judges differ
     head_to_head: HeadToHead | None = None
 
 
@@ -92,8 +95,14 @@ def _difference(pairs: Sequence[Pair], name: str) -> Difference:
     )
 
 
+def _judges_differ(one: Outcome, two: Outcome) -> bool:
+    """A judge that is named is not taken for one that is not."""
+    both_say = one.judging.keys() & two.judging.keys()
+    return bool(one.judge) != bool(two.judge) or any(one.judging[name] != two.judging[name] for name in both_say)
+
+
 def compare(a: Sequence[Outcome], b: Sequence[Outcome], head_to_head: HeadToHead | None = None) -> Comparison:
-    """Compares each metric over the questions that have it on both sides."""
+    """Compares each metric over the questions that have it on both sides. Two judges' scores are not compared."""
     all_pairs, questions = paired(a, b)
     pairs = [(one, two) for one, two in all_pairs if one.scores.keys() & two.scores.keys()]
     if len(pairs) < 2 and not head_to_head:
@@ -102,6 +111,8 @@ def compare(a: Sequence[Outcome], b: Sequence[Outcome], head_to_head: HeadToHead
             f"The two have {len(pairs)} scored tasks in common, and a comparison needs at least 2.{advice}"
         )
     names = dict.fromkeys(name for one, two in pairs for name in one.scores if name in two.scores)
+    judges_differ = any(_judges_differ(*pair) for pair in pairs)
+    withheld = [name for name in names if judges_differ and name not in _BY_RULE]
     having = {name: [pair for pair in pairs if all(name in side.scores for side in pair)] for name in names}
     return Comparison(
         tasks=len(pairs),
@@ -109,7 +120,8 @@ def compare(a: Sequence[Outcome], b: Sequence[Outcome], head_to_head: HeadToHead
         both_answered=sum(one.status == two.status == "scored" for one, two in pairs),
         blank=[sum(pair[side].status == "blank" for pair in pairs) for side in (0, 1)],
         judges=sorted({outcome.judge for pair in pairs for outcome in pair} - {""}),
-        differences={name: _difference(those, name) for name, those in having.items()},
+        differences={name: _difference(those, name) for name, those in having.items() if name not in withheld},
+        not_compared=withheld,
         head_to_head=head_to_head,
     )
 
@@ -118,6 +130,12 @@ def conclusion(comparison: Comparison) -> str:
     """Says what the first metric shows on which either side scored at all, and then what the matches show."""
     metrics = sorted(comparison.differences.items(), key=lambda named: not (named[1].a or named[1].b))
     sentences = [_of_scores(*headline) for headline in metrics[:1]]
+    if comparison.not_compared:
+        sentences.append(
+            f"The judges differ in model, prompts or settings, or one is unknown ({', '.join(comparison.judges)}), "
+            f"so no conclusion is drawn from {', '.join(comparison.not_compared)}. Score both with one judge"
+            + ("." if comparison.head_to_head else ", or add --head-to-head.")
+        )
     if duel := comparison.head_to_head:
         rate = duel.win_rate
         is_shown = rate.excludes(0.5) and duel.questions >= _FEWEST_DIFFERING

@@ -20,7 +20,7 @@ from tgrpo.tasks.citing import claims_in
 from tgrpo.text import digest
 
 NAMES = ("correct_answer", "synthesis", "evidence_quality", "consistency")
-_PREVIEW_CHARS, _SOURCE_CHARS = 100, 20_000
+_PREVIEW_CHARS = 100
 _USUAL_SOURCES = 8  # assumed, for the estimate
 _INVENTED = "No tool returned a source with this id."
 _DATA, _TYPES = Path("datasets/genetic-diseases/genetic_diseases_qa.json"), "question_types.json"
@@ -80,7 +80,7 @@ async def _consistency(jobs: Jobs, case: Case[None], entry: Entry, cited: Mappin
     async def checked(name: str, claims: list[str]) -> list[bool]:
         if name not in entry.sources:
             return [False] * len(claims)
-        texts = case.question.query, entry.sources[name][:_SOURCE_CHARS], numbered_lines(claims)
+        texts = case.question.query, entry.sources[name], numbered_lines(claims)
         return list(await SUPPORT.ask(jobs, case.templates, *texts, items=len(claims)))
 
     verdicts = [each for source in await together(checked(*item) for item in cited.items()) for each in source]

@@ -1,18 +1,22 @@
 """Reading the results that any evaluation left, so that two can be compared."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import orjson
 from pydantic import ValidationError
 
 from tgrpo.benchmarks.comparison import Outcome
 from tgrpo.benchmarks.deep_research.files import read_articles, read_race_results
 from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, RaceResult
+from tgrpo.benchmarks.results import folder_name
 from tgrpo.benchmarks.summary import RESULTS, SUMMARY, read_summary
 from tgrpo.data.rows import read_rows
 from tgrpo.errors import InputError
 from tgrpo.records import Question
+from tgrpo.text import digest
 
 
 def read_outcomes(path: Path) -> list[Outcome]:
@@ -25,15 +29,46 @@ def read_outcomes(path: Path) -> list[Outcome]:
         if not answers and articles.is_file():
             answers = read_articles(articles)
         asked = {str(row.get("id")).strip(): str(row.get("prompt") or "") for _, row in rows}
-        return [race_outcome(result, asked.get(str(result.id), ""), answers) for result in read_race_results(file)]
-    judge = f"{summary['judge']} #{summary['judge_digest'][:6]}" if summary.get("judge") else ""
-    return [_outcome(where, row, list(summary.get("intervals") or row), judge) for where, row in rows]
+        outcomes = [race_outcome(result, asked.get(str(result.id), ""), answers) for result in read_race_results(file)]
+    else:
+        outcomes = [_outcome(where, row, list(summary.get("intervals") or row)) for where, row in rows]
+    summary = summary or _steps_summary(file)
+    return [_with_judge(outcome, row, summary) for outcome, (_, row) in zip(outcomes, rows, strict=True)]
+
+
+def _steps_summary(file: Path) -> dict[str, Any]:
+    """Returns the summary that `tgrpo eval score` or `tgrpo eval fact` wrote, or the judge that its folder names."""
+    folder = file.resolve().parent
+    named = {"judge": folder.name} if folder.parent.name in ("race", "fact") else {}
+    try:
+        return named | dict(orjson.loads(file.with_name(file.name.replace(RESULTS, SUMMARY)).read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return named
+
+
+def _with_judge(outcome: Outcome, row: Mapping[str, Any], summary: Mapping[str, Any]) -> Outcome:
+    """Adds all that a row and its summary say of the judge."""
+    if not (model := str(row.get("judge") or summary.get("judge") or "")):
+        return outcome
+    judging = {
+        "model": folder_name(model),
+        "cleaned": bool(summary.get("cleaned")),
+        "row's digest": row.get("judge_digest"),
+        "summary's digest": summary.get("judge_digest"),
+    }
+    if "benchmark" not in summary:
+        judging["prompts"] = summary.get("prompts")
+        if outcome.answer is not None:  # for one report, this mark changes only with the prompts and the judge
+            judging[f"mark of {digest(outcome.answer)}"] = row.get("scored_on")
+    mark = f" #{summary['judge_digest'][:6]}" if summary.get("judge_digest") else ""
+    known = {name: value for name, value in judging.items() if value is not None}
+    return replace(outcome, judge=model + mark, judging=known)
 
 
 def race_outcome(result: RaceResult, query: str = "", answers: Mapping[str, str] = {}) -> Outcome:
     scores = {name: 100 * result.scores[name] for name in (OVERALL, *DIMENSIONS) if result.status != "missing"}
     question = Question(id=str(result.id), query="" if not answers else query)
-    return Outcome(question, result.status, scores, answers.get(question.id), result.judge)
+    return Outcome(question, result.status, scores, answers.get(question.id))
 
 
 def _results_file(path: Path) -> Path:
@@ -51,7 +86,7 @@ def _results_file(path: Path) -> Path:
     return found[0]
 
 
-def _outcome(where: str, row: Mapping[str, Any], metrics: Sequence[str], judge: str) -> Outcome:
+def _outcome(where: str, row: Mapping[str, Any], metrics: Sequence[str]) -> Outcome:
     answer = row["answer"] if isinstance(row.get("answer"), str) else None
     status = str(row.get("status") or ("blank" if answer == "" else "scored")).replace("checked", "scored")
     scores = {name: row[name] for name in metrics if type(row.get(name)) in (int, float) and name != "id"}
@@ -64,4 +99,4 @@ def _outcome(where: str, row: Mapping[str, Any], metrics: Sequence[str], judge: 
         )
     except (KeyError, ValidationError):
         raise InputError(f'{where}: this is not a row of results with an "id". Name what `tgrpo eval` wrote.') from None
-    return Outcome(question, status, {} if status == "missing" else scores, answer, judge)
+    return Outcome(question, status, {} if status == "missing" else scores, answer)

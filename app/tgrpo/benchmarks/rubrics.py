@@ -28,9 +28,15 @@ async def rubric_score(jobs: Jobs, question: Question, answer: str) -> float | N
 
 
 async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
-    score = await rubric_score(jobs, case.question, entry.answer)
-    status = "missing" if score is None else "scored" if entry.answer else "blank"
-    return {"id": case.question.id, "answer": entry.answer, "status": status, "score": score}
+    row = {"id": case.question.id, "answer": entry.answer}
+    try:
+        grade = await grade_answer(jobs, "grades", case.question, entry.answer)
+    except JOB_FAILED as error:
+        return row | {"status": "missing", "score": None, "error": str(error)}
+    return row | {
+        "status": "scored" if entry.answer else "blank",
+        "score": pointwise_reward(case.question.rubrics, grade),
+    }
 
 
 def _summarise(rows: Sequence[ScoreRow]) -> dict[str, float | None]:

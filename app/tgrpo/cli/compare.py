@@ -43,8 +43,6 @@ def compare(
     if result.head_to_head:
         _show_matches(result.head_to_head)
     say(conclusion, "bold")
-    if len(result.judges) > 1:
-        say(f"The judges differ ({', '.join(result.judges)}), so the gap may be theirs.", "yellow")
 
 
 def _show_scores(result: "Comparison") -> None:

@@ -23,7 +23,7 @@ GRADE_INSTRUCTIONS = (
 
 
 class Judge(Protocol):
-    """Compares two answers, or grades one."""
+    """Compares two answers, or grades one. It reads each whole, or raises `TooLong`."""
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         """Returns which answer is better.
@@ -39,7 +39,7 @@ class ListJudge(Judge, Protocol):
     """Also scores several answers that it sees together."""
 
     async def score_list(self, question: Question, answers: Sequence[str]) -> ListVerdict:
-        """Returns a score from 0 to 10 for each answer. It never shortens one."""
+        """Returns a score from 0 to 10 for each answer."""
 
 
 def judge_endpoint(settings: JudgeSettings, environment: Environment, headers: Mapping[str, str] = {}) -> Endpoint:

@@ -8,9 +8,8 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, HOW_TO_JUDGE, judge_endpoint
-from tgrpo.judges.fitting import WINDOW_ADVICE, ask_fitted
+from tgrpo.judges.limits import check_limit
 from tgrpo.prompting import about, cacheable_sections
 from tgrpo.records import Grade, ListVerdict, Question, Verdict
 from tgrpo.replies import Forms, JsonObject, list_from, number_from, read_reply, scores_from
@@ -44,38 +43,29 @@ _BEFORE_A_LABEL = re.compile(r"winners?[\s:：\[\"'“”]*+", re.IGNORECASE)
 class ChatJudge:
     """Judges by asking a chat model for JSON."""
 
-    def __init__(self, chat: Chat, settings: JudgeSettings, max_input_tokens: int) -> None:
-        self._chat, self._settings, self._max_input_tokens = chat, settings, max_input_tokens
+    def __init__(self, chat: Chat, settings: JudgeSettings) -> None:
+        self._chat, self._settings = chat, settings
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
-        settings = self._settings
-
-        async def ask(one: str, two: str) -> Verdict:
-            instructions = _WITH_TIES if settings.ties else _INSTRUCTIONS
-            prompt = self._prompt(question, {"answer 1": one, "answer 2": two})
-            request = ChatRequest(instructions, prompt, settings.max_output_tokens, settings.logprobs)
-            return await self._chat.ask(request, partial(read_verdict, may_tie=settings.ties))
-
-        return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
+        settings, prompt = self._settings, self._prompt(question, {"answer 1": first, "answer 2": second})
+        instructions = _WITH_TIES if settings.ties else _INSTRUCTIONS
+        request = ChatRequest(instructions, prompt, settings.max_output_tokens, settings.logprobs)
+        return await self._chat.ask(request, partial(read_verdict, may_tie=settings.ties))
 
     async def score_list(self, question: Question, answers: Sequence[str]) -> ListVerdict:
         prompt = self._prompt(question, {f"answer {number}": text for number, text in enumerate(answers, 1)})
         request = ChatRequest(_LISTING, prompt, self._settings.max_output_tokens)
-        try:
-            return await self._chat.ask(request, partial(read_list, len(answers)))
-        except TooLong as error:
-            raise ServiceError(Fault.REJECTED, f"{error} {WINDOW_ADVICE} A long group is then split.") from None
+        return await self._chat.ask(request, partial(read_list, len(answers)))
 
     async def grade(self, question: Question, answer: str) -> Grade:
-        async def ask(shown: str) -> Grade:
-            request = ChatRequest(_GRADING, self._prompt(question, {"answer": shown}), self._settings.max_output_tokens)
-            return await self._chat.ask(request, partial(read_grade, len(question.rubrics)))
-
-        return await ask_fitted(question, [answer], self._max_input_tokens, ask)
+        request = ChatRequest(_GRADING, self._prompt(question, {"answer": answer}), self._settings.max_output_tokens)
+        return await self._chat.ask(request, partial(read_grade, len(question.rubrics)))
 
     def _prompt(self, question: Question, answers: Mapping[str, str]) -> str:
         """What a group's calls share comes first, where a provider can cache it."""
-        return cacheable_sections({**about(question, with_references=self._settings.show_references), **answers})
+        parts = {**about(question, with_references=self._settings.show_references), **answers}
+        check_limit(self._settings, *parts.values())
+        return cacheable_sections(parts)
 
 
 def read_list(answers: int, reply: ChatReply) -> ListVerdict:
@@ -171,8 +161,7 @@ def _p_first(deciding: Any, *, may_tie: bool) -> float | None:
 
 
 def build(settings: JudgeSettings, environment: Environment) -> ChatJudge:
-    assert settings.max_input_tokens, "it is set when the config is built"
     url, _ = environment.judge_access(settings.backend)
     model = ChatModel(url, settings.model, extra_body=settings.extra_body)
     chat = Chat("judge", judge_endpoint(settings, environment), model)
-    return ChatJudge(chat, settings, settings.max_input_tokens)
+    return ChatJudge(chat, settings)

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
+from tgrpo.errors import TooLong
 from tgrpo.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
-from tgrpo.judges.fitting import ask_fitted
+from tgrpo.judges.limits import check_limit
 from tgrpo.prompting import about
 from tgrpo.records import Grade, Question, Verdict
 from tgrpo.schema import Usage
@@ -17,6 +18,7 @@ T = TypeVar("T")
 _OUTPUT_TOKENS = 64  # to reserve: a reply is only its choices
 DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
 LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
+_WINDOWS = "Jev reads 32,000 tokens, or 262,000 with TOURNAMENT_JUDGE_LONG_CONTEXT=true."
 _WINNER = {
     "type": "choice",
     "instructions": COMPARE_INSTRUCTIONS,
@@ -28,15 +30,12 @@ _MET = {"1": "the answer does this", "2": "the answer does not do this"}
 class JevJudge:
     """Judges through System One's multiple-choice questions."""
 
-    def __init__(self, endpoint: Endpoint, url: str, settings: JudgeSettings, max_input_tokens: int) -> None:
-        self._endpoint, self._url, self._settings, self._max_input_tokens = endpoint, url, settings, max_input_tokens
+    def __init__(self, endpoint: Endpoint, url: str, settings: JudgeSettings) -> None:
+        self._endpoint, self._url, self._settings = endpoint, url, settings
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
-        async def ask(one: str, two: str) -> Verdict:
-            state = self._state(question) | {"answer_1": one, "answer_2": two}
-            return await self._paid(lambda: self._choose(state), *state.values(), COMPARE_INSTRUCTIONS)
-
-        return await ask_fitted(question, (first, second), self._max_input_tokens, ask)
+        state = self._state(question) | {"answer_1": first, "answer_2": second}
+        return await self._paid(lambda: self._choose(state), *state.values(), COMPARE_INSTRUCTIONS)
 
     async def grade(self, question: Question, answer: str) -> Grade:
         """Grades all rubrics in one call.
@@ -52,20 +51,21 @@ class JevJudge:
             for number, rubric in enumerate(question.rubrics, 1)
         }
 
-        async def attempt(shown: str) -> Grade:
+        async def attempt() -> Grade:
             state = {name: text for name, text in self._state(question).items() if name != "rubrics"}
-            reply, _ = await self._post(state | {"answer": shown}, asked)
+            reply, _ = await self._post(state | {"answer": answer}, asked)
             choices = [self._choice(reply, name) for name in asked]
             return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
 
-        async def ask(shown: str) -> Grade:
-            return await self._paid(lambda: attempt(shown), question.query, shown, str(asked))
-
-        return await ask_fitted(question, [answer], self._max_input_tokens, ask)
+        return await self._paid(attempt, question.query, answer, str(asked))
 
     async def _paid(self, attempt: Callable[[], Awaitable[T]], *read: str) -> T:
+        check_limit(self._settings, *read)
         estimate = estimate_for(*read, output_tokens=_OUTPUT_TOKENS)
-        return await paid_call("judge", attempt, estimate, (self._url, self._settings.model))
+        try:
+            return await paid_call("judge", attempt, estimate, (self._url, self._settings.model))
+        except TooLong as error:
+            raise TooLong(error.fault, f"{error} {_WINDOWS}") from None
 
     def _state(self, question: Question) -> dict[str, str]:
         parts = about(question, with_references=self._settings.show_references)
@@ -94,7 +94,6 @@ class JevJudge:
 
 
 def build(settings: JudgeSettings, environment: Environment) -> JevJudge:
-    assert settings.max_input_tokens, "it is set when the config is built"
     headers = LONG_CONTEXT_HEADER if environment.tournament_judge_long_context else {}
     url = environment.judge_access("jev")[0] or DEFAULT_URL
-    return JevJudge(judge_endpoint(settings, environment, headers), url, settings, settings.max_input_tokens)
+    return JevJudge(judge_endpoint(settings, environment, headers), url, settings)

@@ -1,10 +1,10 @@
 """A keyless judge: the answer that covers more of the rubrics wins.
 
 A rubric is covered when a cross-encoder finds some passage of the answer relevant to it. That measures coverage,
-not truth or quality, and it can be gamed: an answer that pastes the rubrics covers them all.
-With `judge.focus`, all text that no rubric needs counts against an answer.
+not truth or quality. With `judge.focus`, all text that no rubric needs counts against an answer.
 """
 
+import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ import orjson
 import torch
 import transformers
 
-from tgrpo.errors import Fault, ServiceError
+from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.records import Grade, ListVerdict, Question, Rubric, Verdict
 from tgrpo.rewards.listwise import TOP_SCORE
 from tgrpo.rewards.pointwise import pointwise_reward
@@ -23,10 +23,19 @@ from tgrpo.services.calls import count_call
 from tgrpo.services.models import on_model_thread
 from tgrpo.settings.config import JudgeSettings
 from tgrpo.settings.environment import Environment
-from tgrpo.text import SENTENCE_END, excerpt
+from tgrpo.text import SENTENCE_END, excerpt, terms
 
 _MAX_PASSAGES = 64
 _LENGTH_FACTOR, _LENGTH_SLACK = 2, 10  # a rubric needs at most twice its own characters, and a few more
+_WINDOW, _LONGEST_RUBRIC, _OVERLAP = 512, 400, 64  # in tokens
+_CLAUSE_END = re.compile(r"[:;\]]|[.!?]\s")
+_INSTRUCTION = re.compile(
+    r"((the|a good) (answer|response|report|reply) )?(\w+ly |should |must |does (not )?)*"
+    r"(state|say|mention|name|explain|describe|identify|identifie|give|provide|include|note|list|cite|discuss|cover"
+    r"|address|addresse|specify|specifie|report|define|compare|recommend|suggest|advise|acknowledge|indicate|point"
+    r"|present|show|tell|answer|avoid|contain|clarify|clarifie|highlight|outline|warn|offer|summari[sz]e|refer)"
+    r"(s|es)? \w"
+)
 
 
 class CoverageJudge:
@@ -39,7 +48,7 @@ class CoverageJudge:
         except (OSError, ValueError) as error:
             raise ServiceError(Fault.FATAL, f"judge.model {model} cannot be loaded: {excerpt(str(error))}") from error
         self._threshold, self._minds_focus = threshold, focus
-        self._evidence = lru_cache(maxsize=4096)(self._relevant_passages)  # an answer plays many matches
+        self._relevant = lru_cache(maxsize=4096)(self._relevant_passages)  # an answer plays many matches
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         await count_call("judge")
@@ -63,14 +72,18 @@ class CoverageJudge:
         return Grade(scores=await on_model_thread(scores))
 
     def _covered(self, rubrics: Sequence[Rubric], answer: str) -> list[float]:
-        return [float(bool(self._evidence(rubric.description, answer))) for rubric in rubrics]
+        return [float(bool(self._evidence(rubric, rubrics, answer))) for rubric in rubrics]
+
+    def _evidence(self, rubric: Rubric, rubrics: Sequence[Rubric], answer: str) -> list[str]:
+        return [part for part in self._relevant(rubric.description, answer) if not _recites(part, rubrics)]
 
     def _coverage(self, question: Question, answer: str) -> float:
         """Returns the weighted share of rubrics covered, or its harmonic mean with focus.
 
-        With no rubrics, a reference answer that it is shown is the one rubric, or else the question itself.
+        With no rubrics, a reference answer that it is shown is the one rubric. With neither, all answers tie.
         """
-        rubrics = question.rubrics or [Rubric(description=next(iter(question.answers), question.query))]
+        if not (rubrics := question.rubrics or [Rubric(description=text) for text in question.answers[:1]]):
+            return 0.0
         coverage = pointwise_reward(rubrics, Grade(scores=self._covered(rubrics, answer)))
         return statistics.harmonic_mean([coverage, self._focus(rubrics, answer)]) if self._minds_focus else coverage
 
@@ -78,7 +91,7 @@ class CoverageJudge:
         """Returns the share of an answer that its rubrics need: for each, one passage of about the rubric's length."""
         allowed = Counter[str]()
         for rubric in rubrics:
-            if rubric.weight > 0 and (relevant := self._evidence(rubric.description, answer)):
+            if rubric.weight > 0 and (relevant := self._evidence(rubric, rubrics, answer)):
                 allowed[relevant[0]] += _LENGTH_FACTOR * len(rubric.description) + _LENGTH_SLACK
         if all(rubric.weight <= 0 for rubric in rubrics):
             return 1
@@ -87,15 +100,36 @@ class CoverageJudge:
 
     def _relevant_passages(self, rubric: str, answer: str) -> list[str]:
         """Returns the passages of an answer that cover a rubric, the most relevant first."""
+        if len(self._tokenizer.tokenize(rubric, verbose=False)) > _LONGEST_RUBRIC:
+            raise TooLong(Fault.REJECTED, f"The local judge reads rubrics of up to {_LONGEST_RUBRIC} tokens.")
         parts = passages(answer)
-        pairs = self._tokenizer(
-            [rubric] * len(parts), parts, padding=True, truncation=True, max_length=512, return_tensors="pt"
+        windows = self._tokenizer(  # a long passage becomes several windows, and the best one counts
+            [rubric] * len(parts),
+            parts,
+            padding=True,
+            truncation="only_second",
+            max_length=_WINDOW,
+            stride=_OVERLAP,
+            return_overflowing_tokens=True,
+            return_tensors="pt",
         )
+        owners, relevance = windows.pop("overflow_to_sample_mapping").tolist(), list[float]()
         with torch.inference_mode():
-            relevance = self._model(**pairs).logits[:, -1].tolist()
-        return [
-            part for score, part in sorted(zip(relevance, parts, strict=True), reverse=True) if score > self._threshold
-        ]
+            for start in range(0, len(owners), _MAX_PASSAGES):
+                batch = {name: values[start : start + _MAX_PASSAGES] for name, values in windows.items()}
+                relevance += self._model(**batch).logits[:, -1].tolist()
+        ranked = sorted(zip(relevance, (parts[owner] for owner in owners), strict=True), reverse=True)
+        return [part for score, part in ranked if score > self._threshold]
+
+
+def _recites(passage: str, rubrics: Sequence[Rubric]) -> bool:
+    """Returns whether a passage repeats a rubric that tells what to say, such as "Names the cause", word for word.
+
+    That is not doing it. A rubric that is itself a fact may be repeated, since that states the fact.
+    """
+    clauses = [" ".join(terms(clause)).lstrip("0123456789 ") for clause in _CLAUSE_END.split(passage)]
+    openings = (" ".join(terms(_CLAUSE_END.split(rubric.description)[0])) for rubric in rubrics)
+    return any(_INSTRUCTION.match(words) and clause.startswith(words) for words in openings for clause in clauses)
 
 
 def passages(answer: str) -> list[str]:

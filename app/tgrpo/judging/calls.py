@@ -19,7 +19,6 @@ EASY_MATCH = MatchRequest(
     first="It rains.",
     second="It is Paris.",
 )
-MAX_CLAIMS = 60  # each is a call
 _SUPPORTED = Rubric(description="Says only what the sources in the question support.")
 _RELEVANT = Rubric(description="Is about something that the sources in the question discuss.")
 _NEEDS_SOURCE = Rubric(description="States facts that need a source, rather than introducing, linking or summing up.")
@@ -39,7 +38,9 @@ def as_judged(question: Question, judge: JudgeSettings) -> Question:
 async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, request: _Asked) -> Result:
     request = request.model_copy(update={"question": as_judged(request.question, jobs.config.judge)})
     try:
-        return await jobs.call(kind, place, request)
+        result = await jobs.call(kind, place, request)
+        # Journals of earlier releases hold verdicts on answers that were cut, which say nothing of the whole ones.
+        return await jobs.call(kind, f"{place}/whole", request) if getattr(result, "truncated", False) else result
     except Outage as error:
         if not jobs.config.pipeline.skip_unjudgeable:
             raise
@@ -82,6 +83,6 @@ async def check_citations(jobs: Jobs, place: str, question: Question, entry: Ent
         return claim_f1(recall=needs_source < 0.5, precision=1)
 
     claims = claims_in(entry.answer)
-    checked = claims[:: max(-(-len(claims) // MAX_CLAIMS), 1)] if entry.sources and jobs.config.reward.citations else []
+    checked = claims if entry.sources and jobs.config.reward.citations else []
     cited = dict.fromkeys(name for claim in claims for name in claim.ids)
     return CitationCheck(cited=tuple(cited), claims=await together(map(f1, checked)))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from tgrpo.concurrency import together
-from tgrpo.errors import Stopped, Unanswerable, Unfit
+from tgrpo.errors import Stopped, Unanswerable, Unfit, is_too_long
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import SCORE
 from tgrpo.judging.calls import check_citations, grade_answer, play_match
@@ -21,8 +21,8 @@ Entries = Callable[[int], Awaitable[Entry]]
 
 
 def skipped_group(jobs: Jobs, question: Question, error: Unanswerable) -> Group:
-    """Stops the command instead, unless the user has asked for such groups to be skipped."""
-    if not jobs.config.pipeline.skip_unjudgeable:
+    """Leaves out a group that is too long to judge. Any other failure stops the command, unless the user allows it."""
+    if not (is_too_long(error) or jobs.config.pipeline.skip_unjudgeable):
         advice = "To leave out groups that cannot be judged, add --set pipeline.skip_unjudgeable=true."
         raise Stopped(f"Question {question.id}: {error}" + ("" if isinstance(error, Unfit) else f" {advice}")) from None
     return Group(question=question, skipped=str(error))

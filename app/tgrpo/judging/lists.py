@@ -4,14 +4,16 @@ import random
 from collections.abc import Sequence
 
 from tgrpo.concurrency import together
-from tgrpo.errors import Unanswerable
+from tgrpo.errors import Unanswerable, is_too_long
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import LIST, ListRequest
-from tgrpo.judges.fitting import bytes_for_answers
+from tgrpo.judges.limits import FRAME_TOKENS
 from tgrpo.judging.calls import ask_judge
+from tgrpo.prompting import about
 from tgrpo.records import Listing, Question
-from tgrpo.rewards.listwise import orders, overlapping_lists
+from tgrpo.rewards.listwise import may_follow_position, orders, overlapping_lists
 from tgrpo.rewards.signal import distinct
+from tgrpo.services.calls import BYTES_A_TOKEN
 
 _MARK_BYTES = 120  # around each answer, in the prompt
 
@@ -19,17 +21,15 @@ _MARK_BYTES = 120  # around each answer, in the prompt
 async def score_lists(
     jobs: Jobs, place: str, question: Question, answers: Sequence[str], repeats: int, seed: int
 ) -> list[Listing]:
-    """Blanks and copies are not shown. No answer is ever cut: a group that is too long is split, or refused."""
+    """Blanks and copies are not shown. A group that is too long for one call is split, down to pairs."""
     texts, judge = distinct(answers), jobs.config.judge
     if len(texts) < 2:
         return []
     sizes = [len(text.encode()) + _MARK_BYTES for text in texts]
-    room = sum(sizes) if judge.backend == "local" else bytes_for_answers(question, judge.max_input_tokens or 0)
-    if (longest := sum(sorted(sizes)[-2:])) > room:
-        raise Unanswerable(
-            f"Its two longest answers take {longest:,} bytes, and judge.max_input_tokens leaves {max(room, 0):,}. "
-            "A list is never cut: raise that setting, or begin anew with another reward.schedule."
-        )
+    room, longest_pair = sum(sizes), sum(sorted(sizes)[-2:])
+    if judge.max_input_tokens and judge.backend != "local":
+        fixed = sum(len(text.encode()) for text in about(question, with_references=not question.passages).values())
+        room = min(room, (judge.max_input_tokens - FRAME_TOKENS) * BYTES_A_TOKEN - fixed)
 
     async def score(shown: Sequence[int]) -> Listing:
         request = ListRequest(question=question, answers=[texts[entrant] for entrant in shown])
@@ -37,6 +37,18 @@ async def score_lists(
             slots=list(map(answers.index, request.answers)), verdict=await ask_judge(jobs, LIST, place, request)
         )
 
+    async def score_in(in_orders: Sequence[Sequence[int]], room: int) -> list[Listing]:
+        split = (each for order in in_orders for each in overlapping_lists(order, sizes, max(room, longest_pair)))
+        try:
+            return await together(map(score, dict.fromkeys(map(tuple, split))))
+        except Unanswerable as error:
+            if room <= longest_pair or not is_too_long(error):
+                raise
+        return await score_in(in_orders, room // 2)
+
     in_orders = orders(len(texts), repeats, random.Random(seed))
-    lists = dict.fromkeys(tuple(each) for order in in_orders for each in overlapping_lists(order, sizes, room))
-    return await together(map(score, lists))
+    lists, first = await score_in(in_orders, room), in_orders[0]
+    for further in (first[::-1], first[1:] + first[:1]):
+        if further not in in_orders and may_follow_position(lists):
+            lists += await score_in([further], room)
+    return lists

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy
 
@@ -58,10 +59,29 @@ def listed_strengths(answers: Sequence[str], lists: Sequence[Listing]) -> list[f
     return centred if numpy.ptp(strengths) >= _SMALLEST_GAP else [0.0] * len(entrants)
 
 
+def _is_consistent(rows: Sequence[Sequence[tuple[int, float]]]) -> bool:
+    """Returns whether any two things compare alike in every row of things and their scores that holds both."""
+    pairs = (pair for row in rows for pair in combinations(sorted(row), 2))
+    outcomes = {((a, b), (one > two) - (one < two)) for (a, one), (b, two) in pairs}
+    return len(outcomes) == len(dict(outcomes))
+
+
+def _places_explain(lists: Sequence[Listing]) -> bool:
+    """Returns whether every list ranks its places alike, counted from the start or from the end."""
+    return any(_is_consistent([list(enumerate(each.verdict.scores[::way])) for each in lists]) for way in (1, -1))
+
+
+def _answers_explain(lists: Sequence[Listing]) -> bool:
+    return _is_consistent([list(zip(each.slots, each.verdict.scores, strict=True)) for each in lists])
+
+
 def _follows_position(lists: Sequence[Listing]) -> bool:
-    """Returns whether every list got the same row of scores, although that gave some answer different ones."""
-    given = {pair for each in lists for pair in zip(each.slots, each.verdict.scores, strict=True)}
-    return len({each.verdict.scores for each in lists}) == 1 and len(given) > len(dict(given))
+    return _places_explain(lists) and not _answers_explain(lists)
+
+
+def may_follow_position(lists: Sequence[Listing]) -> bool:
+    """Returns whether the scores fit both a true ranking and a judge that picks a position. Another order tells."""
+    return _favours_a_place(lists) and _places_explain(lists) and _answers_explain(lists)
 
 
 def why_lists_have_no_signal(answers: Sequence[str], lists: Sequence[Listing]) -> NoSignal:

@@ -28,7 +28,7 @@ def most_calls(settings: RewardSettings, entrants: int) -> int:
         "sparse": min(settings.matches or math.ceil(1.5 * entrants), pairs),
         "listwise": min(settings.repeats, entrants),  # unless the group has to be split
     }[settings.schedule]
-    return max(most, 2) if settings.is_fitted else most  # a fit needs a lone pair in both orders
+    return max(most, 2)  # a lone pair is played in both orders
 
 
 async def play_schedule(settings: RewardSettings, entrants: int, play: Play, draws: random.Random) -> list[Match]:

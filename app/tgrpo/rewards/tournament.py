@@ -60,12 +60,8 @@ async def play_tournament(
 async def play_rematch(
     settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match], play: Play
 ) -> Match | None:
-    """Plays one match in the other order, if the verdicts fit both a true ranking and a judge that picks a position.
-
-    A round robin of two is a plain comparison, so it is taken as it is.
-    """
-    is_one_pair = len(answers) == 2 and settings.schedule == "round_robin"
-    if settings.is_fitted or is_one_pair or not picks_one_position(matches) or follows_position(answers, matches):
+    """Plays one match in the other order, if the verdicts fit both a true ranking and a judge that picks a position."""
+    if settings.is_fitted or not picks_one_position(matches) or follows_position(answers, matches):
         return None
     last = decisive(matches)[-1]
     return await play(last.second, last.first)

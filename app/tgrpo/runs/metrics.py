@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from tgrpo.errors import TOO_LONG
 from tgrpo.records import Finish, Group, Rollout
 from tgrpo.schema import Usage
 from tgrpo.tasks.protocol import BROWSE, SEARCH
@@ -35,6 +36,7 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
         "reward/hard_fallback_groups": sum(score.hard_fallback for score in scores),
         "reward/degenerate_group_rate": _mean(not any(score.advantages) for score in scores),
         "reward/skipped_groups": len(groups) - len(scores),
+        "reward/too_long_groups": sum(group.skipped.startswith(TOO_LONG) for group in groups),
         "reward/replaced_groups": sum(group.replaced for group in groups),
         **{
             f"rubrics/{name}": sum(len(getattr(c, name)) for c in changes)
@@ -50,7 +52,6 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
         "judge/output_tokens": judged.output_tokens,
         "judge/errors": judged.errors,
         "judge/forfeits": sum(match.decided_by == "forfeit" for match in matches),
-        "judge/truncated": sum(m.verdict.truncated for m in matches) + sum(grade.truncated for grade in grades),
         "judge/gradings": len(grades),
     }
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from tgrpo.errors import Fault, ServiceError
+from tgrpo.errors import Fault, ServiceError, TooLong
 from tgrpo.log import log
 from tgrpo.replies import ReplyText
 from tgrpo.services.calls import estimate_for, paid_call, record
@@ -22,6 +22,11 @@ _REMINDERS = (
     "An earlier reply could not be read. Decide once, and write only the form that the instructions ask for.",
     "Write no explanation and no alternatives. Begin your reply with the form that the instructions ask for.",
 )
+
+
+def _filled_window(request: ChatRequest, reply: ChatReply) -> bool:
+    """Returns whether a reply was cut off before its own limit, as when the prompt leaves it no room."""
+    return 0 < reply.usage.output_tokens < request.max_tokens and reply.usage.input_tokens > 500
 
 
 class Chat:
@@ -61,9 +66,11 @@ class Chat:
         if reply.ending == "refused":
             raise ServiceError(Fault.REJECTED, f"{name} declined to answer: {excerpt(sent.text)}")
         if reply.rests_on_less_than(request.whole):
-            raise ServiceError(Fault.UNFIT, self._shortened(request, reply.usage.input_tokens))
+            raise TooLong(Fault.UNFIT, self._shortened(request, reply.usage.input_tokens))
         if reply.ending == "cut" and not may_be_cut:
-            raise ServiceError(Fault.UNFIT, self.cut_off(request, reply))
+            raise (TooLong if _filled_window(request, reply) else ServiceError)(
+                Fault.UNFIT, self.cut_off(request, reply)
+            )
         return reply
 
     def _check(self, sent: Reply) -> None:
@@ -80,18 +87,16 @@ class Chat:
 
     def _shortened(self, request: ChatRequest, window: int) -> str:
         size = len(request.whole.encode())
-        smaller = f", or set judge.max_input_tokens={max(window * 3 // 4, 500)}" if self._service == "judge" else ""
         return (
             f"{self._endpoint.name} read only {window:,} tokens of a prompt of {size:,} bytes, so its reply does not "
-            f"count. Its window seems to be {window} tokens. Widen it (in Ollama, OLLAMA_CONTEXT_LENGTH){smaller}."
+            f"count. Its window seems to be {window} tokens. Widen it (in Ollama, OLLAMA_CONTEXT_LENGTH)."
         )
 
     def cut_off(self, request: ChatRequest, reply: ChatReply) -> str:
         """Returns what to tell the user of a reply that its limit cut off."""
         section = self._service
-        if 0 < reply.usage.output_tokens < request.max_tokens and reply.usage.input_tokens > 500:
-            smaller = ", or lower judge.max_input_tokens" if section == "judge" else ""
-            window = f" It stopped after {reply.usage.output_tokens}, so its window may be full: widen it{smaller}."
+        if _filled_window(request, reply):
+            window = f" It stopped after {reply.usage.output_tokens}, so its window may be full: widen it."
         else:
             window = ""
         return (

@@ -12,7 +12,7 @@ from typing import Protocol
 from tgrpo.records import Completion, Finish, Message, Question, Rollout, Segment, Weights
 from tgrpo.schema import Usage
 from tgrpo.settings.config import RolloutSettings
-from tgrpo.tasks.base import Task
+from tgrpo.tasks.base import Task, cut_off
 from tgrpo.tasks.observations import Observation, wrap
 from tgrpo.tasks.protocol import STOP, Call, call_in, opening_of
 from tgrpo.text import seed_from
@@ -119,8 +119,8 @@ class Agent:
     def _finish_after(self, rollout: Rollout, allowed: int) -> Finish | None:
         turn = rollout.segments[-1]
         if not self.task.tools or call_in(turn.text) is None:
-            cut_off = len(turn.tokens) >= allowed and not self._ended(turn.tokens)
-            return Finish.MAX_RESPONSE_TOKENS if cut_off else Finish.NO_TOOL_CALL
+            was_cut = len(turn.tokens) >= allowed and not self._ended(turn.tokens)
+            return Finish.MAX_RESPONSE_TOKENS if was_cut else Finish.NO_TOOL_CALL
         if len(rollout.results) >= self.limits.max_tool_calls:
             return Finish.MAX_TOOL_CALLS
         if len(rollout.turns) >= self.limits.max_turns:
@@ -141,4 +141,5 @@ class Agent:
 
     def _finished(self, rollout: Rollout, finish: Finish) -> Rollout:
         entry = self.task.read(rollout.segments, rollout.opening).model_copy(update={"tokens": rollout.sampled_tokens})
+        entry = cut_off(entry) if finish is Finish.MAX_RESPONSE_TOKENS else entry
         return rollout.model_copy(update={"finish": finish, "entry": entry})

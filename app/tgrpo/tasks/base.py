@@ -40,6 +40,11 @@ class Task:
         return self.read(*as_sampled(transcript, thinks=thinks))
 
 
+def cut_off(entry: Entry) -> Entry:
+    """Returns the entry of a reply that a limit ended. However it reads so far, it is not well formed."""
+    return entry.model_copy(update={"format": "cut_off"}) if entry.format == "ok" else entry
+
+
 def task_for(config: Config) -> Task:
     """Returns the run's task, with the run's further tools on offer."""
     task: Task = registry.load("tasks", config.task.kind)

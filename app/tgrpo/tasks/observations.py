@@ -7,7 +7,7 @@ from tgrpo.schema import Record
 from tgrpo.text import common_cap, cut_middle
 
 LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
-_SMALLEST_HIT = 150  # characters; where hits are kept apart, those that would get fewer are left out
+_SHORTEST_TEXT = 60  # characters; rather than give each hit's text fewer, the last hits are left out
 _PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage|cite)\b)", re.IGNORECASE)
 
 
@@ -36,26 +36,30 @@ def _line(text: str) -> str:
     return neutralise(" ".join(text.split()))
 
 
-def _snippet(hit: Source, cap: int | None = None) -> str:
-    title, url, text, date = (
-        _line(part) if cap is None else " ".join(cut_middle(_line(part), cap).split())
-        for part in (hit.title, hit.url, hit.text, hit.date)
-    )
-    lines = [f"Title: {title}", f"URL: {url}", f"Search Snippet: {text}", *([f"Date: {date}"] if hit.date else [])]
-    return "\n".join(["<snippet>", *lines, "</snippet>"])
+def _snippet(hit: Source) -> str:
+    lines = [f"Title: {hit.title}", f"URL: {hit.url}", f"Search Snippet: {hit.text}"]
+    return "\n".join(["<snippet>", *lines, *([f"Date: {hit.date}"] if hit.date else []), "</snippet>"])
 
 
-def show_hits(hits: Sequence[Source], limit: int, *, apart: bool = False) -> Observation:
-    """Shows search hits in `limit` characters. The middle of them all is cut, or with `apart`, that of each."""
-    cap = None
-    if apart:
-        hits = hits[: max(limit // _SMALLEST_HIT, 1)]
-        frames = sum(len(_snippet(hit, 0)) + 1 for hit in hits)
-        sizes = [len(_line(part)) for hit in hits for part in (hit.title, hit.url, hit.text, hit.date)]
-        cap = common_cap(sizes, limit - frames)
-    return Observation(
-        body=cut_middle("\n".join(_snippet(hit, cap) for hit in hits), limit) or "The search found nothing."
-    )
+def _shortened(text: str, cap: int) -> str:
+    return " ".join(cut_middle(text, cap).split())
+
+
+def show_hits(hits: Sequence[Source], limit: int, *, apart: bool = True) -> Observation:
+    """Shows search hits in `limit` characters. Each is cut by itself, and any that find no room are counted."""
+    hits = [Source(**{name: _line(part) for name, part in hit}) for hit in hits]
+    if len(whole := "\n".join(map(_snippet, hits))) <= limit:
+        return Observation(body=whole or "The search found nothing.")
+    for count in range(len(hits), 0, -1):
+        # An address is of no use in part, so only one that would crowd out the rest is cut.
+        shown = [hit.model_copy(update={"url": _shortened(hit.url, limit // 5)}) for hit in hits[:count]]
+        notice = [f"[{len(hits) - count} hits left out]"] if count < len(hits) else []
+        sizes = [len(part) for hit in shown for part in (hit.title, hit.text, hit.date)]
+        frames = len("\n".join([*map(_snippet, shown), *notice])) - sum(sizes)
+        if (cap := common_cap(sizes, limit - frames)) >= min(_SHORTEST_TEXT, max(sizes)) and frames <= limit:
+            break
+    cut = (Source(**{name: part if name == "url" else _shortened(part, cap) for name, part in hit}) for hit in shown)
+    return Observation(body="\n".join([*map(_snippet, cut), *notice]))
 
 
 def show_page(page: Source, limit: int) -> Observation:

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tgrpo.errors import Unanswerable
+from tgrpo.errors import Unanswerable, is_too_long
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import CONTRAST, Text
 from tgrpo.judging.groups import Entries, judge_group, skipped_group
@@ -51,8 +51,14 @@ class RubricBook:
             return group
 
     async def _propose(self, place: str, question: Question, answers: Sequence[str]) -> list[Rubric]:
+        """Asks for new rubrics. A model that cannot read all the answers is shown fewer, each of them whole."""
         if len(different := distinct(answers)) < 2:
             return []
         prompt = contrast_prompt(question, different)
-        proposed = await self._jobs.call(CONTRAST, place, Text(text=prompt))
+        try:
+            proposed = await self._jobs.call(CONTRAST, place, Text(text=prompt))
+        except Unanswerable as error:
+            if len(different) == 2 or not is_too_long(error):
+                raise
+            return await self._propose(place, question, different[: (len(different) + 1) // 2])
         return novel(proposed.rubrics, question.rubrics)

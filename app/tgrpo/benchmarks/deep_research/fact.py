@@ -58,6 +58,7 @@ class FactResult(Record):
     """One report's counts of citations, by outcome."""
 
     id: int | str
+    judge_digest: str = ""  # of its settings and its server
     status: Literal["checked", "blank", "missing"] = "checked"
     supported: int = 0
     unsupported: int = 0

@@ -12,7 +12,6 @@ from tgrpo.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, 
 from tgrpo.data.rows import Row, read_rows
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
-from tgrpo.log import log
 from tgrpo.services.http import count_at
 
 MAX_ARTICLE_CHARS = 1_000_000
@@ -101,15 +100,17 @@ def authors_race_template(folder: Path, language: str) -> str | None:
     return template
 
 
-def _checked_template(path: Path) -> str | None:
+def _checked_template(path: Path) -> str:
     template = read_text(path, MEGABYTE)
     with suppress(AttributeError, LookupError, ValueError):
         filled = template.format(**{name: f"<{name}>" * 2 for name in _TEMPLATE_FIELDS})
         if all(f"<{name}>" * 2 in filled for name in _TEMPLATE_FIELDS):
             return template
     fields = ", ".join(f"{{{name}}}" for name in _TEMPLATE_FIELDS)
-    log.warning(f"{path} is not used, and our own RACE prompt is. It needs {fields}, and other braces doubled.")
-    return None
+    raise InputError(
+        f"{path} cannot be used as RACE's prompt. It needs {fields}, and other braces doubled. "
+        "Mend it, or move it away to use another prompt."
+    )
 
 
 def read_race_results(path: Path) -> list[RaceResult]:

@@ -130,6 +130,7 @@ class RaceResult(Record):
     id: int | str
     prompt: str = ""
     judge: str = ""
+    judge_digest: str = ""  # of its settings, its server and its prompt
     status: Literal["scored", "blank", "missing"] = "scored"
     scores: dict[str, float] = {}
     reworded_criteria: int = 0

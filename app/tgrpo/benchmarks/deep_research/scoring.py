@@ -37,13 +37,15 @@ from tgrpo.benchmarks.deep_research.race import (
     race_summary,
 )
 from tgrpo.concurrency import together
-from tgrpo.errors import JOB_FAILED
+from tgrpo.errors import JOB_FAILED, Unanswerable, is_too_long
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import READ_PAGE, Text
 from tgrpo.records import Entry, Question
+from tgrpo.text import CUT_MARK, digest
 
 DATA, FOLDER = Path("datasets/deep_research_bench"), "drb"
 _USUAL_PAGES = 10  # that a report cites; assumed, for the estimate
+_OVERLAP_CHARS = 2000  # between the parts of a page, so that no passage falls between two
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,15 @@ def race_cases(folder: Path, tasks: list[BenchTask]) -> list[Case[RaceMaterial]]
     ]
 
 
+def _judge_digest(jobs: Jobs, *how: object) -> str:
+    """Names the evaluator with all that changes its scores. A job's key holds its settings and its server."""
+    return digest(jobs.key(FIND_CITATIONS, "", Text(text="")), *how)
+
+
 async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clean: bool = False) -> ScoreRow:
     task, material = case.material.task, case.material
-    result = partial(RaceResult, id=task.id, prompt=task.prompt, judge=jobs.config.evaluator.model)
+    judge, mark = jobs.config.evaluator.model, _judge_digest(jobs, material.authors_template, clean)
+    result = partial(RaceResult, id=task.id, prompt=task.prompt, judge=judge, judge_digest=mark)
     if not entry.answer:
         return result(status="blank", scores=dict.fromkeys((*DIMENSIONS, OVERALL), 0.0)).line()
     try:
@@ -84,7 +92,7 @@ async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clea
 
 
 async def score_fact(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRow:
-    result = partial(FactResult, id=case.material.id)
+    result = partial(FactResult, id=case.material.id, judge_digest=_judge_digest(jobs))
     if not entry.answer:
         return result(status="blank").model_dump()
     try:
@@ -97,12 +105,25 @@ async def score_fact(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRo
 
 async def _check_source(jobs: Jobs, url: str, statements: Sequence[str]) -> Sequence[str]:
     with suppress(*JOB_FAILED):
-        if page := (await jobs.call(READ_PAGE, "page", Text(text=url))).text:
+        page = (await jobs.call(READ_PAGE, "page", Text(text=url))).text
+        if CUT_MARK in page:  # journals of earlier releases hold long pages without their middles
+            page = (await jobs.call(READ_PAGE, "page/whole", Text(text=url))).text
+        if page:
             statements = await _distinct(jobs, statements) if len(statements) > 1 else statements
-            return (
-                await jobs.call(CHECK_SUPPORT, "check_support", CheckRequest(page=page, statements=statements))
-            ).results
+            return await _support(jobs, page, statements)
     return ["unknown"] * len(statements)
+
+
+async def _support(jobs: Jobs, page: str, statements: Sequence[str]) -> Sequence[str]:
+    """A page that is too long for the evaluator is read in halves, either of which may support a statement."""
+    try:
+        return (await jobs.call(CHECK_SUPPORT, "check_support", CheckRequest(page=page, statements=statements))).results
+    except Unanswerable as error:
+        if len(page) < 4 * _OVERLAP_CHARS or not is_too_long(error):
+            raise
+    halves = page[: len(page) // 2 + _OVERLAP_CHARS], page[len(page) // 2 :]
+    found = await together(_support(jobs, half, statements) for half in halves)
+    return [min(both, key=("supported", "unsupported", "unknown").index) for both in zip(*found, strict=True)]
 
 
 async def _distinct(jobs: Jobs, statements: Sequence[str]) -> Sequence[str]:
