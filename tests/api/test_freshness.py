@@ -85,7 +85,7 @@ def test_another_server_of_the_same_model_name_is_asked_anew(in_process, standin
         for server in (standin, other, standin):
             monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
             tgrpo.rank([GROUP], settings=settings)
-    assert (standin.world.calls["judge"], other.world.calls["judge"]) == (1, 1)
+    assert (standin.world.calls["judge"], other.world.calls["judge"]) == (2, 2)
 
 
 def test_rank_says_why_a_transcript_lost_its_format_reward(in_process):

@@ -144,7 +144,7 @@ def test_a_call_sees_an_edited_dotenv(in_process, standin, monkeypatch):
     for name in ("jev-1", "jev-2"):
         Path(".env").write_text(f"TOURNAMENT_JUDGE_MODEL_NAME={name}")
         tgrpo.rank([group(qualities=(0, 1))])
-    assert [request.json["model"] for request in standin.world.requests["judge"]] == ["jev-1", "jev-2"]
+    assert [request.json["model"] for request in standin.world.requests["judge"]] == ["jev-1"] * 2 + ["jev-2"] * 2
 
 
 def test_evaluate_keeps_what_was_scored_and_never_mixes_two_judges(hosted, standin):

@@ -139,4 +139,4 @@ def test_a_judge_sees_references_only_when_asked_and_other_columns_cost_nothing(
     hosted.run("rank", file := write_jsonl("a.jsonl", [group | {"reference_answer": "Christiania", "note": "x"}]))
     hosted.run("rank", file, *settings(judge__show_references=True))
     states = [json.dumps(request.json["state"]) for request in standin.world.requests["judge"]]
-    assert ["Christiania" in state for state in states] == [False, True]
+    assert ["Christiania" in state for state in states] == [False, False, True, True]

@@ -27,7 +27,7 @@ from tgrpo.text import SENTENCE_END, excerpt, terms
 
 _MAX_PASSAGES = 64
 _LENGTH_FACTOR, _LENGTH_SLACK = 2, 10  # a rubric needs at most twice its own characters, and a few more
-_WINDOW, _LONGEST_RUBRIC, _OVERLAP = 512, 400, 64  # in tokens
+_WINDOW, _OVERLAP, _LONGEST_RUBRIC = 96, 32, 400  # in tokens. In a longer window, one fact is drowned out.
 _CLAUSE_END = re.compile(r"[:;\]]|[.!?]\s")
 _INSTRUCTION = re.compile(
     r"((the|a good) (answer|response|report|reply) )?(\w+ly |should |must |does (not )?)*"
@@ -100,7 +100,7 @@ class CoverageJudge:
 
     def _relevant_passages(self, rubric: str, answer: str) -> list[str]:
         """Returns the passages of an answer that cover a rubric, the most relevant first."""
-        if len(self._tokenizer.tokenize(rubric, verbose=False)) > _LONGEST_RUBRIC:
+        if (size := len(self._tokenizer.tokenize(rubric, verbose=False))) > _LONGEST_RUBRIC:
             raise TooLong(Fault.REJECTED, f"The local judge reads rubrics of up to {_LONGEST_RUBRIC} tokens.")
         parts = passages(answer)
         windows = self._tokenizer(  # a long passage becomes several windows, and the best one counts
@@ -108,7 +108,7 @@ class CoverageJudge:
             parts,
             padding=True,
             truncation="only_second",
-            max_length=_WINDOW,
+            max_length=size + _WINDOW,
             stride=_OVERLAP,
             return_overflowing_tokens=True,
             return_tensors="pt",

@@ -141,5 +141,6 @@ class Agent:
 
     def _finished(self, rollout: Rollout, finish: Finish) -> Rollout:
         entry = self.task.read(rollout.segments, rollout.opening).model_copy(update={"tokens": rollout.sampled_tokens})
-        entry = cut_off(entry) if finish is Finish.MAX_RESPONSE_TOKENS else entry
+        if finish is Finish.MAX_RESPONSE_TOKENS and not rollout.transcript.rstrip().endswith("</answer>"):
+            entry = cut_off(entry)
         return rollout.model_copy(update={"finish": finish, "entry": entry})
