@@ -43,15 +43,16 @@ def test_an_evaluation_gives_the_same_figures_without_a_call(hosted, standin):
     assert all(before.items() <= json.loads(file.read_text()).items() for file, before in summaries.items())
 
 
-def test_ranked_groups_give_the_same_lines_without_a_call(hosted, standin):
+def test_ranked_groups_keep_their_rewards_and_pay_only_for_a_pairs_other_order(hosted, standin):
     file = shutil.copy(RELEASED / "rank-format-1/groups.jsonl", hosted.folder)
     judge = {"backend": "jev", "model": "jev-1.14.0", "max_input_tokens": 30000, "logprobs": True}
     name = digest(
         {f"judge.{key}": v for key, v in (judge | {"coverage_threshold": -4.0}).items()}, os.path.realpath(file)
     )
     shutil.copytree(RELEASED / "rank-format-1/cache", hosted.folder / "home/.cache/tgrpo/rank" / name)
-    assert hosted.run("rank", file).out == (RELEASED / "rank-format-1/rankings.jsonl").read_text()
-    assert not standin.world.calls
+    three, pair = read_jsonl(RELEASED / "rank-format-1/rankings.jsonl")
+    assert list(map(json.loads, hosted.run("rank", file).out.splitlines())) == [three, pair | {"requests": 2}]
+    assert standin.world.calls["judge"] == 1
 
 
 def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):

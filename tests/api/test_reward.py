@@ -88,7 +88,7 @@ def test_it_goes_on_after_a_fault_and_its_budget_covers_all_calls(in_process, st
         standin.world.script["judge"].append(refusal(401))
         with pytest.raises(tgrpo.Stopped, match="401"):
             reward(prompts=["a"] * 2, completions=ANSWERS[:2])
-        for name in "abcd":
+        for name in "ab":
             assert reward(prompts=[name] * 2, completions=ANSWERS[:2]) == [0, 1]
         for _ in range(2):
             with pytest.raises(tgrpo.Stopped, match="budget"):
