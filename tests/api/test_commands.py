@@ -38,7 +38,7 @@ def test_two_ranks_of_standard_input_run_at_once(hosted, standin):
     slow = hosted.start("rank", "-", program=piped)
     wait_until(lambda: standin.world.live["judge"])
     standin.world.latency["judge"] = 0
-    assert json.loads(hosted.start("rank", "-", program=piped).ends_with(0).out)["requests"] == 1
+    assert json.loads(hosted.start("rank", "-", program=piped).ends_with(0).out)["requests"] == 2
     assert slow.poll() is None
 
 
