@@ -157,10 +157,11 @@ def settings(**values):
     return [part for key, value in values.items() for part in ("--set", f"{key.replace('__', '.')}={value}")]
 
 
-def train(steps=2, questions=2, group=4, name="run", **values):
-    """The arguments of a small hosted run that is quick to notice faults."""
+def train(steps=2, questions=2, group=4, name="run", shuffle=False, **values):
+    """The arguments of a small hosted run that is quick to notice faults. It takes its questions in file order."""
     quick = {
         "swanlab__mode": "disabled",
+        **({} if shuffle else {"data__shuffle": False}),
         "pipeline__lease_seconds": 2,
         "pipeline__patience_seconds": 60,
         "pipeline__retry_wait_seconds": 0.02,

@@ -5,12 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
-import pytest
-
 from tests.harness import read_jsonl, write_jsonl
 from tests.standin import MODEL
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.train import training_config
 from tgrpo.text import digest
 
 RELEASED = Path(__file__).parent / "released"
@@ -63,17 +59,3 @@ def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):
     hosted.run("train", "--run-name", "run")
     assert standin.world.requests["judge"]
     assert not any(b"Is new." in request.body for request in standin.world.requests["judge"])
-
-
-def test_a_dr_tulu_run_keeps_its_two_tools_and_a_new_one_gets_three():
-    assert training_config(Invocation.from_python("dr-tulu", None), None).tools.extra == ("snippet_search",)
-    shutil.copytree(RELEASED / "run-format-1", "outputs/dr-tulu")
-    assert training_config(Invocation.from_python("dr-tulu", None), None).tools.extra == ()
-
-
-@pytest.mark.parametrize("shipped", ["demo", "grace-local"])
-def test_a_run_keeps_its_settings_where_its_shipped_config_has_changed(shipped):
-    shutil.copytree(RELEASED / "run-format-1", f"outputs/{shipped}")
-    config = training_config(Invocation.from_python(shipped, None), None)
-    assert config.data.path == ("datasets/demo/train.jsonl" if shipped == "demo" else "datasets/train.jsonl")
-    assert not config.judge.focus

@@ -250,6 +250,7 @@ class Commit(Record):
     weights: Weights
     parent: str | None = None
     cursor: int = 0  # questions consumed
+    trained_on: tuple[str, ...] = ()  # fingerprints of the step's questions; in a first commit, of all before it
     checkpoint: bool = False
     buffers: dict[str, tuple[Rubric, ...]] = {}  # the evolving rubrics that this step changed, by a digest of the query
     metrics: dict[str, float] = {}

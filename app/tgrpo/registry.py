@@ -35,6 +35,7 @@ class Line:
     extra: str = ""
     is_local: bool = False  # it needs the coordinator's files or torch, so the compose stack cannot serve it
     default_model: str = ""
+    has_training_window: bool = False  # its trainer has a limit on tokens of its own, and tells it
 
 
 _JUDGE_KEY = {"TOURNAMENT_JUDGE_API_KEY": "for the judge; write EMPTY if it needs none"}
@@ -52,7 +53,9 @@ TABLES: dict[Table, dict[str, Line]] = {
         "grounded": Line("tasks.grounded:GROUNDED"),
     },
     "policies": {
-        "trio": Line("policy.trio:BACKEND", {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"}),
+        "trio": Line(
+            "policy.trio:BACKEND", {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"}, has_training_window=True
+        ),
         "tinker": Line(
             "policy.tinker.backend:BACKEND", {"TINKER_API_KEY": "for Tinker; SkyRL takes tml-local"}, extra="tinker"
         ),

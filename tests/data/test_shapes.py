@@ -169,15 +169,13 @@ def test_two_sheets_of_questions_need_a_choice():
     assert read_questions(Path("a.xlsx"), DataSettings(sheet="spare")) == READ
 
 
-def test_it_says_what_it_read_and_what_it_did_not(caplog):
+def test_it_says_what_it_read(caplog):
     file = file_with("a.csv", "Meine Fragen\nFrage;Grading notes;answer\nWarum?;Sagt warum.;A\nWie?;;")
     caplog.set_level(logging.INFO, "tgrpo")
     read_questions(file, DataSettings(columns={"query": "FRAGE"}))
     assert caplog.messages == [
-        "Read 2 rows of a.csv: 0 with rubrics, 1 with reference answers. "
-        "Columns: query from frage; answers from answer; kept as metadata: grading notes.",
-        'a.csv: the column "grading_notes" looks like rubrics, and was not used. '
-        "To use it, add --set data.columns.rubrics=grading_notes",
+        "Read 2 rows of a.csv: 1 with rubrics, 1 with reference answers. "
+        "Columns: query from frage; rubrics from grading_notes; answers from answer."
     ]
     assert read_questions(file, DataSettings(columns={"query": "Frage", "rubrics": "grading_notes"}))[0].rubrics
     with pytest.raises(InputError, match=r"data\.columns\.rubrics: .* Did you mean grading_notes"):

@@ -96,6 +96,8 @@ def test_training_leaves_out_a_group_that_is_too_long_and_stops_if_all_are(hoste
     hosted.run(*train(steps=1))
     (step,) = hosted.metrics()
     assert (step["reward/skipped_groups"], step["reward/too_long_groups"]) == (1, 1)
+    standin.world.intercept["judge"] = lambda _: OVER_THE_WINDOW
+    assert "Nothing was learned in the last 3 steps" in hosted.run(*train(steps=9), status=3).err
 
 
 def test_a_stored_verdict_on_cut_answers_is_not_served():

@@ -91,7 +91,6 @@ def test_marked_strings_stay_where_they_were_put(hosted, standin, plugin, relays
     """From indexing through training, evaluation, the report and the offline trackers to the export."""
     tokens = {"STOCK_LOGIN": "mark-of-the-plugin", "GATEWAY": "mark-of-the-gateway"}
     Path(".env").write_text("".join(f"{name}={value}\n" for name, value in tokens.items()))
-    hosted.environment["TGRPO_SETTING_VARIABLES"] = ",".join(tokens)
     Path("docs").mkdir()
     Path("docs/bolts.md").write_text("# Bolts\n\nThe bolts are on the first shelf.")
     Path("docs/salaries.md").write_text("# Salaries\n\nMarkofadocument earns most.")

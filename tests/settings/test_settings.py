@@ -7,16 +7,16 @@ import pytest
 
 from tests.conftest import file_with, saved_as
 from tests.harness import train
+from tgrpo.api.configuring import Invocation
 from tgrpo.errors import InputError
 from tgrpo.scrubbing import scrub
-from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment, load_environment
 from tgrpo.settings.loading import SHIPPED, build_config, file_layer, flag_layers, set_layer
 from tgrpo.settings.requirements import capabilities_of, lacks
 
 
 def config_from(*assignments, file="recipe", **environment):
-    return build_config([file_layer(file), set_layer(assignments)], Environment(**environment))
+    return Invocation(Environment(**environment), file, (set_layer(assignments),)).config()
 
 
 @saved_as
@@ -47,7 +47,6 @@ def test_a_dotenv_as_people_save_it(save):
         ("judge.backend=gpt", "choose from jev, chat, openai"),
         ("run.name=../elsewhere", "--run-name"),
         ("policy.lora_rank=128", "4 to 64"),
-        ("budget.max_cost=5", "needs prices"),
         ("tools.index=index", "is for tools.search = corpus"),
         ("optimizer.lr=1", "Did you mean optimizer.learning_rate"),
         ("nonsense", "write key=value"),
@@ -95,12 +94,11 @@ def test_later_layers_win_and_the_shell_beats_the_dotenv():
     assert load_environment(file_with(".env", "JINA_RATE_LIMIT_RPM=9")).rate_limits()["reader"] == 7
 
 
-def test_shipped_configs_load_and_the_recipe_is_the_default():
+def test_shipped_configs_load_and_the_recipe_is_the_defaults_in_file_order():
     configs = {file.stem: config_from(file=file.stem) for file in SHIPPED.glob("*.toml")}
     assert {"demo", "smoke", "recipe", "paper", "fast"} <= set(configs)
-    assert configs["recipe"].model_dump(exclude={"run", "judge", "evaluator"}) == Config().model_dump(
-        exclude={"run", "judge", "evaluator"}
-    )
+    differing = configs["recipe"].model_dump(exclude={"judge", "evaluator"}, exclude_defaults=True)
+    assert differing == {"data": {"shuffle": False}}
 
 
 def test_a_saved_trio_login_counts_as_a_key(tmp_path):

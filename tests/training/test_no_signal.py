@@ -92,4 +92,4 @@ def test_skipping_covers_a_flagged_match_but_never_an_empty_balance_or_a_setting
     )
     assert "skip_unjudgeable" not in hosted.run("rank", file, *CHAT_JUDGE, status=3).err
     ranked = json.loads(hosted.run("rank", file, *CHAT_JUDGE, "--set", "judge.extra_body.thinking.type=disabled").out)
-    assert (ranked["rewards"], len(standin.world.requests["judge"])) == ([1, 0], 2)
+    assert (ranked["rewards"], len(standin.world.requests["judge"])) == ([0.5, 0.5], 3)

@@ -117,7 +117,8 @@ def test_continuing_may_change_operation_but_not_the_experiment_and_mends_files(
     error = hosted.run(*train(), "--learning-rate", "1e-3", *settings(judge__model="other"), status=2).err
     assert all(key in error for key in ("optimizer.learning_rate: was 4e-05, now 0.001", "judge.model", "data.path"))
 
-    whole = {name: (folder / name).read_bytes() for name in ("train.jsonl", "judge.jsonl", "checkpoint-step-2.json")}
+    whole = {name: (folder / name).read_bytes() for name in ("train.jsonl", "judge.jsonl")}
+    checkpoint = hosted.checkpoint(2)
     (folder / "train.jsonl").write_bytes(whole["train.jsonl"][:-20])
     (folder / "judge.jsonl").write_bytes(whole["judge.jsonl"] + whole["judge.jsonl"][:999])
     (folder / "checkpoint-step-2.json").unlink()
@@ -125,6 +126,7 @@ def test_continuing_may_change_operation_but_not_the_experiment_and_mends_files(
     calls = standin.world.calls.copy()
     hosted.run(*train())
     assert ({name: (folder / name).read_bytes() for name in whole}, standin.world.calls) == (whole, calls)
+    assert hosted.checkpoint(2) == checkpoint
 
     hosted.run(*train(steps=3, concurrency__judge=2), "--data", data.rename(data.with_name("moved.jsonl")))
     assert audit(standin, hosted, 3)["updates"] == 3
@@ -201,7 +203,8 @@ def test_an_outage_a_bad_key_and_an_impossible_match_stop_with_their_cause(hoste
     assert "HTTP 401" in hosted.run("status", "run").out
 
     standin.world.intercept["judge"] = lambda request: b"topic 1?" in request.body and refusal(422)
-    assert "Question q1: Job step-1/question-1/match-" in hosted.run(*arguments, status=3).err
+    strictly = settings(pipeline__skip_unjudgeable=False)
+    assert "Question q1: Job step-1/question-1/match-" in hosted.run(*arguments, *strictly, status=3).err
     standin.world.intercept["judge"] = lambda request: b"topic 1?" in request.body and refusal(500)
     hosted.run(*arguments, *skipping)
     (step,) = hosted.metrics()
@@ -232,11 +235,9 @@ def test_trios_hiccups_are_never_trained_on_or_taken_for_a_lost_save(hosted, sta
     standin.world.script["sample"].append(sample(tokens=[5, 6], logprobs=[-1.0], stop_reason="stop"))
     hiccups = [refusal(404, "checkpoint_not_found"), refusal(404, "service_session_not_found")]
     standin.world.intercept["control"] = lambda r: b"sampler_weights" in r.body and hiccups and hiccups.pop()
-    standin.trio.trainer_length = 1500
     hosted.run(*train(pipeline__retry_wait_seconds=0.2))
     assert (len(standin.trio.optimizer_steps), hiccups) == (2, [])
     assert all(step["rollout/finish_no_tool_call"] == step["reward/has_answer"] for step in hosted.metrics())
-    assert hosted.metrics()[0]["train/cut_examples"] > 0
 
 
 def test_a_lost_state_is_rebuilt_from_the_last_checkpoint(hosted, standin):

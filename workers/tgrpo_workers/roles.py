@@ -40,6 +40,7 @@ _HANDLERS: dict[AnyKind, Handler] = {
     kinds.SCORE: score.score,
     kinds.UPDATE: trainer.update,
     kinds.WARM_START: trainer.warm_start,
+    kinds.WINDOW: trainer.window,
     kinds.DISCARD: trainer.discard,
 }
 

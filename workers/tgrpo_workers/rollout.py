@@ -11,15 +11,14 @@ from tgrpo.runs.checkpoints import locate
 from tgrpo.services.chat_replies import ChatReply
 from tgrpo.services.chat_requests import ChatRequest
 from tgrpo.tasks.agent import begin
-from tgrpo.tasks.base import task_for
+from tgrpo.tasks.base import cut_off, task_for
 from tgrpo.tasks.observations import Observation
 from tgrpo.tasks.protocol import BROWSE, SEARCH, Call
-from tgrpo.text import cut_middle, digest
+from tgrpo.text import digest
 from tgrpo.tools.base import Tool, Unusable
 from tgrpo_workers.resources import Resources, RunJob
 
 _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
-_PAGE_CHARS = 60_000
 
 
 async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Awaitable[Observation]]:
@@ -44,7 +43,7 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Await
             observation = await toolbox.use(call)
             return observation.model_dump_json(), if_failed if observation.failed else tools.cache_seconds
 
-        shown_as = (tools.results, tools.max_result_chars, toolbox.context.keeps_hits_apart)
+        shown_as = (tools.results, tools.max_result_chars)
         is_the_webs = tool.is_cached and not (searches_own_data and tool.name in (SEARCH, BROWSE))
         own = [] if is_the_webs else [job.order.run, job.session]  # no other command may be given these results
         name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)
@@ -56,6 +55,8 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Await
 async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
     config, use_tool = job.spec.config, await tool_user(resources, job)
     agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool, job.keep)
+    if request.max_tokens and request.max_tokens < agent.limits.max_total_tokens:
+        agent = replace(agent, limits=agent.limits.model_copy(update={"max_total_tokens": request.max_tokens}))
     if request.greedy:
         agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
     if job.order.progress:
@@ -83,7 +84,7 @@ async def read_page(resources: Resources, url: Text, job: RunJob) -> Text:
     """Returns a page's text, or nothing for a dead page."""
     toolbox = await resources.toolbox(job.spec.config, job.order.run)
     try:
-        return Text(text=cut_middle((await toolbox.context.reader.read(url.text)).text, _PAGE_CHARS))
+        return Text(text=(await toolbox.context.reader.read(url.text)).text)
     except Unusable:
         return Text(text="")
 
@@ -94,7 +95,8 @@ async def served(resources: Resources, request: ServedRequest, job: RunJob) -> E
     (asked,) = task.conversation(request.question)
 
     def read(reply: ChatReply) -> Entry:
-        return task.read_transcript(reply.text)
+        entry = task.read_transcript(reply.text)
+        return cut_off(entry) if reply.ending == "cut" else entry
 
     limit = job.spec.config.rollout.max_response_tokens
     return await chat.ask(ChatRequest(job.spec.system_prompt, asked.content, limit), read, may_be_cut=True)

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from tgrpo.errors import Abandoned, ServiceError
-from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest
+from tgrpo.errors import Abandoned, Fault, ServiceError
+from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo.log import log
-from tgrpo.policy.examples import Batch, Example, cut_to, opening_of_example, supervised_batches, supervised_example
-from tgrpo.policy.health import AFTER_THE_STEP, not_finite
+from tgrpo.policy.examples import Batch, Example, opening_of_example, supervised_batches, supervised_example, within
+from tgrpo.policy.health import AFTER_THE_STEP, check_gap, not_finite
 from tgrpo.policy.metrics import update_metrics
 from tgrpo.policy.schedule import learning_rate_at
 from tgrpo.records import Weights
@@ -29,10 +29,13 @@ async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> U
     rate = request.learning_rate or learning_rate_at(request.step, job.spec.config.optimizer)
     optimizer = job.spec.config.optimizer.model_copy(update={"learning_rate": rate})
     async with _trainer_at(request.parent, request.batches, resources, job) as held:
-        batches, cut = zip(*(cut_to(batch, held.trainer.max_tokens) for batch in request.batches), strict=True)
+        batches = [batch for whole in request.batches if (batch := within(whole, held.trainer.max_tokens)).examples]
         results = [await held.trainer.step(batch, optimizer) for batch in batches]
+        metrics = update_metrics(batches, results) if batches else {}
+        check_gap(metrics.get("train/logprob_gap", 0), request.lag, job.spec.config)
         held.holds = saved = await _save(held, request.step, request.batches[0].examples[0], job)
-    metrics = update_metrics(batches, results) | {"train/cut_examples": sum(cut), "train/learning_rate": rate}
+    left_out = sum(len(batch.examples) for batch in request.batches) - sum(len(batch.examples) for batch in batches)
+    metrics |= {"train/cut_examples": left_out, "train/learning_rate": rate}
     return Update(weights=saved, parent=request.parent.state_path, metrics=metrics)
 
 
@@ -49,6 +52,14 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
         examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
     async with _trainer_at(Weights(), batches, resources, job) as held:
+        limit = min(config.rollout.max_total_tokens, held.trainer.max_tokens or config.rollout.max_total_tokens)
+        for shown, example in zip(request.demonstrations, examples, strict=True):
+            if len(example.tokens) > limit:
+                whose = "rollout.max_total_tokens" if limit == config.rollout.max_total_tokens else "the model's window"
+                problem = (
+                    f"with its prompt, the transcript has {len(example.tokens):,} tokens, and {whose} is {limit:,}"
+                )
+                raise ServiceError(Fault.UNFIT, f"{shown.where}: {problem}. Shorten or remove it.")
         for number, batch in enumerate(batches):
             rate = settings.learning_rate * (1 - number / len(batches))
             if not job.is_wanted():
@@ -57,6 +68,16 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
         saved = await _save(held, 0, examples[0], job)
     # RL starts with a fresh optimizer: the moments of a supervised loss say nothing about its gradients.
     return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None)
+
+
+async def window(resources: Resources, weights: Weights, job: RunJob) -> Window:
+    """Opens the state that the next update starts from, so that no second one is opened for it."""
+    held = await resources.trainer(job)
+    async with held.lock:
+        if held.holds is None:
+            await held.trainer.restore(weights)
+            held.holds = weights
+    return Window(tokens=held.trainer.max_tokens)
 
 
 async def discard(resources: Resources, weights: Weights, job: RunJob) -> Discarded:

@@ -1,8 +1,9 @@
 """From what a caller gave, on the command line or in Python, to a config and to what workers are told of it."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from tgrpo import registry
@@ -16,6 +17,7 @@ from tgrpo.schema import Usage
 from tgrpo.settings.config import Config
 from tgrpo.settings.environment import Environment, load_environment
 from tgrpo.settings.loading import Layer, build_config, file_layer, flag_layers, python_layer, set_layer
+from tgrpo.settings.secrets import refuse_literal_secrets
 from tgrpo.text import digest
 
 PathName = str | os.PathLike[str]
@@ -25,7 +27,10 @@ _NOT_INHERITED = (
     "teacher.",
     "budget.",
     "local.device",
+    "data.drop_last",
+    "validation.include_trained",
 )  # these belong to the command, not to the weights
+_MODEL = ("policy.backend", "policy.base_model", "policy.tokenizer", "policy.lora_rank", "policy.lora_layers")
 EVALUATION = Layer("evaluation", {"pipeline.patience_seconds": 60})
 """An evaluation reports a judgement that keeps failing as missing, so it has less reason to wait."""
 
@@ -57,7 +62,7 @@ class Invocation:
     @property
     def given(self) -> dict[str, Any]:
         """The settings that the caller named, by dotted key."""
-        return {key: value for layer in self.overrides for key, value in layer.values.items()}
+        return merged(self.overrides)
 
     def with_defaults(self, settings: Mapping[str, Any]) -> Self:
         """Returns this with settings that beat the config, but not the caller."""
@@ -80,18 +85,39 @@ class Invocation:
         values = {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None}
         return replace(self, overrides=(Layer("--judge", values), *self.overrides))
 
-    def config(self, *beneath: Layer) -> Config:
-        """Builds the config from its file, then the layers `beneath`, then the caller's own settings."""
+    def layers(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> list[Layer]:
+        """Returns the layers of settings, of which later ones win.
+
+        Flags beat the config file, which beats what a checkpoint or a run remembers, which beats the defaults.
+        `beneath` is what a run remembers, or the command's own defaults.
+        """
         if self.config_name in DEMO_CONFIGS:
             write_demo_files()
-        return build_config([file_layer(self.config_name or "recipe"), *beneath, *self.overrides], self.environment)
+        file = [file_layer(self.config_name)] if self.config_name else []
+        name = Layer("the config's name", {"run.name": Path(file[0].source).stem if file else Config().run.name})
+        saved = [Layer(str(checkpoint.path), checkpoint.flags | inherited(checkpoint.settings))] if checkpoint else []
+        # No file can make saved weights another model's.
+        model = [replace(layer, values={k: v for k, v in layer.values.items() if k in _MODEL}) for layer in saved]
+        for layer in (*file, *self.overrides):
+            refuse_literal_secrets(layer.source, layer.values)
+        named = merged([*file, *self.overrides])
+        return [name, *(_for_judge_in(named, layer) for layer in (*saved, *beneath)), *file, *model, *self.overrides]
 
-    def remembered_by(self, checkpoint: Checkpoint | None) -> list[Layer]:
-        """Returns what a checkpoint adds: its flags and, unless a config is named, all its settings."""
-        if checkpoint is None:
-            return []
-        settings = {} if self.config_name else inherited(checkpoint.settings)
-        return [Layer(str(checkpoint.path), checkpoint.flags | settings)]
+    def config(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> Config:
+        return build_config(self.layers(*beneath, checkpoint=checkpoint), self.environment)
+
+
+def merged(layers: Iterable[Layer]) -> dict[str, Any]:
+    return {key: value for layer in layers for key, value in layer.values.items()}
+
+
+def _for_judge_in(named: Mapping[str, Any], remembered: Layer) -> Layer:
+    """Leaves out what was remembered of one judge, if the caller names another."""
+    before = remembered.values.get("judge.backend")
+    if str(named.get("judge.backend", before)).lower() == str(before):
+        return remembered
+    own = ("judge.model", "judge.max_input_tokens", "judge.focus", "judge.extra_body")
+    return replace(remembered, values={key: value for key, value in remembered.values.items() if key not in own})
 
 
 def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:

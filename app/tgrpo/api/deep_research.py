@@ -69,7 +69,7 @@ class DeepResearchSteps:
                 return None
 
         def save(rollouts: Mapping[int, Rollout | None]) -> None:
-            claim_for(policy.settings, self._folder)
+            claim_for(policy.shown_settings, self._folder)
             articles.save(
                 self._tasks[index].model_dump(include={"id", "prompt", "language"}) | {"article": rollout.entry.answer}
                 for index, rollout in rollouts.items()

@@ -7,7 +7,7 @@ from typing import Any
 
 from tgrpo.api.evaluation_plan import EvaluationPlan
 from tgrpo.api.session import missing_here
-from tgrpo.api.workload import Workload
+from tgrpo.api.workload import Workload, one_command
 from tgrpo.benchmarks.base import Case, ScoreRow
 from tgrpo.benchmarks.results import ResultsFile
 from tgrpo.benchmarks.summary import RESULTS, SUMMARY, summary_of
@@ -19,8 +19,9 @@ from tgrpo.log import log
 from tgrpo.ownership import write_output
 from tgrpo.records import Entry, Message, Question
 from tgrpo.runs.estimate import judgement_spend, rollout_spend
-from tgrpo.runs.spend import total_cost
+from tgrpo.runs.spend import left_out, total_cost
 from tgrpo.schema import Usage
+from tgrpo.tools.privacy import has_live_data
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,15 @@ class EvaluationForecast:
 
 def forecast_of(plan: EvaluationPlan) -> EvaluationForecast:
     config, done = plan.policy.config, ResultsFile(plan.folder / RESULTS, plan.marks()).finished()
-    left = [case for case in plan.chosen if case.question.id not in done]
+    is_asked_afresh = plan.given is None and has_live_data(config.tools)
+    left = [case for case in plan.chosen if is_asked_afresh or case.question.id not in done]
     left = left if plan.given is None else [case for case in left if case.question.id in plan.given]
     spend = rollout_spend(config, len(left)) if plan.given is None else {}
     if services := {part for kind in plan.benchmark.kinds for part in kind.needs}:
         calls = sum(map(plan.benchmark.calls, left)) / len(services)
         spend |= dict.fromkeys(sorted(services), judgement_spend(calls))
     missing = missing_here(plan.policy.invocation.environment, config, plan.kinds)
-    cost, currency = total_cost(spend, config.prices), config.prices.currency
+    cost, currency = total_cost(spend, config.prices), config.prices.currency + left_out(spend, config)
     return EvaluationForecast(plan.name, len(plan.chosen), len(left), spend, cost, currency, missing)
 
 
@@ -68,7 +70,8 @@ async def run_evaluations(plans: Sequence[EvaluationPlan]) -> list[Evaluation]:
     """Runs each in turn, under one budget."""
     for plan in plans:
         log.info(str(forecast_of(plan)))
-    return [await _run(plan) for plan in plans]
+    with one_command():
+        return [await _run(plan) for plan in plans]
 
 
 async def _run(plan: EvaluationPlan) -> Evaluation:

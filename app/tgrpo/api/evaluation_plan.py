@@ -56,6 +56,7 @@ class EvaluationPlan:
     policy: EvaluatedPolicy
     given: Mapping[str, Entry] | None  # answers made elsewhere, by question id
     options: EvaluationOptions
+    left_out: int = 0  # questions that the policy was trained on
 
     @property
     def chosen(self) -> Sequence[Case[Any]]:
@@ -78,7 +79,9 @@ class EvaluationPlan:
         return {
             "benchmark": self.name,
             "data": str(self.data),
-            "questions_in_data": len(self.cases),
+            "questions_in_data": len(self.cases) + self.left_out,
+            "left_out_as_trained": self.left_out,
+            "includes_trained": config.validation.include_trained,
             **self._answerer(),
             "judge": " and ".join(name for part, name in judges.items() if part in needs) or None,
             "judge_digest": digest(settings, templates),  # of its settings, its server and its prompts
@@ -103,7 +106,8 @@ class EvaluationPlan:
     def folder(self) -> Path:
         """Where the results go. Other weights, settings, questions or judges get another folder."""
         source = str(self.options.answers.resolve()) if self.options.answers else self.policy.settings
-        mark = digest(source, str(self.data.resolve()), self.facts["judge_digest"])[:6]
+        held_out = [self.left_out] if self.left_out else []
+        mark = digest(source, str(self.data.resolve()), self.facts["judge_digest"], *held_out)[:6]
         return (
             self._output_dir / EVALUATIONS / folder_name(self.name) / folder_name(f"{self.facts['answered_by']}-{mark}")
         )
@@ -180,7 +184,11 @@ def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> E
         policy = at_its_start(policy, options.checkpoint)
     templates: Templates = {k: v for file in options.prompts for k, v in templates_in(file, benchmark.prompts).items()}
     cases = [replace(case, templates=templates) for case in _cases(benchmark, options.data, policy)]
-    given = None
+    given, in_data = None, len(cases)
+    kept = {
+        question.id for question in policy.held_out((case.question for case in cases), options.data or benchmark.data)
+    }
+    cases = [case for case in cases if case.question.id in kept]
     if options.answers:
         given = answered = read_given_answers(options.answers, [case.question for case in cases])
         cases.sort(key=lambda case: case.question.id not in answered)  # so that a limit takes those with an answer
@@ -188,7 +196,9 @@ def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> E
     if benchmark.needs_citations and not cites:
         advice = "They need task.kind = citing." if given is None else 'Give each row its "sources".'
         log.warning(f"{name} scores citations, and these answers will earn nothing for them. {advice}")
-    return EvaluationPlan(name, benchmark, options.data or benchmark.data, cases, policy, given, options)
+    return EvaluationPlan(
+        name, benchmark, options.data or benchmark.data, cases, policy, given, options, in_data - len(cases)
+    )
 
 
 def _cases(benchmark: Benchmark[Any], data: Path | None, policy: EvaluatedPolicy) -> Sequence[Case[Any]]:

@@ -161,7 +161,11 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
         "pipeline.patience_seconds": checkpoint.settings.get("pipeline.patience_seconds", 300),
     }
     paths = {name: getattr(weights, name) if kind == "hosted" else None for name in ("state_path", "sampler_path")}
-    content = checkpoint.start.model_dump(include={"cursor"}) | paths | {"step": weights.step, "settings": settings}
+    content = (
+        checkpoint.start.model_dump(include={"cursor"})
+        | paths
+        | {"step": weights.step, "order": checkpoint.order, "trained_on": checkpoint.trained_on(), "settings": settings}
+    )
     exported = Exported.model_validate(
         {"weights": kind, "name": f"{policy.weights_name}-{kind}", "checkpoint": content}
     )

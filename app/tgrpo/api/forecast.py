@@ -10,6 +10,7 @@ from tgrpo.api.train import Plan
 from tgrpo.jobs.kinds import training_kinds
 from tgrpo.runs.estimate import Estimate, estimate
 from tgrpo.runs.folder import JOURNAL
+from tgrpo.runs.inputs import validation_set
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import recorded_experiment
 from tgrpo.runs.spend import total_cost
@@ -36,12 +37,14 @@ class Forecast:
 
 def forecast(plan: Plan) -> Forecast:
     config, environment = plan.inputs.config, plan.invocation.environment
-    recorded, done = None, plan.checkpoint.start.step if plan.checkpoint else 0
+    recorded, commits, done = None, [], plan.checkpoint.start.step if plan.checkpoint else 0
     if (plan.folder / JOURNAL).is_file():
         with closing(Journal(plan.folder / JOURNAL, read_only=True)) as journal:
             recorded = recorded_experiment(journal, config)
-            done = max((commit.step for commit in journal.commits()), default=done) if recorded else done
+            commits = journal.commits()
+            done = max((commit.step for commit in commits), default=done) if recorded else done
     experiment, left = plan.experiment(recorded), max(config.run.max_steps - done, 0)
+    validation_set(plan.inputs, experiment, commits if recorded else [])
     expected = estimate(config, left, environment.rate_limits())
     missing = missing_here(environment, config, training_kinds(config))
     return Forecast(

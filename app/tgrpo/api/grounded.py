@@ -48,6 +48,8 @@ async def evaluate_grounded(
         invocation = replace(invocation, environment=invocation.environment.with_server(options.server))
     policy = policy_for(BENCHMARK, invocation, checkpoint)
     cases = with_distinct_ids(BENCHMARK.load(file, policy.questions_in), file)
+    kept = {question.id for question in policy.held_out((case.question for case in cases), file)}
+    cases = [case for case in cases if case.question.id in kept]
     folder = output_dir / (Path("served", folder_name(served)) if served else policy.folder) / file_label(file)
     asked = (
         options.llm_judge and policy.config.evaluator.model,
@@ -71,7 +73,7 @@ async def evaluate_grounded(
         )
 
     def save(rows: Mapping[int, ScoreRow]) -> None:
-        claim_for(policy.settings, folder)
+        claim_for(policy.shown_settings, folder)
         results.save(rows.values())
 
     kinds: list[AnyKind] = [SERVED if served else ROLLOUT, *[SAME_MEANING] * options.llm_judge]

@@ -67,8 +67,6 @@ def _check(config: Config, groups: Iterable[AnswerGroup], reader: QuestionReader
         largest = max(largest, len(group.entries))
     if say == "all":
         reader.report(questions, source)
-    elif say == "warnings":
-        reader.warn(source)
     check_rewardable(config, questions, largest, source)
     return len(questions)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tgrpo.api.configuring import EVALUATION, Invocation, inherited
@@ -13,15 +14,15 @@ from tgrpo.log import log
 from tgrpo.policy.saves import damage_in
 from tgrpo.records import Commit
 from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import AGENT_FILE, checkpoint_name, is_local, locate, read_checkpoint
+from tgrpo.runs.checkpoints import AGENT_FILE, checkpoint_name, is_local, locate, read_checkpoint, trained_on_in
 from tgrpo.runs.folder import JOURNAL, command_to_continue, find_run, state_of
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import Experiment, missing_steps, read_experiment, read_validations
-from tgrpo.runs.spend import total_cost
+from tgrpo.runs.spend import left_out, total_cost
 from tgrpo.runs.validations import WIN_RATE, Validations, describe
 from tgrpo.schema import Usage
 from tgrpo.settings.config import flatten
-from tgrpo.settings.loading import Layer, build_config
+from tgrpo.settings.loading import Layer
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class RunOverview:
     steps: int
     spend: dict[str, Usage]
     cost: float | None
-    currency: str
+    currency: str  # followed by the services that the cost leaves out, if any
     status: Status | None  # the latest that its coordinator saved
     metrics_file: Path
     checkpoint: Path | None
@@ -65,7 +66,7 @@ def overview(name: str, output_dir: Path) -> RunOverview:
         steps=max(config.run.max_steps, done),
         spend=spend,
         cost=total_cost(spend, config.prices),
-        currency=config.prices.currency,
+        currency=config.prices.currency + left_out(spend, config),
         status=status,
         metrics_file=folder / outputs.TRAIN,
         checkpoint=folder / checkpoint_name(saved[-1]) if saved else None,
@@ -115,9 +116,10 @@ class SavedRun:
 
     def policy_at(self, commit: Commit, invocation: Invocation, judge: str = "") -> EvaluatedPolicy:
         """Returns one step's weights under the run's settings. `judge` is BACKEND:MODEL, or empty for the run's own."""
-        layers = [Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump()))), EVALUATION]
-        config = build_config([*layers, *invocation.with_judge(judge).overrides], invocation.environment)
-        return EvaluatedPolicy(invocation, config, locate(commit.weights, self.folder), self.experiment.system_prompt)
+        own = Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump())))
+        config, weights = invocation.with_judge(judge).config(own, EVALUATION), locate(commit.weights, self.folder)
+        trained_on = partial(trained_on_in, [earlier for earlier in self.commits if earlier.step <= commit.step])
+        return EvaluatedPolicy(invocation, config, weights, self.experiment.system_prompt, trained_on=trained_on)
 
 
 def open_saved_run(name: str, output_dir: Path = Path("outputs")) -> SavedRun:
@@ -130,7 +132,10 @@ def open_saved_run(name: str, output_dir: Path = Path("outputs")) -> SavedRun:
 
 
 def at_its_start(policy: EvaluatedPolicy, checkpoint: Path) -> EvaluatedPolicy:
-    """Returns a checkpoint's policy with the weights that its run started from, after any warm start."""
+    """Returns a checkpoint's policy with the weights that its run started from, after any warm start.
+
+    The same questions count as held out, so that the two can be compared.
+    """
     folder = read_checkpoint(checkpoint).path.parent
     if not (folder / JOURNAL).is_file():
         raise InputError(f"--before-training needs the run's folder, and {folder} is none. Give --checkpoint RUN.")

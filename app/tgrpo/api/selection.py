@@ -7,7 +7,7 @@ from tgrpo.api.configuring import Invocation
 from tgrpo.api.policy import EvaluatedPolicy
 from tgrpo.api.runs import SavedRun, open_saved_run
 from tgrpo.api.session import missing_here, refuse
-from tgrpo.api.workload import Workload
+from tgrpo.api.workload import Workload, one_command
 from tgrpo.benchmarks.rubrics import rubric_score
 from tgrpo.benchmarks.selection import Graded, Mean, Selection, best_step, means_by_step
 from tgrpo.data.questions import read_questions, require_rubrics
@@ -40,6 +40,9 @@ async def select_checkpoints(
         raise InputError(f"{absent[0]} does not exist. Run `tgrpo data healthbench`, or give --val and --test.")
     data = runs[0].policy_at(runs[0].commits[0], invocation).config.data
     splits = [require_rubrics(read_questions(path, data, strict=False)[:limit], path) for path in files]
+    for run in runs:
+        last = run.policy_at(run.commits[-1], invocation)
+        splits = [last.held_out(questions, path) for questions, path in zip(splits, files, strict=True)]
     own = runs[0].experiment.config.judge
     judges = judges or [f"{own.backend}:{own.model}"]
     configs = [run.policy_at(run.commits[0], invocation, judge).config for run in runs for judge in judges]
@@ -47,7 +50,8 @@ async def select_checkpoints(
         line for config in configs for line in missing_here(invocation.environment, config, [ROLLOUT, GRADE])
     ]:
         raise refuse(list(dict.fromkeys(missing)))
-    selections = [await _select(invocation, run, judges, splits, output_dir) for run in runs]
+    with one_command():
+        selections = [await _select(invocation, run, judges, splits, output_dir) for run in runs]
     return selections, write_figures(selections, output_dir)
 
 

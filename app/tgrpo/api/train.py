@@ -1,13 +1,12 @@
 """Training: from a caller's settings to an open run on the queue."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from tgrpo.api.configuring import Invocation
+from tgrpo.api.configuring import Invocation, merged
 from tgrpo.api.session import missing_here, on_the_queue, refuse
 from tgrpo.api.tools import with_tool_definitions
 from tgrpo.errors import InputError
@@ -18,27 +17,29 @@ from tgrpo.log import log
 from tgrpo.policy.tokenizer import tokenizer_for
 from tgrpo.runs import outputs
 from tgrpo.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
-from tgrpo.runs.folder import JOURNAL, began_in_format_1, hold_folder
-from tgrpo.runs.inputs import Inputs, check_learning_rates, read_inputs, settle_experiment
+from tgrpo.runs.folder import JOURNAL, hold_folder
+from tgrpo.runs.inputs import (
+    Inputs,
+    ValidationSet,
+    check_learning_rates,
+    keep_inputs,
+    read_inputs,
+    settle_experiment,
+    usable_questions,
+    validation_set,
+)
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.run import Experiment, Run, missing_steps, read_experiment, recorded_experiment
-from tgrpo.runs.starting_weights import own_export, with_own_weights
+from tgrpo.runs.starting_weights import with_own_weights
 from tgrpo.runs.tracker import tracking
 from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, experiment_of, flatten
-from tgrpo.settings.loading import Layer
+from tgrpo.settings.config import EXPERIMENT_KEYS, Config, flatten
+from tgrpo.settings.loading import FILLED_IN, Layer, build_config
 from tgrpo.training.coordinator import Coordinator
 from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
-
-# Each with the name that the old config has now, if any, and the settings that it had then.
-_CHANGED_SINCE_0_1: dict[str, tuple[str | None, dict[str, Any]]] = {
-    "demo": ("demo-coverage", {}),
-    "grace-local": (None, {}),
-    "dr-tulu": ("dr-tulu", {"tools.extra": ()}),
-}
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Plan:
     invocation: Invocation
     inputs: Inputs
     checkpoint: Checkpoint | None
+    filled_in: tuple[str, ...]  # the settings that nobody named, and that follow from the environment
 
     @property
     def folder(self) -> Path:
@@ -64,101 +66,112 @@ class Plan:
 
     def experiment(self, recorded: Experiment | None) -> Experiment:
         config, hub = self.inputs.config, self.invocation.environment.tgrpo_model_hub
-        return settle_experiment(self.inputs, recorded, self.checkpoint, lambda: tokenizer_for(config, hub))
-
-
-def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
-    """Returns the config to train with. A run that is named with no config continues with its own settings.
-
-    A command that spells out the run's experiment again stands by itself, so leaving a flag off it still undoes it.
-    """
-    invocation = _as_it_was_begun(invocation)
-    given = invocation.given
-    folder = Path(str(given.get("run.output_dir", "outputs")), str(given.get("run.name")))
-    if checkpoint or invocation.config_name or "run.name" not in given or not (folder / JOURNAL).is_file():
-        return invocation.config(*invocation.remembered_by(checkpoint), *_beside_the_recipes_run(checkpoint, given))
-    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
-        if journal.fact("experiment") is None:
-            return invocation.config()
-        own = read_experiment(journal).config
-        if given.keys() & experiment_of(own).keys():
-            with suppress(InputError):
-                recorded = recorded_experiment(journal, spelt_out := invocation.config())
-                if recorded is None or experiment_of(recorded.config) == experiment_of(spelt_out):
-                    return spelt_out
-    return invocation.config(Layer(str(folder), flatten(own.model_dump()) | {"run.output_dir": str(folder.parent)}))
-
-
-def _as_it_was_begun(invocation: Invocation) -> Invocation:
-    """Lets a run that version 0.1 began go on, where the shipped config that it names has changed since."""
-    shipped, given = str(invocation.config_name), invocation.given
-    name = str(given.get("run.name", shipped))
-    folder = Path(str(given.get("run.output_dir", "outputs")), name)
-    if shipped not in _CHANGED_SINCE_0_1 or not began_in_format_1(folder):
-        return invocation
-    config_name, settings = _CHANGED_SINCE_0_1[shipped]
-    return replace(invocation, config_name=config_name).with_defaults({"run.name": name} | settings)
-
-
-def _beside_the_recipes_run(checkpoint: Checkpoint | None, given: Mapping[str, Any]) -> list[Layer]:
-    """Returns where runs go after a checkpoint of the recipe's, whose `output_dir` is one run's own folder."""
-    if checkpoint is None or checkpoint.settings or "run.output_dir" not in checkpoint.flags:
-        return []
-    written, own = Path(str(checkpoint.flags["run.output_dir"])), checkpoint.path.parent
-    name = str(given.get("run.name", checkpoint.flags.get("run.name")))
-    is_a_runs_folder = written.name in (own.resolve().name, checkpoint.flags.get("run.name"))
-    if not is_a_runs_folder or (written / name / JOURNAL).is_file():  # version 0.1 put the new run inside it
-        return []
-    parent = own.parent if written.is_absolute() and written.name == own.name else written.parent
-    return [Layer(str(checkpoint.path), {"run.output_dir": str(parent)})]
+        settled = settle_experiment(self.inputs, recorded, self.checkpoint, lambda: tokenizer_for(config, hub))
+        return settled.model_copy(update={"filled_in": self.filled_in})
 
 
 def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run: bool = False) -> Plan:
     """Reads and checks a run's inputs. Everything that is missing is reported at once."""
     checkpoint = read_checkpoint(resume) if resume else None
-    config = training_config(invocation, checkpoint)
-    begun = _begun(config)
-    if begun and checkpoint and (own := own_export(Path(config.run.output_dir, config.run.name), begun)):
-        place = {"run.name": config.run.name, "run.output_dir": config.run.output_dir}
-        checkpoint, config = own, training_config(invocation.with_fixed(place), own)
-    check_learning_rates(config, begun.config if begun else None)
-    config = with_tool_definitions(invocation, config, begun.config.tools if begun and config.tools.served else None)
-    missing = [] if dry_run else missing_here(invocation.environment, config, training_kinds(config))
-    try:
-        inputs = read_inputs(config)
-    except InputError as error:
-        raise refuse([*missing, str(error)]) if missing else error from None
+    layers = _layers(invocation, checkpoint)
+    config = build_config(layers, invocation.environment)
+    with _journal_of(Path(config.run.output_dir, config.run.name)) as journal:
+        begun = _begun(journal) if journal else None
+        check_learning_rates(config, begun.config if begun else None)
+        tools = begun.config.tools if begun and config.tools.served else None
+        config = with_tool_definitions(invocation, config, tools)
+        missing = [] if dry_run else missing_here(invocation.environment, config, training_kinds(config))
+        try:
+            inputs = read_inputs(config, journal if begun else None)
+        except InputError as error:
+            raise refuse([*missing, str(error)]) if missing else error from None
     if missing:
         raise refuse(missing)
-    return Plan(invocation, inputs, checkpoint)
+    if begun and invocation.config_name and (kept := _kept_beside_the_file(invocation, config)):
+        log.info(f"The run keeps these settings, which {invocation.config_name} does not name: {', '.join(kept)}")
+    return Plan(invocation, inputs, checkpoint, tuple(key for key in FILLED_IN if key not in merged(layers)))
 
 
-def _begun(config: Config) -> Experiment | None:
-    """Returns the experiment of the run that this config continues, if it has bought anything."""
-    file = Path(config.run.output_dir, config.run.name, JOURNAL)
-    if not file.is_file():
-        return None
-    with closing(Journal(file, read_only=True)) as journal:
-        journal.check()
-        if problem := missing_steps(journal):
-            raise InputError(
-                f"{problem} Or go on from its last checkpoint in a new run, with --resume and another --run-name."
-            )
-        return read_experiment(journal) if journal.has_work() else None
+def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
+    return build_config(_layers(invocation, checkpoint), invocation.environment)
+
+
+def _layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:
+    """Returns the layers of a run's settings. A run that is continued takes the place of a checkpoint among them."""
+    place = _beside_the_recipes_run(checkpoint)
+    named = merged(layers := invocation.layers(*place, checkpoint=checkpoint))
+    with _journal_of(Path(str(named.get("run.output_dir", "outputs")), str(named["run.name"]))) as journal:
+        if journal is None:
+            return layers
+        is_spelt_out = checkpoint or invocation.config_name or invocation.given.keys() & EXPERIMENT_KEYS
+        if is_spelt_out and not journal.has_work():
+            return invocation.layers(_remembered(journal, whole=False), checkpoint=checkpoint)
+        return invocation.layers(_remembered(journal, whole=True))
+
+
+@contextmanager
+def _journal_of(folder: Path) -> Iterator[Journal | None]:
+    """Yields the journal of a folder that holds a run, to read."""
+    if not (folder / JOURNAL).is_file():
+        yield None
+        return
+    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+        yield journal if journal.fact("experiment") else None
+
+
+def _kept_beside_the_file(invocation: Invocation, config: Config) -> list[str]:
+    named = {*merged(invocation.layers()), *FILLED_IN, "run.output_dir", "tools.definitions"}
+    unusual = flatten(config.model_dump(exclude_defaults=True))
+    return [key for key in unusual if not any(f"{name}.".startswith(f"{key}.") for name in named)]
+
+
+def _remembered(journal: Journal, *, whole: bool) -> Layer:
+    """Returns what a run remembers of its settings. One that starts over, having bought nothing, keeps its budget.
+
+    What followed from the environment does so again, except for a judge that has given a verdict.
+    """
+    experiment, folder = read_experiment(journal), journal.path.parent
+    fixed = EXPERIMENT_KEYS if journal.has_verdicts() else ()
+    settings = {
+        key: value
+        for key, value in flatten(experiment.config.model_dump()).items()
+        if (whole or key.startswith(("budget.", "prices."))) and (key in fixed or key not in experiment.filled_in)
+    }
+    return Layer(str(folder), settings | {"run.name": folder.name, "run.output_dir": str(folder.parent)})
+
+
+def _beside_the_recipes_run(checkpoint: Checkpoint | None) -> list[Layer]:
+    """Returns where runs go after a checkpoint of the recipe's, whose `output_dir` is one run's own folder."""
+    if checkpoint is None or not checkpoint.is_the_recipes or "run.output_dir" not in checkpoint.flags:
+        return []
+    written, own = Path(str(checkpoint.flags["run.output_dir"])), checkpoint.path.parent
+    if written.name not in (own.resolve().name, checkpoint.flags.get("run.name")):
+        return []
+    parent = own.parent if written.is_absolute() and written.name == own.name else written.parent
+    return [Layer(str(checkpoint.path), {"run.output_dir": str(parent)})]
+
+
+def _begun(journal: Journal) -> Experiment | None:
+    """Checks a run's journal, and returns its experiment if it has bought anything."""
+    journal.check()
+    if problem := missing_steps(journal):
+        raise InputError(
+            f"{problem} Or go on from its last checkpoint in a new run, with --resume and another --run-name."
+        )
+    return read_experiment(journal) if journal.has_work() else None
 
 
 async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:
     """Trains to the last step. `afterwards` then runs with the same workers."""
 
     async def work(jobs: Jobs) -> None:
-        skipped = set(run.experiment.overlong)
-        questions = [question for index, question in enumerate(plan.inputs.questions) if index not in skipped]
-        states, validator = States(run, jobs, plan.inputs.demonstrations), Validator(run, jobs, plan.inputs.held_out)
+        states, validator = States(run, jobs, plan.inputs.demonstrations), Validator(run, jobs, validation)
         await Coordinator(run, jobs, states, validator, questions).train()
         if afterwards:
             await afterwards(jobs, run)
 
-    async with _open_run(plan) as run:
+    async with _open_run(plan) as (run, validation):
+        questions = usable_questions(plan.inputs, run.experiment)
         spec = RunSpec(config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder))
         kinds, spend = training_kinds(run.config), run.journal.spend()
         await on_the_queue(plan.invocation, run.folder, spec, kinds, work, spend=spend, progress=TrainingProgress(run))
@@ -168,7 +181,7 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
 
 
 @asynccontextmanager
-async def _open_run(plan: Plan) -> AsyncIterator[Run]:
+async def _open_run(plan: Plan) -> AsyncIterator[tuple[Run, ValidationSet]]:
     with hold_folder(plan.folder) as folder:
         recorded = recorded_experiment(folder.journal, plan.inputs.config)
         is_the_recipes = not folder.journal.fact("experiment") and outputs.foreign_files(folder.path)
@@ -176,10 +189,12 @@ async def _open_run(plan: Plan) -> AsyncIterator[Run]:
             advice = "Continue it with --resume and one of its checkpoints, or choose another --run-name."
             raise InputError(f"{folder.path} holds a run that has no journal. {advice}")
         experiment = await in_thread(lambda: plan.experiment(recorded))
+        validation = validation_set(plan.inputs, experiment, folder.journal.commits() if recorded else [])
         if (checkpoint := plan.checkpoint) and not recorded:
             experiment = await in_thread(partial(with_own_weights, experiment, checkpoint, folder.path))
             if is_the_recipes:
                 outputs.set_aside(folder.path, checkpoint.start.step, "before-resume")
+        keep_inputs(plan.inputs, folder.journal)
         run, config = Run(folder, experiment), experiment.config
         log.info(
             f"continuing after step {run.last.step}" if run.commits else "starting",
@@ -197,4 +212,4 @@ async def _open_run(plan: Plan) -> AsyncIterator[Run]:
             for commit in list(run.commits.values())[1:]:
                 track(commit.step, commit.metrics)
             run.listeners += [track, partial(log_step, run)]
-            yield run
+            yield run, validation

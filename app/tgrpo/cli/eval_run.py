@@ -42,6 +42,9 @@ def run(
     prompt: Annotated[
         list[Path] | None, typer.Option(help="A text or Python file with an official prompt. May be repeated.")
     ] = None,
+    include_trained: Annotated[
+        bool, typer.Option("--include-trained", help="Also ask the questions that the checkpoint was trained on.")
+    ] = False,
     dry_run: DryRun = False,
     as_json: JsonOutput = False,
     output_dir: Annotated[
@@ -54,6 +57,7 @@ def run(
     from tgrpo.api.evaluate import forecast_of, run_evaluations
     from tgrpo.api.evaluation_plan import EvaluationOptions, plan_evaluations
 
+    assignments = [*(assignments or []), *["validation.include_trained=true"] * include_trained]
     invocation = start(config, assignments, base_model=base_model, output_dir=output_dir)
     options = EvaluationOptions(checkpoint, before_training, answers, data, limit, llm_judge, prompt or ())
     plans = plan_evaluations(invocation, names, options, dry_run=dry_run)
@@ -96,6 +100,8 @@ def _show(evaluations: Sequence["Evaluation"]) -> None:
     for evaluation in evaluations:
         summary = evaluation.summary
         say(f"{summary['benchmark']}, judged by {summary['judge'] or 'no model'}: {evaluation.folder}")
+        if summary["left_out_as_trained"]:
+            say(f"{summary['left_out_as_trained']:,} more questions were trained on, and are left out.")
         if 2 * summary["blank"] > summary["questions"]:
             say("Most answers are blank, and score 0. `tgrpo ask` shows what the model writes.", "yellow")
     if any(str(each.summary["judge"]).startswith("local:") for each in evaluations):

@@ -9,7 +9,7 @@ import typer
 
 ConfigName = Annotated[
     str | None,
-    typer.Option("--config", metavar="NAME_OR_FILE", help="A shipped config or a TOML file.", show_default="recipe"),
+    typer.Option("--config", metavar="NAME_OR_FILE", help="A shipped config or a TOML file."),
 ]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one setting. May be repeated.")

@@ -35,7 +35,11 @@ ANSWERS = (
 ID = ("id", "prompt_id", "extra_info.index", "_id", "question_id", "qid")
 NUMBERED_RUBRIC = re.compile(r"(rubric|criterion|criteria)_?#?\d+")
 _KNOWN = frozenset((*BARE_QUERY, *PROMPT, *RUBRICS, *MAYBE_RUBRICS, *ANSWERS, *ID, "chosen", "rejected"))
-_RUBRIC_LIKE = re.compile("rubri|criteri|kriteri|checklist|grading|评分")
+_RUBRIC_LIKE = re.compile(r"(?<!l)rubri|criteri|kriteri|checklist|grading|评分")
+_ABOUT_RUBRICS = re.compile(  # such as rubric_id or grading_model
+    r"^(n|num|has)_|_(id|version|source|model|count|type|name|title|url|path|file|date|time|author|by|method|mode|status"
+    r"|score|result|weight|point|scale|category|tag|lang|language)s?$"
+)
 _name = lru_cache(maxsize=4096)(column_name)
 
 
@@ -54,7 +58,8 @@ def looks_like_rubrics(path: str, value: object) -> bool:
 @lru_cache(maxsize=4096)
 def _sounds_so(path: str) -> bool:
     name = path.rpartition(".")[2]
-    return bool(_RUBRIC_LIKE.search(name) or suggestion(name, ["rubrics"], cutoff=0.8))
+    is_like = _RUBRIC_LIKE.search(name) or suggestion(name, ["rubrics"], cutoff=0.8)
+    return bool(is_like) and not _ABOUT_RUBRICS.search(name)
 
 
 class Columns:

@@ -1,13 +1,12 @@
 """The one reader of questions, and what it says of a file before anything is paid for."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tgrpo.data.columns import BARE_QUERY, PROMPT, Columns, is_known_column, looks_like_rubrics
+from tgrpo.data.columns import BARE_QUERY, PROMPT, Columns, is_known_column
 from tgrpo.data.rows import Row, read_rows
 from tgrpo.data.rubric_lists import rubrics_within_the_limit
 from tgrpo.data.shapes import RowReader
@@ -16,8 +15,9 @@ from tgrpo.errors import InputError
 from tgrpo.files import MAX_DATA_BYTES
 from tgrpo.log import log
 from tgrpo.records import Question, Rubric
+from tgrpo.schema import Record
 from tgrpo.settings.config import ColumnSettings, DataSettings
-from tgrpo.text import excerpt, suggestion
+from tgrpo.text import digest, excerpt, suggestion
 
 _NO_COLUMNS = ColumnSettings()
 
@@ -27,21 +27,19 @@ class QuestionReader:
     """Reads rows as questions, and keeps count of the columns that they came from."""
 
     named: ColumnSettings = _NO_COLUMNS
+    row_reader: type[RowReader] = RowReader
     rows: int = 0
     used: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by field
     kept: dict[str, None] = field(default_factory=dict)  # the columns that became metadata
-    unused_rubrics: dict[str, None] = field(default_factory=dict)
 
     def read(self, row: Mapping[str, Any], where: str, number: int) -> Question:
-        reader = RowReader(row, where, self.named)
-        question, columns = reader.question(number), reader.columns
+        reader = self.row_reader(row, where, self.named)
+        question = reader.question(number)
         self.rows += 1
         for name, path in reader.used.items():
             self.used[name][path] += 1
         if question.metadata:
             self.kept |= dict.fromkeys(question.metadata)
-            left = ((path, value) for path, value in columns.values.items() if path not in columns.taken)
-            self.unused_rubrics |= {path: None for path, value in left if looks_like_rubrics(path, value)}
         return question
 
     def read_all(self, rows: Sequence[Row]) -> list[Question]:
@@ -60,12 +58,12 @@ class QuestionReader:
         differing = [name for name, cell in row.items() if isinstance(cell, Cell) and cell != above.get(name)]
         if not differing or any(column_name(name) in (*BARE_QUERY, *PROMPT) for name in differing):
             return []
-        reader = RowReader(row, where, self.named)
+        reader = self.row_reader(row, where, self.named)
         rubrics = reader.rubrics()
         return rubrics if {column_name(name) for name in differing} <= reader.columns.taken else []
 
     def report(self, questions: Sequence[Question], source: Path | str) -> None:
-        """Logs in one line what was read, and warns of rubrics that were not."""
+        """Logs in one line what was read."""
         rows = f"{self.rows:,} rows" + (f" as {len(questions):,} questions" if len(questions) != self.rows else "")
         counts = [sum(bool(getattr(question, name)) for question in questions) for name in ("rubrics", "answers")]
         columns = [f"{name} from {' or '.join(paths)}" for name, paths in sorted(self.used.items(), key=_in_order)]
@@ -74,14 +72,6 @@ class QuestionReader:
             f"Read {rows} of {source}: {counts[0]:,} with rubrics, {counts[1]:,} with reference answers. "
             f"Columns: {'; '.join(columns)}."
         )
-        self.warn(source)
-
-    def warn(self, source: Path | str) -> None:
-        for path in list(self.unused_rubrics)[:3]:
-            log.warning(
-                f'{source}: the column "{path}" looks like rubrics, and was not used. '
-                f"To use it, add --set data.columns.rubrics={shlex.quote(path)}"
-            )
 
 
 def _in_order(item: tuple[str, object]) -> int:
@@ -126,6 +116,11 @@ def read_questions(path: Path, data: DataSettings | None = None, *, strict: bool
     reader = QuestionReader(columns_in(rows, data.columns, path, strict=strict))
     reader.report(questions := reader.read_all(rows), path)
     return questions
+
+
+def content_of(rows: Sequence[Record]) -> str:
+    """Returns a digest of what was read from a file, whatever format it came in."""
+    return digest([row.model_dump(exclude={"where"}, exclude_defaults=True) for row in rows])
 
 
 def as_row(question: Question) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a row to a question, in each of the shapes that this field's data sets have."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -135,11 +136,24 @@ class RowReader:
                 break
         for path in numbered:
             rubrics += rubrics_from(self._use("rubrics", path), self._where)
+        rubrics = rubrics or ([] if self._named.rubrics else self._rubrics_by_another_name())
         weights = self.columns.among(POINTS_KEYS)
         if len(rubrics) == 1 and weights and self.used["rubrics"] in ("rubric", "criterion", "rubric_item"):
             points = points_from(self.columns.take(weights[0]), self._where)  # a table with a row for each rubric
             return [rubrics[0].model_copy(update={"points": points})]
         return rubrics
+
+    def _rubrics_by_another_name(self) -> list[Rubric]:
+        """Returns the rubrics in a column such as `grading_rubric`, if it is the only one that looks like them."""
+        named = {column_name(column) for _, column in self._named}
+        left = {path: value for path, value in self.columns.values.items() if path not in self.columns.taken | named}
+        found = [path for path, value in left.items() if columns.looks_like_rubrics(path, value)]
+        if found[1:]:
+            raise InputError(
+                f"{self._where}: the columns {excerpt(', '.join(found))} all look like rubrics. "
+                f"To choose one, add --set data.columns.rubrics={shlex.quote(found[0])}"
+            )
+        return rubrics_from(self._use("rubrics", found[0]), f'{self._where}, "{found[0]}"') if found else []
 
     def _answers(self) -> list[str]:
         for path in self._candidates("answers", columns.ANSWERS):

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from tgrpo.data.format_1_questions import format_1_question
 from tgrpo.data.questions import QuestionReader, columns_in, question_rows
 from tgrpo.errors import InputError
 from tgrpo.log import log
@@ -25,10 +24,11 @@ class Demonstration(Record):
 
     question: Question
     transcript: str
+    where: str = ""  # its file and line
 
 
 def read_demonstrations(
-    path: Path, task: Task, data: DataSettings | None = None, *, thinks: bool = True, as_in_format_1: bool = False
+    path: Path, task: Task, data: DataSettings | None = None, *, thinks: bool = True
 ) -> list[Demonstration]:
     data, demonstrations = data or DataSettings(), []
     rows = question_rows(path, data, MAX_TRANSCRIPTS_BYTES, also=["transcript"])
@@ -42,8 +42,8 @@ def read_demonstrations(
             raise InputError(
                 f"{where}: the transcript would teach a broken format ({broken}). Mend or remove it.{shape}"
             )
-        question = (format_1_question if as_in_format_1 else reader.read)(row, where, number)
-        demonstrations.append(Demonstration(question=question.without_extras(), transcript=transcript.strip()))
+        question = reader.read(row, where, number).without_extras()
+        demonstrations.append(Demonstration(question=question, transcript=transcript.strip(), where=where))
     if bare := [where for where, row in rows if _BARE_HITS.search(row["transcript"])]:
         log.warning(
             f"{len(bare)} transcripts, from {bare[0]} on, show search results without <snippet> blocks. "

@@ -23,7 +23,8 @@ def deciding_settings(spec: RunSpec) -> dict[str, Any]:
     """
     changed = flatten(spec.config.model_dump(exclude_defaults=True))
     settings = {key: value for key, value in changed.items() if not key.startswith(_WITHOUT_EFFECT)}
-    return settings | spec.fingerprints | {"rollout.system_prompt": digest(spec.system_prompt)}
+    unlimited = {"judge.max_input_tokens": 30_000}  # as earlier releases wrote "no limit" into their keys
+    return unlimited | settings | spec.fingerprints | {"rollout.system_prompt": digest(spec.system_prompt)}
 
 
 def job_key(kind: JobKind[Request, Result], place: str, request: Request, settings: Mapping[str, Any]) -> str:

@@ -68,6 +68,7 @@ class RolloutRequest(Record):
     weights: Weights
     seed: int = 0
     greedy: bool = False
+    max_tokens: int | None = None  # with the prompt: the most that the trainer takes
 
 
 class MatchRequest(Record):
@@ -100,6 +101,7 @@ class UpdateRequest(Record):
     batches: tuple[Batch, ...]  # an optimizer step each
     advantages: tuple[float, ...]  # of all the step's rollouts; they stand for the batches in the job's key
     rebuilds: int  # of lost states so far, so that a rebuild is not answered with the state that was lost
+    lag: int = 0  # steps between the weights that sampled the batches and the parent
     learning_rate: float | None = None  # in a rebuild, the one that the step was first taken with
 
 
@@ -116,6 +118,12 @@ class Update(Record):
     weights: Weights
     parent: str | None
     metrics: dict[str, float] = {}
+
+
+class Window(Record):
+    """The most tokens that a trainer takes in one sequence, if it has a limit."""
+
+    tokens: int | None
 
 
 class Discarded(Record):
@@ -217,6 +225,7 @@ WARM_START = JobKind(
     (*_TRAINING, "warm_start."),
     lambda asked: asked.rebuilds,
 )
+WINDOW = JobKind("window", "trainer", Weights, Window, ("policy",), ("policy.",), lambda weights: None)
 DISCARD = JobKind("discard", "trainer", Weights, Discarded, ("policy",), identity=lambda weights: weights.state_path)
 
 

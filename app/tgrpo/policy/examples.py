@@ -102,19 +102,10 @@ def batches_of(groups: Sequence[Sequence[tuple[Rollout, float]]], config: Config
     ]
 
 
-def cut_to(batch: Batch, max_tokens: int | None) -> tuple[Batch, int]:
-    """Cuts examples to the trainer's limit. Returns the batch, and how many examples lost their end."""
-    if max_tokens is None or not (count := sum(len(example.tokens) > max_tokens for example in batch.examples)):
-        return batch, 0
-    examples = []
-    for example in batch.examples:
-        if spans := [(start, min(end, max_tokens)) for start, end in example.spans if start < max_tokens]:
-            count_kept = sum(end - start for start, end in spans)
-            kept = {"logprobs": example.logprobs[:count_kept], "penalties": example.penalties[:count_kept]}
-            examples.append(
-                example.model_copy(update={"tokens": example.tokens[: spans[-1][1]], "spans": tuple(spans), **kept})
-            )
-    return batch.model_copy(update={"examples": tuple(examples)}), count
+def within(batch: Batch, max_tokens: int | None) -> Batch:
+    """Leaves out the examples that are too long for the trainer. Part of one would be trained without its answer."""
+    fitting = tuple(example for example in batch.examples if max_tokens is None or len(example.tokens) <= max_tokens)
+    return batch.model_copy(update={"examples": fitting})
 
 
 def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[Segment], end_token: int) -> Example:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tgrpo.rewards.base import method_named
-from tgrpo.runs.validations import WIN_RATE, describe
+from tgrpo.runs.validations import TRAINED_ON, WIN_RATE, describe
 from tgrpo.settings.config import Config
 from tgrpo.text import printable
 from tgrpo.version import __version__
@@ -81,10 +81,12 @@ def card(
         facts["Valid format"] = (
             f"{steps[0]['reward/format']:.0%} in the first step, {steps[-1]['reward/format']:.0%} in the last"
         )
-    validated = [describe(metrics) for metrics in history if WIN_RATE in metrics]
-    facts["Held-out win rate against its start"] = (
-        f"{validated[-1]}, by the training reward" if validated else "not measured"
-    )
+    if not (validated := [metrics for metrics in history if WIN_RATE in metrics]):
+        facts["Held-out win rate against its start"] = "not measured"
+    elif validated[-1].get(TRAINED_ON) == 0:
+        facts["Held-out win rate against its start"] = f"{describe(validated[-1])}, by the training reward"
+    else:
+        facts["Win rate against its start"] = f"{describe(validated[-1])}, on questions that it may have trained on"
     front = {"base_model": config.policy.base_model, "library_name": "transformers" if weights == "merged" else "peft"}
     servers = ", ".join(map(_code, dict.fromkeys(tool.server for tool in config.tools.definitions)))
     parts = [

@@ -1,6 +1,6 @@
 """`checkpoint-step-N.json`: the recipe's four fields, and ours beside them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +18,14 @@ from tgrpo.policy.saves import ADAPTER_CONFIG, ADAPTER_FILE
 from tgrpo.records import Commit, Rubric, Weights
 from tgrpo.runs.folder import JOURNAL
 from tgrpo.runs.journal import Journal
+from tgrpo.runs.migrations.questions import trained_on_at_most
+from tgrpo.runs.migrations.settings import as_begun
 from tgrpo.schema import Record
 from tgrpo.settings.config import FLAGS, Config, flatten
+from tgrpo.text import digest
 from tgrpo.tools.index_folder import index_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 # In an exported folder:
@@ -49,6 +52,8 @@ class _File(Record):
     settings: dict[str, Any] = {}
     system_prompt: str = ""
     buffers: dict[str, tuple[Rubric, ...]] = {}
+    order: str = ""  # a digest of what decides the order of its run's questions
+    trained_on: tuple[str, ...] | None = None  # the fingerprint of each question
 
 
 class Exported(Record):
@@ -67,9 +72,27 @@ class Checkpoint:
     path: Path
     start: Commit
     flags: dict[str, Any]  # by dotted key
-    settings: dict[str, Any]  # by dotted key; empty for the recipe's checkpoints
+    settings: dict[str, Any]  # by dotted key
     system_prompt: str
     name: str = ""  # of an export's weights, whose path says nothing of them
+    order: str = ""
+    is_the_recipes: bool = False
+    lists_its_questions: bool = True
+
+    def trained_on(self) -> tuple[str, ...]:
+        """Returns the fingerprints of the questions that its weights were trained on.
+
+        A file of an earlier release does not list them, so its run's journal is asked, or else its data files.
+        """
+        if self.lists_its_questions:
+            return self.start.trained_on
+        with suppress(TgrpoError):
+            if (file := self.path.with_name(JOURNAL)).is_file():
+                with closing(Journal(file, read_only=True)) as journal:
+                    history = [commit for commit in journal.commits() if commit.step <= self.start.step]
+                if history and history[-1].step == self.start.step:
+                    return trained_on_in(history)
+        return trained_on_at_most(self.flags | self.settings, self.start.cursor)
 
 
 def is_local(path: str | None) -> bool:
@@ -90,7 +113,17 @@ def buffers_after(commits: Iterable[Commit]) -> dict[str, tuple[Rubric, ...]]:
     return {question: buffer for commit in commits for question, buffer in commit.buffers.items()}
 
 
-def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt: str, folder: Path) -> dict[str, Any]:
+def trained_on_in(commits: Iterable[Commit]) -> tuple[str, ...]:
+    return tuple(sorted({question for commit in commits for question in commit.trained_on}))
+
+
+def order_of(config: Config, contents: Mapping[str, str]) -> str:
+    return digest(contents["data.path"], config.policy.seed, config.data.max_prompt_tokens)
+
+
+def checkpoint_content(
+    history: Sequence[Commit], config: Config, system_prompt: str, folder: Path, order: str = ""
+) -> dict[str, Any]:
     """Returns what the checkpoint file of the last commit in `history` holds."""
     commit = history[-1]
     settings, weights = flatten(config.model_dump()), locate(commit.weights, folder)
@@ -105,6 +138,8 @@ def checkpoint_content(history: Sequence[Commit], config: Config, system_prompt:
         settings=settings,
         system_prompt=system_prompt,
         buffers=buffers_after(history),
+        order=order,
+        trained_on=trained_on_in(history),
     ).model_dump()
 
 
@@ -142,8 +177,17 @@ def read_checkpoint(path: Path) -> Checkpoint:
         sampler_path=_found(file.sampler_path or file.state_path, path),
         has_optimizer=file.has_optimizer,
     )
+    settings = as_begun(file.settings)
+    start = Commit(weights=weights, cursor=cursor, buffers=file.buffers, trained_on=file.trained_on or ())
     return Checkpoint(
-        path, Commit(weights=weights, cursor=cursor, buffers=file.buffers), flags, file.settings, file.system_prompt
+        path,
+        start,
+        flags,
+        settings,
+        file.system_prompt,
+        order=file.order,
+        is_the_recipes=not file.settings,
+        lists_its_questions=file.trained_on is not None,
     )
 
 
@@ -181,7 +225,7 @@ def _read_export(folder: Path) -> Checkpoint:
         file = _File.model_validate(exported.checkpoint)
     except ValidationError:
         raise InputError(f"{path} is damaged, or a newer tgrpo wrote it. Upgrade, or export the run again.") from None
-    settings, weights = dict(file.settings), Weights(step=file.step, has_optimizer=False)
+    settings, weights = as_begun(file.settings), Weights(step=file.step, has_optimizer=False)
     paths = {"hosted": (file.state_path, file.sampler_path), "adapter": (here, here)}.get(
         exported.weights, (None, None)
     )
@@ -195,9 +239,19 @@ def _read_export(folder: Path) -> Checkpoint:
         weights=weights.model_copy(update=dict(zip(("state_path", "sampler_path"), paths, strict=True))),
         cursor=file.cursor or 0,
         buffers=file.buffers,
+        trained_on=file.trained_on or (),
     )
     flags = {key: settings[key] for key in FLAGS.values() if key in settings}
-    return Checkpoint(path, start, flags, settings, read_text(folder / PROMPT_FILE, MEGABYTE).strip(), exported.name)
+    return Checkpoint(
+        path,
+        start,
+        flags,
+        settings,
+        read_text(folder / PROMPT_FILE, MEGABYTE).strip(),
+        exported.name,
+        file.order,
+        lists_its_questions=file.trained_on is not None,
+    )
 
 
 def _found(saved: str | None, checkpoint: Path) -> str | None:

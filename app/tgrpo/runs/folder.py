@@ -115,11 +115,3 @@ def find_run(name: str, output_dir: Path = Path("outputs")) -> Path:
 def command_to_continue(folder: Path) -> str:
     elsewhere = [] if folder.parent.resolve() == Path("outputs").resolve() else ["--output-dir", str(folder.parent)]
     return shlex.join(["tgrpo", "train", "--run-name", folder.name, *elsewhere])
-
-
-def began_in_format_1(folder: Path) -> bool:
-    """Returns whether the folder holds work that version 0.1 began."""
-    if not (folder / JOURNAL).is_file():
-        return False
-    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
-        return journal.began_in_format_1 and journal.has_work()

@@ -1,31 +1,42 @@
 """Everything that a training run reads, checked before anything is paid for."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-from tgrpo.data.format_1_questions import read_format_1_questions
+from pydantic import TypeAdapter
+
+from tgrpo.data.held_out import fingerprint, fingerprints, held_out
+from tgrpo.data.order import drawn
 from tgrpo.data.prepare import AUTHORS_PROMPT
-from tgrpo.data.questions import read_questions, require_passages, require_references, require_rubrics
+from tgrpo.data.questions import content_of, read_questions, require_passages, require_references, require_rubrics
 from tgrpo.data.screening import overlong
 from tgrpo.data.transcripts import Demonstration, read_demonstrations
 from tgrpo.errors import InputError
-from tgrpo.files import MEGABYTE, read_text
+from tgrpo.files import MEGABYTE, read_text, sha256_of
 from tgrpo.log import log
-from tgrpo.records import Question
+from tgrpo.records import Commit, Question, Weights
 from tgrpo.rewards.base import method_named
-from tgrpo.runs.checkpoints import Checkpoint, is_local
-from tgrpo.runs.folder import began_in_format_1
-from tgrpo.runs.run import Experiment, check_same
+from tgrpo.runs.checkpoints import Checkpoint, is_local, order_of, trained_on_in
+from tgrpo.runs.journal import Journal
+from tgrpo.runs.migrations.questions import as_an_earlier_release_read
+from tgrpo.runs.run import Experiment, check_same, read_experiment
 from tgrpo.runs.starting_weights import check_weights
-from tgrpo.settings.config import HIGHEST_LEARNING_RATE, RUINOUS_LEARNING_RATE, Config
+from tgrpo.settings.config import HIGHEST_LEARNING_RATE, RUINOUS_LEARNING_RATE, Config, flatten
 from tgrpo.tasks.agent import Codec
 from tgrpo.tasks.base import task_for, thinking_is_on
 from tgrpo.tasks.research import SHORT_ANSWER_PROMPT
 from tgrpo.text import digest, suggestion
 from tgrpo.tools.index_folder import index_content
 from tgrpo.tools.toolbox import with_extra_tools
+
+Row = TypeVar("Row", Question, Demonstration)
+_ROWS: dict[str, TypeAdapter[Any]] = {
+    "data.path": TypeAdapter(list[Question]),
+    "warm_start.path": TypeAdapter(list[Demonstration]),
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Inputs:
     config: Config
     questions: list[Question]
     demonstrations: list[Demonstration]
-    held_out: list[Question]
+    for_validation: list[Question]
     system_prompt: str
     prompt_source: str
     contents: dict[str, str]
@@ -89,8 +100,16 @@ def check_each_rewardable(config: Config, questions: list[Question], largest_gro
         require_passages(questions, path)
     if config.reward.is_by_reference_alone:
         require_references(questions, path)
+    if not config.rubrics.evolve:
+        _check_for_the_local_judge(config, questions, path)
     if config.reward.matches and config.reward.matches < largest_group:
         raise InputError(f"reward.matches: a group of {largest_group} needs at least {largest_group} matches.")
+
+
+def _check_for_the_local_judge(config: Config, questions: list[Question], path: Path | str) -> None:
+    """It looks for rubrics in an answer, so without them it would tie all that are relevant."""
+    if config.judge.backend == "local" and method_named(config.reward.method).needs_judge:
+        require_rubrics([q for q in questions if not (q.answers and config.judge.show_references)], path)
 
 
 def check_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path | str) -> None:
@@ -102,56 +121,99 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
     ):
         advice = "To name their column, add --set data.columns.answers=NAME."
         raise InputError(f"{path} has no reference answers, which these settings use. {advice}")
-    judges_locally = config.judge.backend == "local" and method_named(config.reward.method).needs_judge
-    bare = sum(not (q.rubrics or (q.answers and config.judge.show_references)) for q in questions)
-    if judges_locally and not config.rubrics.evolve and bare:
-        log.warning(f"{bare} questions have no rubrics, so the local judge will tie all their relevant answers")
 
 
-def read_inputs(config: Config) -> Inputs:
+def read_inputs(config: Config, journal: Journal | None = None) -> Inputs:
+    """`journal` is that of the run which is continued."""
     if (decay := config.optimizer.decay_steps) and config.run.max_steps > decay:
         raise InputError(
             f"The learning rate falls to 0 after optimizer.decay_steps = {decay}, so steps {decay + 1} to "
             f"{config.run.max_steps} would teach nothing. Lower --max-steps, or in a new run add "
             f"--set optimizer.decay_steps={config.run.max_steps}."
         )
-    path = Path(config.data.path)
-    if not path.exists():
+    questions = _as_begun(journal, "data.path", config, partial(_read_questions, config))
+    check_rewardable(config, questions, config.rollout.group_size, config.data.path)
+    demonstrations, for_validation = [], []
+    if config.warm_start.path:
+        demonstrations = _as_begun(journal, "warm_start.path", config, partial(_read_demonstrations, config))
+    if config.validation.path:
+        for_validation = read_questions(Path(config.validation.path), config.data, strict=False)
+    _check_for_the_local_judge(config, for_validation[: config.validation.questions], config.validation.path)
+    if config.reward.is_by_reference_alone:
+        require_references(for_validation[: config.validation.questions], config.validation.path)
+    if config.task.kind == "grounded":
+        require_passages(for_validation[: config.validation.questions], Path(config.validation.path))
+    prompt, source = system_prompt_for(config)
+    contents = {"data.path": content_of(questions)} | (
+        {"warm_start.path": content_of(demonstrations)} if demonstrations else {}
+    )
+    return Inputs(config, questions, demonstrations, for_validation, prompt, source, contents | index_contents(config))
+
+
+def _read_questions(config: Config) -> list[Question]:
+    if not (path := Path(config.data.path)).exists():
         command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
         close = suggestion(path.name, (file.name for file in path.parent.glob("*.*")), cutoff=0.8)
         advice = close or f" Get data with `tgrpo data {command}`, or give your own with --data."
         raise InputError(f"{path} does not exist.{advice}")
-    # A run that version 0.1 began goes on with its data as that version read it.
-    as_in_format_1 = began_in_format_1(Path(config.run.output_dir, config.run.name))
-    questions = read_format_1_questions(path) if as_in_format_1 else read_questions(path, config.data)
-    check_rewardable(config, questions, config.rollout.group_size, path)
-    demonstrations, held_out = [], []
-    if config.warm_start.path:
-        file, thinks = Path(config.warm_start.path), thinking_is_on(config)
-        demonstrations = read_demonstrations(
-            file, task_for(config), config.data, thinks=thinks, as_in_format_1=as_in_format_1
-        )
-    if config.validation.path:
-        held_out = _held_out(config, as_in_format_1=as_in_format_1)[: config.validation.questions]
-    if config.reward.is_by_reference_alone:
-        require_references(held_out, config.validation.path)
-    if config.task.kind == "grounded":
-        require_passages(held_out, Path(config.validation.path))
-    if seen := {question.query for question in held_out} & {question.query for question in questions}:
-        log.warning(f"{len(seen)} validation questions are in the training data too, which flatters the win rate")
-    prompt, source = system_prompt_for(config)
-    contents = {"data.path": digest([question.model_dump(exclude_defaults=True) for question in questions])}
-    if demonstrations:
-        contents["warm_start.path"] = digest([shown.model_dump(exclude_defaults=True) for shown in demonstrations])
-    return Inputs(config, questions, demonstrations, held_out, prompt, source, contents | index_contents(config))
+    return read_questions(path, config.data)
 
 
-def _held_out(config: Config, *, as_in_format_1: bool) -> list[Question]:
-    path = Path(config.validation.path)
-    if as_in_format_1:
-        with suppress(InputError):  # validation may be turned on later, with a kind of file that is new since
-            return read_format_1_questions(path)
-    return read_questions(path, config.data, strict=False)
+def _read_demonstrations(config: Config) -> list[Demonstration]:
+    path = Path(config.warm_start.path)
+    return read_demonstrations(path, task_for(config), config.data, thinks=thinking_is_on(config))
+
+
+def _source_of(config: Config, setting: str) -> str:
+    """Returns a digest of an input's bytes, and of the settings that say how to read it."""
+    file, how = Path(flatten(config.model_dump())[setting]), config.data.model_dump(include={"columns", "sheet"})
+    return digest(file.is_file() and sha256_of(file), how)
+
+
+def _as_begun(journal: Journal | None, setting: str, config: Config, read: Callable[[], list[Row]]) -> list[Row]:
+    """Returns an input's rows. While its file is unchanged they come from the journal, whatever a reader would say."""
+    if journal is None:
+        return read()
+    if (kept := journal.input(setting, _source_of(config, setting))) is not None:
+        return list(_ROWS[setting].validate_json(kept))
+    content = read_experiment(journal).contents.get(setting)
+    return as_an_earlier_release_read(setting, config, content, read) if not journal.has_inputs() else read()
+
+
+def keep_inputs(inputs: Inputs, journal: Journal) -> None:
+    for setting, rows in (("data.path", inputs.questions), ("warm_start.path", inputs.demonstrations)):
+        if rows and journal.input(setting, source := _source_of(inputs.config, setting)) is None:
+            journal.keep_input(setting, source, _ROWS[setting].dump_json(rows, exclude_defaults=True))
+
+
+def usable_questions(inputs: Inputs, experiment: Experiment) -> list[Question]:
+    skipped = set(experiment.overlong)
+    return [question for index, question in enumerate(inputs.questions) if index not in skipped]
+
+
+class ValidationSet(NamedTuple):
+    questions: list[Question]
+    trained_on: int  # how many of them are trained on; none, unless the user has asked for those
+    left_out: int  # further ones, for being trained on
+
+
+def validation_set(inputs: Inputs, experiment: Experiment, commits: Sequence[Commit]) -> ValidationSet:
+    """Returns the validation questions that the run will not have trained on by its last step."""
+    config, questions = inputs.config, usable_questions(inputs, experiment)
+    if not inputs.for_validation:
+        return ValidationSet([], 0, 0)
+    start = commits[0] if commits else experiment.resumed or Commit(weights=Weights())
+    if not config.data.replacements:  # a replacement may be any question
+        draws = (config.run.max_steps - start.step) * config.data.questions_per_batch
+        questions = drawn(questions, config, start.cursor, min(draws, 2 * len(questions)))
+    shown = (each.question for each in inputs.demonstrations)
+    trained_on = {*trained_on_in([start, *commits]), *fingerprints([*questions, *shown])}
+    left_out = () if config.validation.include_trained else trained_on
+    kept = held_out(inputs.for_validation, left_out, config.validation.path)
+    chosen = kept[: config.validation.questions]
+    return ValidationSet(
+        chosen, sum(fingerprint(q) in trained_on for q in chosen), len(inputs.for_validation) - len(kept)
+    )
 
 
 def check_learning_rates(config: Config, begun_with: Config | None) -> None:
@@ -196,7 +258,7 @@ def settle_experiment(
             )
         if checkpoint.system_prompt and not config.rollout.system_prompt:
             prompt, source = checkpoint.system_prompt, str(checkpoint.path)
-        elif source == "built-in" and not checkpoint.settings:
+        elif source == "built-in" and checkpoint.is_the_recipes:
             prompt, source = _prompt_beside(checkpoint, config) or (prompt, source)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
     skipped = overlong(inputs.questions, codec(), task_for(config), prompt, limit)
@@ -211,8 +273,19 @@ def settle_experiment(
         prompt_source=source,
         contents=inputs.contents,
         overlong=skipped,
-        resumed=checkpoint.start if checkpoint else None,
+        resumed=_start_from(checkpoint, inputs, usable) if checkpoint else None,
     )
+
+
+def _start_from(checkpoint: Checkpoint, inputs: Inputs, usable: int) -> Commit:
+    """Returns a checkpoint's state, with its cursor at the place where this run goes on drawing questions."""
+    config, cursor, before = inputs.config, checkpoint.start.cursor, checkpoint.settings
+    if config.data.shuffle:  # another order begins with a whole pass
+        cursor *= before["data.shuffle"] and checkpoint.order == order_of(config, inputs.contents)
+    elif before["data.drop_last"] and not config.data.drop_last:
+        size = int(checkpoint.flags.get("data.questions_per_batch", config.data.questions_per_batch))
+        cursor %= usable - usable % size or usable
+    return checkpoint.start.model_copy(update={"cursor": cursor, "trained_on": checkpoint.trained_on()})
 
 
 def _prompt_beside(checkpoint: Checkpoint, config: Config) -> tuple[str, str] | None:

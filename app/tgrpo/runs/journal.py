@@ -18,16 +18,18 @@ from pydantic import TypeAdapter
 from tgrpo.errors import InputError
 from tgrpo.files import unwritable
 from tgrpo.records import Commit, Group
+from tgrpo.runs.migrations.journal import migrate
 from tgrpo.schema import Record, Usage
 from tgrpo.text import excerpt
 
 R = TypeVar("R", bound=Record)
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ROOM_TO_READ = 2**16  # bytes
 _GROUPS = TypeAdapter(list[Group])
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE inputs (name TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE results (job TEXT PRIMARY KEY, body BLOB NOT NULL, kind TEXT);
 CREATE TABLE progress (job TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE commits (step INTEGER PRIMARY KEY, record BLOB NOT NULL, groups BLOB NOT NULL);
@@ -38,18 +40,8 @@ CREATE TABLE spend (
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-# Format 1 had no column for a job's kind. Of its results, only the judge's have to be told from the rest.
 _FORMAT_1_KIND = "CASE WHEN job LIKE '%/match-%' THEN 'match' WHEN job LIKE '%/grade-%' THEN 'grade' END"
 _NOTE_FORMAT_1_KEYS = "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys', 'true')"
-_FROM_FORMAT_1 = f"""
-BEGIN;
-ALTER TABLE results ADD COLUMN kind TEXT;
-ALTER TABLE spend ADD COLUMN cached_tokens INTEGER DEFAULT 0;
-UPDATE results SET kind = {_FORMAT_1_KIND} WHERE {_FORMAT_1_KIND} IS NOT NULL;
-{_NOTE_FORMAT_1_KEYS};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 
 
 @dataclass(frozen=True)
@@ -91,16 +83,19 @@ class Journal:
                 raise InputError(f"{path} was written by a newer tgrpo (format {version}). Upgrade to open it.")
             if not read_only:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-                self._db.executescript({0: _SCHEMA, 1: _FROM_FORMAT_1}.get(version, ""))
-            elif not version:  # its first write never ended, so it reads as an empty one
-                self._db.close()
-                self._db = sqlite3.connect(":memory:")
+            elif version < FORMAT_VERSION:  # a reader works on a temporary copy, which SQLite deletes
+                with closing(self._db) as original:
+                    self._db = sqlite3.connect("", check_same_thread=False)
+                    original.backup(self._db)
+            if not version:
                 self._db.executescript(_SCHEMA)
+            elif version < FORMAT_VERSION:
+                with self._writing(durable=True):
+                    self._db.execute("BEGIN IMMEDIATE")
+                    migrate(self._db, version)
+                    self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._file = path.stat()
-        self._kind_column = _FORMAT_1_KIND if read_only and version == 1 else "kind"
-        self._cached_column = "0" if read_only and version == 1 else "cached_tokens"
-        self.began_in_format_1 = version == 1 or (version > 1 and bool(self.fact("has_format_1_keys")))
-        self.has_format_1_keys = self.began_in_format_1 and not read_only
+        self.has_format_1_keys = bool(self.fact("has_format_1_keys"))
 
     def close(self) -> None:
         self._db.close()
@@ -167,6 +162,20 @@ class Journal:
             rows = ((name, orjson.dumps(value)) for name, value in facts.items())
             self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
+    def input(self, name: str, source: str) -> bytes | None:
+        """Returns what was read from an input, if that was from this source."""
+        with self._reading():
+            rows = self._rows("SELECT body FROM inputs WHERE name = ?", f"{name} {source}")
+            return zlib.decompress(rows[0][0]) if rows else None
+
+    def has_inputs(self) -> bool:
+        return bool(self._rows("SELECT 1 FROM inputs LIMIT 1"))
+
+    def keep_input(self, name: str, source: str, body: bytes) -> None:
+        with self._writing():
+            self._db.execute("DELETE FROM inputs WHERE name GLOB ?", (f"{name} *",))
+            self._db.execute("INSERT INTO inputs VALUES (?, ?)", (f"{name} {source}", zlib.compress(body, 1)))
+
     def result(self, job: str, kind: type[R]) -> R | None:
         with self._reading():
             rows = self._rows("SELECT body FROM results WHERE job = ?", job)
@@ -221,7 +230,7 @@ class Journal:
         return new
 
     def spend(self, scope: str | None = None) -> dict[str, Usage]:
-        sums = f"SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM({self._cached_column})"
+        sums = "SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM(cached_tokens)"
         where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
         rows = self._rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
         return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
@@ -238,10 +247,11 @@ class Journal:
             self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
 
     def has_work(self) -> bool:
-        return bool(self._rows("SELECT 1 FROM results UNION ALL SELECT 1 FROM progress LIMIT 1"))
+        paid = "SELECT 1 FROM results WHERE kind IS NOT 'window' UNION ALL SELECT 1 FROM progress LIMIT 1"
+        return bool(self._rows(paid))
 
     def has_verdicts(self) -> bool:
-        judged = f"SELECT 1 FROM results WHERE {self._kind_column} IN ('match', 'list', 'grade') LIMIT 1"
+        judged = "SELECT 1 FROM results WHERE kind IN ('match', 'list', 'grade') LIMIT 1"
         return bool(self._rows(judged))
 
     def forget_commits(self) -> None:

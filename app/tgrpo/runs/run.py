@@ -11,7 +11,7 @@ from tgrpo.log import log
 from tgrpo.ownership import MANIFEST, note_as_ours, write_output
 from tgrpo.records import Commit, Group, Rollout
 from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import checkpoint_content, checkpoint_name
+from tgrpo.runs.checkpoints import checkpoint_content, checkpoint_name, order_of
 from tgrpo.runs.folder import Folder
 from tgrpo.runs.journal import Journal
 from tgrpo.runs.validations import ValidatedAnswers, Validations
@@ -35,7 +35,7 @@ class Experiment(Record):
     contents: dict[str, str]  # a digest of each input, by the key that names it
     overlong: tuple[int, ...] = ()  # indices of the questions that are left out
     resumed: Commit | None = None
-    own_start: str = ""  # where in its folder the run keeps its copy of the local weights that it resumed
+    filled_in: tuple[str, ...] = ()  # the settings that nobody named, and that followed from the environment
 
 
 def read_experiment(journal: Journal) -> Experiment:
@@ -193,7 +193,13 @@ class Run:
             write_output(file, (line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
             history = [earlier for earlier in self.commits.values() if earlier.step <= step]
-            content = checkpoint_content(history, self.config, self.experiment.system_prompt, folder)
+            content = checkpoint_content(
+                history,
+                self.config,
+                self.experiment.system_prompt,
+                folder,
+                order_of(self.config, self.experiment.contents),
+            )
             write_output(folder / checkpoint_name(step), json_document(content))
 
     def _mend_files(self) -> None:

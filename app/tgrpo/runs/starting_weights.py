@@ -7,7 +7,7 @@ from tgrpo.errors import InputError
 from tgrpo.output_folders import OutputFolder, files_under
 from tgrpo.ownership import MANIFEST
 from tgrpo.policy.saves import SAVE_FILES, damage_in, damage_to_tensors
-from tgrpo.runs.checkpoints import AGENT_FILE, Checkpoint, export_folder, is_local, read_checkpoint
+from tgrpo.runs.checkpoints import AGENT_FILE, Checkpoint, export_folder, is_local
 from tgrpo.runs.folder import command_to_continue
 from tgrpo.runs.run import Experiment
 from tgrpo.text import digest
@@ -27,12 +27,6 @@ def check_weights(checkpoint: Checkpoint, *, to_train: bool = False) -> None:
         is_export = checkpoint.path.name == AGENT_FILE
         rebuild = f"To rebuild it from the run's journal, run `{command_to_continue(folder)}`."
         raise InputError(f"{damage} {'Export the run again, to a new --output.' if is_export else rebuild}")
-
-
-def own_export(run_folder: Path, experiment: Experiment) -> Checkpoint | None:
-    """Returns a run's copy of the export that it started from, if it has one."""
-    copy = run_folder / experiment.own_start
-    return read_checkpoint(copy) if experiment.own_start and (copy / AGENT_FILE).is_file() else None
 
 
 def with_own_weights(experiment: Experiment, checkpoint: Checkpoint, run_folder: Path) -> Experiment:
@@ -68,6 +62,4 @@ def with_own_weights(experiment: Experiment, checkpoint: Checkpoint, run_folder:
     if is_local(start.weights.state_path):
         weights = start.weights.model_copy(update={"state_path": own, "sampler_path": own})
         start = start.model_copy(update={"weights": weights})
-    return experiment.model_copy(
-        update={"config": config.model_copy(update=sections), "resumed": start, "own_start": own}
-    )
+    return experiment.model_copy(update={"config": config.model_copy(update=sections), "resumed": start})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tgrpo.intervals import share_interval
 from tgrpo.schema import Record
 
-WIN_RATE = "validation/win_rate"
+WIN_RATE, TRAINED_ON = "validation/win_rate", "validation/trained_on"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The config: what the experiment is, and how the run is operated. Defaults are the published recipe's."""
+"""The config: what the experiment is, and how the run is operated. Most defaults are the published recipe's."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,7 @@ class Section(BaseModel):
 
 
 class RunSettings(Section):
-    name: str = ""
+    name: str = "recipe"
     output_dir: str = "outputs"
     max_steps: Annotated[int, Field(ge=0, le=10**9)] = 20
     save_every: Count = 10
@@ -82,6 +82,8 @@ class DataSettings(Section):
     columns: ColumnSettings = ColumnSettings()
     sheet: str = ""
     questions_per_batch: Annotated[int, Field(ge=1, le=1024)] = 8
+    shuffle: bool = True
+    drop_last: bool = False
     max_prompt_tokens: Count = 4096
     replacements: Annotated[int, Field(ge=0, le=16)] = 0
 
@@ -265,6 +267,7 @@ class ValidationSettings(Section):
     path: str = ""
     every: Count = 10
     questions: Count = 100
+    include_trained: bool = False
 
 
 class EvaluatorSettings(Section):
@@ -287,6 +290,7 @@ class PipelineSettings(Section):
     retry_wait_seconds: Amount = 1
     timeout_seconds: Positive | None = None
     skip_unjudgeable: bool = False
+    max_logprob_gap: Positive = 1
     max_steps_without_signal: Annotated[int, Field(ge=0, le=10**9)] = 3
 
 
@@ -387,7 +391,14 @@ _OPERATIONAL = (
     *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
     *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "pipeline.timeout_"),
     "tools.cache_",
-    *("pipeline.max_steps_without_signal", "judge.max_", "judge.extra_body", "rubrics.max_output_", "rubrics.extra_"),
+    *(
+        "pipeline.max_steps_without_signal",
+        "pipeline.max_logprob_gap",
+        "judge.max_",
+        "judge.extra_body",
+        "rubrics.max_output_",
+        "rubrics.extra_",
+    ),
     *("teacher.", "tools.timeout_", "data.columns.", "data.sheet", "judge.warm_cache"),
     *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
 )
@@ -406,6 +417,21 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns settings by dotted key as a tree. A later key overrides an earlier one."""
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        branch = tree
+        for section in sections:
+            branch[section] = branch = dict(inner) if isinstance(inner := branch.get(section), dict) else {}
+        branch[name] = value
+    return tree
+
+
 def experiment_of(config: Config) -> dict[str, Any]:
     """Returns the settings that must stay the same for as long as a run lasts."""
     return {key: value for key, value in flatten(config.model_dump()).items() if not key.startswith(_OPERATIONAL)}
+
+
+EXPERIMENT_KEYS = frozenset(experiment_of(Config()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import regex
 
 from tgrpo import registry
-from tgrpo.settings.config import LIST_JUDGES, Config, Price
+from tgrpo.settings.config import LIST_JUDGES, Config
 
 _RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
@@ -30,8 +30,6 @@ def _of_the_run(config: Config) -> Iterator[str]:
         yield f"tools.extra: the {config.task.kind} task calls no tools. Clear it with --set tools.extra=."
     if not config.judge.model:
         yield "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME."
-    if config.budget.max_cost and all(price == Price() for _, price in config.prices if isinstance(price, Price)):
-        yield "budget.max_cost needs prices, such as prices.judge.input = 0.042."
 
 
 def _of_the_training(config: Config) -> Iterator[str]:

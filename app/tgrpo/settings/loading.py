@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from tgrpo import registry
 from tgrpo.errors import InputError
 from tgrpo.files import MEGABYTE, read_text
-from tgrpo.settings.config import FLAGS, OPEN_SETTINGS, ColumnSettings, Config, Section, flatten
+from tgrpo.settings.config import FLAGS, OPEN_SETTINGS, ColumnSettings, Config, Section, flatten, nested
 from tgrpo.settings.conflicts import conflicts_in
 from tgrpo.settings.environment import Environment
 from tgrpo.text import excerpt, suggestion
@@ -30,6 +30,8 @@ _OPTIONAL_TEXTS = (
     "rollout.system_prompt",
     "policy.tokenizer",
 )
+FILLED_IN = ("judge.backend", "judge.model", "judge.focus", "evaluator.model")
+"""The settings that follow from the environment, or from the judge, where nobody names them."""
 _MAX_DEPTH = 50
 _SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
 
@@ -69,7 +71,7 @@ def file_layer(name: str) -> Layer:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
     except RecursionError:
         raise InputError(f"{path}: its values are nested too deeply. Write plain settings.") from None
-    return Layer(str(path), {"run.name": path.stem} | values)
+    return Layer(str(path), values)
 
 
 def flag_layers(flags: Mapping[str, Any]) -> list[Layer]:
@@ -110,20 +112,18 @@ def python_layer(settings: Mapping[str, Any] | None) -> Layer:
 def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     """Returns the checked config. Later layers override earlier ones."""
     known = known_keys()
-    tree: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     sources = {}
     for layer in layers:
         for key, value in layer.values.items():
             setting = next((setting for setting in OPEN_SETTINGS if key.startswith(f"{setting}.")), key)
             if setting not in known:
                 raise InputError(f"{layer.source}: unknown setting {key}.{_hint(key, known)}")
-            *sections, name = key.split(".")
-            branch = tree
-            for section in sections:
-                branch[section] = branch = dict(inner) if isinstance(inner := branch.get(section), dict) else {}
-            branch[name] = _cleared(key, known[key], value) if key == setting else value
+            values.pop(key, None)  # so that it comes after an earlier layer's fields within it
+            values[key] = _cleared(key, known[key], value) if key == setting else value
             sources[setting] = layer.source
-    if deep := [setting for setting, values in flatten(tree).items() if _depth_is_over(values, _MAX_DEPTH)]:
+    tree = nested(values)
+    if deep := [setting for setting, value in flatten(tree).items() if _depth_is_over(value, _MAX_DEPTH)]:
         raise InputError(f"{sources.get(deep[0], 'The config')}: {deep[0]} is nested too deeply. Write plain settings.")
     try:
         config = Config.model_validate(tree)
@@ -174,14 +174,12 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     """
     backend = config.judge.backend or environment.judge_backend
     from_environment = environment.tournament_judge_model_name if backend == environment.judge_backend else ""
-    limit = 250_000 if environment.tournament_judge_long_context and backend == "jev" else 30_000
     resolved = {
         "backend": backend,
         "model": config.judge.model
         or from_environment
         or registry.line("judges", backend).default_model
         or (backend if backend in registry.plugins("judges") else ""),
-        "max_input_tokens": config.judge.max_input_tokens or limit,
         "focus": config.judge.focus if "focus" in config.judge.model_fields_set else backend == "local",
     }
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"

@@ -45,7 +45,7 @@ def _shortened(text: str, cap: int) -> str:
     return " ".join(cut_middle(text, cap).split())
 
 
-def show_hits(hits: Sequence[Source], limit: int, *, apart: bool = True) -> Observation:
+def show_hits(hits: Sequence[Source], limit: int) -> Observation:
     """Shows search hits in `limit` characters. Each is cut by itself, and any that find no room are counted."""
     hits = [Source(**{name: _line(part) for name, part in hit}) for hit in hits]
     if len(whole := "\n".join(map(_snippet, hits))) <= limit:

@@ -45,7 +45,6 @@ class ToolContext:
     settings: ToolSettings
     search: Search
     reader: Reader
-    keeps_hits_apart: bool = False
     papers: Papers | None = None
 
 

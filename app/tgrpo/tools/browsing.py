@@ -9,7 +9,7 @@ from tgrpo.tools.base import Tool, ToolContext, one_string
 
 async def _search(context: ToolContext, asked: dict[str, Any]) -> Observation:
     hits = await context.search.search(asked["query"], context.settings.results)
-    return show_hits(hits, context.settings.max_result_chars, apart=context.keeps_hits_apart)
+    return show_hits(hits, context.settings.max_result_chars)
 
 
 async def _browse(context: ToolContext, asked: dict[str, Any]) -> Observation:

@@ -101,7 +101,7 @@ async def _search(kind: str, context: ToolContext, asked: dict[str, Any]) -> Obs
     if not asked["query"].strip():
         raise wrong_arguments(["The query is empty."])
     hits = await context.papers.find(kind, asked["query"], context.settings.results, _filters(asked))
-    return show_hits(hits, context.settings.max_result_chars, apart=True)
+    return show_hits(hits, context.settings.max_result_chars)
 
 
 def _tool(kind: str, description: str) -> Tool:

@@ -123,6 +123,6 @@ def make_toolbox(config: Config, environment: Environment, servers: McpServers |
     reader, task = provider if hasattr(provider, "read") else JinaReader(environment), task_for(config)
     papers = SemanticScholar(environment)
     origin = digest(settings.search, getattr(provider, "url", ""), environment.jina_reader_base_url, papers.url)
-    context = ToolContext(settings, provider, reader, keeps_hits_apart=task.cites, papers=papers)
+    context = ToolContext(settings, provider, reader, papers=papers)
     served = {tool.name: served_tool(tool, servers or McpServers(environment)) for tool in settings.definitions}
     return Toolbox(context, {name: served.get(name) or tool_named(name) for name in task.tools}, origin)

@@ -8,7 +8,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tgrpo.errors import Diverged, StateLost, Stopped, first_leaf
+from tgrpo.data.held_out import fingerprints
+from tgrpo.data.order import any_of, drawn
+from tgrpo.errors import Diverged, StateLost, first_leaf
 from tgrpo.jobs.client import Jobs
 from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
 from tgrpo.records import Commit, Entry, Group, Question, Rollout, Weights
@@ -17,7 +19,7 @@ from tgrpo.runs.run import Run
 from tgrpo.runs.spend import spend_metrics
 from tgrpo.schema import Usage
 from tgrpo.text import seed_from
-from tgrpo.training.learning import stop_if_nothing_is_learned, streak_after
+from tgrpo.training.learning import stop_if_no_group_was_judged, stop_if_nothing_is_learned, streak_after
 from tgrpo.training.rubrics import RubricBook, changed_buffers
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
@@ -40,8 +42,7 @@ class Coordinator:
         self, run: Run, jobs: Jobs, states: States, validator: Validator, questions: Sequence[Question]
     ) -> None:
         self.run, self.jobs, self.states, self.validator, self.config = run, jobs, states, validator, run.config
-        self.batch_size = run.config.data.questions_per_batch
-        self.questions = questions[: len(questions) - len(questions) % self.batch_size]
+        self.questions, self.batch_size = questions, run.config.data.questions_per_batch
 
     async def train(self) -> None:
         await self.states.begin()
@@ -57,6 +58,7 @@ class Coordinator:
 
     async def _take_steps(self) -> None:
         staleness, last_step = self.config.pipeline.max_staleness, self.config.run.max_steps
+        self.window = await self.states.trainer_window()
         self.rubrics = RubricBook(self.jobs, self.run.commits.values())
         admitted: dict[int, list[asyncio.Task[Played]]] = {}
         async with asyncio.TaskGroup() as tasks:
@@ -73,9 +75,8 @@ class Coordinator:
                 tasks.create_task(self.validator.catch_up())
 
     def _batch(self, step: int) -> list[Question]:
-        """Returns a step's questions, in file order and wrapping around."""
         cursor = self.run.first.cursor + (step - 1 - self.run.first.step) * self.batch_size
-        return [self.questions[(cursor + offset) % len(self.questions)] for offset in range(self.batch_size)]
+        return drawn(self.questions, self.config, cursor, self.batch_size)
 
     async def _fill(self, step: int, number: int, question: Question, weights: Weights) -> Played:
         """Plays one question of a step.
@@ -87,7 +88,7 @@ class Coordinator:
         for attempt in range(1, self.config.data.replacements + 1):
             if played.group.score is None or any(played.group.score.advantages):
                 break
-            other = self.questions[seed_from(self.config.policy.seed, place, attempt) % len(self.questions)]
+            other = any_of(self.questions, self.config, seed_from(self.config.policy.seed, place, attempt))
             played = await self._play(f"{place}-{attempt}", other, weights, started, replaced=attempt)
         return played
 
@@ -97,7 +98,12 @@ class Coordinator:
         ended = [0.0]
         names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
         requests = {
-            name: RolloutRequest(question=question, weights=weights, seed=seed_from(self.config.policy.seed, name))
+            name: RolloutRequest(
+                question=question,
+                weights=weights,
+                seed=seed_from(self.config.policy.seed, name),
+                max_tokens=self.window,
+            )
             for name in names
         }
 
@@ -119,9 +125,7 @@ class Coordinator:
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
         parent, updating = self.run.last, time.monotonic()
         groups, rollouts = [played.group for played in batch], [played.rollouts for played in batch]
-        # A batch of one may be skipped once, but when all groups fail the fault is the judge's.
-        if all(group.skipped for group in groups) and (len(groups) > 1 or parent.metrics.get("reward/skipped_groups")):
-            raise Stopped(f"No group of step {step} could be judged, so it is not skipped. {groups[0].skipped}")
+        stop_if_no_group_was_judged(self.run, groups)
         update = await self.states.update(parent.weights, groups, rollouts)
         rolling = max(played.rollout_seconds for played in batch)
         metrics = {
@@ -142,6 +146,7 @@ class Coordinator:
             cursor=parent.cursor + self.batch_size,
             checkpoint=step % every == 0 or step == last_step or self.validator.is_due(step),
             buffers=changed_buffers(groups),
+            trained_on=fingerprints(group.question for group in groups),
             metrics=metrics,
         )
         self.run.commit(commit, groups, rollouts)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tgrpo.errors import Halted
+from tgrpo.errors import TOO_LONG, Halted, Stopped
 from tgrpo.records import Group, Rollout
 from tgrpo.runs.run import DIVERGED, LAST_GOOD_STEP, Run
 from tgrpo.settings.config import HIGHEST_LEARNING_RATE, flatten
@@ -28,6 +28,8 @@ _BLANK_ADVICE = {
 
 def why_nothing_is_learned(groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> str:
     """Returns the commonest cause and one example, if nearly all answers are blank or nearly all groups lack signal."""
+    if all(group.skipped for group in groups):
+        return f"no group could be judged. {groups[0].skipped}"
     everyone = [rollout for members in rollouts for rollout in members]
     blank = [rollout for rollout in everyone if not rollout.entry.answer]
     if len(blank) >= NEARLY_ALL * len(everyone):
@@ -48,6 +50,16 @@ def why_nothing_is_learned(groups: Sequence[Group], rollouts: Sequence[Sequence[
         f"{causes.total()} of {len(scored)} groups have no signal, most often because {NO_SIGNAL_CAUSES[cause]}. "
         f"One example: {shown}."
     )
+
+
+def stop_if_no_group_was_judged(run: Run, groups: Sequence[Group]) -> None:
+    """Raises if the fault must be the judge's: a batch of one may fail once, and any batch may be too long for it."""
+    is_the_answers_fault = run.journal.has_verdicts() and all(group.skipped.startswith(TOO_LONG) for group in groups)
+    may_be_chance = len(groups) == 1 and not run.last.metrics.get("reward/skipped_groups")
+    if all(group.skipped for group in groups) and not (is_the_answers_fault or may_be_chance):
+        raise Stopped(
+            f"No group of step {run.last.step + 1} could be judged, so it is not skipped. {groups[0].skipped}"
+        )
 
 
 def streak_after(run: Run, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from tgrpo.log import log
 from tgrpo.runs.run import Run
 from tgrpo.runs.validations import WIN_RATE, describe
 from tgrpo.text import duration
-from tgrpo.training.learning import STREAK, why_nothing_is_learned
+from tgrpo.training.learning import NEARLY_ALL, STREAK, why_nothing_is_learned
 
 HARD_FALLBACK = "The judge gave no probabilities, so strengths were fitted to its hard verdicts (Bradley-Terry)."
 
@@ -36,6 +36,11 @@ def log_step(run: Run, step: int, metrics: Mapping[str, float]) -> None:
         log.warning(
             f"The trainer's logprobs differ from the sampler's by {metrics['train/logprob_gap']:.2f} a token, although "
             "both have the same weights. Check that they use the same model and precision, and a temperature of 1."
+        )
+    if (cut := metrics["rollout/finish_max_response_tokens"]) >= NEARLY_ALL:
+        log.warning(
+            f"{cut:.0%} of the replies in step {step} were cut off, so they are not well formed. "
+            "In a new run, raise rollout.max_response_tokens, rollout.max_turn_tokens or rollout.max_total_tokens."
         )
     if metrics.get(STREAK) == 1:
         cause = why_nothing_is_learned(*run.played(step))

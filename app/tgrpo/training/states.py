@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from tgrpo import registry
+from tgrpo.data.held_out import fingerprints
 from tgrpo.data.transcripts import Demonstration
-from tgrpo.errors import Diverged, Halted, StateLost, Stopped, first_leaf
+from tgrpo.errors import Diverged, Halted, InputError, StateLost, Stopped, Unfit, first_leaf
 from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, Update, UpdateRequest, WarmStartRequest
+from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
 from tgrpo.log import log
 from tgrpo.policy.examples import batches_of
 from tgrpo.policy.health import AFTER_THE_STEP
@@ -68,8 +70,18 @@ class States:
         if not self._demonstrations:
             return Commit(weights=Weights())
         request = WarmStartRequest(demonstrations=self._demonstrations, rebuilds=self._rebuilds)
-        update = await self._jobs.call(WARM_START, "step-0", request)
-        return Commit(weights=update.weights, checkpoint=True)
+        try:
+            update = await self._jobs.call(WARM_START, "step-0", request)
+        except Unfit as error:
+            raise InputError(str(error)) from None
+        trained_on = fingerprints(shown.question for shown in self._demonstrations)
+        return Commit(weights=update.weights, checkpoint=True, trained_on=trained_on)
+
+    async def trainer_window(self) -> int | None:
+        """Returns the most tokens that the trainer takes in one sequence, where that may be less than the sampler."""
+        if not registry.line("policies", self._run.config.policy.backend).has_training_window:
+            return None
+        return (await self._jobs.call(WINDOW, "window", self._run.last.weights)).tokens
 
     async def update(self, parent: Weights, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> Update:
         """Returns the state after one more step. A step without signal keeps its parent's."""
@@ -83,6 +95,7 @@ class States:
         kl: dict[str, float] = {}
         if config.optimizer.kl_coefficient:
             batches, kl = await with_kl(self._jobs, step, self._run.first.weights, batches)
+        lag = max((parent.step - rollout.weights.step for rollout, _ in scored), default=0)
         if with_signal := [batch for batch in batches if batch.examples]:
             advantages = [advantage for _, advantage in scored]
             request = UpdateRequest(
@@ -91,6 +104,7 @@ class States:
                 batches=with_signal,
                 advantages=advantages,
                 rebuilds=self._rebuilds,
+                lag=lag,
                 learning_rate=self._run.commits[step].metrics.get("train/learning_rate")
                 if step in self._run.commits
                 else None,
@@ -101,8 +115,9 @@ class States:
         counts = {
             "train/action_tokens": sum(batch.divisor for batch in batches),
             "train/examples": sum(len(batch.examples) for batch in batches),
-            "train/lag": max((parent.step - rollout.weights.step for rollout, _ in scored), default=0),
+            "train/lag": lag,
         }
+        counts["train/examples"] -= int(update.metrics.get("train/cut_examples", 0))
         return update.model_copy(update={"metrics": update.metrics | counts | kl})
 
     async def finish(self) -> None:

@@ -1,7 +1,6 @@
 """Validation during training. It runs beside the steps and never holds them up."""
 
 import asyncio
-from collections.abc import Sequence
 
 from tgrpo.concurrency import together
 from tgrpo.errors import StateLost, Unanswerable
@@ -12,8 +11,9 @@ from tgrpo.judging.duels import share_won
 from tgrpo.log import log
 from tgrpo.records import Commit, Entry, Evidence, Question
 from tgrpo.rewards.base import method_named
+from tgrpo.runs.inputs import ValidationSet
 from tgrpo.runs.run import Run, read_validations
-from tgrpo.runs.validations import AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
+from tgrpo.runs.validations import TRAINED_ON, AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
 from tgrpo.text import cut_middle, digest
 
 _SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the report
@@ -22,7 +22,8 @@ _SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the re
 class Validator:
     """Plays each due checkpoint's answers against those of the starting weights."""
 
-    def __init__(self, run: Run, jobs: Jobs, questions: Sequence[Question]) -> None:
+    def __init__(self, run: Run, jobs: Jobs, chosen: ValidationSet) -> None:
+        questions, self._trained_on, self._left_out = chosen
         self._run, self._jobs, self._questions = run, jobs, questions
         name, stored = digest([q.model_dump(exclude_defaults=True) for q in questions]), read_validations(run.journal)
         self._results = stored if stored.questions == name else Validations(questions=name)
@@ -62,7 +63,10 @@ class Validator:
         if commit.step > max(self._results.steps, default=0):
             rows = [_shown(*trio, duel) for trio, duel in zip(trios[:_SHOWN_QUESTIONS], duels, strict=False)]
             self._run.journal.set_facts(validation_answers=ValidatedAnswers(step=commit.step, rows=rows).model_dump())
-        return validation_metrics(judged, len(duels))
+        return validation_metrics(judged, len(duels)) | {
+            TRAINED_ON: self._trained_on,
+            "validation/left_out": self._left_out,
+        }
 
     async def _duel(self, question: Question, new: Entry, old: Entry) -> Duel | None:
         answered = bool(new.answer), bool(new.answer and old.answer)

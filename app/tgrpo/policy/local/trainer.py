@@ -41,8 +41,8 @@ class LocalTrainer:
     def __init__(self, policy: PolicySettings, settings: LocalSettings, folder: Path) -> None:
         """Saves go under `folder`, and their paths are relative to it, so that a run folder can be moved."""
         self._folder = folder
-        self.max_tokens: int | None = None  # whatever the sampler can write
         base = load_base(policy.base_model, settings)
+        self.max_tokens: int | None = getattr(base.config.get_text_config(), "max_position_embeddings", None)
         self._max_nodes = settings.micro_batch_tokens if takes_tree_masks(base) else 0
         self._head = Head(base)
         if settings.gradient_checkpointing:

@@ -1,29 +1,83 @@
-"""Questions as version 0.1 read them, so that a run that it began continues on the same data.
+"""The questions of a run that an earlier release began.
 
-This is a stored format: nothing here may change what it returns.
+Its journal has only a digest of them, so they are read once more as that release read them. Nothing here may change
+what it returns.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
-from tgrpo.data.rows import lower_keys, read_rows
+from tgrpo.data.held_out import fingerprints
+from tgrpo.data.questions import QuestionReader, columns_in, content_of, question_rows
+from tgrpo.data.rows import lower_keys
+from tgrpo.data.shapes import RowReader
+from tgrpo.data.transcripts import Demonstration
 from tgrpo.errors import InputError
+from tgrpo.log import log
 from tgrpo.records import Message, Question, Rubric
+from tgrpo.settings.config import Config, DataSettings, flatten, nested
 from tgrpo.text import suggestion, terms
 
+Row = TypeVar("Row", Question, Demonstration)
 MAX_RUBRICS = 200
 
 
-def read_format_1_questions(path: Path) -> list[Question]:
-    return [format_1_question(row, where, number) for number, (where, row) in enumerate(read_rows(path))]
+def as_an_earlier_release_read(
+    setting: str, config: Config, content: str | None, read: Callable[[], list[Row]]
+) -> list[Row]:
+    """Returns the rows of `data.path` or `warm_start.path` whose digest is `content`, or else those of `read`."""
+    path = Path(flatten(config.model_dump())[setting])
+    for read_all in (_format_2_questions, _format_1_questions):
+        with suppress(InputError, KeyError):
+            rows = question_rows(path, config.data, also=["transcript"])
+            found: list[Any] = read_all(rows, config.data)
+            if setting == "warm_start.path":
+                pairs = zip(found, rows, strict=False)
+                found = [
+                    Demonstration(
+                        question=question.without_extras(), transcript=str(row["transcript"]).strip(), where=where
+                    )
+                    for question, (where, row) in pairs
+                ]
+            if content_of(found) == content:
+                return found
+    return read()
 
 
-def format_1_question(row: Mapping[str, Any], where: str, number: int) -> Question:
+def trained_on_at_most(settings: Mapping[str, Any], cursor: int) -> tuple[str, ...]:
+    """Returns the fingerprints of all questions in the files that some weights were trained from, if they are at hand.
+
+    It serves where no journal says which of them were drawn.
+    """
+    data = DataSettings.model_validate(nested(settings).get("data", {}))
+    questions: list[Question] = []
+    for name in filter(None, (settings.get("warm_start.path"), data.path if cursor else "")):
+        try:
+            questions += _format_2_questions(question_rows(Path(name), data, also=["transcript"]), data)
+        except InputError:
+            log.warning(f"{name} cannot be read, so its questions cannot be told from held-out ones.")
+    return fingerprints(questions)
+
+
+class _Format2Row(RowReader):
+    def _rubrics_by_another_name(self) -> list[Rubric]:
+        return []
+
+
+def _format_2_questions(rows: Sequence[tuple[str, Any]], data: DataSettings) -> list[Question]:
+    return QuestionReader(columns_in(rows, data.columns, "", strict=False), row_reader=_Format2Row).read_all(rows)
+
+
+def _format_1_questions(rows: Sequence[tuple[str, Any]], data: DataSettings) -> list[Question]:
+    return [_format_1_question(row, where, number) for number, (where, row) in enumerate(rows)]
+
+
+def _format_1_question(row: Mapping[str, Any], where: str, number: int) -> Question:
     """Reads one row as a question. Only `query` is required. Without an id, the row's number is used."""
     truth = as_object(row.get("ground_truth")) | as_object(as_object(row.get("reward_model")).get("ground_truth"))
     fields = truth | {key: value for key, value in row.items() if value is not None}
