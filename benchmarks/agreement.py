@@ -13,13 +13,13 @@ from benchmarks import flan_judge
 from benchmarks.rig import header, row
 from tests.harness import read_jsonl, write_jsonl
 from tests.simulation import noisy_judge, simulated_lists
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.label_audit import read_labelled
-from tgrpo.data.labels import Labels
-from tgrpo.intervals import mean_interval
-from tgrpo.judging.agreement import JudgedGroup, trials_of
-from tgrpo.judging.replay import correlation
-from tgrpo.records import Match
+from tgrpo.core.intervals import mean_interval
+from tgrpo.core.records import Match
+from tgrpo.rewards.audits.agreement import JudgedGroup, trials_of
+from tgrpo.rewards.audits.labels import Labels
+from tgrpo.rewards.audits.replay import correlation
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.label_audit import read_labelled
 
 SIMULATED_GROUPS = 400
 

@@ -13,18 +13,18 @@ from pathlib import Path
 import pytrio
 
 from tests.standin import MODEL
+from tgrpo.agents.agent import Agent, begin
+from tgrpo.agents.tasks.research import RESEARCH
+from tgrpo.core.records import Weights
+from tgrpo.core.settings.environment import load_environment
+from tgrpo.core.settings.loading import build_config, file_layer
+from tgrpo.core.text import seed_from
 from tgrpo.data.questions import read_questions
-from tgrpo.judges.jev import build as build_judge
-from tgrpo.policy.examples import example_of
-from tgrpo.policy.tokenizer import load_tokenizer
-from tgrpo.policy.trio import TrioSampler, connect
-from tgrpo.records import Weights
+from tgrpo.models.examples import example_of
+from tgrpo.models.tokenizer import load_tokenizer
+from tgrpo.models.trio import TrioSampler, connect
+from tgrpo.rewards.judges.jev import build as build_judge
 from tgrpo.rewards.schedules import round_robin_pairs
-from tgrpo.settings.environment import load_environment
-from tgrpo.settings.loading import build_config, file_layer
-from tgrpo.tasks.agent import Agent, begin
-from tgrpo.tasks.research import RESEARCH
-from tgrpo.text import seed_from
 from tgrpo.tools.toolbox import make_toolbox
 
 SIZE = 8

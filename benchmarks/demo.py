@@ -8,7 +8,7 @@ from itertools import product
 
 from benchmarks.rig import header, row
 from tests.harness import Workspace
-from tgrpo.demo.measure import LABELS
+from tgrpo.training.demo.measure import LABELS
 
 
 def demo(*arguments):

@@ -20,9 +20,9 @@ ARCHITECTURES = {"llama": {}, "qwen3_5_text": _QWEN}
 def measure(kind, folder):
     import transformers
 
-    from tgrpo.policy.examples import Batch, Example
-    from tgrpo.policy.local.trainer import LocalTrainer
-    from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+    from tgrpo.core.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+    from tgrpo.models.examples import Batch, Example
+    from tgrpo.models.local.trainer import LocalTrainer
 
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"num_key_value_heads": 2, "vocab_size": VOCABULARY, "max_position_embeddings": 2 * TOKENS}

@@ -6,14 +6,14 @@ import time
 from contextlib import suppress
 
 from benchmarks.rig import header, row
-from tests.judges import test_replies
-from tests.tasks import test_transcripts
-from tgrpo.judges.chat import read_grade, read_verdict
-from tgrpo.schema import Usage
-from tgrpo.services.chat_replies import ChatReply
-from tgrpo.tasks.chat import CHAT
-from tgrpo.tasks.citing import CITING, claims_in
-from tgrpo.tasks.grounded import GROUNDED
+from tests.agents import test_transcripts
+from tests.rewards import test_replies
+from tgrpo.agents.tasks.chat import CHAT
+from tgrpo.agents.tasks.citing import CITING, claims_in
+from tgrpo.agents.tasks.grounded import GROUNDED
+from tgrpo.core.schema import Usage
+from tgrpo.models.chat.replies import ChatReply
+from tgrpo.rewards.judges.chat import read_grade, read_verdict
 
 
 def read_reply(text):

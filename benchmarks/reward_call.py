@@ -7,10 +7,10 @@ import time
 
 import tgrpo
 from benchmarks.rig import header, row, simulated
-from tgrpo.judges.jev import build
+from tgrpo.core.settings.config import JudgeSettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.rewards.judges.jev import build
 from tgrpo.rewards.schedules import round_robin_pairs
-from tgrpo.settings.config import JudgeSettings
-from tgrpo.settings.environment import Environment
 
 CALLS = 30
 

@@ -15,8 +15,8 @@ from benchmarks.rig import header, row
 from tests.harness import ROOT, write_jsonl
 from tests.integration.skyrl_server import SkyRL
 from tests.standin import MODEL
-from tgrpo.demo.measure import claims
-from tgrpo.demo.world import make_world
+from tgrpo.training.demo.measure import claims
+from tgrpo.training.demo.world import make_world
 
 SETTINGS = {
     "run": {"name": "skyrl", "max_steps": 12},

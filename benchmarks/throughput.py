@@ -9,7 +9,7 @@ import psutil
 from benchmarks.rig import header, row, seconds_a_step, server_state, simulated, train
 from tests.harness import RedisServer, wait_until, write_jsonl
 from tests.standin.world import LATENCY, prose, rng_for
-from tgrpo.jobs.kinds import ROLES
+from tgrpo.runtime.kinds import ROLES
 
 SLOTS = 16
 

@@ -9,14 +9,14 @@ from hypothesis import settings
 
 from tests.harness import RedisServer, Workspace
 from tests.standin import MODEL, StandIn
-from tgrpo import registry
-from tgrpo.errors import ServiceError
-from tgrpo.policy.tokenizer import load_tokenizer
-from tgrpo.records import Question, Rubric
-from tgrpo.schema import Usage
-from tgrpo.services.calls import Timing, caller
-from tgrpo.settings.config import JudgeSettings
-from tgrpo.settings.environment import Environment
+from tgrpo.core import registry
+from tgrpo.core.errors import ServiceError
+from tgrpo.core.records import Question, Rubric
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import JudgeSettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.models.tokenizer import load_tokenizer
+from tgrpo.runtime.calls import Timing, caller
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and torch's idle threads would spin
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

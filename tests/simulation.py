@@ -5,7 +5,7 @@ import math
 import random
 
 from tests.standin.judges import list_scores
-from tgrpo.records import Listing, ListVerdict, Match, Verdict
+from tgrpo.core.records import Listing, ListVerdict, Match, Verdict
 from tgrpo.rewards.listwise import orders, overlapping_lists
 from tgrpo.rewards.tournament import play_rematch, play_tournament, tournament_rewards, walkover
 

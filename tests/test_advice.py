@@ -8,10 +8,10 @@ import typer
 
 from tests.harness import ROOT
 from tgrpo.cli.main import cli
-from tgrpo.errors import InputError
-from tgrpo.settings.config import OPEN_SETTINGS, Config
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.loading import build_config, file_layer, known_keys, set_layer
+from tgrpo.core.errors import InputError
+from tgrpo.core.settings.config import OPEN_SETTINGS, Config
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.loading import build_config, file_layer, known_keys, set_layer
 
 GAP = "\0"  # stands for a value that is filled in
 FLAG = r"(?<![\w\0-])--[a-z][a-z-]*[a-z](?![\w\0-])"

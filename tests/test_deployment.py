@@ -16,10 +16,10 @@ import yaml
 
 from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
-from tgrpo.api.container import ADDRESSES, Additions, is_loopback
-from tgrpo.api.stack import prepare_make_train, train_arguments
-from tgrpo.errors import InputError
-from tgrpo.settings.environment import Environment, load_environment
+from tgrpo.core.errors import InputError
+from tgrpo.core.settings.environment import Environment, load_environment
+from tgrpo.session.container import ADDRESSES, Additions, is_loopback
+from tgrpo.session.stack import prepare_make_train, train_arguments
 
 COMPOSE = ROOT / "docker-compose.yml"
 STACK = [sys.executable, "-m", "tgrpo.cli.stack"]

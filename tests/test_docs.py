@@ -3,8 +3,8 @@
 import re
 
 from tests.harness import ROOT
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.loading import known_keys
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.loading import known_keys
 
 
 def test_the_settings_page_has_every_key_and_variable_and_no_other_key():

@@ -13,12 +13,12 @@ import typer
 
 import tgrpo
 from tests.harness import ROOT, read_jsonl, train
-from tgrpo import registry
 from tgrpo.cli.main import cli
-from tgrpo.runs.checkpoints import read_checkpoint
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.loading import SHIPPED, known_keys
-from tgrpo.tools.corpus import Corpus
+from tgrpo.core import registry
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.loading import SHIPPED, known_keys
+from tgrpo.tools.retrieval.corpus import Corpus
+from tgrpo.training.checkpoints import read_checkpoint
 
 RELEASED = Path(__file__).parent / "released"
 

@@ -12,17 +12,17 @@ if TYPE_CHECKING:
     from tgrpo.api.evaluate import Evaluation
     from tgrpo.api.reward import TournamentReward
     from tgrpo.api.train import TrainingRun
-    from tgrpo.errors import Fault, InputError, ServiceError, Stopped, TgrpoError
-    from tgrpo.judging.ranking import Ranking
-    from tgrpo.plugins import plugin_settings
-    from tgrpo.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+    from tgrpo.core.errors import Fault, InputError, ServiceError, Stopped, TgrpoError
+    from tgrpo.core.plugins import plugin_settings
+    from tgrpo.core.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+    from tgrpo.core.schema import Usage
+    from tgrpo.core.version import __version__
     from tgrpo.rewards.base import Method
-    from tgrpo.schema import Usage
-    from tgrpo.services.calls import paid_call, record
+    from tgrpo.rewards.judging.ranking import Ranking
+    from tgrpo.runtime.calls import paid_call, record
     from tgrpo.sync import ask, evaluate, rank, train
-    from tgrpo.tasks.observations import Source
     from tgrpo.tools.base import Unusable
-    from tgrpo.version import __version__
+    from tgrpo.tools.observations import Source
 
 __all__ = [
     "Answer",
@@ -62,17 +62,17 @@ _MODULES = {
     "api.evaluate": ("Evaluation",),
     "api.reward": ("TournamentReward",),
     "api.train": ("TrainingRun",),
-    "errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError"),
-    "judging.ranking": ("Ranking",),
-    "plugins": ("plugin_settings",),
-    "records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Verdict"),
+    "core.errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError"),
+    "rewards.judging.ranking": ("Ranking",),
+    "core.plugins": ("plugin_settings",),
+    "core.records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Verdict"),
     "rewards.base": ("Method",),
-    "schema": ("Usage",),
-    "services.calls": ("paid_call", "record"),
+    "core.schema": ("Usage",),
+    "runtime.calls": ("paid_call", "record"),
     "sync": ("ask", "evaluate", "rank", "train"),
-    "tasks.observations": ("Source",),
+    "tools.observations": ("Source",),
     "tools.base": ("Unusable",),
-    "version": ("__version__",),
+    "core.version": ("__version__",),
 }
 
 

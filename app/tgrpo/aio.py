@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.api.ask import Answer, ask_question
-from tgrpo.api.configuring import Invocation, PathName, Settings
 from tgrpo.api.evaluate import Evaluation, run_evaluations
-from tgrpo.api.evaluation_plan import EvaluationOptions, plan_evaluations
 from tgrpo.api.rank import rank_rows
 from tgrpo.api.train import TrainingRun, plan_training, run_training
+from tgrpo.core.errors import InputError
+from tgrpo.core.threads import in_thread
 from tgrpo.data.rows import python_rows
-from tgrpo.errors import InputError
-from tgrpo.judging.ranking import Ranking
-from tgrpo.services.threads import in_thread
+from tgrpo.rewards.judging.ranking import Ranking
+from tgrpo.session.configuring import Invocation, PathName, Settings
+from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
 
 __all__ = ["ask", "evaluate", "rank", "train"]
 

@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from tgrpo import aio
-from tgrpo.api.background import BackgroundLoop
+from tgrpo.session.background import BackgroundLoop
 
 T = TypeVar("T")
 

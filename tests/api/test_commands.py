@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import TGRPO, train, wait_until
 from tests.standin.world import refusal
-from tgrpo import registry
+from tgrpo.core import registry
 
 
 def test_a_stopped_run_is_listed_and_continues_by_its_name_alone(hosted, standin):

@@ -15,17 +15,17 @@ import transformers
 
 from tests.harness import train
 from tests.standin import Answer
-from tgrpo.api.configuring import Invocation
 from tgrpo.api.export import export_agent
-from tgrpo.api.policy import policy_to_evaluate
-from tgrpo.policy.examples import Batch, Example
-from tgrpo.policy.local.sampler import LocalSampler
-from tgrpo.policy.local.trainer import LocalTrainer
-from tgrpo.records import Commit
-from tgrpo.runs.checkpoints import checkpoint_content
-from tgrpo.settings.config import LocalSettings, OptimizerSettings
-from tgrpo.tasks.observations import Source
-from tgrpo.tools.corpus import build_index
+from tgrpo.core.records import Commit
+from tgrpo.core.settings.config import LocalSettings, OptimizerSettings
+from tgrpo.models.examples import Batch, Example
+from tgrpo.models.local.sampler import LocalSampler
+from tgrpo.models.local.trainer import LocalTrainer
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.policy import policy_to_evaluate
+from tgrpo.tools.observations import Source
+from tgrpo.tools.retrieval.corpus import build_index
+from tgrpo.training.checkpoints import checkpoint_content
 
 EXAMPLE = Example(tokens=range(100, 120), spans=[(1, 20)])
 

@@ -9,10 +9,10 @@ import tgrpo
 from tests.conftest import BETTER, WORSE
 from tests.harness import train, write_jsonl
 from tests.standin import StandIn
-from tgrpo.jobs.keys import deciding_settings, job_key
-from tgrpo.jobs.kinds import GRADE, GradeRequest
-from tgrpo.jobs.spec import RunSpec
-from tgrpo.settings.config import Config
+from tgrpo.core.settings.config import Config
+from tgrpo.runtime.keys import deciding_settings, job_key
+from tgrpo.runtime.kinds import GRADE, GradeRequest
+from tgrpo.runtime.spec import RunSpec
 
 GROUP = {"query": "Why?", "rubrics": ["Is right."], "answers": [WORSE, BETTER]}
 PLUGIN = """

@@ -10,14 +10,14 @@ import pytest
 
 import tgrpo
 from tests.api.test_under_load import groups_file
-from tests.benchmarks.test_evaluation import bench  # noqa: F401 - a fixture
+from tests.evaluation.test_evaluation import bench  # noqa: F401 - a fixture
 from tests.harness import read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL
 from tests.standin.world import refusal
 from tgrpo.api.ask import ask_file
-from tgrpo.api.configuring import Invocation
 from tgrpo.api.deep_research import DeepResearchSteps
 from tgrpo.api.grounded import GroundedOptions, evaluate_grounded
+from tgrpo.session.configuring import Invocation
 
 QUICK = {"policy.base_model": MODEL, "pipeline.patience_seconds": 0, "pipeline.retry_wait_seconds": 0}
 QUICK |= {"swanlab.mode": "disabled"}

@@ -7,8 +7,8 @@ import pytest
 from tests.harness import read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL
 from tests.standin.teacher import teacher
-from tgrpo.demo.world import make_world
-from tgrpo.tools.corpus import build_index
+from tgrpo.tools.retrieval.corpus import build_index
+from tgrpo.training.demo.world import make_world
 
 CORPUS = {"tools__search": "corpus", "tools__index": "index"}
 

@@ -8,8 +8,8 @@ from tests.conftest import file_with
 from tests.documents import write_docx, write_pdf
 from tests.harness import read_jsonl, write_jsonl
 from tgrpo.data.documents import read_documents
-from tgrpo.tasks.observations import Source
-from tgrpo.tools.corpus import Corpus, build_index
+from tgrpo.tools.observations import Source
+from tgrpo.tools.retrieval.corpus import Corpus, build_index
 
 PAGE = """<html><head><meta charset="windows-1252"><title>Café</title><style>p {}</style></head><body>
 <nav>Home</nav><script>var a</script><p>Open <b>every</b>

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 
 from tests.conftest import file_with, saved_as
 from tests.harness import write_jsonl
+from tgrpo.agents.screening import overlong
+from tgrpo.agents.tasks.research import RESEARCH
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import json_line
+from tgrpo.core.records import Message, Question, Rubric
+from tgrpo.core.text import printable
 from tgrpo.data.questions import read_questions
 from tgrpo.data.rows import read_rows
-from tgrpo.data.screening import overlong
-from tgrpo.data.transcripts import read_demonstrations
-from tgrpo.errors import InputError
-from tgrpo.files import json_line
-from tgrpo.records import Message, Question, Rubric
-from tgrpo.tasks.research import RESEARCH
-from tgrpo.text import printable
+from tgrpo.training.demonstrations import read_demonstrations
 
 RUBRIC = {"title": "T", "description": "D", "dimension": "Depth", "importance": "critical"}
 

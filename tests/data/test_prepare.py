@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.harness import read_jsonl, write_jsonl
+from tgrpo.core.errors import InputError, Stopped
+from tgrpo.core.ownership import MANIFEST
 from tgrpo.data.downloads import Download, blob_id
-from tgrpo.data.prepare import FILES, prepare
-from tgrpo.errors import InputError, Stopped
-from tgrpo.ownership import MANIFEST
+from tgrpo.training.prepare import FILES, prepare
 
 
 def test_data_prepare_verifies_filters_and_keeps_good_files(standin, tokenizer, tmp_path):

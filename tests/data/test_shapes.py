@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 from tests.conftest import file_with, saved_as
 from tests.harness import write_jsonl
-from tgrpo.data.answers import answer_groups_from
+from tgrpo.agents.tasks.research import RESEARCH
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Message, Question, Rubric
+from tgrpo.core.settings.config import DataSettings
 from tgrpo.data.questions import QuestionReader, as_row, read_questions
 from tgrpo.data.spreadsheets import write_rows
-from tgrpo.errors import InputError
-from tgrpo.records import Message, Question, Rubric
-from tgrpo.settings.config import DataSettings
-from tgrpo.tasks.research import RESEARCH
+from tgrpo.rewards.given_groups import answer_groups_from
 
 ASKED = [{"role": "user", "content": "Why?"}]
 WRAPPED = [{"role": "user", "content": "Call <search> q </search>, then write <answer>. Question: Why?\n"}]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tgrpo.core.errors import InputError
+from tgrpo.core.settings.config import DataSettings
 from tgrpo.data.questions import question_layout
 from tgrpo.data.rows import read_rows, stream_rows
-from tgrpo.errors import InputError
-from tgrpo.settings.config import DataSettings
 
 
 def outcome(read):

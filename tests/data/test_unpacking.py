@@ -9,9 +9,9 @@ import pyarrow.parquet
 import pytest
 import xlsxwriter
 
+from tgrpo.core.errors import InputError
 from tgrpo.data import rows
 from tgrpo.data.tables import Layout
-from tgrpo.errors import InputError
 
 TABLE = Layout(lambda name: name == "question")
 

@@ -8,13 +8,13 @@ import pytest
 from tests.harness import settings, wait_until, write_jsonl
 from tests.integration.skyrl_server import SkyRL
 from tests.standin import Answer
-from tgrpo.policy.examples import Batch, Example
-from tgrpo.policy.local.sampler import LocalSampler
-from tgrpo.policy.tinker.skyrl import SkyRLSampler, SkyRLSession, SkyRLTrainer
-from tgrpo.records import Weights
-from tgrpo.services.closing import closing_clients
-from tgrpo.settings.config import LocalSettings, OptimizerSettings, PolicySettings
-from tgrpo.tasks.agent import SampleRequest
+from tgrpo.agents.agent import SampleRequest
+from tgrpo.core.records import Weights
+from tgrpo.core.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+from tgrpo.models.examples import Batch, Example
+from tgrpo.models.local.sampler import LocalSampler
+from tgrpo.models.tinker.skyrl import SkyRLSampler, SkyRLSession, SkyRLTrainer
+from tgrpo.runtime.closing import closing_clients
 
 WARM_UPDATES = 2
 REQUEST = SampleRequest(tuple(range(100, 110)), max_tokens=8, seed=0, temperature=0, stop=None)

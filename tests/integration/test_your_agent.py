@@ -14,7 +14,7 @@ import openpyxl
 from tests.documents import write_docx, write_html, write_pdf
 from tests.harness import ROOT, read_jsonl, train, wait_until
 from tests.standin.teacher import teacher
-from tgrpo.demo.world import make_world
+from tgrpo.training.demo.world import make_world
 
 
 def write_documents(folder):

@@ -15,14 +15,14 @@ from tests.harness import read_jsonl, settings, train, write_jsonl
 from tests.simulation import simulated_lists
 from tests.standin.judges import chat_reply
 from tests.standin.world import Answer, section
-from tgrpo.judges.chat import read_list, read_verdict
-from tgrpo.records import Entry, Evidence, Listing, ListVerdict, Question
+from tgrpo.core.records import Entry, Evidence, Listing, ListVerdict, Question
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import PriceSettings, RewardSettings
+from tgrpo.models.chat.replies import ChatReply, read_completion
+from tgrpo.rewards.judges.chat import read_list, read_verdict
 from tgrpo.rewards.listwise import orders, overlapping_lists
 from tgrpo.rewards.scoring import score_group
-from tgrpo.runs.spend import cost_of
-from tgrpo.schema import Usage
-from tgrpo.services.chat_replies import ChatReply, read_completion
-from tgrpo.settings.config import PriceSettings, RewardSettings
+from tgrpo.runtime.spend import cost_of
 
 CHAT = settings(judge__backend="openai", judge__model="m")
 LISTWISE = [*CHAT, *settings(reward__schedule="listwise")]

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import read_jsonl, settings, train, write_jsonl
-from tgrpo.records import Entry, Evidence, Match, Question, Verdict
+from tgrpo.core.records import Entry, Evidence, Match, Question, Verdict
+from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards import scoring
 from tgrpo.rewards.base import Method
-from tgrpo.rewards.references import matches_exactly, word_f1
+from tgrpo.rewards.methods.references import matches_exactly, word_f1
 from tgrpo.rewards.scoring import score_group
-from tgrpo.settings.config import RewardSettings
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgrpo.records import Entry, Evidence, Match, Question, Verdict
+from tgrpo.core.records import Entry, Evidence, Match, Question, Verdict
+from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.schedules import round_robin_pairs
 from tgrpo.rewards.scoring import score_group
 from tgrpo.rewards.tournament import walkover
-from tgrpo.settings.config import RewardSettings
 
 
 def played(answers, beats):

@@ -8,15 +8,15 @@ import pytest
 
 from tests.harness import read_jsonl, train, wait_until, write_jsonl
 from tests.standin.trio import REFERENCE_GAP
+from tgrpo.agents.tasks.citing import CITING, Claim, claims_in
+from tgrpo.core.records import Grade, Question, Rubric
+from tgrpo.core.settings.config import Config
 from tgrpo.data.questions import read_questions
-from tgrpo.demo.world import make_world, warm_start_rows
-from tgrpo.judging.calls import check_citations
-from tgrpo.records import Grade, Question, Rubric
+from tgrpo.models.tags import split_transcript
 from tgrpo.rewards.evolution import read_contrast, sift
-from tgrpo.rewards.rubric import dr_tulu_terms
-from tgrpo.settings.config import Config
-from tgrpo.tasks.citing import CITING, Claim, claims_in
-from tgrpo.tasks.protocol import split_transcript
+from tgrpo.rewards.judging.calls import check_citations
+from tgrpo.rewards.methods.rubric import dr_tulu_terms
+from tgrpo.training.demo.world import make_world, warm_start_rows
 
 pytestmark = pytest.mark.anyio
 CASES = {

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.simulation import noisy_judge, simulate, verdict_of
-from tgrpo.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+from tgrpo.core.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.evolution import sift
 from tgrpo.rewards.scoring import score_group
-from tgrpo.settings.config import RewardSettings
 
 SCHEDULES = ("round_robin", "knockout", "elo", "sparse")
 any_settings = st.builds(

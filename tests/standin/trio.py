@@ -13,7 +13,7 @@ import msgpack
 from huggingface_hub import snapshot_download
 
 from tests.standin.world import MARK, MODEL, Answer, prose, refusal, rng_for, zipf
-from tgrpo.policy.tokenizer import load_tokenizer
+from tgrpo.models.tokenizer import load_tokenizer
 
 REFERENCE_GAP = 0.25  # how much less likely every token is when scored than when sampled
 _PLAIN_TOKENS = range(256, 40_000)

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import write_jsonl
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Question, Rubric
+from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.environment import Environment
 from tgrpo.data.documents import read_documents
-from tgrpo.errors import InputError
-from tgrpo.judges.local import CoverageJudge
-from tgrpo.records import Question, Rubric
-from tgrpo.settings.config import Config
-from tgrpo.settings.environment import Environment
-from tgrpo.tasks.protocol import Call
-from tgrpo.tools.corpus import PASSAGE_CHARS, build_index, passage_spans
-from tgrpo.tools.index_folder import index_content
+from tgrpo.models.tags import Call
+from tgrpo.rewards.judges.local import CoverageJudge
+from tgrpo.tools.retrieval.corpus import PASSAGE_CHARS, build_index, passage_spans
+from tgrpo.tools.retrieval.index_folder import index_content
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio

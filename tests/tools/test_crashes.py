@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 from tests.conftest import fault_of
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.settings.config import ToolSettings
-from tgrpo.tasks.protocol import Call
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.settings.config import ToolSettings
+from tgrpo.models.tags import Call
 from tgrpo.tools.base import ToolContext, Unusable
 from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from

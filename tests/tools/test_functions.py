@@ -3,14 +3,14 @@
 import pytest
 
 import tgrpo
-from tgrpo import registry
-from tgrpo.runs.inputs import system_prompt_for
-from tgrpo.settings.config import Config, ToolSettings
-from tgrpo.tasks.base import task_for
-from tgrpo.tasks.protocol import Call, split_transcript
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
+from tgrpo.core.settings.config import Config, ToolSettings
+from tgrpo.models.tags import Call, split_transcript
 from tgrpo.tools.base import ToolContext
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.toolbox import Toolbox
+from tgrpo.training.inputs import system_prompt_for
 
 pytestmark = pytest.mark.anyio
 

@@ -15,12 +15,12 @@ import pytest
 
 from tests.conftest import file_with
 from tests.harness import read_jsonl, train, wait_until
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.services.closing import closing_clients
-from tgrpo.settings.config import Config, ToolSettings
-from tgrpo.settings.environment import Environment
-from tgrpo.tasks.protocol import Call
-from tgrpo.tools.mcp_servers import McpServers
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.settings.config import Config, ToolSettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.models.tags import Call
+from tgrpo.runtime.closing import closing_clients
+from tgrpo.tools.mcp.servers import McpServers
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import file_with, saved_as
-from tgrpo.errors import InputError
-from tgrpo.scrubbing import scrub
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.mcp import mcp_entry, mcp_server_names
+from tgrpo.core.errors import InputError
+from tgrpo.core.scrubbing import scrub
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.mcp import mcp_entry, mcp_server_names
 
 VS_CODE = """{
   // Asked for at the first start.

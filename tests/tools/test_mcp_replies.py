@@ -8,11 +8,11 @@ import pytest
 
 from tests.conftest import fault_of
 from tests.tools.test_mcp import configure, tools_of
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.settings.config import ToolSettings
-from tgrpo.settings.environment import Environment
-from tgrpo.tasks.protocol import Call
-from tgrpo.tools.mcp_servers import McpServers
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.settings.config import ToolSettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.models.tags import Call
+from tgrpo.tools.mcp.servers import McpServers
 from tgrpo.tools.toolbox import with_extra_tools
 
 pytestmark = pytest.mark.anyio

@@ -8,9 +8,9 @@ import pytest
 from tests.conftest import fault_of
 from tests.harness import settings, train
 from tests.standin import MODEL, Answer
-from tgrpo.errors import Fault
-from tgrpo.settings.config import Config
-from tgrpo.tasks.protocol import Call
+from tgrpo.core.errors import Fault
+from tgrpo.core.settings.config import Config
+from tgrpo.models.tags import Call
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio

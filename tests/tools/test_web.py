@@ -7,11 +7,11 @@ import pytest
 from tests.conftest import fault_of
 from tests.standin import Answer
 from tests.standin.world import refusal
-from tgrpo.errors import Fault
-from tgrpo.scrubbing import scrub
-from tgrpo.settings.config import Config
-from tgrpo.settings.environment import load_environment
-from tgrpo.tasks.protocol import Call
+from tgrpo.core.errors import Fault
+from tgrpo.core.scrubbing import scrub
+from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.environment import load_environment
+from tgrpo.models.tags import Call
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.toolbox import make_toolbox
 

@@ -12,17 +12,17 @@ from hypothesis import strategies as st
 from tests.conftest import file_with
 from tests.harness import ROOT, read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL, trio
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.evaluation_plan import EvaluationOptions, plan_evaluations
-from tgrpo.api.policy import policy_to_evaluate
 from tgrpo.api.train import plan_training
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Commit, Question, Weights
 from tgrpo.data.held_out import fingerprint
 from tgrpo.data.order import drawn
 from tgrpo.data.questions import read_questions
-from tgrpo.demo.world import make_world, warm_start_rows
-from tgrpo.errors import InputError
-from tgrpo.records import Commit, Question, Weights
-from tgrpo.runs.checkpoints import checkpoint_content
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
+from tgrpo.session.policy import policy_to_evaluate
+from tgrpo.training.checkpoints import checkpoint_content
+from tgrpo.training.demo.world import make_world, warm_start_rows
 
 RELEASED = ROOT / "tests/released"
 

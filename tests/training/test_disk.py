@@ -15,11 +15,11 @@ import pytest
 
 from tests.harness import ROOT, TGRPO, read_jsonl, train, wait_until
 from tgrpo.api.runs import list_runs
-from tgrpo.errors import InputError
-from tgrpo.open_files import has_too_many_files
-from tgrpo.records import Commit, Weights
-from tgrpo.runs.folder import hold_folder
-from tgrpo.runs.journal import Journal
+from tgrpo.core.errors import InputError
+from tgrpo.core.open_files import has_too_many_files
+from tgrpo.core.records import Commit, Weights
+from tgrpo.runtime.journal import Journal
+from tgrpo.session.folders import hold_folder
 
 FULL = "Free some disk space"
 NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # under a limit on size, Python would leave it cut short

@@ -7,13 +7,13 @@ import pytest
 import safetensors.numpy
 
 from tests.harness import settings, write_jsonl
+from tgrpo.core.records import Entry, Rollout, Weights
 from tgrpo.data.documents import read_documents
 from tgrpo.data.questions import read_questions
-from tgrpo.demo.measure import measure_one
-from tgrpo.demo.world import make_world, warm_start_rows
-from tgrpo.records import Entry, Rollout, Weights
-from tgrpo.tasks.protocol import read_entry, split_transcript
-from tgrpo.tools.corpus import Corpus
+from tgrpo.models.tags import read_entry, split_transcript
+from tgrpo.tools.retrieval.corpus import Corpus
+from tgrpo.training.demo.measure import measure_one
+from tgrpo.training.demo.world import make_world, warm_start_rows
 
 
 def adapter(workspace, step, name):

@@ -9,10 +9,10 @@ import pytest
 
 from tests.harness import read_jsonl, settings, train, wait_until, write_jsonl
 from tests.standin import MODEL
-from tgrpo.judges.chat import read_grade
-from tgrpo.schema import Usage
-from tgrpo.services.chat_replies import ChatReply
-from tgrpo.settings.environment import Environment
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.environment import Environment
+from tgrpo.models.chat.replies import ChatReply
+from tgrpo.rewards.judges.chat import read_grade
 
 
 def conversations(count, topic):

@@ -3,11 +3,11 @@
 from collections.abc import Awaitable
 from typing import cast
 
-from tgrpo.errors import TOO_LONG, Fault, ServiceError, TooLong
-from tgrpo.jobs.kinds import GradeRequest, ListRequest, MatchRequest, PromptKind, Request, Result
-from tgrpo.judges.base import ListJudge
-from tgrpo.records import Grade, ListVerdict, Verdict
-from tgrpo.services.chat_requests import ChatRequest
+from tgrpo.core.errors import TOO_LONG, Fault, ServiceError, TooLong
+from tgrpo.core.records import Grade, ListVerdict, Verdict
+from tgrpo.models.chat.requests import ChatRequest
+from tgrpo.rewards.judges.base import ListJudge
+from tgrpo.runtime.kinds import GradeRequest, ListRequest, MatchRequest, PromptKind, Request, Result
 from tgrpo_workers.resources import Resources, RunJob
 
 

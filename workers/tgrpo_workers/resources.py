@@ -9,26 +9,26 @@ from typing import cast
 
 from async_lru import alru_cache
 
-from tgrpo import registry
-from tgrpo.jobs.spec import RunSpec
-from tgrpo.judges.base import Judge
-from tgrpo.judges.factory import evaluator_chat, make_judge, writer_chat
-from tgrpo.policy.base import PolicyBackend, Sampler, Trainer
-from tgrpo.policy.tokenizer import Tokenizer, tokenizer_for
-from tgrpo.queue.worker import Job
-from tgrpo.records import Rollout, Weights
-from tgrpo.services.chat import Chat
-from tgrpo.services.chat_requests import ChatModel
-from tgrpo.services.http import Endpoint
-from tgrpo.services.models import on_model_thread
-from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
-from tgrpo.settings.environment import Environment, bearer
-from tgrpo.tasks.agent import Agent
-from tgrpo.tasks.base import task_for
-from tgrpo.tasks.observations import Observation
-from tgrpo.tasks.protocol import Call
-from tgrpo.tools.mcp_servers import McpServers
+from tgrpo.agents.agent import Agent
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
+from tgrpo.core.records import Rollout, Weights
+from tgrpo.core.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
+from tgrpo.core.settings.environment import Environment, bearer
+from tgrpo.core.threads import in_thread
+from tgrpo.models.base import PolicyBackend, Sampler, Trainer
+from tgrpo.models.chat.client import Chat
+from tgrpo.models.chat.requests import ChatModel
+from tgrpo.models.model_thread import on_model_thread
+from tgrpo.models.tags import Call
+from tgrpo.models.tokenizer import Tokenizer, tokenizer_for
+from tgrpo.rewards.judges.base import Judge
+from tgrpo.rewards.judges.factory import evaluator_chat, make_judge, writer_chat
+from tgrpo.runtime.http import Endpoint
+from tgrpo.runtime.queue.worker import Job
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.tools.mcp.servers import McpServers
+from tgrpo.tools.observations import Observation
 from tgrpo.tools.toolbox import Toolbox, make_toolbox
 
 RunJob = Job[RunSpec]

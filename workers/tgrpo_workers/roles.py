@@ -5,22 +5,22 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tgrpo import registry
-from tgrpo.benchmarks.base import benchmark_named
-from tgrpo.jobs import kinds
-from tgrpo.jobs.kinds import AnyKind, PromptKind, Role
-from tgrpo.jobs.spec import RunSpec
-from tgrpo.judging.studies import REPHRASE
-from tgrpo.log import log
-from tgrpo.open_files import raise_file_limit
-from tgrpo.plugins import running_with
-from tgrpo.queue import broker
-from tgrpo.queue.worker import Service, Worker
-from tgrpo.schema import Record
-from tgrpo.services.closing import closing_clients
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import capabilities_of
-from tgrpo.settings.secrets import PluginTables, with_variables
+from tgrpo.core import registry
+from tgrpo.core.log import log
+from tgrpo.core.open_files import raise_file_limit
+from tgrpo.core.plugins import running_with
+from tgrpo.core.schema import Record
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.requirements import capabilities_of
+from tgrpo.core.settings.secrets import PluginTables, with_variables
+from tgrpo.evaluation.base import benchmark_named
+from tgrpo.rewards.audits.studies import REPHRASE
+from tgrpo.runtime import kinds
+from tgrpo.runtime.closing import closing_clients
+from tgrpo.runtime.kinds import AnyKind, PromptKind, Role
+from tgrpo.runtime.queue import broker
+from tgrpo.runtime.queue.worker import Service, Worker
+from tgrpo.runtime.spec import RunSpec
 from tgrpo_workers import judge, rollout, score, teacher, trainer
 from tgrpo_workers.resources import Resources, RunJob
 

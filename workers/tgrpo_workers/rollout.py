@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tgrpo import registry
-from tgrpo.jobs.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, ServedTools, Text
-from tgrpo.records import Entry, Rollout
-from tgrpo.runs.checkpoints import locate
-from tgrpo.services.chat_replies import ChatReply
-from tgrpo.services.chat_requests import ChatRequest
-from tgrpo.tasks.agent import begin
-from tgrpo.tasks.base import cut_off, task_for
-from tgrpo.tasks.observations import Observation
-from tgrpo.tasks.protocol import BROWSE, SEARCH, Call
-from tgrpo.text import digest
+from tgrpo.agents.agent import begin
+from tgrpo.agents.tasks.base import cut_off, task_for
+from tgrpo.core import registry
+from tgrpo.core.records import Entry, Rollout
+from tgrpo.core.text import digest
+from tgrpo.models.chat.replies import ChatReply
+from tgrpo.models.chat.requests import ChatRequest
+from tgrpo.models.tags import BROWSE, SEARCH, Call
+from tgrpo.runtime.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, ServedTools, Text
 from tgrpo.tools.base import Tool, Unusable
+from tgrpo.tools.observations import Observation
+from tgrpo.training.checkpoints import locate
 from tgrpo_workers.resources import Resources, RunJob
 
 _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back

@@ -1,8 +1,8 @@
 """Score jobs: from one group's verdicts to its advantages."""
 
-from tgrpo.records import Evidence, Score
+from tgrpo.core.records import Evidence, Score
+from tgrpo.core.threads import in_thread
 from tgrpo.rewards.scoring import score_group
-from tgrpo.services.threads import in_thread
 from tgrpo_workers.resources import Resources, RunJob
 
 

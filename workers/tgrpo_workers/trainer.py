@@ -7,19 +7,19 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from tgrpo.errors import Abandoned, Fault, ServiceError
-from tgrpo.jobs.kinds import Discarded, Update, UpdateRequest, WarmStartRequest, Window
-from tgrpo.log import log
-from tgrpo.policy.examples import Batch, Example, opening_of_example, supervised_batches, supervised_example, within
-from tgrpo.policy.health import AFTER_THE_STEP, check_gap, not_finite
-from tgrpo.policy.metrics import update_metrics
-from tgrpo.policy.schedule import learning_rate_at
-from tgrpo.records import Weights
-from tgrpo.schema import Usage
-from tgrpo.services.calls import metered, timed_out
-from tgrpo.tasks.agent import begin
-from tgrpo.tasks.base import task_for
-from tgrpo.tasks.protocol import after_opening, split_transcript
+from tgrpo.agents.agent import begin
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core.errors import Abandoned, Fault, ServiceError
+from tgrpo.core.log import log
+from tgrpo.core.records import Weights
+from tgrpo.core.schema import Usage
+from tgrpo.models.examples import Batch, Example, opening_of_example, supervised_batches, supervised_example, within
+from tgrpo.models.health import AFTER_THE_STEP, check_gap, not_finite
+from tgrpo.models.learning_rate import learning_rate_at
+from tgrpo.models.metrics import update_metrics
+from tgrpo.models.tags import after_opening, split_transcript
+from tgrpo.runtime.calls import metered, timed_out
+from tgrpo.runtime.kinds import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 _LEAST_SECONDS, _SLOWEST_TOKENS_A_SECOND = 3600, 100  # a hosted update that takes longer is taken to have hung

@@ -9,21 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tgrpo.api.configuring import Invocation
+from tgrpo.agents.answering import attempted
 from tgrpo.api.data import check_output, rows_with
-from tgrpo.api.policy import policy_to_evaluate
-from tgrpo.api.workload import Workload, folder_for, one_command, tell_of_failures
+from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
+from tgrpo.core.log import log
+from tgrpo.core.private_folders import cache_folder, project_folder
+from tgrpo.core.records import Question, Rollout, Segment
+from tgrpo.core.text import digest, excerpt
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
-from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.jobs.answering import attempted
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import ROLLOUT
-from tgrpo.log import log
-from tgrpo.private_folders import cache_folder, project_folder
-from tgrpo.records import Question, Rollout, Segment
-from tgrpo.tasks.observations import sources_in
-from tgrpo.tasks.protocol import BROWSE, SEARCH, call_in
-from tgrpo.text import digest, excerpt
+from tgrpo.models.tags import BROWSE, SEARCH, call_in
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import ROLLOUT
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.policy import policy_to_evaluate
+from tgrpo.session.workload import Workload, folder_for, one_command, tell_of_failures
+from tgrpo.tools.observations import sources_in
 from tgrpo.tools.privacy import has_private_data
 
 FAILED = "failed"  # the finish of a question that a service would not answer

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.policy import EvaluatedPolicy
 from tgrpo.api.runs import open_saved_run
-from tgrpo.api.workload import Workload
-from tgrpo.errors import InputError, Stopped
-from tgrpo.jobs.kinds import GRADE, MATCH, ROLLOUT
-from tgrpo.judging.audit import MIN_GROUPS, Audit, Tournament, audit_rows
-from tgrpo.judging.length_bias import correlation_study, rephrasing_study
-from tgrpo.judging.run_audit import AUDIT_FOLDER, Studies, audit_of, keep_studies, paid_studies, read_tournaments
-from tgrpo.judging.studies import REPHRASE, PlayedMatch, length_trials, same_winner
-from tgrpo.records import Question
+from tgrpo.core.errors import InputError, Stopped
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import flatten
+from tgrpo.rewards.audits.audit import MIN_GROUPS, Audit, Tournament, audit_rows
+from tgrpo.rewards.audits.length_bias import correlation_study, rephrasing_study
+from tgrpo.rewards.audits.studies import REPHRASE, PlayedMatch, length_trials, same_winner
 from tgrpo.rewards.signal import judged
-from tgrpo.runs.folder import JOURNAL
-from tgrpo.runs.journal import Journal
-from tgrpo.settings.config import flatten
+from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.kinds import GRADE, MATCH, ROLLOUT
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.folders import JOURNAL
+from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.session.workload import Workload
+from tgrpo.training.run_audit import AUDIT_FOLDER, Studies, audit_of, keep_studies, paid_studies, read_tournaments
 
 Played = Sequence[tuple[Question, Tournament]]
 

@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tgrpo.data import healthbench, prepare
+from tgrpo.agents.tasks.grounded import ideal_response
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import writing_to
+from tgrpo.core.ownership import Recogniser, check_replaceable, write_lines
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import DataSettings, PolicySettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.data import healthbench
 from tgrpo.data.documents import read_documents
 from tgrpo.data.rows import read_rows
-from tgrpo.errors import InputError
-from tgrpo.files import writing_to
-from tgrpo.jobs.status import Progress
-from tgrpo.ownership import Recogniser, check_replaceable, write_lines
-from tgrpo.policy.tokenizer import load_tokenizer
-from tgrpo.records import Question
-from tgrpo.settings.config import DataSettings, PolicySettings
-from tgrpo.settings.environment import Environment
-from tgrpo.tasks.grounded import ideal_response
-from tgrpo.tools.corpus import build_index
-from tgrpo.tools.index_folder import SKIPPED, index_folder
+from tgrpo.models.tokenizer import load_tokenizer
+from tgrpo.runtime.status import Progress
+from tgrpo.tools.retrieval.corpus import build_index
+from tgrpo.tools.retrieval.index_folder import SKIPPED, index_folder
+from tgrpo.training import prepare
 
 _SKIPPED_SHOWN = 20
 
@@ -85,7 +86,7 @@ class GroundedRows:
 
 def build_grounded(file: str, output: Path, options: GroundedRows) -> Iterator[str]:
     from tgrpo.data.grounded import contexts, raw, retrievers  # the retrievers are slow to import
-    from tgrpo.demo import grounded as towns
+    from tgrpo.training.demo import grounded as towns
 
     check_output(output, Path(file), rows_with("id", "query", "passages", "evidence", "answers"))
     if options.paired and options.test:

@@ -6,26 +6,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.policy import policy_to_evaluate
-from tgrpo.api.session import Kinds
-from tgrpo.api.workload import Workload, tell_of_failures
-from tgrpo.benchmarks.base import Benchmark, Case, ScoreRow
-from tgrpo.benchmarks.deep_research.files import authors_race_template, read_articles, read_tasks
-from tgrpo.benchmarks.deep_research.scoring import FACT_BENCHMARK, RACE_BENCHMARK, question_of, race_cases, score_race
-from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
-from tgrpo.errors import JOB_FAILED, InputError
-from tgrpo.files import json_document
-from tgrpo.jobs.answering import attempted
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.keys import deciding_settings
-from tgrpo.jobs.kinds import ROLLOUT
-from tgrpo.log import log
-from tgrpo.ownership import write_output
-from tgrpo.records import Entry, Question, Rollout
-from tgrpo.runs.metrics import rollout_metrics
-from tgrpo.runs.tracker import tracking
-from tgrpo.text import digest
+from tgrpo.agents.answering import attempted
+from tgrpo.core.errors import JOB_FAILED, InputError
+from tgrpo.core.files import json_document
+from tgrpo.core.log import log
+from tgrpo.core.ownership import write_output
+from tgrpo.core.records import Entry, Question, Rollout
+from tgrpo.core.text import digest
+from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
+from tgrpo.evaluation.benchmarks.deep_research.files import authors_race_template, read_articles, read_tasks
+from tgrpo.evaluation.benchmarks.deep_research.scoring import (
+    FACT_BENCHMARK,
+    RACE_BENCHMARK,
+    question_of,
+    race_cases,
+    score_race,
+)
+from tgrpo.evaluation.results import ResultsFile, claim_for, file_label, folder_name
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.keys import deciding_settings
+from tgrpo.runtime.kinds import ROLLOUT
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.policy import policy_to_evaluate
+from tgrpo.session.workers import Kinds
+from tgrpo.session.workload import Workload, tell_of_failures
+from tgrpo.training.metrics import rollout_metrics
+from tgrpo.training.tracker import tracking
 
 
 @dataclass(frozen=True)

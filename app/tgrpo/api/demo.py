@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from tgrpo.agents.answering import held_out_answers
 from tgrpo.api.train import Plan, run_training
-from tgrpo.demo.measure import LABELS, measure
-from tgrpo.demo.world import make_world
-from tgrpo.files import json_document
-from tgrpo.jobs.answering import held_out_answers
-from tgrpo.jobs.client import Jobs
-from tgrpo.ownership import write_output
-from tgrpo.runs.run import Run
+from tgrpo.core.files import json_document
+from tgrpo.core.ownership import write_output
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.training.demo.measure import LABELS, measure
+from tgrpo.training.demo.world import make_world
+from tgrpo.training.run import Run
 
 
 async def run_demo(plan: Plan) -> dict[str, Any]:

@@ -11,33 +11,33 @@ from typing import cast
 import anyio
 from async_lru import alru_cache
 
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.private_redis import private_redis
-from tgrpo.api.session import missing_in_workers, own_environment, reach_workers
-from tgrpo.api.tools import with_tool_definitions
-from tgrpo.concurrency import together
-from tgrpo.errors import InputError, TgrpoError
-from tgrpo.jobs.kinds import ROLES, training_kinds
-from tgrpo.judges.base import ListJudge
-from tgrpo.judging.calls import EASY_MATCH
-from tgrpo.plugins import running_with
-from tgrpo.queue import broker
-from tgrpo.records import Message, Rollout, Verdict, Weights
+from tgrpo.agents.agent import SampleRequest, begin
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core.concurrency import together
+from tgrpo.core.errors import InputError, TgrpoError
+from tgrpo.core.plugins import running_with
+from tgrpo.core.records import Message, Rollout, Verdict, Weights
+from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.requirements import Part, capabilities_of, lacks
+from tgrpo.core.settings.secrets import PluginTables, with_variables
+from tgrpo.core.text import cut_middle, duration, excerpt
+from tgrpo.core.threads import in_thread
+from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.rewards.base import method_named
-from tgrpo.runs.inputs import Inputs, read_inputs
-from tgrpo.services.chat_requests import ChatRequest
-from tgrpo.services.closing import closing_clients
-from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config
-from tgrpo.settings.environment import Environment
-from tgrpo.settings.requirements import Part, capabilities_of, lacks
-from tgrpo.settings.secrets import PluginTables, with_variables
-from tgrpo.tasks.agent import SampleRequest, begin
-from tgrpo.tasks.base import task_for
-from tgrpo.text import cut_middle, duration, excerpt
+from tgrpo.rewards.judges.base import ListJudge
+from tgrpo.rewards.judging.calls import EASY_MATCH
+from tgrpo.runtime.closing import closing_clients
+from tgrpo.runtime.kinds import ROLES, training_kinds
+from tgrpo.runtime.queue import broker
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.private_redis import private_redis
+from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.workers import missing_in_workers, own_environment, reach_workers
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.scholarly import SemanticScholar
+from tgrpo.training.inputs import Inputs, read_inputs
 from tgrpo_workers.resources import Resources
 
 _SECONDS, _ROLLOUT_SECONDS = 180, 900

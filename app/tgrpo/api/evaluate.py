@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tgrpo.api.evaluation_plan import EvaluationPlan
-from tgrpo.api.session import missing_here
-from tgrpo.api.workload import Workload, one_command
-from tgrpo.benchmarks.base import Case, ScoreRow
-from tgrpo.benchmarks.results import ResultsFile
-from tgrpo.benchmarks.summary import RESULTS, SUMMARY, summary_of
-from tgrpo.errors import JOB_FAILED, Stopped
-from tgrpo.files import json_document
-from tgrpo.jobs.answering import attempted
-from tgrpo.jobs.client import Jobs
-from tgrpo.log import log
-from tgrpo.ownership import write_output
-from tgrpo.records import Entry, Message, Question
-from tgrpo.runs.estimate import judgement_spend, rollout_spend
-from tgrpo.runs.spend import left_out, total_cost
-from tgrpo.schema import Usage
+from tgrpo.agents.answering import attempted
+from tgrpo.core.errors import JOB_FAILED, Stopped
+from tgrpo.core.files import json_document
+from tgrpo.core.log import log
+from tgrpo.core.ownership import write_output
+from tgrpo.core.records import Entry, Message, Question
+from tgrpo.core.schema import Usage
+from tgrpo.evaluation.base import Case, ScoreRow
+from tgrpo.evaluation.results import ResultsFile
+from tgrpo.evaluation.summary import RESULTS, SUMMARY, summary_of
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.spend import left_out, total_cost
+from tgrpo.session.evaluation_plan import EvaluationPlan
+from tgrpo.session.workers import missing_here
+from tgrpo.session.workload import Workload, one_command
 from tgrpo.tools.privacy import has_live_data
+from tgrpo.training.estimate import judgement_spend, rollout_spend
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,27 @@ import zipfile
 from contextlib import closing
 from pathlib import Path
 
-from tgrpo import registry
-from tgrpo.api.configuring import Invocation, inherited
-from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
-from tgrpo.errors import InputError, ServiceError, Stopped
-from tgrpo.files import json_document
-from tgrpo.jobs.spec import RunSpec
-from tgrpo.policy.portable import TEXT_ONLY_FOLDER, copy_adapter, wraps_its_language_model
-from tgrpo.policy.saves import ADAPTER_FILE, damage_in
-from tgrpo.policy.tokenizer import load_tokenizer
-from tgrpo.report.card import TWO_ADAPTERS, card
-from tgrpo.runs.checkpoints import (
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
+from tgrpo.core.errors import InputError, ServiceError, Stopped
+from tgrpo.core.files import json_document
+from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.requirements import capabilities_of, lacks
+from tgrpo.core.settings.secrets import shareable_settings
+from tgrpo.core.threads import in_thread
+from tgrpo.models.model_thread import on_model_thread
+from tgrpo.models.portable import TEXT_ONLY_FOLDER, copy_adapter, wraps_its_language_model
+from tgrpo.models.saves import ADAPTER_FILE, damage_in
+from tgrpo.models.tokenizer import load_tokenizer
+from tgrpo.runtime.closing import closing_clients
+from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.configuring import Invocation, inherited
+from tgrpo.session.folders import JOURNAL
+from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.tools.retrieval.index_folder import copy_index
+from tgrpo.tools.toolbox import tool_named
+from tgrpo.training.checkpoints import (
     AGENT_FILE,
     INDEX_FOLDER,
     PROMPT_FILE,
@@ -28,18 +38,8 @@ from tgrpo.runs.checkpoints import (
     is_local,
     read_checkpoint,
 )
-from tgrpo.runs.folder import JOURNAL
-from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import read_validations
-from tgrpo.services.closing import closing_clients
-from tgrpo.services.models import on_model_thread
-from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config
-from tgrpo.settings.requirements import capabilities_of, lacks
-from tgrpo.settings.secrets import shareable_settings
-from tgrpo.tasks.base import task_for
-from tgrpo.tools.index_folder import copy_index
-from tgrpo.tools.toolbox import tool_named
+from tgrpo.training.run import read_validations
+from tgrpo.web.report.card import TWO_ADAPTERS, card
 
 _NOT_EXPORTED = ("prices.", "swanlab.", "wandb.")  # the owner's contracts and accounts
 
@@ -105,7 +105,7 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
     if wrapped:
         copy_adapter(source, adapter / TEXT_ONLY_FOLDER, _base_model(config), wrapped=False)
     if merge:
-        from tgrpo.policy.local.merging import write_merged
+        from tgrpo.models.local.merging import write_merged
 
         await on_model_thread(lambda: write_merged(_base_model(config), adapter, folder))
     tokenizer = await in_thread(lambda: load_tokenizer(config.tokenizer, policy.invocation.environment.tgrpo_model_hub))

@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from tgrpo import registry
-from tgrpo.api.configuring import Invocation
+from tgrpo.agents.answering import attempted
 from tgrpo.api.evaluate import Evaluation
-from tgrpo.api.evaluation_plan import policy_for, with_distinct_ids
-from tgrpo.api.workload import Workload, tell_of_failures
-from tgrpo.benchmarks.base import Case, ScoreRow
-from tgrpo.benchmarks.bertscore import bert_scores
-from tgrpo.benchmarks.grounded import BENCHMARK, SAME_MEANING, judged_equivalence, references_for, side_of
-from tgrpo.benchmarks.results import ResultsFile, claim_for, file_label, folder_name
-from tgrpo.errors import JOB_FAILED, InputError
-from tgrpo.files import json_document
-from tgrpo.jobs.answering import attempted
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import ROLLOUT, SERVED, AnyKind, ServedRequest
-from tgrpo.ownership import write_output
-from tgrpo.services.models import on_model_thread
-from tgrpo.text import digest
+from tgrpo.core import registry
+from tgrpo.core.errors import JOB_FAILED, InputError
+from tgrpo.core.files import json_document
+from tgrpo.core.ownership import write_output
+from tgrpo.core.text import digest
+from tgrpo.evaluation.base import Case, ScoreRow
+from tgrpo.evaluation.benchmarks.bertscore import bert_scores
+from tgrpo.evaluation.benchmarks.grounded import BENCHMARK, SAME_MEANING, judged_equivalence, references_for, side_of
+from tgrpo.evaluation.results import ResultsFile, claim_for, file_label, folder_name
+from tgrpo.models.model_thread import on_model_thread
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import ROLLOUT, SERVED, AnyKind, ServedRequest
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.evaluation_plan import policy_for, with_distinct_ids
+from tgrpo.session.workload import Workload, tell_of_failures
 
 
 @dataclass(frozen=True)

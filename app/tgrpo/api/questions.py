@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
-from tgrpo.api.teacher import is_a_teachers, written_by
-from tgrpo.api.workload import Workload
-from tgrpo.data.authoring import Excerpt, in_turns, split_by_document
+from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
+from tgrpo.core.log import log
+from tgrpo.core.ownership import write_lines
+from tgrpo.core.private_folders import project_folder
+from tgrpo.core.records import Question
+from tgrpo.core.text import digest, terms
+from tgrpo.core.threads import in_thread
 from tgrpo.data.questions import as_row
-from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import WRITE_QUESTIONS
-from tgrpo.log import log
-from tgrpo.ownership import write_lines
-from tgrpo.private_folders import project_folder
-from tgrpo.records import Question
-from tgrpo.services.threads import in_thread
-from tgrpo.tasks.observations import Source
-from tgrpo.text import digest, terms
-from tgrpo.tools.corpus import Corpus, passage_spans
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import WRITE_QUESTIONS
+from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.session.teacher import is_a_teachers, written_by
+from tgrpo.session.workload import Workload
+from tgrpo.tools.observations import Source
+from tgrpo.tools.retrieval.corpus import Corpus, passage_spans
+from tgrpo.training.authoring import Excerpt, in_turns, split_by_document
 
 EXCERPT_CHARS = 4000
 

@@ -9,28 +9,28 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from tgrpo.api.configuring import Invocation, spec_for
-from tgrpo.api.streaming import in_order
-from tgrpo.api.tools import with_tool_definitions
-from tgrpo.api.workload import Workload, cache_folder
-from tgrpo.data.answers import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
+from tgrpo.agents.tasks.base import task_for, thinking_is_on
+from tgrpo.core.errors import Stopped
+from tgrpo.core.log import log
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import digest
+from tgrpo.core.threads import in_thread
 from tgrpo.data.questions import QuestionReader, columns_in, question_layout
 from tgrpo.data.rows import Row, stream_rows
-from tgrpo.errors import Stopped
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.keys import deciding_settings
-from tgrpo.jobs.kinds import judging_kinds
-from tgrpo.jobs.spec import RunSpec
-from tgrpo.judging.ranking import Ranking, rank_group
-from tgrpo.log import log
-from tgrpo.records import Question
+from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
+from tgrpo.rewards.judging.ranking import Ranking, rank_group
 from tgrpo.rewards.schedules import most_calls
-from tgrpo.runs.folder import JOURNAL
-from tgrpo.runs.inputs import check_each_rewardable, check_rewardable
-from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import Config
-from tgrpo.tasks.base import task_for, thinking_is_on
-from tgrpo.text import digest
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.keys import deciding_settings
+from tgrpo.runtime.kinds import judging_kinds
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.configuring import Invocation, spec_for
+from tgrpo.session.folders import JOURNAL
+from tgrpo.session.streaming import in_order
+from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.workload import Workload, cache_folder
+from tgrpo.training.inputs import check_each_rewardable, check_rewardable
 from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, Self
 
-from tgrpo.api.background import BackgroundLoop
-from tgrpo.api.configuring import Invocation, PathName, Settings
-from tgrpo.api.distributed import TrainerProcesses
 from tgrpo.api.rank import checked_groups, ranking_workload
-from tgrpo.api.ranker import Ranker
-from tgrpo.api.trl_batches import ALL_CUT_OFF, blank_if_unfinished, group_size_of, were_cut_off, why_unranked
-from tgrpo.data.answers import AnswerGroup
-from tgrpo.data.completions import GroupFinder, samples_from
-from tgrpo.judging.ranking import Ranking
-from tgrpo.log import LOGGER, log
-from tgrpo.settings.loading import file_layer
+from tgrpo.core.log import LOGGER, log
+from tgrpo.core.settings.loading import file_layer
+from tgrpo.rewards.given_groups import AnswerGroup
+from tgrpo.rewards.judging.ranking import Ranking
+from tgrpo.rewards.trl.batches import ALL_CUT_OFF, blank_if_unfinished, group_size_of, were_cut_off, why_unranked
+from tgrpo.rewards.trl.completions import GroupFinder, samples_from
+from tgrpo.rewards.trl.distributed import TrainerProcesses
+from tgrpo.session.background import BackgroundLoop
+from tgrpo.session.configuring import Invocation, PathName, Settings
+from tgrpo.session.ranker import Ranker
 
 
 class TournamentReward:

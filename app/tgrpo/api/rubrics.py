@@ -3,21 +3,21 @@
 from functools import partial
 from pathlib import Path
 
-from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.api.data import check_output
-from tgrpo.api.workload import Workload, one_command
+from tgrpo.core.errors import JOB_FAILED, Stopped
+from tgrpo.core.log import log
+from tgrpo.core.ownership import write_lines
+from tgrpo.core.private_folders import cache_folder, project_folder
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import digest
 from tgrpo.data.questions import QuestionReader, as_row, read_questions
 from tgrpo.data.rows import read_rows
-from tgrpo.errors import JOB_FAILED, Stopped
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import FIRST_RUBRICS, LOOK_UP, Text
-from tgrpo.log import log
-from tgrpo.ownership import write_lines
-from tgrpo.private_folders import cache_folder, project_folder
-from tgrpo.prompting import sections
-from tgrpo.records import Question
-from tgrpo.settings.config import Config
-from tgrpo.text import digest
+from tgrpo.models.prompting import sections
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import FIRST_RUBRICS, LOOK_UP, Text
+from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.session.workload import Workload, one_command
 from tgrpo.tools.privacy import has_private_data
 
 _SEARCH = {"task.kind": "research", "reward.method": "pairwise", "tools.results": 8, "tools.max_result_chars": 12000}

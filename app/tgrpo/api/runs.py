@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from tgrpo.api.configuring import EVALUATION, Invocation, inherited
-from tgrpo.api.policy import EvaluatedPolicy
-from tgrpo.errors import InputError, TgrpoError
-from tgrpo.jobs.status import STATUS_FILE, Status
-from tgrpo.log import log
-from tgrpo.policy.saves import damage_in
-from tgrpo.records import Commit
-from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import AGENT_FILE, checkpoint_name, is_local, locate, read_checkpoint, trained_on_in
-from tgrpo.runs.folder import JOURNAL, command_to_continue, find_run, state_of
-from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import Experiment, missing_steps, read_experiment, read_validations
-from tgrpo.runs.spend import left_out, total_cost
-from tgrpo.runs.validations import WIN_RATE, Validations, describe
-from tgrpo.schema import Usage
-from tgrpo.settings.config import flatten
-from tgrpo.settings.loading import Layer
+from tgrpo.core.errors import InputError, TgrpoError
+from tgrpo.core.log import log
+from tgrpo.core.records import Commit
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import flatten
+from tgrpo.core.settings.loading import Layer
+from tgrpo.models.saves import damage_in
+from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.spend import left_out, total_cost
+from tgrpo.runtime.status import STATUS_FILE, Status
+from tgrpo.session.configuring import EVALUATION, Invocation, inherited
+from tgrpo.session.folders import JOURNAL, command_to_continue, find_run, state_of
+from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.training import outputs
+from tgrpo.training.checkpoints import AGENT_FILE, checkpoint_name, is_local, locate, read_checkpoint, trained_on_in
+from tgrpo.training.run import Experiment, missing_steps, read_experiment, read_validations
+from tgrpo.training.validations import WIN_RATE, Validations, describe
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,8 @@ def list_runs(output_dir: Path) -> list[RunOverview]:
 
 def report(names: Sequence[str], output_dir: Path, steps: Sequence[int] = ()) -> Path:
     """Writes a run's report.html, with the groups of `steps` for certain, or one page for several runs."""
-    from tgrpo.report.overlay import write_overlay  # matplotlib is slow to import
-    from tgrpo.report.page import write_report
+    from tgrpo.web.report.overlay import write_overlay  # matplotlib is slow to import
+    from tgrpo.web.report.page import write_report
 
     if names[1:] and steps:
         raise InputError("--step shows one run's groups. Name only that run.")

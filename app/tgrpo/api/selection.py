@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.policy import EvaluatedPolicy
+from tgrpo.agents.answering import attempted
 from tgrpo.api.runs import SavedRun, open_saved_run
-from tgrpo.api.session import missing_here, refuse
-from tgrpo.api.workload import Workload, one_command
-from tgrpo.benchmarks.rubrics import rubric_score
-from tgrpo.benchmarks.selection import Graded, Mean, Selection, best_step, means_by_step
+from tgrpo.core.errors import JOB_FAILED, InputError
+from tgrpo.core.files import json_document
+from tgrpo.core.log import log
+from tgrpo.core.ownership import write_output
+from tgrpo.core.records import Question
 from tgrpo.data.questions import read_questions, require_rubrics
-from tgrpo.errors import JOB_FAILED, InputError
-from tgrpo.files import json_document
-from tgrpo.jobs.answering import attempted
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import GRADE, ROLLOUT
-from tgrpo.log import log
-from tgrpo.ownership import write_output
-from tgrpo.records import Question
+from tgrpo.evaluation.benchmarks.rubrics import rubric_score
+from tgrpo.evaluation.selection import Graded, Mean, Selection, best_step, means_by_step
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import GRADE, ROLLOUT
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.session.workers import missing_here, refuse
+from tgrpo.session.workload import Workload, one_command
 
 
 async def select_checkpoints(
@@ -30,7 +30,10 @@ async def select_checkpoints(
     output_dir: Path,
 ) -> tuple[list[Selection], list[Path]]:
     """Returns each run's selection, and the charts. `files` hold the validation and the test questions."""
-    from tgrpo.report.figures import check_figures, write_figures  # matplotlib is slow to import
+    from tgrpo.web.report.figures import (
+        check_figures,
+        write_figures,  # matplotlib is slow to import
+    )
 
     check_figures(output_dir)
     runs = [open_saved_run(name) for name in names]

@@ -8,26 +8,26 @@ import socket
 from dataclasses import replace
 from pathlib import Path
 
+from tgrpo.agents.agent import Agent, SampleRequest, begin
 from tgrpo.api.ask import lines_about
-from tgrpo.api.configuring import Invocation
-from tgrpo.api.policy import EvaluatedPolicy, policy_to_evaluate
-from tgrpo.api.session import refuse
-from tgrpo.errors import InputError
-from tgrpo.jobs.kinds import ROLLOUT
-from tgrpo.log import log
-from tgrpo.plugins import running_with
-from tgrpo.records import Finish, Question, Rollout
-from tgrpo.replies import list_from
-from tgrpo.scrubbing import guard_secrets
-from tgrpo.services.calls import Timing, Unmetered, caller
-from tgrpo.services.closing import closing_clients
-from tgrpo.services.threads import in_thread
-from tgrpo.serving.app import Narrate, Reply, Work, chat_app
-from tgrpo.serving.connections import serve_until
-from tgrpo.serving.requests import ChatCompletionRequest, Refusal
-from tgrpo.settings.requirements import capabilities_of, lacks
-from tgrpo.settings.secrets import PluginTables
-from tgrpo.tasks.agent import Agent, SampleRequest, begin
+from tgrpo.core.errors import InputError
+from tgrpo.core.log import log
+from tgrpo.core.plugins import running_with
+from tgrpo.core.records import Finish, Question, Rollout
+from tgrpo.core.scrubbing import guard_secrets
+from tgrpo.core.settings.requirements import capabilities_of, lacks
+from tgrpo.core.settings.secrets import PluginTables
+from tgrpo.core.threads import in_thread
+from tgrpo.models.replies import list_from
+from tgrpo.runtime.calls import Timing, Unmetered, caller
+from tgrpo.runtime.closing import closing_clients
+from tgrpo.runtime.kinds import ROLLOUT
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.session.workers import refuse
+from tgrpo.web.serving.app import Narrate, Reply, Work, chat_app
+from tgrpo.web.serving.connections import serve_until
+from tgrpo.web.serving.requests import ChatCompletionRequest, Refusal
 from tgrpo_workers.resources import Resources
 
 

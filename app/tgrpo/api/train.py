@@ -6,19 +6,25 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tgrpo.api.configuring import Invocation, merged
-from tgrpo.api.session import missing_here, on_the_queue, refuse
-from tgrpo.api.tools import with_tool_definitions
-from tgrpo.errors import InputError
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import training_kinds
-from tgrpo.jobs.spec import RunSpec
-from tgrpo.log import log
-from tgrpo.policy.tokenizer import tokenizer_for
-from tgrpo.runs import outputs
-from tgrpo.runs.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
-from tgrpo.runs.folder import JOURNAL, hold_folder
-from tgrpo.runs.inputs import (
+from tgrpo.core.errors import InputError
+from tgrpo.core.log import log
+from tgrpo.core.settings.config import EXPERIMENT_KEYS, Config, flatten
+from tgrpo.core.settings.loading import FILLED_IN, Layer, build_config
+from tgrpo.core.threads import in_thread
+from tgrpo.models.tokenizer import tokenizer_for
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.kinds import training_kinds
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.configuring import Invocation, merged
+from tgrpo.session.folders import JOURNAL, hold_folder
+from tgrpo.session.starting_weights import with_own_weights
+from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.workers import missing_here, on_the_queue, refuse
+from tgrpo.training import outputs
+from tgrpo.training.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
+from tgrpo.training.coordinator import Coordinator
+from tgrpo.training.inputs import (
     Inputs,
     ValidationSet,
     check_learning_rates,
@@ -28,17 +34,11 @@ from tgrpo.runs.inputs import (
     usable_questions,
     validation_set,
 )
-from tgrpo.runs.journal import Journal
-from tgrpo.runs.run import Experiment, Run, missing_steps, read_experiment, recorded_experiment
-from tgrpo.runs.starting_weights import with_own_weights
-from tgrpo.runs.tracker import tracking
-from tgrpo.services.threads import in_thread
-from tgrpo.settings.config import EXPERIMENT_KEYS, Config, flatten
-from tgrpo.settings.loading import FILLED_IN, Layer, build_config
-from tgrpo.training.coordinator import Coordinator
 from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
+from tgrpo.training.run import Experiment, Run, missing_steps, read_experiment, recorded_experiment
 from tgrpo.training.states import States
+from tgrpo.training.tracker import tracking
 from tgrpo.training.validation import Validator
 
 

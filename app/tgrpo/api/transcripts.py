@@ -3,21 +3,21 @@
 from collections import Counter
 from pathlib import Path
 
-from tgrpo.api.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.agents.tasks.base import Task, task_for, thinking_is_on
 from tgrpo.api.data import check_output
-from tgrpo.api.teacher import is_a_teachers, written_by
-from tgrpo.api.tools import with_tool_definitions
-from tgrpo.api.workload import Workload, folder_for, one_command
+from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
+from tgrpo.core.log import log
+from tgrpo.core.ownership import write_lines
+from tgrpo.core.records import Finish, Question, Rollout, Weights
+from tgrpo.core.text import cut_middle
 from tgrpo.data.questions import read_questions
-from tgrpo.errors import JOB_FAILED, InputError, Stopped
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import TEACH, RolloutRequest
-from tgrpo.log import log
-from tgrpo.ownership import write_lines
-from tgrpo.records import Finish, Question, Rollout, Weights
-from tgrpo.runs.inputs import system_prompt_for
-from tgrpo.tasks.base import Task, task_for, thinking_is_on
-from tgrpo.text import cut_middle
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import TEACH, RolloutRequest
+from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.session.teacher import is_a_teachers, written_by
+from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.workload import Workload, folder_for, one_command
+from tgrpo.training.inputs import system_prompt_for
 
 
 async def write_transcripts(invocation: Invocation, file: Path, output: Path, limit: int | None) -> None:

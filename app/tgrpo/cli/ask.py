@@ -10,7 +10,7 @@ import typer
 from tgrpo.cli.console import print_lines, remark, say
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
-from tgrpo.errors import InputError
+from tgrpo.core.errors import InputError
 
 
 def ask(

@@ -9,12 +9,12 @@ from tgrpo.cli.console import output, say
 from tgrpo.cli.display import table
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName, JsonOutput, RunsFolder
-from tgrpo.errors import InputError
+from tgrpo.core.errors import InputError
 
 if TYPE_CHECKING:
     from tgrpo.api.audit import AuditReport
-    from tgrpo.api.configuring import Invocation
-    from tgrpo.api.label_audit import LabelAudit
+    from tgrpo.session.configuring import Invocation
+    from tgrpo.session.label_audit import LabelAudit
 
 
 def audit(
@@ -57,7 +57,7 @@ def audit(
         audit_run(invocation, str(run), output_dir, swap=swap, judge=judge, sample=sample, length_prompts=length_bias)
     )
     if as_json:
-        from tgrpo.files import json_document
+        from tgrpo.core.files import json_document
 
         print(json_document(report.audit.model_dump() | {"studies": report.studies}).decode(), end="")
     else:
@@ -65,7 +65,7 @@ def audit(
 
 
 def _audit_labels(invocation: "Invocation", file: Path, *, dry_run: bool, as_json: bool) -> None:
-    from tgrpo.api.label_audit import audit_labels, read_labelled
+    from tgrpo.session.label_audit import audit_labels, read_labelled
 
     labelled = read_labelled(invocation, file)
     if dry_run:

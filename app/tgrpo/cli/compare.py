@@ -11,8 +11,8 @@ from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName, JsonOutput, JudgeName
 
 if TYPE_CHECKING:
-    from tgrpo.benchmarks.comparison import Comparison, HeadToHead
-    from tgrpo.intervals import Interval
+    from tgrpo.core.intervals import Interval
+    from tgrpo.evaluation.comparison import Comparison, HeadToHead
 
 Results = Annotated[Path, typer.Argument(help="An evaluation's folder, or its file of results.")]
 
@@ -29,7 +29,7 @@ def compare(
     assignments: Assignments = None,
 ) -> None:
     """B's gain over A, question by question, split into answering more often and answering better."""
-    from tgrpo.api.comparing import compare_evaluations
+    from tgrpo.api.compare import compare_evaluations
 
     if not head_to_head and (judge or config or assignments):
         raise typer.BadParameter("--judge, --config and --set choose the judge for --head-to-head. Add that flag.")

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from rich.console import Console
 from rich.text import Text
 
-from tgrpo.scrubbing import scrub
-from tgrpo.text import printable
+from tgrpo.core.scrubbing import scrub
+from tgrpo.core.text import printable
 
 errors = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 output = Console(markup=False, emoji=False, highlight=False, width=None if os.isatty(1) else 160)
@@ -30,7 +30,7 @@ def say(text: str = "", style: str = "") -> None:
 
 def print_lines(rows: Iterable[object]) -> None:
     """Prints a command's result as JSON lines."""
-    from tgrpo.files import json_line
+    from tgrpo.core.files import json_line
 
     sys.stdout.buffer.writelines(map(json_line, rows))
     sys.stdout.buffer.flush()
@@ -58,7 +58,7 @@ class _ConsoleHandler(logging.Handler):
 def set_up_logging(log_format: str) -> None:
     import structlog
 
-    from tgrpo.log import LOGGER, to_standard_logging
+    from tgrpo.core.log import LOGGER, to_standard_logging
 
     LOGGER.handlers, LOGGER.propagate = [_ConsoleHandler(log_format)], False
     LOGGER.setLevel(logging.INFO)

@@ -76,7 +76,7 @@ def questions(
 ) -> None:
     """Have a teacher write questions with rubrics from your documents. A rerun pays only for what is missing."""
     from tgrpo.api.questions import write_questions
-    from tgrpo.api.teacher import with_teacher
+    from tgrpo.session.teacher import with_teacher
 
     invocation = with_teacher(start(config, assignments), teacher)
     run_async(write_questions(invocation, index, output, count, held_out, per_excerpt))
@@ -91,8 +91,8 @@ def transcripts(
     assignments: Assignments = None,
 ) -> None:
     """Have a teacher run the agent, and keep the well-formed transcripts for a warm start. Give the run's config."""
-    from tgrpo.api.teacher import with_teacher
     from tgrpo.api.transcripts import write_transcripts
+    from tgrpo.session.teacher import with_teacher
 
     run_async(write_transcripts(with_teacher(start(config, assignments), teacher), file, output, limit))
 

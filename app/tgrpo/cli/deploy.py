@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tgrpo import registry
 from tgrpo.cli.console import say
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from tgrpo.core import registry
 
 
 def export(

@@ -10,11 +10,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from tgrpo.cli.console import errors, plain
-from tgrpo.text import duration
+from tgrpo.core.text import duration
 
 if TYPE_CHECKING:
-    from tgrpo.jobs.status import Progress, Status
-    from tgrpo.schema import Usage
+    from tgrpo.core.schema import Usage
+    from tgrpo.runtime.status import Progress, Status
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -59,7 +59,7 @@ class ProgressDisplay:
         self.show_progress(status.progress, status.bottleneck)
 
     def show_progress(self, progress: "Progress", note: str = "") -> None:
-        from tgrpo.log import log
+        from tgrpo.core.log import log
 
         if errors.is_terminal and (time.monotonic() - self._drawn > 0.1 or not progress.total):
             row = Table.grid(padding=(0, 1))

@@ -19,7 +19,7 @@ def doctor(
 ) -> None:
     """Try each service that a config uses, one match both ways round and one rollout, and say what to fix."""
     from tgrpo.api.doctor import Diagnosis, diagnose
-    from tgrpo.api.session import KEYLESS_HINT
+    from tgrpo.session.workers import KEYLESS_HINT
 
     def show(result: Diagnosis) -> None:
         detail = result.detail.replace("\n", "\n" + " " * 14)

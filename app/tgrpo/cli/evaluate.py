@@ -12,7 +12,7 @@ from tgrpo.cli.display import table
 from tgrpo.cli.eval_run import run
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, command_group
-from tgrpo.errors import Stopped
+from tgrpo.core.errors import Stopped
 
 if TYPE_CHECKING:
     from tgrpo.api.deep_research import DeepResearchSteps, Summary

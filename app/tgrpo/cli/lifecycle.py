@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tgrpo.cli.console import errors, plain, set_up_logging
 from tgrpo.cli.display import ProgressDisplay
-from tgrpo.errors import Halted, Stopped, TgrpoError, first_leaf
+from tgrpo.core.errors import Halted, Stopped, TgrpoError, first_leaf
 
 if TYPE_CHECKING:
-    from tgrpo.api.configuring import Invocation
+    from tgrpo.session.configuring import Invocation
 
 T = TypeVar("T")
 INTERRUPTED = 130
@@ -37,7 +37,7 @@ _display = ProgressDisplay()
 
 def start(config: str | None = None, assignments: Sequence[str] | None = None, **flags: Any) -> "Invocation":
     """Reads the environment and sets up the log. `flags` are the recipe's flags, by name."""
-    from tgrpo.api.configuring import Invocation
+    from tgrpo.session.configuring import Invocation
 
     invocation = Invocation.from_command(config, assignments, flags)
     set_up_logging(invocation.environment.tgrpo_log_format)

@@ -12,8 +12,8 @@ from tgrpo.cli.console import errors, plain
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
 from tgrpo.cli.streams import OutputClosed, set_up_streams
-from tgrpo.errors import TgrpoError, Unwritable
-from tgrpo.version import __version__
+from tgrpo.core.errors import TgrpoError, Unwritable
+from tgrpo.core.version import __version__
 
 cli = command_group(
     *(train.demo, train.train, runs.runs, runs.status, runs.report, audit.audit),

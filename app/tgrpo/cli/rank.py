@@ -10,7 +10,7 @@ from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName
 
 if TYPE_CHECKING:
-    from tgrpo.judging.ranking import Ranking
+    from tgrpo.rewards.judging.ranking import Ranking
 
 _ALWAYS_SHOWN = ("rewards", "advantages", "answers", "format", "requests")
 

@@ -15,8 +15,8 @@ from rich.text import Text
 from tgrpo.cli.console import output, plain, say, set_up_logging
 from tgrpo.cli.display import cost_line, progress_line, spend_table, table
 from tgrpo.cli.options import RunName, RunsFolder
-from tgrpo.errors import InputError
-from tgrpo.text import duration
+from tgrpo.core.errors import InputError
+from tgrpo.core.text import duration
 
 if TYPE_CHECKING:
     from tgrpo.api.runs import RunOverview

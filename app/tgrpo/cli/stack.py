@@ -3,9 +3,9 @@
 import os
 import sys
 
-from tgrpo.api.stack import prepare_make_train
 from tgrpo.cli.lifecycle import explain, leave, start
-from tgrpo.errors import TgrpoError
+from tgrpo.core.errors import TgrpoError
+from tgrpo.session.stack import prepare_make_train
 
 
 def main() -> None:

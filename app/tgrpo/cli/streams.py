@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import Any
 
-from tgrpo.errors import Stopped, TgrpoError
+from tgrpo.core.errors import Stopped, TgrpoError
 
 
 class OutputClosed(TgrpoError):

@@ -13,11 +13,11 @@ from tgrpo.cli.console import errors, output, remark, say
 from tgrpo.cli.display import cost_line, spend_table, table
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, ConfigName
-from tgrpo.errors import Stopped, TgrpoError
-from tgrpo.text import duration
+from tgrpo.core.errors import Stopped, TgrpoError
+from tgrpo.core.text import duration
 
 if TYPE_CHECKING:
-    from tgrpo.api.forecast import Forecast
+    from tgrpo.session.forecast import Forecast
 
 
 def train(
@@ -42,8 +42,8 @@ def train(
     ] = False,
 ) -> None:
     """Train with Tournament-GRPO. The same command, or --run-name alone, continues the run."""
-    from tgrpo.api.forecast import forecast
     from tgrpo.api.train import plan_training, run_training
+    from tgrpo.session.forecast import forecast
 
     invocation = start(
         config,

@@ -15,8 +15,8 @@ def worker(
     ] = None,
 ) -> None:
     """Serve jobs from the Redis at TGRPO_REDIS_URL. SIGTERM lets calls in flight finish first."""
-    from tgrpo.api.session import serve_jobs
-    from tgrpo.log import log
+    from tgrpo.core.log import log
+    from tgrpo.session.workers import serve_jobs
 
     environment, drain = start().environment, asyncio.Event()
 

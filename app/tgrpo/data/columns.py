@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from tgrpo.core.settings.config import ColumnSettings
+from tgrpo.core.text import suggestion
 from tgrpo.data.rows import as_json
 from tgrpo.data.tables import column_name
 from tgrpo.data.values import as_object, is_empty, unquoted
-from tgrpo.settings.config import ColumnSettings
-from tgrpo.text import suggestion
 
 _NESTS = ("ground_truth", "reward_model.ground_truth", "reward_model", "extra_info", "extra_info.reward_model")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Message
 from tgrpo.data.values import as_object
-from tgrpo.errors import InputError
-from tgrpo.records import Message
 
 _ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tgrpo import registry
+from tgrpo.core import registry
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import MAX_DATA_BYTES, MEGABYTE, read_bytes, read_text
+from tgrpo.core.text import excerpt
 from tgrpo.data.formats import FORMATS, Extracted, Unreadable
 from tgrpo.data.rows import read_rows
 from tgrpo.data.tables import Layout, column_name
-from tgrpo.errors import InputError
-from tgrpo.files import MAX_DATA_BYTES, MEGABYTE, read_bytes, read_text
-from tgrpo.tasks.observations import Source
-from tgrpo.text import excerpt
+from tgrpo.tools.observations import Source
 
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
 _ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".xlsx", ".xls", ".ods")

@@ -7,10 +7,10 @@ from pathlib import Path
 import httpx
 import tenacity
 
-from tgrpo.errors import Stopped
-from tgrpo.files import MAX_DATA_BYTES
-from tgrpo.ownership import check_replaceable, write_output
-from tgrpo.scrubbing import scrub
+from tgrpo.core.errors import Stopped
+from tgrpo.core.files import MAX_DATA_BYTES
+from tgrpo.core.ownership import check_replaceable, write_output
+from tgrpo.core.scrubbing import scrub
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
+from tgrpo.core.files import MAX_DATA_BYTES, MEGABYTE
 from tgrpo.data.tables import WORKBOOK_MARKS, unpacked_size
-from tgrpo.files import MAX_DATA_BYTES, MEGABYTE
 
 _NO_TITLE = re.compile(
     r"|untitled.*|(word )?document\d*|slide \d+|microsoft \w+ - .*|.*\.(docx?|pdf|dvi|tex|indd)", re.I

@@ -4,10 +4,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from tgrpo.core.ownership import write_output
 from tgrpo.data.downloads import get
 from tgrpo.data.questions import QuestionReader, require_rubrics
 from tgrpo.data.rows import read_rows
-from tgrpo.ownership import write_output
 
 BASE_URL = "https://raw.githubusercontent.com/haizelabs/tourno/446cf784ebeb437e4175ab85c1d77564d67951b4"
 

@@ -3,10 +3,10 @@
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from tgrpo.errors import InputError
-from tgrpo.log import log
-from tgrpo.records import Question
-from tgrpo.text import digest
+from tgrpo.core.errors import InputError
+from tgrpo.core.log import log
+from tgrpo.core.records import Question
+from tgrpo.core.text import digest
 
 
 def fingerprint(question: Question) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tgrpo.records import Question
-from tgrpo.settings.config import Config
-from tgrpo.text import digest
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import digest
 
 
 def drawn(questions: Sequence[Question], config: Config, cursor: int, count: int) -> list[Question]:

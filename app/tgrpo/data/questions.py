@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import MAX_DATA_BYTES
+from tgrpo.core.log import log
+from tgrpo.core.records import Question, Rubric
+from tgrpo.core.schema import Record
+from tgrpo.core.settings.config import ColumnSettings, DataSettings
+from tgrpo.core.text import digest, excerpt, suggestion
 from tgrpo.data.columns import BARE_QUERY, PROMPT, Columns, is_known_column
 from tgrpo.data.rows import Row, read_rows
 from tgrpo.data.rubric_lists import rubrics_within_the_limit
 from tgrpo.data.shapes import RowReader
 from tgrpo.data.tables import Cell, Layout, column_name
-from tgrpo.errors import InputError
-from tgrpo.files import MAX_DATA_BYTES
-from tgrpo.log import log
-from tgrpo.records import Question, Rubric
-from tgrpo.schema import Record
-from tgrpo.settings.config import ColumnSettings, DataSettings
-from tgrpo.text import digest, excerpt, suggestion
 
 _NO_COLUMNS = ColumnSettings()
 

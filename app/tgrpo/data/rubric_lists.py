@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Rubric
+from tgrpo.core.text import excerpt, terms
 from tgrpo.data.tables import Cell
 from tgrpo.data.values import as_object, is_empty, unquoted
-from tgrpo.errors import InputError
-from tgrpo.records import Rubric
-from tgrpo.text import excerpt, terms
 
 MAX_RUBRICS = 200
 DESCRIPTION_KEYS = ("description", "criterion", "rubric_item", "rubric", "criteria", "requirement", "text", "title")

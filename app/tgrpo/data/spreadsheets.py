@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
+from tgrpo.core.ownership import write_lines, write_output
 from tgrpo.data.values import is_empty
-from tgrpo.ownership import write_lines, write_output
 
 SUFFIXES = (".jsonl", ".csv", ".tsv", ".xlsx")
 _FORMULA = re.compile(r"[\s\ufeff]*[=+\-@＝＋－＠]|[\t\r]")

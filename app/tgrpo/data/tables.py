@@ -14,9 +14,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import MAX_DATA_BYTES
 from tgrpo.data.unpacking import check_unpacked, workbook_sizes
-from tgrpo.errors import InputError
-from tgrpo.files import MAX_DATA_BYTES
 
 WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold, so that a lone column keeps its commas

@@ -11,8 +11,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from tgrpo.errors import InputError
-from tgrpo.files import MEGABYTE
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import MEGABYTE
 
 _ROW_BYTES, _VALUE_BYTES, _CELL_BYTES = 200, 16, 32  # what each takes in memory, even if it is empty
 _BATCH_ROWS = 65_536

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from tgrpo import registry
-from tgrpo.records import Entry, Evidence
-from tgrpo.settings.config import RewardSettings
+from tgrpo.core import registry
+from tgrpo.core.records import Entry, Evidence
+from tgrpo.core.settings.config import RewardSettings
 
 Terms = dict[str, Sequence[float]]
 """Named parts of a reward, each with a value for every answer. "reward" is their total.

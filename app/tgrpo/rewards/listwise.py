@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy
 
-from tgrpo.records import Listing, Match, NoSignal, Verdict
+from tgrpo.core.records import Listing, Match, NoSignal, Verdict
 from tgrpo.rewards.signal import distinct, why_no_signal
 
 TOP_SCORE = 10

@@ -7,7 +7,7 @@ import unicodedata
 
 import regex
 
-from tgrpo.text import NO_SPACES
+from tgrpo.core.text import NO_SPACES
 
 UNIT = regex.compile(r"[\p{Sc}%‰]")
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻"

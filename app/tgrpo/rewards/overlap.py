@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-from tgrpo.text import UNSPACED
+from tgrpo.core.text import UNSPACED
 
 _WORD = re.compile(f"[{UNSPACED}]|[^\\W_{UNSPACED}]+")
 

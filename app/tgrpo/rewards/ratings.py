@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 
-from tgrpo.records import Match
+from tgrpo.core.records import Match
 
 _ELO_STEP = 32
 _SUREST = 0.995  # probabilities are rounded, and judges are overconfident

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy
 
-from tgrpo.concurrency import together
-from tgrpo.records import Match
+from tgrpo.core.concurrency import together
+from tgrpo.core.records import Match
+from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.ratings import elo_expectation, elo_ratings
-from tgrpo.settings.config import RewardSettings
 
 Play = Callable[[int, int], Coroutine[Any, Any, Match]]
 Pair = tuple[int, int]

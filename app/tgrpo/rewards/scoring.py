@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from tgrpo.records import Evidence, NoSignal, Score
+from tgrpo.core.records import Evidence, NoSignal, Score
+from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.advantages import advantages, is_known
 from tgrpo.rewards.base import format_rewards, method_named
 from tgrpo.rewards.listwise import why_lists_have_no_signal
+from tgrpo.rewards.methods.references import reference_terms
 from tgrpo.rewards.ratings import count_wins, has_probabilities
-from tgrpo.rewards.references import reference_terms
 from tgrpo.rewards.signal import judged
 from tgrpo.rewards.tournament import tournament_fault
-from tgrpo.settings.config import RewardSettings
 
 
 def score_group(settings: RewardSettings, evidence: Evidence) -> Score:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from tgrpo.records import Match, NoSignal
+from tgrpo.core.records import Match, NoSignal
 
 
 def distinct(answers: Sequence[str]) -> list[str]:

@@ -3,7 +3,8 @@
 import random
 from collections.abc import Awaitable, Callable, Sequence
 
-from tgrpo.records import Evidence, Match, NoSignal, Verdict
+from tgrpo.core.records import Evidence, Match, NoSignal, Verdict
+from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.base import Method, Terms, with_format
 from tgrpo.rewards.listwise import listed_strengths
 from tgrpo.rewards.ratings import count_wins, elo_ratings, fitted_strengths
@@ -18,7 +19,6 @@ from tgrpo.rewards.signal import (
     shared,
     why_no_signal,
 )
-from tgrpo.settings.config import RewardSettings
 
 
 def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from urllib.parse import quote, unquote, urlsplit
 
-from tgrpo.scrubbing import scrub, secrets_in_addresses
+from tgrpo.core.scrubbing import scrub, secrets_in_addresses
 from tgrpo.tools.base import Unusable
 
 _PRIVATE_DOMAINS = (

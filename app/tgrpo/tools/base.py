@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tgrpo.services.http import dig
-from tgrpo.settings.config import ToolSettings
-from tgrpo.tasks.observations import Observation, Source
+from tgrpo.core.settings.config import ToolSettings
+from tgrpo.runtime.http import dig
+from tgrpo.tools.observations import Observation, Source
 
 
 class Unusable(Exception):

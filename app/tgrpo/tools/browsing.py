@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tgrpo.tasks.observations import Observation, show_hits, show_page
-from tgrpo.tasks.protocol import BROWSE, SEARCH
+from tgrpo.models.tags import BROWSE, SEARCH
 from tgrpo.tools.base import Tool, ToolContext, one_string
+from tgrpo.tools.observations import Observation, show_hits, show_page
 
 
 async def _search(context: ToolContext, asked: dict[str, Any]) -> Observation:

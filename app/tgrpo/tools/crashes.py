@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.log import log
-from tgrpo.services.calls import caller
-from tgrpo.text import excerpt
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.log import log
+from tgrpo.core.text import excerpt
+from tgrpo.runtime.calls import caller
 from tgrpo.tools.base import Unusable, WrongArguments
 
 T = TypeVar("T")

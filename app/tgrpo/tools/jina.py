@@ -2,14 +2,14 @@
 
 import re
 
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.schema import Usage
-from tgrpo.services.calls import paid_call, record
-from tgrpo.services.http import Endpoint, text_at
-from tgrpo.settings.environment import Environment, bearer
-from tgrpo.tasks.observations import Source
-from tgrpo.text import excerpt
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.environment import Environment, bearer
+from tgrpo.core.text import excerpt
+from tgrpo.runtime.calls import paid_call, record
+from tgrpo.runtime.http import Endpoint, text_at
 from tgrpo.tools.addresses import web_address
+from tgrpo.tools.observations import Source
 from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_PAGE = "https://example.com/"

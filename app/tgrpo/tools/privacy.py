@@ -1,7 +1,7 @@
 """Whether a config's tools return the project's own data."""
 
-from tgrpo import registry
-from tgrpo.settings.config import ToolSettings
+from tgrpo.core import registry
+from tgrpo.core.settings.config import ToolSettings
 
 
 def has_live_data(settings: ToolSettings) -> bool:

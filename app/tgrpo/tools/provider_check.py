@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from tgrpo.errors import Fault, ServiceError
+from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.tools.base import Unusable
 
 T = TypeVar("T")

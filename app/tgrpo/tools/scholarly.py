@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.schema import Usage
-from tgrpo.services.calls import paid_call, record
-from tgrpo.services.http import Endpoint, dig, text_at
-from tgrpo.settings.environment import Environment
-from tgrpo.tasks.observations import Observation, Source, show_hits
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.environment import Environment
+from tgrpo.runtime.calls import paid_call, record
+from tgrpo.runtime.http import Endpoint, dig, text_at
 from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
+from tgrpo.tools.observations import Observation, Source, show_hits
 from tgrpo.tools.provider_check import ProviderCheck
 from tgrpo.tools.web import KNOWN_QUERY
 

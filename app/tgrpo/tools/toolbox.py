@@ -8,22 +8,22 @@ from typing import Any
 
 import orjson
 
-from tgrpo import registry
-from tgrpo.errors import TgrpoError, first_leaf
-from tgrpo.open_files import has_too_many_files
-from tgrpo.scrubbing import scrub
-from tgrpo.services.http import dig
-from tgrpo.settings.config import Config, ServedTool, ToolSettings
-from tgrpo.settings.environment import Environment
-from tgrpo.tasks.base import task_for
-from tgrpo.tasks.observations import Observation, neutralise, show_failure
-from tgrpo.tasks.protocol import Call
-from tgrpo.text import digest, excerpt
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
+from tgrpo.core.errors import TgrpoError, first_leaf
+from tgrpo.core.open_files import has_too_many_files
+from tgrpo.core.scrubbing import scrub
+from tgrpo.core.settings.config import Config, ServedTool, ToolSettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.text import digest, excerpt
+from tgrpo.models.tags import Call
+from tgrpo.runtime.http import dig
 from tgrpo.tools.base import Tool, ToolContext, Unusable, text_argument, wrong_arguments
 from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
-from tgrpo.tools.mcp_servers import McpServers, served_tool
+from tgrpo.tools.mcp.servers import McpServers, served_tool
+from tgrpo.tools.observations import Observation, neutralise, show_failure
 from tgrpo.tools.scholarly import SemanticScholar
 
 _SHOWN_OF_A_SCHEMA = (

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from tgrpo.errors import Fault, ServiceError
-from tgrpo.schema import Usage
-from tgrpo.services.calls import paid_call, record
-from tgrpo.services.http import Endpoint, Reply, text_at
-from tgrpo.settings.config import ToolSettings
-from tgrpo.settings.environment import Environment, bearer
-from tgrpo.tasks.observations import Source
+from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import ToolSettings
+from tgrpo.core.settings.environment import Environment, bearer
+from tgrpo.runtime.calls import paid_call, record
+from tgrpo.runtime.http import Endpoint, Reply, text_at
+from tgrpo.tools.observations import Source
 from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_QUERY = "moon"

@@ -8,19 +8,19 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tgrpo.core.errors import Diverged, StateLost, first_leaf
+from tgrpo.core.records import Commit, Entry, Group, Question, Rollout, Weights
+from tgrpo.core.schema import Usage
+from tgrpo.core.text import seed_from
 from tgrpo.data.held_out import fingerprints
 from tgrpo.data.order import any_of, drawn
-from tgrpo.errors import Diverged, StateLost, first_leaf
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import ROLLOUT, RolloutRequest
-from tgrpo.records import Commit, Entry, Group, Question, Rollout, Weights
-from tgrpo.runs.metrics import reward_metrics, rollout_metrics
-from tgrpo.runs.run import Run
-from tgrpo.runs.spend import spend_metrics
-from tgrpo.schema import Usage
-from tgrpo.text import seed_from
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import ROLLOUT, RolloutRequest
+from tgrpo.runtime.spend import spend_metrics
 from tgrpo.training.learning import stop_if_no_group_was_judged, stop_if_nothing_is_learned, streak_after
+from tgrpo.training.metrics import reward_metrics, rollout_metrics
 from tgrpo.training.rubrics import RubricBook, changed_buffers
+from tgrpo.training.run import Run
 from tgrpo.training.states import States
 from tgrpo.training.validation import Validator
 

@@ -4,11 +4,11 @@ import statistics
 from array import array
 from collections.abc import Sequence
 
-from tgrpo.concurrency import together
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import REFERENCE, ReferenceRequest
-from tgrpo.policy.examples import Batch, Example
-from tgrpo.records import Weights
+from tgrpo.core.concurrency import together
+from tgrpo.core.records import Weights
+from tgrpo.models.examples import Batch, Example
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import REFERENCE, ReferenceRequest
 
 
 async def with_kl(

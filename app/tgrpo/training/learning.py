@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tgrpo.errors import TOO_LONG, Halted, Stopped
-from tgrpo.records import Group, Rollout
-from tgrpo.runs.run import DIVERGED, LAST_GOOD_STEP, Run
-from tgrpo.settings.config import HIGHEST_LEARNING_RATE, flatten
-from tgrpo.text import cut_middle, excerpt
+from tgrpo.core.errors import TOO_LONG, Halted, Stopped
+from tgrpo.core.records import Group, Rollout
+from tgrpo.core.settings.config import HIGHEST_LEARNING_RATE, flatten
+from tgrpo.core.text import cut_middle, excerpt
+from tgrpo.training.run import DIVERGED, LAST_GOOD_STEP, Run
 
 NEARLY_ALL = 0.9
 STREAK = "reward/steps_without_signal"

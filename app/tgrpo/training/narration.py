@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from tgrpo.log import log
-from tgrpo.runs.run import Run
-from tgrpo.runs.validations import WIN_RATE, describe
-from tgrpo.text import duration
+from tgrpo.core.log import log
+from tgrpo.core.text import duration
 from tgrpo.training.learning import NEARLY_ALL, STREAK, why_nothing_is_learned
+from tgrpo.training.run import Run
+from tgrpo.training.validations import WIN_RATE, describe
 
 HARD_FALLBACK = "The judge gave no probabilities, so strengths were fitted to its hard verdicts (Bradley-Terry)."
 

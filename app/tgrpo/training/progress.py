@@ -3,10 +3,10 @@
 import statistics
 import time
 
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import ROLLOUT, UPDATE
-from tgrpo.jobs.status import Progress
-from tgrpo.runs.run import Run
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import ROLLOUT, UPDATE
+from tgrpo.runtime.status import Progress
+from tgrpo.training.run import Run
 
 
 class TrainingProgress:

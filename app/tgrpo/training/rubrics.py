@@ -4,15 +4,15 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tgrpo.errors import Unanswerable, is_too_long
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import CONTRAST, Text
-from tgrpo.judging.groups import Entries, judge_group, skipped_group
-from tgrpo.records import Commit, Group, Question, Rubric
+from tgrpo.core.errors import Unanswerable, is_too_long
+from tgrpo.core.records import Commit, Group, Question, Rubric
+from tgrpo.core.text import digest
 from tgrpo.rewards.evolution import contrast_prompt, novel, sift
+from tgrpo.rewards.judging.groups import Entries, judge_group, skipped_group
 from tgrpo.rewards.signal import distinct
-from tgrpo.runs.checkpoints import buffers_after
-from tgrpo.text import digest
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import CONTRAST, Text
+from tgrpo.training.checkpoints import buffers_after
 
 
 def changed_buffers(groups: Sequence[Group]) -> dict[str, tuple[Rubric, ...]]:

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from tgrpo import registry
+from tgrpo.core import registry
+from tgrpo.core.errors import Diverged, Halted, InputError, StateLost, Stopped, Unfit, first_leaf
+from tgrpo.core.log import log
+from tgrpo.core.records import Commit, Group, Rollout, Weights
+from tgrpo.core.threads import in_thread
 from tgrpo.data.held_out import fingerprints
-from tgrpo.data.transcripts import Demonstration
-from tgrpo.errors import Diverged, Halted, InputError, StateLost, Stopped, Unfit, first_leaf
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import DISCARD, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
-from tgrpo.log import log
-from tgrpo.policy.examples import batches_of
-from tgrpo.policy.health import AFTER_THE_STEP
-from tgrpo.policy.saves import damage_in
-from tgrpo.records import Commit, Group, Rollout, Weights
-from tgrpo.runs.checkpoints import is_local
-from tgrpo.runs.run import Run
-from tgrpo.services.threads import in_thread
+from tgrpo.models.examples import batches_of
+from tgrpo.models.health import AFTER_THE_STEP
+from tgrpo.models.saves import damage_in
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import DISCARD, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
+from tgrpo.training.checkpoints import is_local
+from tgrpo.training.demonstrations import Demonstration
 from tgrpo.training.kl import with_kl
 from tgrpo.training.learning import halt_to_redo
+from tgrpo.training.run import Run
 
 
 class States:

@@ -2,19 +2,19 @@
 
 import asyncio
 
-from tgrpo.concurrency import together
-from tgrpo.errors import StateLost, Unanswerable
-from tgrpo.jobs.answering import held_out_answers
-from tgrpo.jobs.client import Jobs
-from tgrpo.jobs.kinds import SCORE
-from tgrpo.judging.duels import share_won
-from tgrpo.log import log
-from tgrpo.records import Commit, Entry, Evidence, Question
+from tgrpo.agents.answering import held_out_answers
+from tgrpo.core.concurrency import together
+from tgrpo.core.errors import StateLost, Unanswerable
+from tgrpo.core.log import log
+from tgrpo.core.records import Commit, Entry, Evidence, Question
+from tgrpo.core.text import cut_middle, digest
 from tgrpo.rewards.base import method_named
-from tgrpo.runs.inputs import ValidationSet
-from tgrpo.runs.run import Run, read_validations
-from tgrpo.runs.validations import TRAINED_ON, AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
-from tgrpo.text import cut_middle, digest
+from tgrpo.rewards.judging.duels import share_won
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import SCORE
+from tgrpo.training.inputs import ValidationSet
+from tgrpo.training.run import Run, read_validations
+from tgrpo.training.validations import TRAINED_ON, AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
 
 _SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the report
 

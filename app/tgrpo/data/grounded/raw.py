@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tgrpo.core.errors import InputError, Stopped
+from tgrpo.core.files import MAX_DATA_BYTES
+from tgrpo.core.ownership import write_output
 from tgrpo.data.downloads import get
 from tgrpo.data.rows import read_rows
-from tgrpo.errors import InputError, Stopped
-from tgrpo.files import MAX_DATA_BYTES
-from tgrpo.ownership import write_output
 
 _HOTPOT = "https://huggingface.co/datasets/hotpotqa/hotpot_qa/resolve/main/distractor"
 _HOTPOT_PARTS = {

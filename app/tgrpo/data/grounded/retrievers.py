@@ -7,8 +7,8 @@ from typing import Any
 import bm25s
 import numpy
 
-from tgrpo.errors import InputError
-from tgrpo.text import excerpt, terms
+from tgrpo.core.errors import InputError
+from tgrpo.core.text import excerpt, terms
 
 Retriever = Callable[[str, tuple[str, ...]], list[int]]
 """From a query and chunks to the chunks' indices, best first."""

@@ -1,0 +1,1 @@
+"""The built-in agent, and the tasks that it is given."""

@@ -1,0 +1,30 @@
+"""Greedy answers to a list of questions, for evaluation."""
+
+from collections.abc import Sequence
+
+from tgrpo.core.concurrency import together
+from tgrpo.core.errors import Unfit
+from tgrpo.core.records import Question, Rollout, Weights
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import ROLLOUT, RolloutRequest
+
+
+async def answer(jobs: Jobs, place: str, question: Question, weights: Weights) -> Rollout:
+    """Returns the agent's greedy rollout. `place` must differ wherever the weights do."""
+    request = RolloutRequest(question=question, weights=weights, seed=jobs.config.policy.seed, greedy=True)
+    return await jobs.call(ROLLOUT, place, request)
+
+
+def attempted(rollout: Rollout) -> Rollout:
+    """Returns the rollout, or raises if the policy had no room to write, which is not the same as a blank answer."""
+    if not rollout.segments:
+        raise Unfit(
+            f"The prompt has {len(rollout.prompt):,} tokens, which leaves no room for an answer within "
+            "rollout.max_total_tokens and the model's window. Shorten the question."
+        )
+    return rollout
+
+
+async def held_out_answers(jobs: Jobs, questions: Sequence[Question], weights: Weights) -> list[Rollout]:
+    """Answers questions within a training run, where a step's number names its weights."""
+    return await together(answer(jobs, f"held-out-{weights.step}", question, weights) for question in questions)

@@ -1,0 +1,23 @@
+"""Leaving out questions whose prompt is too long."""
+
+from collections.abc import Sequence
+
+from tgrpo.agents.agent import Codec, begin
+from tgrpo.agents.tasks.base import Task
+from tgrpo.core.records import Question, Weights
+
+_SLACK = 32  # for a message's own markup, and tokens that merge differently beside it
+
+
+def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_prompt: str, limit: int) -> list[int]:
+    """Returns the indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
+
+    def tokens(question: Question) -> int:
+        return len(begin(codec, task, system_prompt, question, Weights()).prompt)
+
+    def at_most(question: Question) -> int:
+        """Returns an upper bound that needs no tokenising, since a token holds at least one byte."""
+        return sum(len(codec.defuse(message.content).encode()) + _SLACK for message in task.conversation(question))
+
+    room = limit - tokens(Question(id="", query=""))
+    return [index for index, question in enumerate(questions) if at_most(question) > room and tokens(question) > limit]

@@ -1,0 +1,56 @@
+"""What a task declares: its prompt, its tools, and how a response is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tgrpo.core import registry
+from tgrpo.core.records import Entry, Message, Question, Segment
+from tgrpo.core.settings.config import Config
+from tgrpo.models.tags import THINKING_SWITCHES, answered_calls, as_sampled
+
+Reading = Callable[[Sequence[Segment], str, Sequence[str]], Entry]
+"""From a response's segments, any tag that the chat template left open, and the tools on offer, to its entry."""
+
+
+def plain_conversation(question: Question) -> Sequence[Message]:
+    return question.messages or [Message(role="user", content=question.query)]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the policy is asked to do."""
+
+    system_prompt: str
+    reading: Reading
+    tools: tuple[str, ...] = ()
+    stop: str | None = None  # the text at which a turn ends, so that a tool can run
+    conversation: Callable[[Question], Sequence[Message]] = plain_conversation
+    label: Callable[[str, Sequence[Segment]], str] = lambda result, earlier: result  # a tool result, before it is shown
+
+    thinks: bool = False  # whether its format asks for reasoning, so that a template's switch for it is turned on
+    cites: bool = False  # whether answers cite search hits, which must then never run into each other
+
+    def read(self, segments: Sequence[Segment], opening: str = "") -> Entry:
+        """Returns a response's answer, its count of tool calls, and the first format rule that it broke."""
+        calls = answered_calls(segments) if self.tools else 0
+        return self.reading(segments, opening, self.tools).model_copy(update={"calls": calls})
+
+    def read_transcript(self, transcript: str, *, thinks: bool = True) -> Entry:
+        """Reads a response that was sampled elsewhere as it would have been read here."""
+        return self.read(*as_sampled(transcript, thinks=thinks))
+
+
+def cut_off(entry: Entry) -> Entry:
+    """Returns the entry of a reply that a limit ended. However it reads so far, it is not well formed."""
+    return entry.model_copy(update={"format": "cut_off"}) if entry.format == "ok" else entry
+
+
+def task_for(config: Config) -> Task:
+    """Returns the run's task, with the run's further tools on offer."""
+    task: Task = registry.load("tasks", config.task.kind)
+    return replace(task, tools=tuple(dict.fromkeys(task.tools + config.tools.extra_names))) if task.tools else task
+
+
+def thinking_is_on(config: Config) -> bool:
+    """Returns False if the user has turned the chat template's thinking off."""
+    return all(config.policy.template_options.get(switch) is not False for switch in THINKING_SWITCHES)

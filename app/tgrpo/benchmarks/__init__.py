@@ -1,1 +1,0 @@
-"""The benchmarks: each is a module or folder with its reader, prompts, scoring and summary."""

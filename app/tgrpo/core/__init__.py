@@ -1,0 +1,1 @@
+"""What every other package stands on: records, settings, errors, and small helpers."""

@@ -1,0 +1,144 @@
+"""The tables of tools, tasks, backends, reward methods and benchmarks, and the plugins that add to them.
+
+To add one, write its module and give it a line here. A module is imported only when its line is chosen.
+Plugins are found through entry points, so a config or a job can name only code that was installed on purpose.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from tgrpo.core.errors import InputError
+
+Table = Literal["tools", "tasks", "policies", "judges", "search", "rewards", "benchmarks"]
+OPEN_TO_PLUGINS = ("tools", "judges", "search", "rewards")
+EXTRAS = {
+    "local": ("peft", "torch"),
+    "tinker": ("tinker",),
+    "documents": ("bs4", "mammoth", "pypdfium2"),
+    "mcp": ("mcp",),
+    "serve": ("starlette", "uvicorn"),
+}
+"""The packages that show whether each of the install's extras is present."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """Where one built-in part is defined, and what a worker needs in order to use it."""
+
+    target: str  # module:name, within the tgrpo package
+    variables: Mapping[str, str] = field(default_factory=dict)  # those that must be set, each with its purpose
+    extra: str = ""
+    is_local: bool = False  # it needs the coordinator's files or torch, so the compose stack cannot serve it
+    default_model: str = ""
+    has_training_window: bool = False  # its trainer has a limit on tokens of its own, and tells it
+
+
+_JUDGE_KEY = {"TOURNAMENT_JUDGE_API_KEY": "for the judge; write EMPTY if it needs none"}
+TABLES: dict[Table, dict[str, Line]] = {
+    "tools": {
+        "google_search": Line("tools.browsing:GOOGLE_SEARCH"),
+        "browse_webpage": Line("tools.browsing:BROWSE_WEBPAGE"),
+        "snippet_search": Line("tools.scholarly:SNIPPET_SEARCH"),
+        "paper_search": Line("tools.scholarly:PAPER_SEARCH"),
+    },
+    "tasks": {
+        "research": Line("agents.tasks.research:RESEARCH"),
+        "citing": Line("agents.tasks.citing:CITING"),
+        "chat": Line("agents.tasks.chat:CHAT"),
+        "grounded": Line("agents.tasks.grounded:GROUNDED"),
+    },
+    "policies": {
+        "trio": Line(
+            "models.trio:BACKEND", {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"}, has_training_window=True
+        ),
+        "tinker": Line(
+            "models.tinker.backend:BACKEND", {"TINKER_API_KEY": "for Tinker; SkyRL takes tml-local"}, extra="tinker"
+        ),
+        "local": Line("models.local.backend:BACKEND", extra="local", is_local=True),
+    },
+    "judges": {
+        "jev": Line("rewards.judges.jev:build", _JUDGE_KEY, default_model="jev-1.14.0"),
+        "chat": Line("rewards.judges.chat:build", {"TOURNAMENT_JUDGE_API_URL": "for the chat judge"} | _JUDGE_KEY),
+        "openai": Line("rewards.judges.chat:build", {"OPENAI_API_KEY": "for the judge"}),
+        "openrouter": Line("rewards.judges.chat:build", {"OPENROUTER_API_KEY": "for the judge"}),
+        "local": Line(
+            "rewards.judges.local:build",
+            extra="local",
+            is_local=True,
+            default_model="cross-encoder/ms-marco-MiniLM-L6-v2",
+        ),
+    },
+    "search": {
+        "deepseek": Line("tools.web:DeepSeekSearch", {"DEEPSEEK_API_KEY": "for tools.search = deepseek"}),
+        "serper": Line("tools.web:SerperSearch", {"SERPER_API_KEY": "for tools.search = serper"}),
+        "searxng": Line("tools.web:SearxngSearch", {"TGRPO_SEARXNG_URL": "for tools.search = searxng"}),
+        "corpus": Line("tools.retrieval.corpus:build", is_local=True),
+    },
+    "rewards": {
+        "pairwise": Line("rewards.tournament:PAIRWISE"),
+        "pointwise": Line("rewards.methods.pointwise:POINTWISE"),
+        "mixture": Line("rewards.methods.pointwise:MIXTURE"),
+        "exact_match": Line("rewards.methods.references:EXACT_MATCH"),
+        "f1": Line("rewards.methods.references:F1"),
+        "rubric": Line("rewards.methods.rubric:RUBRIC"),
+        "grounded": Line("rewards.methods.grounded:GATED"),
+    },
+    "benchmarks": {
+        "simpleqa": Line("evaluation.benchmarks.simpleqa:BENCHMARK"),
+        "2wiki": Line("evaluation.benchmarks.short_answers:TWO_WIKI"),
+        "webwalkerqa": Line("evaluation.benchmarks.short_answers:WEBWALKER"),
+        "researchqa": Line("evaluation.benchmarks.researchqa:BENCHMARK"),
+        "scholarqa": Line("evaluation.benchmarks.scholarqa.scoring:BENCHMARK"),
+        "genetic-diseases": Line("evaluation.benchmarks.genetic_diseases:BENCHMARK"),
+        "healthbench": Line("evaluation.benchmarks.healthbench:BENCHMARK"),
+        "healthbench-hard": Line("evaluation.benchmarks.healthbench:HARD"),
+        "healthbench-consensus": Line("evaluation.benchmarks.healthbench:CONSENSUS"),
+        "race": Line("evaluation.benchmarks.deep_research.scoring:RACE_BENCHMARK"),
+        "fact": Line("evaluation.benchmarks.deep_research.scoring:FACT_BENCHMARK"),
+        "grounded": Line("evaluation.benchmarks.grounded:BENCHMARK"),
+        "rubrics": Line("evaluation.benchmarks.rubrics:BENCHMARK"),
+    },
+}
+
+
+@cache
+def plugins(table: Table) -> dict[str, EntryPoint]:
+    """Returns the entry points that installed packages add to a table."""
+    points = entry_points(group=f"tgrpo.{table}") if table in OPEN_TO_PLUGINS else ()
+    return {point.name.lower(): point for point in points}
+
+
+def names(table: Table) -> list[str]:
+    return list(TABLES[table] | plugins(table))
+
+
+def line(table: Table, name: str | None) -> Line:
+    """Returns a part's line. A plugin's is empty, since it looks after its own keys and packages."""
+    return TABLES[table].get(str(name), Line(""))
+
+
+def load(table: Table, name: str) -> Any:
+    """Imports a built-in part, or else the plugin of that name."""
+    if name in TABLES[table]:
+        return resolve_name(f"tgrpo.{TABLES[table][name].target}")
+    return plugins(table)[name].load()
+
+
+def how_to_install(extra: str) -> str:
+    return f"run `make setup`, or install tournament-grpo with its {extra} extra"
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Raises if an extra is not installed. `purpose` is the subject of the sentence, such as "--merge"."""
+    if not all(map(find_spec, EXTRAS[extra])):
+        raise InputError(f"{purpose} needs the {extra} extra: {how_to_install(extra)}.")
+
+
+def required_variables() -> set[str]:
+    """Returns every variable that some built-in part needs."""
+    return {name for table in TABLES.values() for entry in table.values() for name in entry.variables}

@@ -1,0 +1,71 @@
+"""Settings that are each valid, but do not go together."""
+
+from collections.abc import Iterator
+
+import regex
+
+from tgrpo.core import registry
+from tgrpo.core.settings.config import LIST_JUDGES, Config
+
+_RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
+
+
+def conflicts_in(config: Config) -> Iterator[str]:
+    """Yields a sentence for each conflict, with its fix."""
+    for check in (_of_the_run, _of_the_training, _of_the_reward):
+        yield from check(config)
+
+
+def _of_the_run(config: Config) -> Iterator[str]:
+    if not _RUN_NAME.fullmatch(config.run.name):
+        yield (
+            f"--run-name {config.run.name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
+            "To choose the parent folder, use --output-dir."
+        )
+    if config.tools.search == "corpus" and not config.tools.index:
+        yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
+    if config.tools.index and config.tools.search != "corpus":
+        yield "tools.index is for tools.search = corpus. Set that, or clear it with --set tools.index=."
+    if config.tools.extra and not registry.load("tasks", config.task.kind).tools:
+        yield f"tools.extra: the {config.task.kind} task calls no tools. Clear it with --set tools.extra=."
+    if not config.judge.model:
+        yield "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME."
+
+
+def _of_the_training(config: Config) -> Iterator[str]:
+    policy, optimizer = config.policy, config.optimizer
+    if policy.backend == "trio" and not 4 <= policy.lora_rank <= 64:
+        yield "policy.lora_rank: Trio takes a rank from 4 to 64."
+    if policy.backend != "local" and policy.lora_layers:
+        yield "policy.lora_layers: hosted backends train all layers. Add --set policy.lora_layers=none."
+    if policy.backend != "local" and optimizer.dual_clip:
+        yield f"optimizer.dual_clip: the loss of {policy.backend} has none. Add --set optimizer.dual_clip=none."
+    if optimizer.mini_batches > config.data.questions_per_batch:
+        yield "optimizer.mini_batches must be at most data.questions_per_batch."
+    if optimizer.decay_steps and optimizer.decay_steps <= optimizer.warmup_steps:
+        yield "optimizer.decay_steps must be more than optimizer.warmup_steps."
+
+
+def _of_the_reward(config: Config) -> Iterator[str]:
+    reward = config.reward
+    if reward.matches and reward.schedule != "sparse":
+        yield "reward.matches is for reward.schedule = sparse. Set that, or add --set reward.matches=none."
+    if reward.both_orders and reward.schedule != "round_robin":
+        yield "reward.both_orders is for reward.schedule = round_robin. Set that, or --set reward.both_orders=false."
+    if reward.schedule == "listwise" and reward.verdicts == "soft":
+        yield "reward.verdicts = soft is for matches, and listwise plays none. Add --set reward.verdicts=hard."
+    chat = "Choose a chat judge, as with --set judge.backend=openai --set judge.model=gpt-4.1-mini."
+    if reward.schedule == "listwise" and config.judge.backend not in LIST_JUDGES:
+        yield f"reward.schedule = listwise: the judge {config.judge.backend} cannot score a list. {chat}"
+    if config.judge.ties and config.judge.backend == "jev":
+        yield f"judge.ties: Jev always picks one answer. {chat}"
+    if (config.task.kind == "grounded") != (reward.method == "grounded"):
+        yield "task.kind = grounded and reward.method = grounded go together. Start from --config grace."
+    if config.task.kind == "grounded" and config.judge.show_references:
+        yield "judge.show_references: the grounded task has no judge. Add --set judge.show_references=false."
+    if reward.method == "rubric" and config.task.kind != "citing":
+        yield "reward.method = rubric needs task.kind = citing. Start from --config dr-tulu."
+    if config.rubrics.evolve and (
+        reward.method == "grounded" or reward.is_by_reference_alone or config.data.replacements
+    ):
+        yield "rubrics.evolve needs a reward that uses rubrics, and data.replacements = 0."

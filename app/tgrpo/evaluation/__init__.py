@@ -1,0 +1,1 @@
+"""Scoring a policy on benchmarks, and comparing the results."""

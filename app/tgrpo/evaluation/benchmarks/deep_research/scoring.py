@@ -1,0 +1,155 @@
+"""RACE and FACT as benchmarks: loading their tasks, and the jobs that score one report."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tgrpo.core.concurrency import together
+from tgrpo.core.errors import JOB_FAILED, Unanswerable, is_too_long
+from tgrpo.core.records import Entry, Question
+from tgrpo.core.text import CUT_MARK, digest
+from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
+from tgrpo.evaluation.benchmarks.deep_research.cleaning import CLEAN, without_citations
+from tgrpo.evaluation.benchmarks.deep_research.fact import (
+    CHECK_SUPPORT,
+    DISTINCT,
+    FIND_CITATIONS,
+    CheckRequest,
+    FactResult,
+    Statements,
+    by_url,
+    fact_summary,
+)
+from tgrpo.evaluation.benchmarks.deep_research.files import (
+    authors_race_template,
+    race_result_from,
+    read_references,
+    read_tasks,
+    with_criteria,
+)
+from tgrpo.evaluation.benchmarks.deep_research.race import (
+    DIMENSIONS,
+    OVERALL,
+    RACE,
+    BenchTask,
+    RaceRequest,
+    RaceResult,
+    race_prompt,
+    race_summary,
+)
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.kinds import READ_PAGE, Text
+
+DATA, FOLDER = Path("datasets/deep_research_bench"), "drb"
+_USUAL_PAGES = 10  # that a report cites; assumed, for the estimate
+_OVERLAP_CHARS = 2000  # between the parts of a page, so that no passage falls between two
+
+
+@dataclass(frozen=True)
+class RaceMaterial:
+    """What scoring one report with RACE takes."""
+
+    task: BenchTask
+    reference: str
+    authors_template: str | None
+
+
+def question_of(task: BenchTask) -> Question:
+    return Question(id=str(task.id), query=task.prompt)
+
+
+def race_cases(folder: Path, tasks: list[BenchTask]) -> list[Case[RaceMaterial]]:
+    tasks = with_criteria(folder, tasks)
+    references = read_references(folder, tasks)
+    templates = {language: authors_race_template(folder, language) for language in ("en", "zh")}
+    return [
+        Case(question_of(task), RaceMaterial(task, references[str(task.id)], templates[task.language]))
+        for task in tasks
+    ]
+
+
+def _judge_digest(jobs: Jobs, *how: object) -> str:
+    """Names the evaluator with all that changes its scores. A job's key holds its settings and its server."""
+    return digest(jobs.key(FIND_CITATIONS, "", Text(text="")), *how)
+
+
+async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clean: bool = False) -> ScoreRow:
+    task, material = case.material.task, case.material
+    judge, mark = jobs.config.evaluator.model, _judge_digest(jobs, material.authors_template, clean)
+    result = partial(RaceResult, id=task.id, prompt=task.prompt, judge=judge, judge_digest=mark)
+    if not entry.answer:
+        return result(status="blank", scores=dict.fromkeys((*DIMENSIONS, OVERALL), 0.0)).line()
+    try:
+        article = await without_citations(jobs, entry.answer) if clean else entry.answer
+        prompt = race_prompt(task, article, material.reference, material.authors_template)
+        score = await jobs.call(RACE, "race", RaceRequest(task=task, prompt=prompt))
+    except JOB_FAILED as error:
+        return result(status="missing", error=str(error)).line()
+    return result(scores=score.scores, reworded_criteria=score.reworded, omitted_criteria=score.omitted).line()
+
+
+async def score_fact(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRow:
+    result = partial(FactResult, id=case.material.id, judge_digest=_judge_digest(jobs))
+    if not entry.answer:
+        return result(status="blank").model_dump()
+    try:
+        citations = await jobs.call(FIND_CITATIONS, "find_citations", Text(text=entry.answer))
+    except JOB_FAILED as error:
+        return result(status="missing", error=str(error)).model_dump()
+    checked = await together(_check_source(jobs, *source) for source in by_url(citations).items())
+    return result(**Counter(outcome for outcomes in checked for outcome in outcomes)).model_dump()
+
+
+async def _check_source(jobs: Jobs, url: str, statements: Sequence[str]) -> Sequence[str]:
+    with suppress(*JOB_FAILED):
+        page = (await jobs.call(READ_PAGE, "page", Text(text=url))).text
+        if CUT_MARK in page:  # journals of earlier releases hold long pages without their middles
+            page = (await jobs.call(READ_PAGE, "page/whole", Text(text=url))).text
+        if page:
+            statements = await _distinct(jobs, statements) if len(statements) > 1 else statements
+            return await _support(jobs, page, statements)
+    return ["unknown"] * len(statements)
+
+
+async def _support(jobs: Jobs, page: str, statements: Sequence[str]) -> Sequence[str]:
+    """A page that is too long for the evaluator is read in halves, either of which may support a statement."""
+    try:
+        return (await jobs.call(CHECK_SUPPORT, "check_support", CheckRequest(page=page, statements=statements))).results
+    except Unanswerable as error:
+        if len(page) < 4 * _OVERLAP_CHARS or not is_too_long(error):
+            raise
+    halves = page[: len(page) // 2 + _OVERLAP_CHARS], page[len(page) // 2 :]
+    found = await together(_support(jobs, half, statements) for half in halves)
+    return [min(both, key=("supported", "unsupported", "unknown").index) for both in zip(*found, strict=True)]
+
+
+async def _distinct(jobs: Jobs, statements: Sequence[str]) -> Sequence[str]:
+    try:
+        return (await jobs.call(DISTINCT, "distinct", Statements(statements=statements))).statements
+    except JOB_FAILED:
+        return statements
+
+
+RACE_BENCHMARK = Benchmark(
+    load=lambda folder, _: race_cases(folder, read_tasks(folder)),
+    score=score_race,
+    summarise=lambda rows: race_summary([race_result_from(row) for row in rows]),
+    data=DATA,
+    folder=FOLDER,
+    metrics=(OVERALL, *DIMENSIONS),
+    other_kinds=(RACE,),
+    optional_kinds=(CLEAN,),
+)
+FACT_BENCHMARK = Benchmark(
+    load=lambda folder, _: [Case(question_of(task), task) for task in read_tasks(folder)],
+    score=score_fact,
+    summarise=lambda rows: fact_summary([FactResult.model_validate(row) for row in rows]),
+    data=DATA,
+    folder=FOLDER,
+    metrics=("supported",),
+    calls=lambda case: 1 + 2 * _USUAL_PAGES,
+    other_kinds=(FIND_CITATIONS, DISTINCT, CHECK_SUPPORT, READ_PAGE),
+)

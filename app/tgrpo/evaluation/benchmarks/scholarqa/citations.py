@@ -1,0 +1,72 @@
+"""The recall and the precision of a report's citations."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tgrpo.core.text import SENTENCE_END
+from tgrpo.data.values import as_object
+from tgrpo.evaluation.benchmarks.scholarqa.sections import Section
+from tgrpo.evaluation.prompts import JudgePrompt, Templates
+from tgrpo.models.replies import list_from, read_json, truth_from
+from tgrpo.runtime.jobs import Jobs
+
+
+@dataclass(frozen=True)
+class CheckedClaim:
+    """What the judge found of one claim."""
+
+    is_supported: bool = False
+    cited: int = 0
+    supporting: int = 0
+    title_only: int = 0  # of the supporting sources
+
+
+def _claim(item: object) -> dict[str, Any]:
+    fields = as_object(item)
+    ids = {
+        side: sorted({str(name).strip("[]() ") for name in list_from(fields.get(side))})
+        for side in ("supporting", "non_supporting")
+    }
+    return ids | {"is_fully_supported": truth_from(fields.get("is_fully_supported"))}
+
+
+CLAIMS = JudgePrompt(
+    "cited_claims",
+    ("text", "references"),
+    "List the claims in the text, one for each sentence or table row, leaving out sentences that only introduce the "
+    "subject. A citation also covers neighbouring sentences that plainly rest on it. For each claim, sort the ids that "
+    "it cites into those whose reference supports it and those whose reference does not, and say whether together they "
+    "support all of it. A reference with only a title supports a claim on that title's subject.",
+    '{"claims": [{"text": "...", "supporting": ["S1"], "non_supporting": [], "is_fully_supported": true}]}',
+    lambda reply, _: read_json(reply, ["claims"], lambda found: list(map(_claim, list_from(found["claims"])))),
+)
+
+
+async def checked_claims(jobs: Jobs, templates: Templates, section: Section) -> list[CheckedClaim]:
+    """Without a real source, each sentence is unsupported and no call is made. An invented id supports nothing."""
+    if not section.references:
+        return [CheckedClaim() for sentence in SENTENCE_END.split(section.text) if any(map(str.isalpha, sentence))]
+    shown = "\n\n".join(f"[{name}]: {reference.text}" for name, reference in section.references.items())
+    checked = []
+    for claim in await CLAIMS.ask(jobs, templates, section.text, shown):
+        real = [section.references[name] for name in claim["supporting"] if name in section.references]
+        checked.append(
+            CheckedClaim(
+                is_supported=bool(real) and claim["is_fully_supported"],
+                cited=len({*claim["supporting"], *claim["non_supporting"]}),
+                supporting=len(real),
+                title_only=sum(reference.is_title_only for reference in real),
+            )
+        )
+    return checked
+
+
+def citation_scores(claims: Sequence[CheckedClaim]) -> dict[str, float]:
+    recalls = [claim.is_supported * (0.5 if claim.title_only == claim.supporting else 1) for claim in claims]
+    precisions = [(claim.supporting - claim.title_only / 2) / claim.cited for claim in claims if claim.cited]
+    return {
+        "citation_recall": statistics.fmean(recalls or [0]),
+        "citation_precision": statistics.fmean(precisions or [0]),
+    }

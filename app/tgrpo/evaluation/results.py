@@ -1,0 +1,104 @@
+"""Where an evaluation's results go, and writing them so that nothing that was paid for is lost."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import json_document
+from tgrpo.core.log import log
+from tgrpo.core.ownership import keep_a_copy, write_lines, write_output
+from tgrpo.core.text import digest
+from tgrpo.data.rows import read_rows
+from tgrpo.evaluation.base import ScoreRow
+
+SETTINGS = "settings.json"
+_RESULTS = (SETTINGS, "articles.jsonl", "*results.jsonl", "*summary.json")
+_UNPAID = ("missing", "unscored")
+_MARK = "scored_on"  # a digest of what a row's scores rest on
+
+
+def folder_name(text: str) -> str:
+    """Returns any text as a safe name for one folder."""
+    name = re.sub(r"[^A-Za-z0-9._-]+", "--", text)
+    return name if 0 < len(name) <= 200 and name.strip(".") else f"{name[:180]}--{digest(text)}"
+
+
+def file_label(file: Path) -> str:
+    """Returns a folder name for a file's results. It differs for two files of one name."""
+    return f"{folder_name(file.stem)}-{digest(str(file.resolve()))[:6]}"
+
+
+def claim_for(settings: dict[str, Any], folder: Path) -> None:
+    """Marks a folder as holding the results of these settings.
+
+    Results of other settings move to a folder beside it. The journals stay, so going back is free.
+    """
+    content = {"format_version": 1, "settings": settings}
+    try:
+        before = orjson.loads((folder / SETTINGS).read_bytes())["settings"]
+    except (OSError, KeyError, TypeError, ValueError):
+        before = settings
+    if differing := [key for key in before | settings if before.get(key) != settings.get(key)]:
+        aside = folder.with_name(f"{folder.name}--earlier-{digest(before)[:6]}")
+        for file in {file for pattern in _RESULTS for file in folder.rglob(pattern)}:
+            target = aside / file.relative_to(folder)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.name != SETTINGS and target.is_file():
+                keep_a_copy(target)
+            file.replace(target)
+        log.warning(f"earlier results had other settings, and are now in {aside}", differing=", ".join(differing))
+    write_output(folder / SETTINGS, json_document(content))
+
+
+class ResultsFile:
+    """A JSONL file with a row for each question, which several commands may fill in turn.
+
+    A row of an earlier command stays for as long as it is about the same thing. Before any row is changed or dropped,
+    the file is copied to `earlier-<digest>-<name>`.
+    """
+
+    def __init__(self, path: Path, marks: Mapping[str, str | None]) -> None:
+        """`marks` has every question's id, in order, with a digest of what its row rests on, or None to store none."""
+        self.path, self._marks = path, marks
+        self._earlier: dict[str, ScoreRow] | None = None
+        self._has_copy = False
+
+    def finished(self) -> set[str]:
+        """Returns the ids whose rows are in the file, still hold, and did not fail."""
+        try:
+            rows = {str(row.get("id")): row for _, row in read_rows(self.path) if row.get("status") != "missing"}
+        except InputError:
+            return set()
+        return {name for name, row in rows.items() if row.get(_MARK) == self._marks.get(name)}
+
+    def save(self, new: Iterable[ScoreRow]) -> list[ScoreRow]:
+        """Writes the new rows among the earlier ones that still hold, and returns them all."""
+        if self._earlier is None:  # read only now, when the folder is held
+            self._earlier = self._read()
+        rows = {name: row for name, row in self._earlier.items() if row.get(_MARK) in (None, self._marks.get(name))}
+        for row in new:
+            mark = self._marks[name := str(row["id"])]
+            if not (row.get("status") == "missing" and name in rows and rows[name].get(_MARK)):
+                rows[name] = orjson.loads(orjson.dumps(row | ({_MARK: mark} if mark else {})))
+        paid = ((name, row) for name, row in self._earlier.items() if row.get("status") not in _UNPAID)
+        if not self._has_copy and any(not row.items() <= rows.get(name, {}).items() for name, row in paid):
+            self._copy()
+        ordered = [rows[name] for name in dict.fromkeys([*self._marks, *rows]) if name in rows]
+        write_lines(self.path, ordered)
+        return ordered
+
+    def _read(self) -> dict[str, ScoreRow]:
+        try:
+            return {str(row.get("id")): row for _, row in read_rows(self.path)}
+        except InputError:  # it is absent, or damaged
+            self._copy()
+            return {}
+
+    def _copy(self) -> None:
+        if self.path.is_file():
+            copy, self._has_copy = keep_a_copy(self.path), True
+            log.info(f"some rows of {self.path.name} are being replaced; the file as it was is kept in {copy}")

@@ -1,0 +1,63 @@
+"""What a policy backend provides."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tgrpo.agents.agent import SampleRequest
+from tgrpo.core.records import Completion, Weights
+from tgrpo.core.settings.config import Config, OptimizerSettings
+from tgrpo.models.examples import Batch, Example
+from tgrpo.models.tokenizer import Tokenizer
+
+
+class Sampler(Protocol):
+    """Samples from any saved weights."""
+
+    async def context_window(self, weights: Weights) -> int | None:
+        """Returns the longest sequence that the model takes, if the backend knows."""
+
+    async def sample(self, weights: Weights, request: SampleRequest) -> Completion: ...
+
+    async def score(self, weights: Weights, example: Example) -> list[float]:
+        """Returns the logprobs of the example's trained tokens."""
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """What one optimizer step saw, before it changed the weights."""
+
+    logprobs: Sequence[Sequence[float]]  # of each example, at its trained positions
+    gradient_norm: float | None = None  # before clipping, if the backend says
+
+
+class Trainer(Protocol):
+    """Holds one state at a time. After any error, nothing may be assumed of it until `restore`."""
+
+    max_tokens: int | None
+    """The longest example that it takes, once restored."""
+
+    async def restore(self, weights: Weights) -> None: ...
+
+    async def step(self, batch: Batch, optimizer: OptimizerSettings) -> StepResult:
+        """Takes one optimizer step."""
+
+    async def probe(self, example: Example) -> list[float]:
+        """Returns an example's logprobs under the weights as they are now, without training on it."""
+
+    async def save(self, name: str) -> Weights:
+        """Saves weights and optimizer state under a name that has never been used."""
+
+    async def delete(self, weights: Weights) -> None: ...
+
+
+@dataclass(frozen=True)
+class PolicyBackend:
+    """How a backend builds its sampler and its trainer. Both are built on the model thread."""
+
+    sampler: Callable[[Config, Tokenizer, int], Sampler]  # the number is how many rollouts may run at once
+    trainer: Callable[[Config, Tokenizer, Path], Trainer]  # the path is the run's folder
+    # A hosted backend fetches a save into an empty folder, as an adapter's files or as one archive of them.
+    download: Callable[[Config, Weights, Path], Awaitable[None]] | None = None
+    how_to_download: str = ""  # by hand; {path} stands for the save

@@ -1,0 +1,169 @@
+"""Decoding attention-only models, with the keys and values of each distinct prefix stored once.
+
+A group's rollouts share their prompt, a rollout's second turn finds its first, and identical sequences take one row
+of the batch.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from transformers.cache_utils import Cache, DynamicLayer
+
+from tgrpo.models.local.attention import additive_mask
+from tgrpo.models.local.packing import takes_tree_masks
+from tgrpo.models.local.streams import PREFILL_CHUNK, Stream
+
+_COHORT = 8  # the most sequences that attend as one row, and so read what they share only once
+
+
+@dataclass
+class _Pool:
+    size: int = 1  # slots handed out so far
+    written: torch.Tensor = field(default_factory=torch.Tensor)  # the slots of the next pass's tokens
+    table: torch.Tensor = field(default_factory=torch.Tensor)  # the slots that each of its rows attends to
+
+
+class _PooledLayer(DynamicLayer):  # type: ignore[misc]
+    """One layer's keys and values, by slot."""
+
+    def __init__(self, pool: _Pool) -> None:
+        super().__init__()
+        self._pool = pool
+        self._stores: list[torch.Tensor | None] = [None, None]
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, ...]:
+        table, gathered = self._pool.table, []
+        for index, states in enumerate((keys, values)):
+            store = self._stores[index]
+            if store is None or len(store) < self._pool.size:
+                grown = states.new_zeros(self._pool.size * 3 // 2, states.shape[1], states.shape[3])
+                if store is not None:
+                    grown[: len(store)] = store
+                store = self._stores[index] = grown
+            store[self._pool.written] = states.transpose(1, 2)
+            gathered.append(store.index_select(0, table.flatten()).unflatten(0, table.shape).transpose(1, 2))
+        return tuple(gathered)
+
+    def get_seq_length(self) -> int:
+        return self._pool.table.shape[1] - self._pool.written.shape[1]
+
+
+class _Span(NamedTuple):
+    stream: Stream
+    start: int
+    end: int
+
+
+def _prefill_batches(spans: Sequence[_Span]) -> Iterator[list[_Span]]:
+    """Yields runs of spans of about one length. They keep their order, since one may build on an earlier one."""
+    batch: list[_Span] = []
+    for span in spans:
+        lengths = [each.end - each.start for each in (*batch, span)]
+        padded = max(lengths) * len(lengths)
+        is_wasteful = padded > min(PREFILL_CHUNK, 1.2 * sum(lengths) + 16)
+        if batch and (is_wasteful or any(each.end < max(lengths) for each in (*batch, span))):
+            yield batch
+            batch = []
+        batch.append(span)
+    if batch:
+        yield batch
+
+
+class SharedDecoder:
+    """Decodes attention-only models, with the keys and values of each distinct prefix stored once."""
+
+    def __init__(self, model: Any, cache_tokens: int) -> None:
+        self._model = model
+        self._capacity = self._sweep_at = cache_tokens
+        self._slots: dict[tuple[int, int], int] = {}  # (the previous token's slot, token) -> slot; slot 0 is padding
+        self._free: list[int] = []
+        self._pool = _Pool()
+        self._forms_cohorts = model.device.type == "cpu" and takes_tree_masks(model)
+        depth = model.config.get_text_config().num_hidden_layers
+        self._cache = Cache(layers=[_PooledLayer(self._pool) for _ in range(depth)])
+
+    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+        if len(self._slots) > self._sweep_at:
+            self._keep_only(streams)
+        # A last token gets its slot only after every prefill, since until the pass below it has no keys or values.
+        unread = [
+            _Span(stream, start, min(start + PREFILL_CHUNK, len(stream.tokens) - 1))
+            for stream in streams
+            for start in range(self._assign(stream, len(stream.tokens) - 1), len(stream.tokens) - 1, PREFILL_CHUNK)
+        ]
+        for spans in _prefill_batches(unread):
+            count = max(span.end - span.start for span in spans)  # shorter ones read some stored tokens again
+            self._forward([s.tokens[end - count : end] for s, _, end in spans], [s.slots[:end] for s, _, end in spans])
+        extended = [Stream(s.tokens + guess, s.slots.copy()) for s, guess in zip(streams, guesses, strict=True)]
+        for stream in extended:
+            self._assign(stream, len(stream.tokens))
+        distinct, count = {stream.slots[-1]: stream for stream in extended}, 1 + len(guesses[0])
+        batch = sorted(distinct.values(), key=lambda stream: stream.slots)  # neighbours share the most
+        forward = self._forward_in_cohorts if self._forms_cohorts and batch[1:] else self._forward
+        logits = forward([stream.tokens[-count:] for stream in batch], [stream.slots for stream in batch], count)
+        rows = {stream.slots[-1]: row for stream, row in zip(batch, logits, strict=True)}
+        return [rows[stream.slots[-1]] for stream in extended]
+
+    def _assign(self, stream: Stream, end: int) -> int:
+        """Gives a slot to each token before `end`. Returns the index of the first one that was not stored yet."""
+        first_new = end
+        for index in range(len(stream.slots), end):
+            key = (stream.slots[-1] if index else 0, stream.tokens[index])
+            if key not in self._slots:
+                if not self._free:
+                    self._free.append(self._pool.size)
+                    self._pool.size += 1
+                self._slots[key] = self._free.pop()
+                first_new = min(first_new, index)
+            stream.slots.append(self._slots[key])
+        return first_new
+
+    def _keep_only(self, streams: Sequence[Stream]) -> None:
+        for stream in streams:  # its latest tokens are stored, but it has not looked them up yet
+            for token in stream.tokens[len(stream.slots) : -1]:
+                if not (slot := self._slots.get((stream.slots[-1] if stream.slots else 0, token))):
+                    break
+                stream.slots.append(slot)
+        live = {slot for stream in streams for slot in stream.slots}
+        self._free += [slot for slot in self._slots.values() if slot not in live]
+        self._slots = {key: slot for key, slot in self._slots.items() if slot in live}
+        self._sweep_at = max(self._capacity, len(live) * 5 // 4)
+
+    def _forward(self, tokens: list[list[int]], slots: list[list[int]], kept: int = 1) -> torch.Tensor:
+        """Reads equally many last tokens of each sequence, and returns the logits after the last `kept` of them."""
+        ids, positions, table = self._as_tensors(tokens, slots)
+        self._pool.table, self._pool.written = table, table[:, -ids.shape[1] :]
+        return self._run(ids, positions, (table > 0).long(), kept)
+
+    def _forward_in_cohorts(self, tokens: list[list[int]], slots: list[list[int]], kept: int) -> torch.Tensor:
+        """Does the same with several sequences to a row, which attends to all their slots under a mask."""
+        cohorts = -(-len(tokens) // _COHORT)
+        filler = -len(tokens) % cohorts
+        ids, positions, table = self._as_tensors(tokens + tokens[-1:] * filler, slots + slots[-1:] * filler)
+        width, by_cohort = table.shape[1], table.unflatten(0, (cohorts, -1))
+        unions, columns = zip(*(members.unique(return_inverse=True) for members in by_cohort), strict=True)
+        self._pool.table = torch.nn.utils.rnn.pad_sequence(list(unions), batch_first=True)
+        self._pool.written = by_cohort[..., -kept:].flatten(1)
+        # Where in each sequence each of its cohort's slots stands. One that it lacks stands past its end.
+        places = torch.full((len(table), self._pool.table.shape[1]), width)
+        places.scatter_(1, torch.cat(columns), torch.where(table > 0, torch.arange(width), width))
+        visible = places[:, None] <= torch.arange(width - kept, width)[:, None]
+        mask = additive_mask(visible, self._model).view(cohorts, 1, -1, places.shape[1])
+        logits = self._run(ids.view(cohorts, -1), positions.view(cohorts, -1), mask, mask.shape[2])
+        return logits.reshape(len(table), kept, -1)[: len(tokens)]
+
+    def _as_tensors(self, tokens: list[list[int]], slots: list[list[int]]) -> list[torch.Tensor]:
+        """Returns the tokens, their positions, and each sequence's slots padded on the left."""
+        width, count = max(map(len, slots)), len(tokens[0])
+        positions = [range(len(row) - count, len(row)) for row in slots]
+        table = [[0] * (width - len(row)) + row for row in slots]
+        return [torch.tensor(values, device=self._model.device) for values in (tokens, positions, table)]
+
+    def _run(self, ids: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor, kept: int) -> torch.Tensor:
+        output = self._model(
+            ids, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True, logits_to_keep=kept
+        )
+        logits: torch.Tensor = output.logits[:, -kept:]
+        return logits

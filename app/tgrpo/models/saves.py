@@ -1,0 +1,46 @@
+"""A local save: a peft adapter folder, with the optimizer's state beside it. Checking one needs no torch."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+import safetensors
+
+from tgrpo.core.files import sha256_of
+from tgrpo.core.ownership import MANIFEST, versions_written
+
+ADAPTER_FILE, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+OPTIMIZER_FILE = "optimizer.safetensors"
+SAVE_FILES = (ADAPTER_FILE, ADAPTER_CONFIG, OPTIMIZER_FILE, "README.md", MANIFEST)
+
+
+def damage_in(save: Path, *, with_optimizer: bool = False) -> str:
+    """Returns a sentence on why a save cannot be used, or nothing if it is whole."""
+    try:
+        is_configured = isinstance(orjson.loads((save / ADAPTER_CONFIG).read_bytes())["r"], int)
+    except (OSError, KeyError, TypeError, ValueError):
+        is_configured = False
+    if not is_configured:
+        return f"{save / ADAPTER_CONFIG} is gone or damaged."
+    return damage_to_tensors(save, [ADAPTER_FILE, *[OPTIMIZER_FILE] * with_optimizer])
+
+
+def damage_to_tensors(folder: Path, names: list[str]) -> str:
+    """Each file must be as long as its header says, and have the checksum that it was written with, if known."""
+    versions = versions_written(folder)
+    for name in names:
+        with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(folder / name, "numpy"):
+            if name not in versions or sha256_of(folder / name) in versions[name]:
+                continue
+        return f"{folder / name} is gone or damaged."
+    return ""
+
+
+def delete_save(save: Path) -> None:
+    """Deletes a save's files, except any that was edited or added."""
+    versions = versions_written(save)
+    with suppress(OSError):
+        for file in (save / name for name in SAVE_FILES if (save / name).exists()):
+            if file.name not in versions or sha256_of(file) in versions[file.name]:
+                file.unlink()
+        save.rmdir()

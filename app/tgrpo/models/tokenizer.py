@@ -1,0 +1,164 @@
+"""The policy's tokenizer, with its end tokens and its chat template.
+
+Read with `tokenizers` and Jinja directly, because importing transformers' tokenizers imports torch wherever it is
+installed: that would cost every process seconds and some 300 MB.
+"""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import orjson
+import tokenizers
+
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Message
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import excerpt
+from tgrpo.models.chat_template import ChatTemplate
+
+_FILES = ["tokenizer*", "*token*.json", "chat_template.*", "config.json", "generation_config.json"]
+_JSON_TEMPLATE = "chat_template.json"
+_OLD_STYLE_FILES = ["vocab.*", "merges.txt", "*.model"]
+_NO_TEMPLATE = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:\n"
+
+
+class Tokenizer:
+    """Turns conversations and text into the policy's token ids, and back."""
+
+    def __init__(self, folder: Path) -> None:
+        settings = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
+        self.folder, self._backend = folder, _backend(folder)
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._named = {
+            name: value["content"] if isinstance(value, dict) else value
+            for name, value in settings.items()
+            if name.endswith("_token") and isinstance(value, dict | str)
+        }
+        self._source = _template_source(folder, settings) or self._plain_layout(settings)
+        self._template = ChatTemplate(self._source, self._named)
+
+        model = _json(folder / "config.json")
+        configs = [_json(folder / "generation_config.json"), model, model.get("text_config") or {}]
+        self._padded_size = max(int(config.get("vocab_size") or 0) for config in configs)  # any can be sampled
+
+        added = self._backend.get_added_tokens_decoder()
+        markup = {token.content for token in added.values() if token.special or token.content.startswith(("<", "["))}
+        starts = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in sorted(markup) if len(text) > 1)
+        self._markup = re.compile("|".join(starts) or "(?!)")
+
+        ends = [self._backend.token_to_id(self._named.get("eos_token", ""))]
+        for configured in (config.get("eos_token_id") for config in configs):
+            ends += configured if isinstance(configured, list) else [configured]
+        closing = self.encode(self._template.after_a_reply())[:1]  # what an instruction-tuned model really ends on
+        ends += [token for token in closing if token in added and added[token].special]
+        if not (known := [token for token in ends if token is not None]):
+            raise ValueError("it names no end-of-sequence token")
+        self.end_token: int = known[0]
+        self.end_tokens: frozenset[int] = frozenset(known)
+
+    def _plain_layout(self, settings: Mapping[str, Any]) -> str:
+        """Returns a template for a model without one. It begins with the tokens that the tokenizer puts before text."""
+        probe = self._backend.encode("a")
+        leading = [
+            token
+            for token, _ in takewhile(lambda pair: pair[1], zip(probe.ids, probe.special_tokens_mask, strict=True))
+        ]
+        start = self.decode(leading) or (self._named.get("bos_token", "") if settings.get("add_bos_token") else "")
+        return f"{{% raw %}}{start}{{% endraw %}}{_NO_TEMPLATE}"
+
+    def with_options(self, options: Mapping[str, Any], *, thinks: bool) -> "Tokenizer":
+        """Returns this with further variables for its chat template. `thinks` turns thinking on unless they say."""
+        changed = copy.copy(self)
+        changed._template = ChatTemplate(self._source, self._named | dict(options), thinks=thinks)
+        return changed
+
+    def __len__(self) -> int:
+        return max(int(self._backend.get_vocab_size()), self._padded_size)
+
+    def render(self, system: str, conversation: Sequence[Message]) -> str:
+        defused = [message.model_copy(update={"content": self.defuse(message.content)}) for message in conversation]
+        return self._template.render(system, defused)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)  # skips the offsets
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._backend.decode(list(tokens), skip_special_tokens=False))
+
+    def defuse(self, text: str) -> str:
+        return self._markup.sub(r"\g<0> ", text)
+
+
+def tokenizer_for(config: Config, hub: str) -> Tokenizer:
+    """Returns a run's tokenizer, with its template's options."""
+    return load_tokenizer(config.tokenizer, hub).with_options(
+        config.policy.template_options, thinks=task_for(config).thinks
+    )
+
+
+@lru_cache(maxsize=4)
+def load_tokenizer(name: str, hub: str = "huggingface") -> Tokenizer:
+    """Loads a tokenizer from a folder, from either hub's cache, or else downloaded from `hub`."""
+    try:
+        return Tokenizer(Path(name) if Path(name).is_dir() else _cached(name) or _download(name, hub))
+    except InputError:
+        raise
+    except Exception as error:  # the hubs and the Rust parser share no narrower class
+        raise InputError(
+            f"The tokenizer of {name} cannot be loaded ({excerpt(str(error), 160)}). Check --base-model, or point "
+            "policy.tokenizer at a folder. Where Hugging Face is out of reach, set TGRPO_MODEL_HUB=modelscope."
+        ) from None
+
+
+def _cached(name: str) -> Path | None:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    found = [try_to_load_from_cache(name, file) for file in ("tokenizer.json", "tokenizer_config.json")]
+    if isinstance(found[0], str) and isinstance(found[1], str):
+        folder = Path(found[0]).parent
+        if not _template_source(folder, _json(Path(found[1]))) and try_to_load_from_cache(name, _JSON_TEMPLATE) is None:
+            with suppress(Exception):  # whoever filled the cache may not have asked for it
+                hf_hub_download(name, _JSON_TEMPLATE)
+        return folder
+    import modelscope
+
+    try:  # where the Trio SDK keeps the tokenizers that it has used
+        folder = Path(modelscope.snapshot_download(name, local_files_only=True))
+    except Exception:
+        return None
+    return folder if (folder / "tokenizer.json").is_file() else None
+
+
+def _download(name: str, hub: str) -> Path:
+    if hub == "modelscope":
+        from modelscope import snapshot_download
+    else:
+        from huggingface_hub import snapshot_download
+    return Path(snapshot_download(name, allow_patterns=_FILES + _OLD_STYLE_FILES))
+
+
+def _json(path: Path) -> dict[str, Any]:
+    return dict(orjson.loads(path.read_bytes())) if path.is_file() else {}
+
+
+def _backend(folder: Path) -> Any:
+    if (folder / "tokenizer.json").is_file():
+        return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    from transformers import AutoTokenizer  # converts the older formats
+
+    return AutoTokenizer.from_pretrained(folder).backend_tokenizer
+
+
+def _template_source(folder: Path, settings: dict[str, Any]) -> str:
+    if (file := folder / "chat_template.jinja").is_file():
+        return file.read_text(encoding="utf-8")
+    source = settings.get("chat_template") or _json(folder / _JSON_TEMPLATE).get("chat_template") or ""
+    return str(source if isinstance(source, str) else {item["name"]: item["template"] for item in source}["default"])

@@ -1,1 +1,0 @@
-"""The model being trained: samplers, trainers and training examples."""

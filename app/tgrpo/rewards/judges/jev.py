@@ -1,0 +1,99 @@
+"""Jev, TypeSafe's System One model: a two-way choice for a match, and one for each rubric in a grading."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+from tgrpo.core.errors import TooLong
+from tgrpo.core.records import Grade, Question, Verdict
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import JudgeSettings
+from tgrpo.core.settings.environment import Environment
+from tgrpo.models.prompting import about
+from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
+from tgrpo.rewards.judges.limits import check_limit
+from tgrpo.runtime.calls import estimate_for, paid_call, record
+from tgrpo.runtime.http import Endpoint, Reply, count_at, dig
+
+T = TypeVar("T")
+_OUTPUT_TOKENS = 64  # to reserve: a reply is only its choices
+DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
+LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
+_WINDOWS = "Jev reads 32,000 tokens, or 262,000 with TOURNAMENT_JUDGE_LONG_CONTEXT=true."
+_WINNER = {
+    "type": "choice",
+    "instructions": COMPARE_INSTRUCTIONS,
+    "criteria": {"1": "answer_1 is the better answer", "2": "answer_2 is the better answer"},
+}
+_MET = {"1": "the answer does this", "2": "the answer does not do this"}
+
+
+class JevJudge:
+    """Judges through System One's multiple-choice questions."""
+
+    def __init__(self, endpoint: Endpoint, url: str, settings: JudgeSettings) -> None:
+        self._endpoint, self._url, self._settings = endpoint, url, settings
+
+    async def compare(self, question: Question, first: str, second: str) -> Verdict:
+        state = self._state(question) | {"answer_1": first, "answer_2": second}
+        return await self._paid(lambda: self._choose(state), *state.values(), COMPARE_INSTRUCTIONS)
+
+    async def grade(self, question: Question, answer: str) -> Grade:
+        """Grades all rubrics in one call.
+
+        Jev reads the state once for all questions. A rubric's score is the probability that it is met.
+        """
+        asked = {
+            f"rubric_{number}": {
+                "type": "choice",
+                "instructions": f"{GRADE_INSTRUCTIONS} The rubric: {rubric.description}",
+                "criteria": _MET,
+            }
+            for number, rubric in enumerate(question.rubrics, 1)
+        }
+
+        async def attempt() -> Grade:
+            state = {name: text for name, text in self._state(question).items() if name != "rubrics"}
+            reply, _ = await self._post(state | {"answer": answer}, asked)
+            choices = [self._choice(reply, name) for name in asked]
+            return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
+
+        return await self._paid(attempt, question.query, answer, str(asked))
+
+    async def _paid(self, attempt: Callable[[], Awaitable[T]], *read: str) -> T:
+        check_limit(self._settings, *read)
+        estimate = estimate_for(*read, output_tokens=_OUTPUT_TOKENS)
+        try:
+            return await paid_call("judge", attempt, estimate, (self._url, self._settings.model))
+        except TooLong as error:
+            raise TooLong(error.fault, f"{error} {_WINDOWS}") from None
+
+    def _state(self, question: Question) -> dict[str, str]:
+        parts = about(question, with_references=self._settings.show_references)
+        return {name.replace(" ", "_"): text for name, text in parts.items()}
+
+    async def _choose(self, state: Mapping[str, str]) -> Verdict:
+        reply, usage = await self._post(state, {"winner": _WINNER})
+        winner, p_first = self._choice(reply, "winner")
+        return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=usage)
+
+    async def _post(self, state: Mapping[str, str], questions: Mapping[str, object]) -> tuple[Reply, Usage]:
+        body = {"model": self._settings.model, "state": state, "questions": questions} | self._settings.extra_body
+        reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
+        read, written = (count_at(reply.json, "usage", name) for name in ("input_tokens", "output_tokens"))
+        record("judge", usage := Usage(calls=1, input_tokens=read, output_tokens=written))
+        return reply, usage
+
+    def _choice(self, reply: Reply, name: str) -> tuple[int, float | None]:
+        """Returns the index of the label chosen, and the probability of the first."""
+        answer = dig(reply.json, "answers", name)
+        if (choice := str(dig(answer, "choice"))) not in ("1", "2"):
+            raise self._endpoint.malformed(f"no choice of 1 or 2 for {name}", reply.text)
+        one, two = (dig(answer, "probabilities", label) for label in "12")
+        usable = all(isinstance(p, int | float) and 0 <= p <= 1 for p in (one, two)) and one + two > 0
+        return int(choice) - 1, one / (one + two) if usable else None
+
+
+def build(settings: JudgeSettings, environment: Environment) -> JevJudge:
+    headers = LONG_CONTEXT_HEADER if environment.tournament_judge_long_context else {}
+    url = environment.judge_access("jev")[0] or DEFAULT_URL
+    return JevJudge(judge_endpoint(settings, environment, headers), url, settings)

@@ -1,0 +1,1 @@
+"""Asking the judge for all that a group's rewards need."""

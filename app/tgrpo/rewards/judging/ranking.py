@@ -1,0 +1,55 @@
+"""Rewards for answers from anywhere."""
+
+from dataclasses import dataclass
+
+from tgrpo.core.records import Entry, Question
+from tgrpo.core.text import digest
+from tgrpo.rewards.given_groups import AnswerGroup
+from tgrpo.rewards.judging.groups import judge_group
+from tgrpo.rewards.signal import judged
+from tgrpo.runtime.jobs import Jobs
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One group's rewards and advantages, with a value for each answer. They are None if the group was skipped."""
+
+    rewards: list[float | None] | None
+    advantages: list[float] | None
+    answers: list[str]
+    format: list[float] | None  # the format reward; None for bare answers, which have no format to check
+    requests: int | None  # the verdicts and grades that the rewards rest on
+    skipped: str = ""  # why the group could not be judged
+    hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
+    no_signal: str = ""  # why the answers were not told apart: blank, identical, ties, one_position or equal
+    format_reasons: list[str] | None = None  # "ok" or the first rule broken, if any transcript broke one
+
+
+def place_of(question: Question) -> str:
+    """Names a group by its content, so an edited file pays only for what changed."""
+    return f"rank-{digest(question.without_extras().model_dump(exclude={'id'}, exclude_defaults=True))}"
+
+
+async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
+    """Judges and scores one group."""
+    entries, answers = given.entries, [entry.answer for entry in given.entries]
+
+    async def entry(slot: int) -> Entry:
+        return entries[slot]
+
+    group = await judge_group(jobs, place_of(given.question), given.question, len(entries), entry)
+    if (score := group.score) is None:
+        return Ranking(None, None, answers, None, None, skipped=group.skipped)
+    played = [*judged(group.matches), *([group.rematch] if group.rematch else [])]
+    compared = {(answers[match.first], answers[match.second]) for match in played}
+    graded = {answer for answer, grade in zip(answers, group.grades, strict=False) if grade}
+    return Ranking(
+        rewards=list(score.rewards),
+        advantages=list(score.advantages),
+        answers=answers,
+        format=list(score.format) if given.has_format else None,
+        requests=len(compared) + len(group.lists) + len(graded),
+        hard_fallback=score.hard_fallback,
+        no_signal=score.no_signal,
+        format_reasons=[entry.format for entry in entries] if given.has_format and not all(score.format) else None,
+    )

@@ -1,0 +1,1 @@
+"""Reward methods beside the tournament. Each is free of I/O."""

@@ -1,0 +1,1 @@
+"""Reading the batches that TRL gives a reward function."""

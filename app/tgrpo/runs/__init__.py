@@ -1,1 +1,0 @@
-"""The run folder: journal, output files, checkpoints and trackers."""

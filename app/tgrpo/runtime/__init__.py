@@ -1,0 +1,1 @@
+"""The queue, remembered jobs, the journal and paid calls. It knows nothing of RL."""

@@ -1,0 +1,118 @@
+"""Jobs as remembered function calls.
+
+`await jobs.call(...)` returns the journalled result, or has a worker compute it. So continuing a run is running the
+same code again.
+"""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from redis.asyncio import Redis
+
+from tgrpo.core.errors import Stopped
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.requirements import Capabilities, Part, lacks
+from tgrpo.runtime.budget import budget_of, is_used_up, shortfall_of
+from tgrpo.runtime.format_1_keys import format_1_key
+from tgrpo.runtime.journal import Journal, Posting, scope_of
+from tgrpo.runtime.keys import deciding_settings, job_key
+from tgrpo.runtime.kinds import DISCARD, READ_PAGE, SCORE, AnyKind, JobKind, Request, Result
+from tgrpo.runtime.queue.budgets import OverBudget
+from tgrpo.runtime.queue.dispatcher import Dispatcher
+from tgrpo.runtime.queue.mailbox import Mailbox
+from tgrpo.runtime.queue.pending import Route
+from tgrpo.runtime.queue.wire import Letter, WorkerCard
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.runtime.spend import is_unpriced
+
+T = TypeVar("T")
+
+
+def needs_of(kind: AnyKind) -> tuple[Part, ...]:
+    """Returns what a kind's worker must have keys for. Scoring needs none, unless a plugin's settings name one."""
+    return ("reward",) if kind is SCORE else kind.needs
+
+
+class Jobs:
+    """One command's jobs: it looks each up in the journal, and sends what is missing to the queue."""
+
+    def __init__(self, redis: Redis, run: str, journal: Journal, spec: RunSpec, spend: dict[str, Usage]) -> None:
+        """`spend` is what already counts against the budget. It is updated in place."""
+        self.journal, self.config, self.spend = journal, spec.config, spend
+        self._budget = budget_of(spec.config)
+        self.dispatcher = Dispatcher(Mailbox(redis, run, spec.with_absolute_paths(), spec.timing, self._budget), self)
+        self._has_advanced = False
+        self._kinds: dict[str, AnyKind] = {}
+        self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
+        self.tool_results: dict[str, str] = {}  # the kind of each job that may have called tools, by its key
+        self._spent_before = dict(spend)
+        self._spec, self._settings = spec, deciding_settings(spec)
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs `work`, which makes calls."""
+        try:
+            return await self.dispatcher.run(work)
+        except OverBudget as error:  # by now the calls that were in flight have been counted
+            shortfall = shortfall_of(
+                self._budget, self.spend, error.needed, self._spent_before, has_advanced=self._has_advanced
+            )
+            raise shortfall.for_a_run() from None
+
+    def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
+        return job_key(kind, place, request, self._settings)
+
+    async def call(self, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
+        """Returns a job's result. `place` is where it stands in the run, such as "step-3/question-0"."""
+        key = self.key(kind, place, request)
+        if self.journal.has_format_1_keys and (old := format_1_key(kind.name, place, request, self._spec)):
+            self.journal.rename(old, key, kind.name)
+        if "tools" in kind.needs or kind is READ_PAGE:
+            self.tool_results[key] = kind.name
+        if (result := self.journal.result(key, kind.result)) is None:
+            self._kinds[kind.name] = kind
+            route = Route(
+                kind.name, kind.role, is_brief=kind.role in ("judge", "score"), is_sticky=kind.role == "trainer"
+            )
+            result = kind.result.model_validate_json(await self.dispatcher.compute(key, route, request))
+        self.done[scope_of(key), kind.name] += 1
+        return result
+
+    def waiting(self, kind: AnyKind) -> list[str]:
+        """Returns the keys of the jobs of one kind that have no result yet."""
+        return [pending.job for pending in self.dispatcher.pending.values() if pending.route.kind == kind.name]
+
+    def post(self, letters: Sequence[Letter]) -> None:
+        """Journals what workers report. Scoring is free, so it is not remembered, and an edited reward takes effect."""
+        postings = [
+            Posting(
+                letter.report.job,
+                letter.report.kind,
+                letter.report.receipt,
+                letter.report.usage,
+                result=letter.body if letter.report.outcome == "done" and letter.report.kind != SCORE.name else None,
+                progress=letter.body if letter.report.outcome == "progress" else None,
+            )
+            for letter in letters
+        ]
+        self._has_advanced |= any(posting.result or posting.progress for posting in postings)
+        for service, usage in self.journal.post(postings).items():
+            self.spend[service] = self.spend.get(service, Usage()) + usage
+
+    def progress(self, job: str) -> bytes | None:
+        return self.journal.progress(job)
+
+    def check_budget(self, kind: str) -> None:
+        if kind in (SCORE.name, DISCARD.name):
+            return
+        if is_used_up(self._budget, self.spend):
+            raise OverBudget({})
+        for service in self.spend.keys() - self._budget.prices.keys() if self.config.budget.max_cost else ():
+            if is_unpriced(service, self.config) and self.spend[service] != self._spent_before.get(service):
+                raise Stopped(
+                    f"budget.max_cost cannot hold: a plugin records calls as {service}, which has no price. Have it "
+                    "record them as judge, search or tools, or add --set budget.max_cost=none."
+                )
+
+    def lacks(self, route: Route, worker: WorkerCard) -> list[str]:
+        return lacks(Capabilities.model_validate(worker.capabilities), self.config, needs_of(self._kinds[route.kind]))

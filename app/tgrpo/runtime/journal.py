@@ -1,0 +1,280 @@
+"""The journal: a SQLite file with every job's result, all spend and each committed step. It is the run's truth."""
+
+import os
+import shlex
+import shutil
+import sqlite3
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import orjson
+from pydantic import TypeAdapter
+
+from tgrpo.core.errors import InputError
+from tgrpo.core.files import unwritable
+from tgrpo.core.records import Commit, Group
+from tgrpo.core.schema import Record, Usage
+from tgrpo.core.text import excerpt
+from tgrpo.session.migrations.journal import migrate
+
+R = TypeVar("R", bound=Record)
+FORMAT_VERSION = 3
+_ROOM_TO_READ = 2**16  # bytes
+_GROUPS = TypeAdapter(list[Group])
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE inputs (name TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE results (job TEXT PRIMARY KEY, body BLOB NOT NULL, kind TEXT);
+CREATE TABLE progress (job TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE commits (step INTEGER PRIMARY KEY, record BLOB NOT NULL, groups BLOB NOT NULL);
+CREATE TABLE spend (
+    scope TEXT, receipt TEXT, service TEXT, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, errors INTEGER,
+    cached_tokens INTEGER, PRIMARY KEY (scope, receipt, service)
+) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_FORMAT_1_KIND = "CASE WHEN job LIKE '%/match-%' THEN 'match' WHEN job LIKE '%/grade-%' THEN 'grade' END"
+_NOTE_FORMAT_1_KEYS = "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys', 'true')"
+
+
+@dataclass(frozen=True)
+class Posting:
+    """What one message from a worker adds. Posting the same receipt twice changes nothing."""
+
+    job: str
+    kind: str
+    receipt: str
+    usage: Mapping[str, Usage]
+    result: bytes | None = None
+    progress: bytes | None = None
+
+
+def _connect(path: Path, *, read_only: bool) -> sqlite3.Connection:
+    """Several commands may share a journal. Within one, threads take turns with it."""
+    address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+    # To read, SQLite makes files beside the journal. Where it cannot and none are there, nobody is writing.
+    can_write = os.access(path.parent, os.W_OK) and shutil.disk_usage(path.parent).free > _ROOM_TO_READ
+    if read_only and not can_write and not Path(f"{path}-wal").exists():
+        address += "&immutable=1"
+    return sqlite3.connect(address, uri=True, timeout=60, check_same_thread=False)
+
+
+def scope_of(job: str) -> str:
+    """Returns the first part of a job's id, such as "step-3". Spend is kept by scope."""
+    return job.partition("/")[0]
+
+
+class Journal:
+    """An open journal."""
+
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self.path = path
+        with self._reading():
+            self._db = _connect(path, read_only=read_only)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} was written by a newer tgrpo (format {version}). Upgrade to open it.")
+            if not read_only:
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            elif version < FORMAT_VERSION:  # a reader works on a temporary copy, which SQLite deletes
+                with closing(self._db) as original:
+                    self._db = sqlite3.connect("", check_same_thread=False)
+                    original.backup(self._db)
+            if not version:
+                self._db.executescript(_SCHEMA)
+            elif version < FORMAT_VERSION:
+                with self._writing(durable=True):
+                    self._db.execute("BEGIN IMMEDIATE")
+                    migrate(self._db, version)
+                    self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._file = path.stat()
+        self.has_format_1_keys = bool(self.fact("has_format_1_keys"))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def is_in_place(self) -> bool:
+        """Returns whether its path still leads to the file that is open."""
+        return self.path.exists() and os.path.samestat(self.path.stat(), self._file)
+
+    def check(self) -> None:
+        """Raises if any part of the file is damaged."""
+        if (found := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise self._damaged(found.splitlines()[-1])
+
+    def _damaged(self, cause: object) -> InputError:
+        folder = self.path.parent
+        if any(folder.glob("checkpoint-step-*.json")):
+            resume = ["tgrpo", "train", "--resume", str(folder), "--run-name", f"{folder.name}-2"]
+            advice = f"Go on from its last checkpoint in a new run: `{shlex.join(resume)}`."
+        else:
+            advice = f"Move {folder} away to start again. What it held will be paid for again."
+        return InputError(f"{self.path} is damaged ({excerpt(str(cause), 80)}). {advice}")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Turns the errors of SQLite, and of what it returns, into short messages."""
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise unwritable(self.path, error) from None
+        except (sqlite3.DatabaseError, zlib.error, ValueError) as error:
+            raise self._damaged(error) from None
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self._reading():
+            return self._db.execute(query, values).fetchall()
+
+    @contextmanager
+    def _writing(self, *, durable: bool = False) -> Iterator[None]:
+        """Opens a transaction.
+
+        Any write outlives the process. A durable one, with all before it, outlives a power cut too, and is in the
+        journal's main file, so a copy without the write-ahead log still has it.
+        """
+        try:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._db:
+                yield
+            if durable:
+                self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        except sqlite3.IntegrityError:
+            raise
+        except sqlite3.OperationalError as error:
+            raise unwritable(self.path, error) from None
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(error) from None
+
+    def fact(self, name: str) -> Any:
+        with self._reading():
+            rows = self._rows("SELECT value FROM facts WHERE name = ?", name)
+            return orjson.loads(rows[0][0]) if rows else None
+
+    def set_facts(self, **facts: object) -> None:
+        with self._writing(durable=True):
+            rows = ((name, orjson.dumps(value)) for name, value in facts.items())
+            self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def input(self, name: str, source: str) -> bytes | None:
+        """Returns what was read from an input, if that was from this source."""
+        with self._reading():
+            rows = self._rows("SELECT body FROM inputs WHERE name = ?", f"{name} {source}")
+            return zlib.decompress(rows[0][0]) if rows else None
+
+    def has_inputs(self) -> bool:
+        return bool(self._rows("SELECT 1 FROM inputs LIMIT 1"))
+
+    def keep_input(self, name: str, source: str, body: bytes) -> None:
+        with self._writing():
+            self._db.execute("DELETE FROM inputs WHERE name GLOB ?", (f"{name} *",))
+            self._db.execute("INSERT INTO inputs VALUES (?, ?)", (f"{name} {source}", zlib.compress(body, 1)))
+
+    def result(self, job: str, kind: type[R]) -> R | None:
+        with self._reading():
+            rows = self._rows("SELECT body FROM results WHERE job = ?", job)
+            return kind.model_validate_json(zlib.decompress(rows[0][0])) if rows else None
+
+    def results(self, jobs: Iterable[str], kind: type[R]) -> list[R]:
+        found = {job: self.result(job, kind) for job in jobs}
+        if missing := [job for job, result in found.items() if result is None]:
+            raise self._damaged(f"it lacks the result of {missing[0]}")
+        return [result for result in found.values() if result is not None]
+
+    def rename(self, old: str, new: str, kind: str) -> None:
+        """Moves a job's result or progress to a new key. The first settings that ask for it keep it."""
+        found = "SELECT 1 FROM results WHERE job = ?1 UNION ALL SELECT 1 FROM progress WHERE job = ?1"
+        if self._rows(found, old):
+            with self._writing():
+                self._db.execute("UPDATE OR IGNORE results SET job = ?, kind = ? WHERE job = ?", (new, kind, old))
+                self._db.execute("UPDATE OR IGNORE progress SET job = ? WHERE job = ?", (new, old))
+
+    def take_in(self, other: Path) -> None:
+        """Copies the results of another journal, of format 1, into this one. Each is taken in once."""
+        if not other.is_file() or self.fact(taken := f"took in {other.parent.name}"):
+            return
+        with closing(Journal(other, read_only=True)) as source, self._writing():
+            rows = source._db.execute(f"SELECT job, body, {_FORMAT_1_KIND} FROM results")
+            self._db.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", rows)
+            self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, 'true')", (taken,))
+            self._db.execute(_NOTE_FORMAT_1_KEYS)
+        self.has_format_1_keys = True
+
+    def progress(self, job: str) -> bytes | None:
+        rows = self._rows("SELECT body FROM progress WHERE job = ?", job)
+        return bytes(rows[0][0]) if rows else None
+
+    def post(self, postings: Sequence[Posting]) -> dict[str, Usage]:
+        """Keeps each job's first result and latest progress, and counts all spend. Returns the spend that was new."""
+        new: dict[str, Usage] = {}
+        with self._writing():
+            for posting in postings:
+                job = posting.job
+                for service, usage in posting.usage.items():
+                    row = (scope_of(job), posting.receipt, service, *usage.model_dump().values())
+                    if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+                        new[service] = new.get(service, Usage()) + usage
+                if posting.result is not None:
+                    result = (job, zlib.compress(posting.result, 1), posting.kind)
+                    self._db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", result)
+                    self._db.execute("DELETE FROM progress WHERE job = ?", (job,))
+                elif posting.progress is not None:
+                    unfinished = "SELECT ?1, ?2 WHERE NOT EXISTS (SELECT 1 FROM results WHERE job = ?1)"
+                    self._db.execute(f"INSERT OR REPLACE INTO progress {unfinished}", (job, posting.progress))
+        return new
+
+    def spend(self, scope: str | None = None) -> dict[str, Usage]:
+        sums = "SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM(cached_tokens)"
+        where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
+        rows = self._rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
+        return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
+
+    def commit(self, commit: Commit, groups: Sequence[Group] = ()) -> None:
+        """Records a finished step. It fails if the step is already committed."""
+        with self._writing(durable=True):
+            row = (commit.step, commit.model_dump_json(), zlib.compress(_GROUPS.dump_json(list(groups))))
+            self._db.execute("INSERT INTO commits VALUES (?, ?, ?)", row)
+
+    def amend(self, commit: Commit) -> None:
+        """Replaces the record of a step that becomes a checkpoint, or whose lost state has been rebuilt."""
+        with self._writing(durable=True):
+            self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
+
+    def has_work(self) -> bool:
+        paid = "SELECT 1 FROM results WHERE kind IS NOT 'window' UNION ALL SELECT 1 FROM progress LIMIT 1"
+        return bool(self._rows(paid))
+
+    def has_verdicts(self) -> bool:
+        judged = "SELECT 1 FROM results WHERE kind IN ('match', 'list', 'grade') LIMIT 1"
+        return bool(self._rows(judged))
+
+    def forget_commits(self) -> None:
+        with self._writing(durable=True):
+            self._db.execute("DELETE FROM commits")
+
+    def take_back(self, step: int, scopes: Iterable[str]) -> None:
+        """Removes the commits after `step`. The results and spend of `scopes` stay, under names that no job has."""
+        prefix = f"taken-back-{uuid.uuid4().hex[:6]}-"
+        with self._writing(durable=True):
+            self._db.execute("DELETE FROM commits WHERE step > ?", (step,))
+            for scope in scopes:
+                for table in ("results", "progress"):
+                    self._db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))
+                self._db.execute("UPDATE spend SET scope = ? || scope WHERE scope = ?", (prefix, scope))
+
+    def commits(self) -> list[Commit]:
+        with self._reading():
+            return [
+                Commit.model_validate_json(row[0]) for row in self._rows("SELECT record FROM commits ORDER BY step")
+            ]
+
+    def groups(self, step: int) -> list[Group]:
+        with self._reading():
+            rows = self._rows("SELECT groups FROM commits WHERE step = ?", step)
+            return _GROUPS.validate_json(zlib.decompress(rows[0][0])) if rows else []

@@ -1,0 +1,278 @@
+"""The coordinator's side of the queue: sends each job until it has a result, and hands every report to a ledger.
+
+A job may run twice: the first success counts, and every attempt counts as spend.
+"""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+import anyio
+from redis.exceptions import OutOfMemoryError
+
+from tgrpo.core.errors import Fault, Stopped, Unwritable, first_leaf
+from tgrpo.core.log import log
+from tgrpo.core.schema import Record, Usage
+from tgrpo.core.text import duration
+from tgrpo.runtime.queue import roster
+from tgrpo.runtime.queue.budgets import OverBudget
+from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
+from tgrpo.runtime.queue.mailbox import Mailbox, Packed
+from tgrpo.runtime.queue.parcels import Parcel
+from tgrpo.runtime.queue.pending import Pending, Route
+from tgrpo.runtime.queue.routing import Router
+from tgrpo.runtime.queue.wire import Letter, Report, WorkerCard
+
+T = TypeVar("T")
+
+_DRAIN_SECONDS, _HASTY_DRAIN_SECONDS = 120, 2
+_EVICTED = "Redis keeps losing this job's texts. Raise its maxmemory, or set its maxmemory-policy to noeviction."
+
+
+class Ledger(Protocol):
+    """Where a dispatcher keeps what workers report, and what it asks about a job."""
+
+    @property
+    def spend(self) -> Mapping[str, Usage]: ...
+
+    def post(self, letters: Sequence[Letter]) -> None:
+        """Stores reports durably. They leave Redis only afterwards."""
+
+    def progress(self, job: str) -> bytes | None:
+        """Returns the latest progress of an unfinished job."""
+
+    def check_budget(self, kind: str) -> None:
+        """Raises `OverBudget` if jobs of this kind cost something, and nothing is left."""
+
+    def lacks(self, route: Route, worker: WorkerCard) -> Sequence[str]:
+        """Returns why a worker cannot serve a route's jobs."""
+
+
+class Dispatcher:
+    """Keeps track of the jobs that one coordinator is waiting for."""
+
+    def __init__(self, mailbox: Mailbox, ledger: Ledger) -> None:
+        self.pending: dict[str, Pending] = {}
+        self.router = Router(ledger.lacks)
+        self._mailbox, self._ledger, self._settings = mailbox, ledger, mailbox.timing
+        self._futures: dict[str, asyncio.Future[bytes]] = {}
+        self._out: dict[Pending, Parcel] = {}
+        self._parked: set[Pending] = set()
+        self._dropped: list[Pending] = []  # while they were out
+        self._wake, self._numbers = asyncio.Event(), itertools.count()
+        self._quiet_until = 0.0
+        self._troubles: dict[str, float] = {}  # since when, by complaint
+
+    async def compute(self, job: str, route: Route, request: Record) -> bytes:
+        """Has a worker run the job, and returns its result as JSON. Equal jobs in flight go out once."""
+        if job not in self.pending:
+            self.pending[job] = Pending(next(self._numbers), job, route, request)
+            self._futures[job] = asyncio.get_running_loop().create_future()
+            self._send(self.pending[job])
+        pending, future = self.pending[job], self._futures[job]
+        pending.waiters += 1
+        try:
+            return await asyncio.shield(future)
+        finally:
+            pending.waiters -= 1
+            if not pending.waiters:
+                del self.pending[job], self._futures[job]
+                if pending in self._out:
+                    self._dropped.append(pending)
+                if future.done():
+                    future.exception()  # a waiter that was cancelled has not seen it
+                self._take_back(pending)
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs `work`, which makes calls. However it ends, calls in flight get a chance to be journalled."""
+        patience = _DRAIN_SECONDS
+        try:
+            while await self._with_redis(lambda: self._receive(0)):  # what came while no coordinator was there
+                pass
+            await self._with_redis(self._look_around)
+            async with anyio.create_task_group() as tasks:
+                for chore in (self._dispatch, lambda: self._receive(0.5), self._watch):
+                    tasks.start_soon(self._forever, chore)
+                result = await work()
+                tasks.cancel_scope.cancel()
+        except asyncio.CancelledError:
+            patience = _HASTY_DRAIN_SECONDS
+            raise
+        except ExceptionGroup as group:
+            if isinstance(error := first_leaf(group), Unwritable | OSError):
+                patience = _HASTY_DRAIN_SECONDS
+            raise error from None
+        finally:
+            with suppress(Stopped, *REDIS_DOWN), anyio.move_on_after(patience, shield=True):
+                await self._drain()
+        return result
+
+    async def _drain(self) -> None:
+        """Waits until all spend is journalled. A Redis that is restarting gets a lease's time to come back."""
+        last_reached = time.monotonic()
+        while True:
+            try:
+                await self._mailbox.close()
+                async for _ in self._calls_in_flight():
+                    last_reached = time.monotonic()
+                return await self._mailbox.forget_budget()
+            except REDIS_DOWN:
+                if time.monotonic() - last_reached > self._settings.lease_seconds:
+                    raise
+                await asyncio.sleep(0.25)
+
+    async def _calls_in_flight(self) -> AsyncIterator[None]:
+        """Journals reports, and yields for as long as more may come."""
+        started, told = time.monotonic(), False
+        while True:
+            running = (await self._mailbox.locate([*self._dropped, *self._out])).count("running")
+            while await self._receive(0, is_stopping=True):
+                pass
+            await self._account(is_stopping=True)
+            if not running and not self._mailbox.roll_call.is_on:
+                return
+            if not told and time.monotonic() - started > 1:
+                log.info("stopping: waiting for calls in flight, so that they are kept", jobs=running)
+                told = True
+            yield
+            await self._receive(0.1, is_stopping=True)
+
+    async def _account(self, *, is_stopping: bool = False) -> None:
+        holders = {pending.worker for pending in self._out}
+        await self._mailbox.account_for(holders, lambda: self._ledger.spend, is_stopping=is_stopping)
+
+    async def _forever(self, chore: Callable[[], Awaitable[object]]) -> None:
+        while True:
+            await self._with_redis(chore)
+
+    async def _with_redis(self, chore: Callable[[], Awaitable[T]]) -> T:
+        since = None
+        while True:
+            try:
+                return await chore()
+            except REDIS_DOWN as error:
+                if since is None and time.monotonic() >= self._quiet_until:
+                    self._quiet_until = time.monotonic() + 10
+                    log.warning(trouble_with(error))
+                waited = self._be_patient(trouble_with(error), since := since or time.monotonic())
+                await asyncio.sleep(min(max(waited / 2, 0.25), 5) if isinstance(error, OutOfMemoryError) else 0.25)
+
+    def _be_patient(self, complaint: str, since: float) -> float:
+        waited = time.monotonic() - since
+        if waited > max(self._settings.patience_seconds, self._settings.lease_seconds):
+            raise Stopped(f"{complaint} Gave up after {duration(waited)}.")
+        return waited
+
+    def _take_back(self, pending: Pending, *, was_lost: bool = False) -> None:
+        """Frees what a job holds in its worker and in Redis."""
+        pending.state = "back"
+        self._parked.discard(pending)
+        self.router.release(pending)
+        if parcel := self._out.pop(pending, None):
+            self._mailbox.packer.release(parcel, was_lost=was_lost)
+            self._wake.set()
+
+    def _send(self, pending: Pending, *, was_lost: bool = False) -> None:
+        self._take_back(pending, was_lost=was_lost)
+        self.router.add(pending)
+        self._wake.set()
+
+    async def _dispatch(self) -> None:
+        await self._wake.wait()
+        self._wake.clear()
+        for route in self.router.waiting():
+            self._ledger.check_budget(route.kind)
+        bundles = {worker: list(map(self._packed, jobs)) for worker, jobs in self.router.assign().items()}
+        sending = [pending for bundle in bundles.values() for pending, _ in bundle]
+        try:
+            await (self._mailbox.send(bundles) if bundles else self._mailbox.packer.sweep())
+        except REDIS_DOWN:
+            for pending in (each for each in sending if each.state == "sending"):
+                self._send(pending, was_lost=True)
+            self._mailbox.packer.shrink(0)  # a full Redis needs the room for workers' reports
+            await self._mailbox.packer.sweep()
+            raise
+        for pending in (each for each in sending if each.state == "sending"):
+            pending.state, pending.missing_since = "queued", None
+
+    def _packed(self, pending: Pending) -> Packed:
+        parcel = self._out[pending] = self._mailbox.packer.pack(pending.request, self._ledger.progress(pending.job))
+        return pending, parcel
+
+    async def _receive(self, wait_seconds: float, *, is_stopping: bool = False) -> Sequence[Letter]:
+        if letters := await self._mailbox.collect(wait_seconds):
+            self._ledger.post(letters)
+            try:
+                await self._mailbox.acknowledge(letters)
+            finally:
+                for letter in () if is_stopping else letters:
+                    self._settle(letter)
+        return letters
+
+    def _settle(self, letter: Letter) -> None:
+        report = letter.report
+        pending, future = self.pending.get(report.job), self._futures.get(report.job)
+        if pending is None or future is None or future.done() or report.outcome == "spent":
+            return
+        if report.outcome == "progress":
+            pending.progressed()
+        elif report.outcome == "done":
+            self._take_back(pending)
+            future.set_result(letter.body)
+        elif report.outcome == "over_budget" and report.delivery == pending.delivery:  # not an earlier coordinator's
+            self._take_back(pending)
+            raise OverBudget(report.needed)
+        elif report.outcome == "failed":
+            self._park(pending, report, future)
+        elif report.outcome == "incomplete" and pending.arrived_incomplete():
+            self._take_back(pending, was_lost=True)
+            self._park(pending, report.model_copy(update={"fault": Fault.PASSING, "error": _EVICTED}), future)
+        else:
+            self._send(pending, was_lost=report.outcome == "incomplete")
+
+    def _park(self, pending: Pending, report: Report, future: asyncio.Future[bytes]) -> None:
+        pending.failed_at = pending.worker
+        self._take_back(pending)
+        try:
+            pending.failed(report, time.monotonic(), self._settings)
+        except Stopped as stop:
+            future.set_exception(stop)
+        else:
+            self._parked.add(pending)
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + 10
+                log.warning("parked a job, to try it again", job=report.job, cause=report.error)
+
+    async def _look_around(self) -> None:
+        await self._account()  # first, since it takes a lapsed sign of life for a loss
+        await self._mailbox.stay_alive()
+        self.router.meet(await roster.live_workers(self._mailbox.redis))
+        self._wake.set()
+
+    async def _watch(self) -> None:
+        """Sends again what was lost with a worker or with Redis, and what has been parked for long enough."""
+        await asyncio.sleep(min(self._settings.lease_seconds / 8, roster.BEAT_SECONDS))
+        await self._look_around()
+        dropped, self._dropped = self._dropped, []
+        if unwanted := [pending.job for pending in dropped if pending.job not in self.pending]:
+            await self._mailbox.recall(unwanted)
+
+        out = {pending: pending.delivery for pending in self._out if pending.state != "sending"}
+        places, now = await self._mailbox.locate(list(out)), time.monotonic()
+        live = {worker.id for worker in self.router.workers}
+        for (pending, delivery), place in zip(out.items(), places, strict=True):
+            if pending.delivery == delivery and pending.state in ("queued", "running"):
+                is_stranded = place == "queued" and pending.worker not in live
+                if is_stranded or pending.is_lost(place, now, self._settings):
+                    self._send(pending, was_lost=not is_stranded)
+        for pending in [pending for pending in self._parked if pending.retry_at <= now]:
+            self._send(pending)
+
+        for complaint in (complaints := self.router.complaints()) - self._troubles.keys():
+            log.warning(complaint)
+        self._troubles = {complaint: self._troubles.get(complaint, now) for complaint in sorted(complaints)}
+        for complaint, since in self._troubles.items():
+            self._be_patient(complaint, since)

@@ -1,0 +1,133 @@
+"""What coordinators and workers keep in Redis. None of it is code, and all of it may be lost at any time.
+
+alive     string   the coordinator's session id, while it lives
+spec      string   the run's settings
+wanted    hash     job -> the one delivery that may start
+lease     string   for each job: the delivery that is running it, or REPORTED until its report is journalled
+inbox     stream   reports that are not journalled yet
+piece     string   part of a long text or array that deliveries refer to
+budget    hash     for each session: what is spent, and what is reserved for calls in flight
+receipts  hash     for each report of spend: whether it is journalled yet, until its worker has seen that it is
+tabs      hash     the present roll call, and for each worker its answer, or until when it owes a report of spend
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import AliasChoices, Field
+
+from tgrpo.core.errors import Fault
+from tgrpo.core.schema import Record, Usage
+
+PREFIX = "tgrpo"
+REPORTED, JOURNALLED, ROLL_CALL = "reported", "journalled", "roll call"
+KEEP_SECONDS = 7 * 86400  # how long what a stopped run left behind stays in Redis
+TRANSIT_SECONDS = 3600  # the same for what is only on its way to a worker, and is sent again if lost
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    """The names of one run's keys."""
+
+    run: str
+
+    @property
+    def alive(self) -> str:
+        return f"{PREFIX}:run:{self.run}:alive"
+
+    @property
+    def spec(self) -> str:
+        return f"{PREFIX}:run:{self.run}:spec"
+
+    @property
+    def wanted(self) -> str:
+        return f"{PREFIX}:run:{self.run}:wanted"
+
+    @property
+    def inbox(self) -> str:
+        return f"{PREFIX}:run:{self.run}:inbox"
+
+    @property
+    def receipts(self) -> str:
+        return f"{PREFIX}:run:{self.run}:receipts"
+
+    @property
+    def tabs(self) -> str:
+        return f"{PREFIX}:run:{self.run}:tabs"
+
+    def lease(self, job: str) -> str:
+        return f"{PREFIX}:run:{self.run}:lease:{job}"
+
+    def budget(self, session: str) -> str:
+        return f"{PREFIX}:run:{self.run}:budget:{session}"
+
+    def pieces(self, name: str) -> list[str]:
+        """Returns the keys of a stored value, whose name ends in the number of its pieces."""
+        return [f"{PREFIX}:run:{self.run}:piece:{name}:{number}" for number in range(int(name.rpartition(":")[2]))]
+
+
+@dataclass(frozen=True, repr=False)  # arq would render every request for a log line
+class Delivery:
+    """One sending of some jobs to one worker. A job that goes out again is part of a new delivery."""
+
+    id: str
+    run: str
+    lease_seconds: float
+    jobs: list[tuple[str, str, Any]]  # each job's key, kind and parcel
+
+
+@dataclass(frozen=True)
+class Order:
+    """One job of a delivery, as a worker has unpacked it."""
+
+    delivery: str
+    run: str
+    job: str
+    kind: str
+    request: object = None
+    progress: object = None
+
+
+Outcome = Literal["spent", "progress", "done", "failed", "returned", "incomplete", "over_budget"]
+"""What a report says. A job is incomplete if Redis has lost a value that it refers to."""
+
+
+class Report(Record):
+    """The head of a worker's message. A result or a progress record travels beside it, unparsed."""
+
+    job: str
+    kind: str = ""
+    delivery: str = ""
+    receipt: str
+    outcome: Outcome
+    usage: dict[str, Usage] = {}
+    fault: Fault | None = None
+    error: str = ""
+    failing_seconds: float = 0  # how long the worker itself kept trying
+    needed: dict[str, Usage] = {}  # for the call that the budget had no room for
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the worker has let go of the job."""
+        return self.outcome not in ("spent", "progress")
+
+
+class WorkerCard(Record):
+    """How a live worker announces itself."""
+
+    id: str
+    role: str
+    slots: int
+    busy: int  # the jobs that it holds, running or waiting for a slot
+    throttled: dict[str, int]  # jobs waiting for a rate limit, by service
+    # What it can serve, in its own terms. Version 0.1's name is read too, so that such a worker is refused by version.
+    capabilities: dict[str, Any] = Field(validation_alias=AliasChoices("capabilities", "equipment"))
+
+
+@dataclass(frozen=True)
+class Letter:
+    """A report as a coordinator collects it: its place in the inbox, its head, and the result or progress."""
+
+    position: bytes
+    report: Report
+    body: bytes

@@ -1,0 +1,38 @@
+"""What workers are told of a run."""
+
+from pathlib import Path
+
+from tgrpo.core.schema import Record
+from tgrpo.core.settings.config import Config
+from tgrpo.runtime.calls import Timing
+
+
+class RunSpec(Record):
+    """A run's settings and prompt. It holds no key and no address."""
+
+    config: Config
+    system_prompt: str = ""
+    folder: str = ""
+    fingerprints: dict[str, str] = {}  # digests of what lies behind a setting, such as an index's documents
+
+    @property
+    def timing(self) -> Timing:
+        return Timing.model_validate(self.config.pipeline.model_dump())
+
+    def with_absolute_paths(self) -> "RunSpec":
+        """Returns the spec for workers, which may have started in another directory."""
+
+        def absolute(name: str) -> str:
+            return str(Path(name).resolve()) if name and Path(name).is_dir() else name
+
+        policy, tools, judge = self.config.policy, self.config.tools, self.config.judge
+        sections = {
+            "policy": policy.model_copy(
+                update={"base_model": absolute(policy.base_model), "tokenizer": absolute(policy.tokenizer)}
+            ),
+            "tools": tools.model_copy(update={"index": absolute(tools.index)}),
+            "judge": judge.model_copy(update={"model": absolute(judge.model)}) if judge.backend == "local" else judge,
+        }
+        return self.model_copy(
+            update={"config": self.config.model_copy(update=sections), "folder": absolute(self.folder)}
+        )

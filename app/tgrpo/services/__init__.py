@@ -1,1 +1,0 @@
-"""What all calls to outside services share: retries, limits and accounting."""

@@ -1,0 +1,144 @@
+"""From what a caller gave, on the command line or in Python, to a config and to what workers are told of it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from tgrpo.core import registry
+from tgrpo.core.errors import InputError
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.environment import Environment, load_environment
+from tgrpo.core.settings.loading import Layer, build_config, file_layer, flag_layers, python_layer, set_layer
+from tgrpo.core.settings.secrets import refuse_literal_secrets
+from tgrpo.core.text import digest
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.runtime.status import Status
+from tgrpo.training.checkpoints import Checkpoint
+from tgrpo.training.demo.files import DEMO_CONFIGS, write_demo_files
+from tgrpo.training.inputs import index_contents
+
+PathName = str | os.PathLike[str]
+Settings = Mapping[str, Any] | None
+_NOT_INHERITED = (
+    "evaluator.",
+    "teacher.",
+    "budget.",
+    "local.device",
+    "data.drop_last",
+    "validation.include_trained",
+)  # these belong to the command, not to the weights
+_MODEL = ("policy.backend", "policy.base_model", "policy.tokenizer", "policy.lora_rank", "policy.lora_layers")
+EVALUATION = Layer("evaluation", {"pipeline.patience_seconds": 60})
+"""An evaluation reports a judgement that keeps failing as missing, so it has less reason to wait."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One use of a command or of the Python API: its environment, and the settings that it names."""
+
+    environment: Environment
+    config_name: str | None = None
+    overrides: tuple[Layer, ...] = ()  # later ones win
+    show_status: Callable[[Status], None] | None = None  # called twice a second while jobs run
+    spend: dict[str, Usage] = field(default_factory=dict, compare=False)  # outside training; all copies share it
+
+    @classmethod
+    def from_python(cls, config: PathName | None, settings: Settings) -> Self:
+        if not isinstance(config, str | os.PathLike | None):
+            raise InputError("config: give a config's name or a TOML file. A dict of settings goes in `settings`.")
+        return cls(load_environment(), os.fspath(config) if config else None, (python_layer(settings),))
+
+    @classmethod
+    def from_command(cls, config: str | None, assignments: Sequence[str] | None, flags: Mapping[str, Any]) -> Self:
+        """Reads a command's arguments.
+
+        `flags` are the recipe's flags by name, and `assignments` the values of --set.
+        """
+        return cls(load_environment(), config, (*flag_layers(flags), set_layer(assignments or [])))
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that the caller named, by dotted key."""
+        return merged(self.overrides)
+
+    def with_defaults(self, settings: Mapping[str, Any]) -> Self:
+        """Returns this with settings that beat the config, but not the caller."""
+        return replace(self, overrides=(Layer("this command", settings), *self.overrides))
+
+    def with_fixed(self, settings: Mapping[str, Any]) -> Self:
+        """Returns this with settings that the caller cannot change."""
+        return replace(self, overrides=(*self.overrides, Layer("this command", settings)))
+
+    def with_judge(self, judge: str) -> Self:
+        """Returns this with the judge that --judge names as BACKEND:MODEL, if it names one."""
+        if not judge:
+            return self
+        backend, colon, model = judge.partition(":")
+        if not colon and backend.lower() not in registry.names("judges"):
+            backends = ", ".join(registry.names("judges"))
+            raise InputError(
+                f"--judge {judge}: write BACKEND:MODEL, such as openai:gpt-4.1-mini, or one of {backends}."
+            )
+        values = {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None}
+        return replace(self, overrides=(Layer("--judge", values), *self.overrides))
+
+    def layers(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> list[Layer]:
+        """Returns the layers of settings, of which later ones win.
+
+        Flags beat the config file, which beats what a checkpoint or a run remembers, which beats the defaults.
+        `beneath` is what a run remembers, or the command's own defaults.
+        """
+        if self.config_name in DEMO_CONFIGS:
+            write_demo_files()
+        file = [file_layer(self.config_name)] if self.config_name else []
+        name = Layer("the config's name", {"run.name": Path(file[0].source).stem if file else Config().run.name})
+        saved = [Layer(str(checkpoint.path), checkpoint.flags | inherited(checkpoint.settings))] if checkpoint else []
+        # No file can make saved weights another model's.
+        model = [replace(layer, values={k: v for k, v in layer.values.items() if k in _MODEL}) for layer in saved]
+        for layer in (*file, *self.overrides):
+            refuse_literal_secrets(layer.source, layer.values)
+        named = merged([*file, *self.overrides])
+        return [name, *(_for_judge_in(named, layer) for layer in (*saved, *beneath)), *file, *model, *self.overrides]
+
+    def config(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> Config:
+        return build_config(self.layers(*beneath, checkpoint=checkpoint), self.environment)
+
+
+def merged(layers: Iterable[Layer]) -> dict[str, Any]:
+    return {key: value for layer in layers for key, value in layer.values.items()}
+
+
+def _for_judge_in(named: Mapping[str, Any], remembered: Layer) -> Layer:
+    """Leaves out what was remembered of one judge, if the caller names another."""
+    before = remembered.values.get("judge.backend")
+    if str(named.get("judge.backend", before)).lower() == str(before):
+        return remembered
+    own = ("judge.model", "judge.max_input_tokens", "judge.focus", "judge.extra_body")
+    return replace(remembered, values={key: value for key, value in remembered.values.items() if key not in own})
+
+
+def inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings of a run that hold wherever its weights are used."""
+    return {key: value for key, value in settings.items() if not key.startswith(_NOT_INHERITED)}
+
+
+def spec_for(config: Config, environment: Environment, system_prompt: str = "", *, uses_tools: bool = True) -> RunSpec:
+    """Returns the spec for work outside a training run, where nothing else holds its inputs to what they were.
+
+    A self-hosted model's name says little, so its server's address counts too, by a digest.
+    """
+    addresses = {"server": environment.tgrpo_server_url}
+    if not environment.tgrpo_redis_url:  # otherwise only the workers know these
+        addresses |= {
+            "judge.server": "" if config.judge.backend == "jev" else environment.judge_access(config.judge.backend)[0],
+            "rubrics.server": environment.judge_access(config.rubrics.backend)[0],
+            "teacher.server": environment.judge_access(config.teacher.backend)[0],
+            "evaluator.server": environment.race_judge_api_url,
+        }
+    fingerprints = {name: digest(address.rstrip("/")) for name, address in addresses.items() if address}
+    fingerprints |= {} if config.local.dtype == "auto" else {"policy.dtype": config.local.dtype}
+    fingerprints |= index_contents(config) if uses_tools else {}
+    return RunSpec(config=config, system_prompt=system_prompt, fingerprints=fingerprints)

@@ -1,0 +1,228 @@
+"""Everything that an evaluation reads, checked before anything is paid for."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tgrpo.agents.tasks.base import task_for
+from tgrpo.api.runs import at_its_start
+from tgrpo.core import registry
+from tgrpo.core.errors import InputError
+from tgrpo.core.log import log
+from tgrpo.core.records import Entry
+from tgrpo.core.text import digest, suggestion
+from tgrpo.data.questions import require_references
+from tgrpo.evaluation.base import DR_TULU, EVALUATIONS, Benchmark, Case, benchmark_name, benchmark_named
+from tgrpo.evaluation.benchmarks.own_questions import own_benchmark
+from tgrpo.evaluation.given_answers import read_given_answers
+from tgrpo.evaluation.prompts import Templates, templates_in
+from tgrpo.evaluation.results import folder_name
+from tgrpo.evaluation.sources import fetch_if_absent
+from tgrpo.runtime.keys import deciding_settings
+from tgrpo.runtime.kinds import GRADE, ROLLOUT, AnyKind
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.session.workers import missing_here, refuse
+
+_SUITE = "dr-tulu"
+_ORDER_SEED = 42  # DR Tulu's, so that a limit of 1,000 takes the questions that it reports on
+
+
+@dataclass(frozen=True)
+class EvaluationOptions:
+    """The flags of `tgrpo eval run`."""
+
+    checkpoint: Path | None = None
+    before_training: bool = False
+    answers: Path | None = None
+    data: Path | None = None
+    limit: int | None = None
+    llm_judge: bool = False
+    prompts: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class EvaluationPlan:
+    """One benchmark, ready to be answered and scored."""
+
+    name: str
+    benchmark: Benchmark[Any]
+    data: Path
+    cases: Sequence[Case[Any]]  # all of them, whatever the limit
+    policy: EvaluatedPolicy
+    given: Mapping[str, Entry] | None  # answers made elsewhere, by question id
+    options: EvaluationOptions
+    left_out: int = 0  # questions that the policy was trained on
+
+    @property
+    def chosen(self) -> Sequence[Case[Any]]:
+        return self.cases[: self.options.limit]
+
+    @property
+    def kinds(self) -> list[AnyKind]:
+        return [*([ROLLOUT] if self.given is None else []), *self.benchmark.kinds]
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """What is evaluated and by which judge, as the summary says it."""
+        config, needs = self.policy.config, {part for kind in self.benchmark.kinds for part in kind.needs}
+        judges = {"judge": f"{config.judge.backend}:{config.judge.model}", "evaluator": config.evaluator.model}
+        deciding = tuple(prefix for kind in self.benchmark.kinds for prefix in kind.depends_on)
+        settings = {
+            key: value for key, value in deciding_settings(self.policy.spec).items() if key.startswith(deciding)
+        }
+        templates = dict(self.cases[0].templates)
+        return {
+            "benchmark": self.name,
+            "data": str(self.data),
+            "questions_in_data": len(self.cases) + self.left_out,
+            "left_out_as_trained": self.left_out,
+            "includes_trained": config.validation.include_trained,
+            **self._answerer(),
+            "judge": " and ".join(name for part, name in judges.items() if part in needs) or None,
+            "judge_digest": digest(settings, templates),  # of its settings, its server and its prompts
+            "prompts": {p.name: "given" if p.name in templates else "built-in" for p in self.benchmark.prompts},
+        }
+
+    def _answerer(self) -> dict[str, Any]:
+        policy = self.policy
+        if self.options.answers:
+            return {"answered_by": self.options.answers.name}
+        model = {"base_model": policy.config.policy.base_model, "weights": policy.weights_name}
+        if not self.options.checkpoint:
+            return {"answered_by": Path(model["base_model"]).name} | model
+        run, step = policy.config.run.name, policy.weights.step
+        return {"answered_by": f"{run}-step-{step}", "run": run, "step": step} | model
+
+    @property
+    def _output_dir(self) -> Path:
+        return Path(self.policy.invocation.given.get("run.output_dir", "outputs"))
+
+    @property
+    def folder(self) -> Path:
+        """Where the results go. Other weights, settings, questions or judges get another folder."""
+        source = str(self.options.answers.resolve()) if self.options.answers else self.policy.settings
+        held_out = [self.left_out] if self.left_out else []
+        mark = digest(source, str(self.data.resolve()), self.facts["judge_digest"], *held_out)[:6]
+        return (
+            self._output_dir / EVALUATIONS / folder_name(self.name) / folder_name(f"{self.facts['answered_by']}-{mark}")
+        )
+
+    @property
+    def journal_folder(self) -> Path:
+        """Answers are kept with the weights, so that benchmarks on the same questions pay for them once."""
+        return self._output_dir / self.benchmark.folder / (self.policy.folder if self.given is None else "answers")
+
+    def marks(self) -> dict[str, str]:
+        """Returns, by question id, a digest of what the question's row rests on."""
+        given = self.given or {}
+        return {case.question.id: digest(repr(case), repr(given.get(case.question.id))) for case in self.cases}
+
+
+def policy_for(benchmark: Benchmark[Any], invocation: Invocation, checkpoint: Path | None) -> EvaluatedPolicy:
+    name = invocation.config_name or (None if checkpoint else benchmark.config)
+    return policy_to_evaluate(replace(invocation, config_name=name).with_fixed(benchmark.settings), checkpoint)
+
+
+def with_distinct_ids(cases: Sequence[Case[Any]], path: Path) -> Sequence[Case[Any]]:
+    """Results are joined on id, so a repeated id is refused."""
+    if repeated := [name for name, count in Counter(case.question.id for case in cases).items() if count > 1]:
+        raise InputError(f"{path}: the id {repeated[0]} is used more than once. Give each question its own.")
+    return cases
+
+
+def plan_evaluations(
+    invocation: Invocation, names: Sequence[str], options: EvaluationOptions, *, dry_run: bool = False
+) -> list[EvaluationPlan]:
+    """Reads and checks each benchmark or file."""
+    names = list(dict.fromkeys(each for name in names for each in (DR_TULU if name.lower() == _SUITE else [name])))
+    _check_options(invocation, names, options)
+    plans = [_plan(invocation, name, options) for name in names]
+    prompts = [prompt for plan in plans for prompt in plan.benchmark.prompts]
+    if unused := [file for file in options.prompts if not templates_in(file, prompts)]:
+        wanted = "; or ".join(dict.fromkeys(", ".join(f"{{{name}}}" for name in each.fields) for each in prompts))
+        advice = f"A prompt here needs the fields {wanted}." if wanted else "This evaluation has no prompt to replace."
+        raise InputError(f"--prompt {unused[0]} fits none of the prompts. {advice}")
+    missing = [line for plan in plans for line in missing_here(invocation.environment, plan.policy.config, plan.kinds)]
+    if missing and not dry_run:
+        raise refuse(list(dict.fromkeys(missing)))
+    return plans
+
+
+def _check_options(invocation: Invocation, names: Sequence[str], options: EvaluationOptions) -> None:
+    if options.limit is not None and (not isinstance(options.limit, int) or options.limit < 1):
+        raise InputError(f"limit = {options.limit!r}: give a number of questions, or None for all.")
+    if names[1:] and (options.data or options.answers):
+        raise InputError("--data and --answers belong to one benchmark. Name only that one.")
+    if options.answers and (options.checkpoint or "policy.base_model" in invocation.given):
+        raise InputError("Give either --answers, or a checkpoint or base model to answer.")
+    if options.before_training and not options.checkpoint:
+        raise InputError("--before-training needs --checkpoint, to know which run is meant.")
+    for name in names:
+        if not benchmark_name(name) and not Path(name).expanduser().exists():
+            known = [*registry.names("benchmarks"), _SUITE]
+            raise InputError(
+                f"{name} is neither a file nor a benchmark.{suggestion(name.lower(), known)} "
+                f"The benchmarks are: {', '.join(known)}."
+            )
+        if not benchmark_name(name) and options.data:
+            raise InputError(f"--data gives a named benchmark its file, and {name} is a file itself. Remove --data.")
+
+
+def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> EvaluationPlan:
+    if name := benchmark_name(written):
+        benchmark = benchmark_named(name)
+        policy = policy_for(benchmark, invocation, options.checkpoint)
+    else:
+        file, policy = Path(written).expanduser(), policy_to_evaluate(invocation, options.checkpoint)
+        name, benchmark = file.stem, _for_own_file(file, policy, llm_judge=options.llm_judge)
+    if options.before_training and options.checkpoint:
+        policy = at_its_start(policy, options.checkpoint)
+    templates: Templates = {k: v for file in options.prompts for k, v in templates_in(file, benchmark.prompts).items()}
+    cases = [replace(case, templates=templates) for case in _cases(benchmark, options.data, policy)]
+    given, in_data = None, len(cases)
+    kept = {
+        question.id for question in policy.held_out((case.question for case in cases), options.data or benchmark.data)
+    }
+    cases = [case for case in cases if case.question.id in kept]
+    if options.answers:
+        given = answered = read_given_answers(options.answers, [case.question for case in cases])
+        cases.sort(key=lambda case: case.question.id not in answered)  # so that a limit takes those with an answer
+    cites = task_for(policy.config).cites if given is None else any(entry.sources for entry in given.values())
+    if benchmark.needs_citations and not cites:
+        advice = "They need task.kind = citing." if given is None else 'Give each row its "sources".'
+        log.warning(f"{name} scores citations, and these answers will earn nothing for them. {advice}")
+    return EvaluationPlan(
+        name, benchmark, options.data or benchmark.data, cases, policy, given, options, in_data - len(cases)
+    )
+
+
+def _cases(benchmark: Benchmark[Any], data: Path | None, policy: EvaluatedPolicy) -> Sequence[Case[Any]]:
+    """A published set comes in a shuffled order, so that its first questions are a fair sample."""
+    for file in () if data else benchmark.published:
+        fetch_if_absent(file)
+    path = data or benchmark.data
+    cases = list(with_distinct_ids(benchmark.load(path, policy.questions_in), path))
+    if benchmark.published and not data:
+        random.Random(_ORDER_SEED).shuffle(cases)
+    return cases
+
+
+def _for_own_file(file: Path, policy: EvaluatedPolicy, *, llm_judge: bool) -> Benchmark[None]:
+    questions = policy.questions_in(file)
+    has_references, grades = (any(getattr(question, name) for question in questions) for name in ("answers", "rubrics"))
+    if llm_judge and not has_references:
+        require_references(questions, file)
+    if grades and has_references and (missing := missing_here(policy.invocation.environment, policy.config, [GRADE])):
+        log.warning(f"The rubrics in {file} are not graded, since that needs a judge: {missing[0]}")
+        grades = False
+    elif not grades and not has_references:
+        log.warning(
+            f"{file} has neither reference answers nor rubrics, so its answers get no score. "
+            "`tgrpo eval compare --head-to-head` can still play them against others."
+        )
+    return own_benchmark(file, questions, grades=grades, llm_judge=llm_judge)

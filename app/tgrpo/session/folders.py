@@ -1,0 +1,117 @@
+"""A folder with a journal. One coordinator holds a run's folder; several may share a cache of results."""
+
+import errno
+import fcntl
+import itertools
+import shlex
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from tgrpo.core.errors import InputError, Stopped, Unwritable
+from tgrpo.core.files import unwritable, writing_to
+from tgrpo.runtime.journal import Journal
+
+JOURNAL, _LOCK = "journal.sqlite", ".lock"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder that this process holds, with its open journal."""
+
+    path: Path
+    journal: Journal
+    id: str  # unique, so that two runs of one name can share a Redis
+
+    def check_in_place(self) -> None:
+        """Raises if the folder has been renamed or deleted since it was opened."""
+        if not self.journal.is_in_place():
+            stop = Unwritable(f"{self.path} was moved or deleted while in use.")
+            stop.remedy = "move it back"
+            raise stop from None
+
+
+@contextmanager
+def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
+    """Opens a folder's journal for writing.
+
+    Each holder of a shared folder takes the first free seat. The seat is part of its id, so the next holder of that
+    seat collects the results that a killed one left in Redis.
+    """
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            seat = _take_a_seat(path, stack, shared=shared)
+            opening = (path / f"{_LOCK}-opening").open("a")
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise unwritable(path, error.strerror) from None
+            raise InputError(f"{path} cannot be written ({error.strerror}). Choose another --output-dir.") from None
+        with opening:  # one holder at a time creates or migrates the journal
+            fcntl.flock(opening, fcntl.LOCK_EX)
+            try:
+                journal = stack.enter_context(closing(Journal(path / JOURNAL)))
+                if journal.fact("id") is None:
+                    journal.set_facts(id=uuid.uuid4().hex[:12])
+            finally:
+                fcntl.flock(opening, fcntl.LOCK_UN)
+        folder = Folder(path, journal, journal.fact("id") + seat)
+        try:
+            with writing_to(path):
+                yield folder
+        except Stopped:
+            folder.check_in_place()  # a folder that has gone explains whatever else went wrong
+            raise
+
+
+def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:
+    for number in itertools.count():
+        seat = f"-{number}" if number and shared else ""
+        lock = stack.enter_context((path / f"{_LOCK}{seat}").open("a"))
+        if _try_lock(lock, fcntl.LOCK_EX):
+            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing is not enough while a forked child lives
+            return seat
+        if not shared:
+            if number:
+                break
+            time.sleep(0.2)  # `is_held` takes the lock for an instant
+    raise InputError(f"{path} is in use by another tgrpo command. Stop that one, or use another name.")
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with (path / _LOCK).open() as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def state_of(folder: Path, steps_done: int, max_steps: int) -> str:
+    return "running" if is_held(folder) else "finished" if steps_done >= max_steps else "stopped"
+
+
+def _try_lock(file: IO[str], mode: int) -> bool:
+    """Takes a lock if it is free. The system releases the lock when its holder dies, however it dies."""
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def find_run(name: str, output_dir: Path = Path("outputs")) -> Path:
+    """Returns a run's folder, from its name or its path."""
+    for path in (output_dir / name, Path(name).expanduser()):
+        if (path / JOURNAL).is_file():
+            return path
+    runs = sorted(journal.parent.name for journal in output_dir.glob(f"*/{JOURNAL}"))
+    raise InputError(f"There is no run {name}. Give its name or its folder. Runs in {output_dir}: {runs or 'none'}.")
+
+
+def command_to_continue(folder: Path) -> str:
+    elsewhere = [] if folder.parent.resolve() == Path("outputs").resolve() else ["--output-dir", str(folder.parent)]
+    return shlex.join(["tgrpo", "train", "--run-name", folder.name, *elsewhere])

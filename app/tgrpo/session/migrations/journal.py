@@ -1,0 +1,48 @@
+"""Bringing a journal of format 1 or 2 to the present format, in one transaction."""
+
+import sqlite3
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import flatten, nested
+from tgrpo.data.held_out import fingerprints
+from tgrpo.session.migrations.questions import trained_on_at_most
+from tgrpo.session.migrations.settings import as_begun
+
+# Format 1 had no column for a job's kind. Of its results, only the judge's have to be told from the rest.
+_FROM_FORMAT_1 = (
+    "ALTER TABLE results ADD COLUMN kind TEXT",
+    "ALTER TABLE spend ADD COLUMN cached_tokens INTEGER DEFAULT 0",
+    "UPDATE results SET kind = CASE WHEN job LIKE '%/match-%' THEN 'match' WHEN job LIKE '%/grade-%' THEN 'grade' END",
+    "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys', 'true')",
+)
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    for statement in _FROM_FORMAT_1 if version == 1 else ():
+        db.execute(statement)
+    db.execute("CREATE TABLE inputs (name TEXT PRIMARY KEY, body BLOB NOT NULL)")
+    for (stored,) in db.execute("SELECT value FROM facts WHERE name = 'experiment'").fetchall():
+        experiment = orjson.loads(stored)
+        settings = as_begun(flatten(experiment["config"])) | {"validation.include_trained": True}
+        experiment["config"] = nested(settings)
+        db.execute("UPDATE facts SET value = ? WHERE name = 'experiment'", (orjson.dumps(experiment),))
+        _note_what_was_trained_on(db, settings)
+
+
+def _note_what_was_trained_on(db: sqlite3.Connection, settings: Mapping[str, Any]) -> None:
+    for (step,) in db.execute("SELECT step FROM commits").fetchall():
+        record, groups = db.execute("SELECT record, groups FROM commits WHERE step = ?", (step,)).fetchone()
+        commit = orjson.loads(record)
+        if commit["metrics"]:
+            questions = (
+                Question(id="", query=group["question"]["query"]) for group in orjson.loads(zlib.decompress(groups))
+            )
+            commit["trained_on"] = fingerprints(questions)
+        else:
+            commit["trained_on"] = trained_on_at_most(settings, commit["cursor"])
+        db.execute("UPDATE commits SET record = ? WHERE step = ?", (orjson.dumps(commit), step))

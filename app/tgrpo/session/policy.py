@@ -1,0 +1,93 @@
+"""The policy that an evaluation or a question is put to: the base model, or a checkpoint."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tgrpo.agents.answering import answer
+from tgrpo.core.records import Question, Rollout, Weights
+from tgrpo.core.settings.config import Config, experiment_of
+from tgrpo.core.settings.secrets import shareable_settings
+from tgrpo.core.text import digest
+from tgrpo.data.held_out import held_out
+from tgrpo.data.questions import read_questions
+from tgrpo.evaluation.results import folder_name
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.session.starting_weights import check_weights
+from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.training.checkpoints import is_local, read_checkpoint
+from tgrpo.training.inputs import check_fit, index_contents, system_prompt_for
+
+
+@dataclass(frozen=True)
+class EvaluatedPolicy:
+    """Some weights, with the settings and the system prompt that they answer under."""
+
+    invocation: Invocation
+    config: Config
+    weights: Weights
+    system_prompt: str
+    name: str = ""  # of its weights, where their path does not tell
+    trained_on: Callable[[], Collection[str]] = tuple  # gives the fingerprints of the questions
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        return spec_for(self.config, self.invocation.environment, self.system_prompt)
+
+    @property
+    def weights_name(self) -> str:
+        path = self.weights.sampler_path
+        return self.name or ("base" if path is None else Path(path).name if is_local(path) else path)
+
+    @property
+    def folder(self) -> Path:
+        """The relative folder for its results."""
+        return Path(folder_name(self.config.policy.base_model), folder_name(self.weights_name))
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that its answers depend on. An empty setting that format 1 did not have is left out."""
+        sections = ("policy.", "rollout.", "tools.", "task.", "plugins")
+        settings = {k: v for k, v in experiment_of(self.config).items() if k.startswith(sections) and v not in ((), {})}
+        contents = {"weights": self.weights_name, "system_prompt": self.system_prompt} | index_contents(self.config)
+        return dict(orjson.loads(orjson.dumps(settings | contents)))
+
+    @property
+    def shown_settings(self) -> dict[str, Any]:
+        """The same, without any secret that a run of an earlier release holds."""
+        masked = {key: value for key, value in shareable_settings(self.config).items() if key.startswith("plugins")}
+        return {key: masked.get(key, value) for key, value in self.settings.items()}
+
+    def questions_in(self, file: Path) -> list[Question]:
+        """Reads a file of questions. Columns that only a checkpoint names may be meant for its training file."""
+        is_named = any(key.startswith("data.columns.") for key in self.invocation.given)
+        return read_questions(file, self.config.data, strict=is_named)
+
+    def held_out(self, questions: Iterable[Question], source: Path) -> list[Question]:
+        """Returns the questions that it was not trained on, or all if the user has asked for them."""
+        trained_on = () if self.config.validation.include_trained else self.trained_on()
+        return held_out(questions, trained_on, source)
+
+    async def answer(self, jobs: Jobs, question: Question) -> Rollout:
+        return await answer(jobs, f"answers-{digest(self.settings)}", question, self.weights)
+
+
+def policy_to_evaluate(invocation: Invocation, path: Path | None) -> EvaluatedPolicy:
+    """Returns the base model, or the checkpoint at `path` with the settings and the prompt that it was trained with."""
+    checkpoint = read_checkpoint(path) if path else None
+    config = with_tool_definitions(invocation, invocation.config(EVALUATION, checkpoint=checkpoint))
+    if checkpoint is None:
+        return EvaluatedPolicy(invocation, config, Weights(), system_prompt_for(config)[0])
+    check_fit(checkpoint, config)
+    check_weights(checkpoint)
+    trained = {} if checkpoint.is_the_recipes else checkpoint.settings
+    same_tools = list(config.tools.extra) == trained.get("tools.extra", [])
+    own = trained and same_tools and config.rollout.system_prompt in ("", trained.get("rollout.system_prompt"))
+    prompt = checkpoint.system_prompt if own else system_prompt_for(config)[0]
+    return EvaluatedPolicy(invocation, config, checkpoint.start.weights, prompt, checkpoint.name, checkpoint.trained_on)

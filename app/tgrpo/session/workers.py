@@ -1,0 +1,198 @@
+"""A command's time on the queue: starting Redis and workers, the checks before any work, and its status."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+import anyio
+from redis.asyncio import Redis
+from redis.exceptions import AuthenticationError, OutOfMemoryError, ResponseError
+
+from tgrpo.core.errors import InputError, Stopped, first_leaf
+from tgrpo.core.files import json_document, write_atomically, writing_to
+from tgrpo.core.log import log
+from tgrpo.core.schema import Usage
+from tgrpo.core.scrubbing import scrub
+from tgrpo.core.settings.config import ConcurrencySettings, Config
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.requirements import Capabilities, capabilities_of, lacks
+from tgrpo.runtime.closing import closing_clients
+from tgrpo.runtime.jobs import Jobs, needs_of
+from tgrpo.runtime.kinds import ROLES, AnyKind
+from tgrpo.runtime.queue import broker, roster
+from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
+from tgrpo.runtime.queue.wire import WorkerCard
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.runtime.status import STATUS_FILE, Progress, Status, status_of
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.folders import Folder
+from tgrpo.session.prices import missing_prices
+from tgrpo.session.private_redis import private_redis
+from tgrpo_workers.roles import serve
+
+T = TypeVar("T")
+
+Kinds = Sequence[AnyKind]
+KEYLESS_HINT = "Put keys in .env (see .env.example). To try tgrpo without any key, run `make demo`."
+
+
+def own_environment(environment: Environment, config: Config) -> Environment:
+    """Returns the environment for workers in this process, where the config may name another judge model."""
+    return environment.model_copy(update={"tournament_judge_model_name": config.judge.model})
+
+
+def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list[str]:
+    """Returns the prices that the budget lacks, and what this process lacks if it is to run the workers itself."""
+    unpriced = missing_prices(environment, config, kinds)
+    if environment.tgrpo_redis_url:
+        return unpriced
+    parts = [part for kind in kinds for part in needs_of(kind)]
+    return lacks(capabilities_of(own_environment(environment, config)), config, parts) + unpriced
+
+
+def missing_in_workers(workers: Sequence[WorkerCard], config: Config, kinds: Kinds) -> list[str]:
+    """Returns what is missing in each role that has workers, but none that could serve these kinds of job."""
+    problems = []
+    for kind in kinds:
+        able = (Capabilities.model_validate(worker.capabilities) for worker in workers if worker.role == kind.role)
+        if all(missing := [lacks(capabilities, config, needs_of(kind)) for capabilities in able]):
+            problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
+    return list(dict.fromkeys(problems))
+
+
+def refuse(missing: Sequence[str]) -> InputError:
+    hint = [KEYLESS_HINT] if any(" is not set (" in line for line in missing) else []
+    return InputError("\n".join(["Nothing was started, because:", *(f"  {line}" for line in missing), *hint]))
+
+
+async def on_the_queue(
+    invocation: Invocation,
+    folder: Folder,
+    spec: RunSpec,
+    kinds: Kinds,
+    work: Callable[[Jobs], Awaitable[T]],
+    *,
+    spend: dict[str, Usage],
+    progress: Callable[[Jobs], Progress] | None = None,
+) -> T:
+    """Runs `work` with a Redis and workers for `kinds`. With `progress`, the folder's status is kept up to date."""
+    environment = invocation.environment
+    try:
+        async with closing_clients(), _redis_and_workers(environment, spec.config, kinds) as redis:
+            jobs = Jobs(redis, folder.id, folder.journal, spec, spend)
+            async with AsyncExitStack() as stack:
+                if progress:
+                    snapshot = partial(status_of, jobs, progress, {kind.role for kind in kinds})
+                    await stack.enter_async_context(_reporting(folder, snapshot, invocation.show_status))
+                await _wait_for_workers(redis, jobs, kinds, remote=bool(environment.tgrpo_redis_url))
+                return await jobs.run(lambda: work(jobs))
+    except ExceptionGroup as group:
+        raise first_leaf(group) from None
+
+
+async def serve_jobs(environment: Environment, role: str, concurrency: int | None, drain: asyncio.Event) -> None:
+    """Works for other coordinators, in one role or in "all", until `drain` is set."""
+    if not environment.tgrpo_redis_url:
+        raise InputError("TGRPO_REDIS_URL is not set. A worker needs the Redis that its coordinator uses.")
+    slots = {name: concurrency or getattr(ConcurrencySettings(), name) for name in ROLES if role in (name, "all")}
+    log.info("serving", **slots)
+    await serve(environment.tgrpo_redis_url, environment, slots, drain)
+
+
+@asynccontextmanager
+async def _redis_and_workers(environment: Environment, config: Config, kinds: Kinds) -> AsyncIterator[Redis]:
+    if missing := missing_here(environment, config, kinds):
+        raise refuse(missing)
+    if environment.tgrpo_redis_url:
+        yield broker.connect(environment.tgrpo_redis_url)
+        return
+    slots = {kind.role: getattr(config.concurrency, kind.role) for kind in kinds}
+    async with private_redis() as url, anyio.create_task_group() as tasks:
+        tasks.start_soon(serve, url, own_environment(environment, config), slots, asyncio.Event())
+        yield broker.connect(url)
+        tasks.cancel_scope.cancel()
+
+
+async def reach_workers(redis: Redis) -> list[WorkerCard]:
+    """Returns the live workers, or raises with what to do about a Redis that cannot be used."""
+    try:
+        if await _is_a_cluster(redis):
+            raise InputError(
+                "TGRPO_REDIS_URL names a Redis Cluster, which is not supported. Use a single Redis server."
+            )
+        return await roster.live_workers(redis)
+    except AuthenticationError:
+        raise InputError("TGRPO_REDIS_URL: Redis refused the password. Write redis://:PASSWORD@host:port.") from None
+    except OutOfMemoryError as error:
+        raise Stopped(trouble_with(error)) from None
+    except ResponseError as error:
+        raise InputError(f"TGRPO_REDIS_URL: Redis answered: {error}") from None
+    except REDIS_DOWN as error:
+        raise Stopped(
+            f"Redis cannot be reached ({error}) Start it, or unset TGRPO_REDIS_URL to use a private one."
+        ) from None
+
+
+async def _is_a_cluster(redis: Redis) -> bool:
+    with suppress(ResponseError):  # a restricted user, or a managed Redis, may lack INFO
+        return bool((await redis.info("cluster")).get("cluster_enabled"))
+    return False
+
+
+async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: bool) -> None:
+    """Waits for every role to have a worker, so that nothing is paid for that could not be finished."""
+    config, started, told = jobs.config, time.monotonic(), False
+    while True:
+        jobs.dispatcher.router.meet(workers := await reach_workers(redis))
+        absent = sorted({kind.role for kind in kinds} - {worker.role for worker in workers})
+        waited = time.monotonic() - started
+        if not absent or waited > 2 * roster.BEAT_SECONDS:
+            if missing := missing_in_workers(workers, config, kinds):
+                raise refuse(missing)
+            if not absent:
+                return
+            complaint = f"No worker serves: {', '.join(absent)}. Start them with `tgrpo worker ROLE`."
+            if waited > max(config.pipeline.patience_seconds, 20):
+                raise Stopped(complaint)
+            if remote and not told:
+                log.warning(f"{complaint} Waiting.")
+                told = True
+        await asyncio.sleep(0.05)
+
+
+@asynccontextmanager
+async def _reporting(
+    folder: Folder, snapshot: Callable[[], Status], show: Callable[[Status], None] | None
+) -> AsyncIterator[None]:
+    """Saves and shows a status twice a second, and at the end saves why the work stopped.
+
+    The work stops as soon as a status cannot be saved, so that nothing is bought that could not be kept.
+    """
+
+    def save(status: Status) -> None:
+        folder.check_in_place()
+        with writing_to(folder.path):
+            write_atomically(folder.path / STATUS_FILE, json_document(status.model_dump()))
+
+    async def report() -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            save(status := snapshot())
+            if show:
+                show(status)
+
+    stopped = ""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            reporting = tasks.create_task(report())
+            yield
+            reporting.cancel()
+    except BaseException as error:
+        stopped = scrub(str(first_leaf(error))) or "Interrupted."
+        raise
+    finally:
+        with suppress(Stopped):
+            save(snapshot().model_copy(update={"stopped": stopped}))

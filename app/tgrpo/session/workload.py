@@ -1,0 +1,158 @@
+"""Working through a list of items on the queue, with a journal that remembers what was paid for."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tgrpo.core.concurrency import together
+from tgrpo.core.errors import Stopped
+from tgrpo.core.log import log
+from tgrpo.core.private_folders import cache_folder, project_folder
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import digest, excerpt
+from tgrpo.runtime.budget import BudgetUsedUp
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.runtime.status import Progress
+from tgrpo.session.configuring import Invocation
+from tgrpo.session.folders import JOURNAL, hold_folder
+from tgrpo.session.workers import Kinds, missing_here, on_the_queue, refuse
+from tgrpo.tools.privacy import has_live_data, has_private_data
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+__all__ = ["Workload", "cache_folder", "folder_for", "one_command", "tell_of_failures"]
+_live_results: ContextVar[dict[Path, dict[str, str]] | None] = ContextVar("live_results", default=None)
+
+
+def folder_for(name: str, config: Config, subject: object) -> Path:
+    """Returns a command's folder: in the project, and for this subject alone, if its tools return private data."""
+    return project_folder() / name / digest(subject) if has_private_data(config.tools) else cache_folder() / name
+
+
+@contextmanager
+def one_command() -> Iterator[dict[Path, dict[str, str]]]:
+    """Spans a command's workloads. Once it finishes, what MCP servers and plugins returned is never used again.
+
+    It yields those jobs' kinds by key, for each folder. A command that stops keeps them, so that it can be finished.
+    """
+    if (results := _live_results.get()) is not None:
+        yield results
+        return
+    results = {}
+    token = _live_results.set(results)
+    try:
+        yield results
+    finally:
+        _live_results.reset(token)
+    prefix = f"used-{uuid.uuid4().hex[:8]}-"
+    for folder, kinds in results.items():
+        with closing(Journal(folder / JOURNAL)) as journal:
+            for key, kind in kinds.items():
+                journal.rename(key, prefix + key, kind)
+
+
+def tell_of_failures(causes: Mapping[str, str], total: int) -> None:
+    """Names the questions that failed, from their causes by id. It stops the command if all `total` did."""
+    if not causes:
+        return
+    first, cause = next(iter(causes.items()))
+    if len(causes) == total:
+        raise Stopped(f"No question could be answered. Question {first}: {cause}")
+    names = excerpt(", ".join(causes), 200)
+    log.warning(
+        f"{len(causes):,} of {total:,} questions failed ({names}). A rerun tries them again. Question {first}: {cause}"
+    )
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Where a list of items is worked on. A budget covers one command, not all that the folder has seen."""
+
+    invocation: Invocation
+    folder: Path
+    spec: RunSpec
+    kinds: Kinds
+    shared: bool = False  # whether other commands may use the folder at the same time
+    earlier_journal: Path | None = None  # one of format 1 from another folder, whose results still count
+
+    def check(self) -> None:
+        """Raises if this process lacks a key or a package that the work needs."""
+        if missing := missing_here(self.invocation.environment, self.spec.config, self.kinds):
+            raise refuse(missing)
+
+    async def for_each(
+        self,
+        items: Sequence[Item],
+        work: Callable[[Jobs, Item], Coroutine[Any, Any, Outcome]],
+        phase: str,
+        *,
+        at_once: int = 64,
+        save: Callable[[dict[int, Outcome]], None] = lambda outcomes: None,
+    ) -> list[Outcome]:
+        """Returns each item's outcome. `save` gets those so far, by index: now and then, and however the work ends."""
+        finished: dict[int, Outcome] = {}
+        due = time.monotonic() + 1
+
+        def save_now() -> None:
+            nonlocal due
+            started = time.monotonic()
+            if finished:
+                save(finished)
+            due = started + max(1, 20 * (time.monotonic() - started))  # a large file is rewritten less often
+
+        async def one(jobs: Jobs, index: int) -> Outcome:
+            finished[index] = await work(jobs, items[index])
+            if time.monotonic() > due:
+                save_now()
+            await asyncio.sleep(0)  # a long stretch of journalled results must not starve the heartbeat
+            return finished[index]
+
+        async def every(jobs: Jobs) -> list[Outcome]:
+            return await together((one(jobs, index) for index in range(len(items))), at_once)
+
+        return await self.run(every, phase, lambda: (len(finished), len(items)), save_now)
+
+    async def run(
+        self,
+        work: Callable[[Jobs], Awaitable[Outcome]],
+        phase: str,
+        count: Callable[[], tuple[int, int]],
+        at_the_end: Callable[[], None] = lambda: None,
+    ) -> Outcome:
+        """Runs `work` on the queue. `count` gives the items that are done, and all if that is known."""
+        self.check()
+        started, spend = time.monotonic(), self.invocation.spend
+        before = {name: usage.calls for name, usage in spend.items()}
+
+        async def work_and_say(jobs: Jobs) -> Outcome:
+            outcome = await work(jobs)
+            if jobs.tool_results and has_live_data(self.spec.config.tools):
+                live_results.setdefault(self.folder, {}).update(jobs.tool_results)
+            paid = {f"new_{name}_calls": usage.calls - before.get(name, 0) for name, usage in sorted(spend.items())}
+            log.info(f"{phase}: finished", **paid)
+            return outcome
+
+        def progress(_: Jobs) -> Progress:
+            done, total = count()
+            left = (time.monotonic() - started) * (total - done) / done if done and total else None
+            return Progress(phase=phase, done=done, total=total, unit="done", seconds_left=left)
+
+        with one_command() as live_results, hold_folder(self.folder, shared=self.shared) as held:
+            if self.earlier_journal:
+                held.journal.take_in(self.earlier_journal)
+            try:
+                return await on_the_queue(
+                    self.invocation, held, self.spec, self.kinds, work_and_say, spend=spend, progress=progress
+                )
+            except BudgetUsedUp as stop:
+                raise stop.shortfall.for_a_command() from None
+            finally:
+                at_the_end()

@@ -1,0 +1,104 @@
+"""Invented towns, each with five facts that no model can know without searching."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+
+from tgrpo.core.records import Question, Rubric
+from tgrpo.models.tags import SEARCH
+from tgrpo.tools.observations import Source, show_hits, wrap
+
+SYSTEM_PROMPT = "Search, then answer."
+RESULTS = 1
+_VALUES = {
+    "river": "Amber Willow Raven Falcon Otter Cedar Maple Thistle Heron Birch Badger Swan",
+    "export": "wool salt copper honey timber glass cheese silk tea marble paper rope",
+    "mayor": "Alice Bruno Clara David Elena Felix Greta Hugo Irene Oscar Nora Victor",
+    "sport": "rowing tennis archery fencing hockey rugby cycling boxing skiing golf cricket sailing",
+    "landmark": "lighthouse castle windmill bridge abbey fountain tower theatre library observatory palace statue",
+}
+VALUES = {topic: tuple(values.split()) for topic, values in _VALUES.items()}
+_STARTS = ("Bel", "Dun", "Kor", "Mar", "Tal", "Vor", "Nor", "Pen", "Gal", "Hal", "Sor", "Lin")
+_ENDS = ("wick", "ford", "mont", "dale", "berg", "ton", "ville", "field")
+
+
+@dataclass(frozen=True)
+class Town:
+    """An invented town and its facts."""
+
+    name: str
+    facts: dict[str, str]  # in the order of its page
+
+    def sentence(self, topic: str) -> str:
+        return f"The {topic} is {self.facts[topic]}."
+
+    @property
+    def page(self) -> Source:
+        return Source(title=self.name, url=self.name.lower(), text=" ".join(map(self.sentence, self.facts)))
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A question about one or two of a town's facts."""
+
+    town: Town
+    topics: tuple[str, ...]
+
+    @property
+    def question(self) -> Question:
+        return Question(
+            id="-".join([self.town.name, *self.topics]),
+            query=f"What {'are' if self.topics[1:] else 'is'} the {' and the '.join(self.topics)} of {self.town.name}?",
+            rubrics=[Rubric(description=f"{topic} {self.town.facts[topic]}") for topic in self.topics],
+        )
+
+    def transcript(self, told: list[str]) -> str:
+        """Returns a rollout in good form that searches for the town and then states the facts in `told`."""
+        result = wrap(show_hits([self.town.page], 3000), last=False)
+        answer = " ".join(map(self.town.sentence, told))
+        call = f'<call_tool name="{SEARCH}">{self.town.name}</call_tool>'
+        return f"<think>Search.</think>{call}{result}<think>Found.</think><answer>{answer}</answer>"
+
+
+@dataclass(frozen=True)
+class World:
+    """No town appears in two splits."""
+
+    towns: list[Town]
+    warm_start: list[Ask]
+    train: list[Ask]
+    held_out: list[Ask]
+
+
+def make_world(facts: int = 2) -> World:
+    """Returns the towns, with questions that each ask for so many facts."""
+    draws = random.Random(0)
+    names = draws.sample([start + end for start, end in product(_STARTS, _ENDS)], 96)
+    towns = [
+        Town(name, {topic: draws.choice(VALUES[topic]) for topic in draws.sample(list(VALUES), len(VALUES))})
+        for name in names
+    ]
+
+    def asks(group: list[Town], each: int) -> list[Ask]:
+        chosen = [Ask(town, pair) for town in group for pair in draws.sample(list(combinations(VALUES, facts)), each)]
+        return draws.sample(chosen, len(chosen))
+
+    return World(towns, asks(towns[:32], 1), asks(towns[32:72], 3), asks(towns[72:], 3))
+
+
+def warm_start_rows(
+    world: World, told_counts: Sequence[int] = (1, 2), *, correct: bool = False
+) -> list[dict[str, str]]:
+    """Transcripts that teach the format and the search.
+
+    They answer with as many facts as one of `told_counts`, picked at random,
+    so that choosing what to say is left for RL to teach.
+    `correct` gives the supervised control instead, which states exactly the facts asked for.
+    """
+    draws = random.Random(1)
+    rows = []
+    for ask in world.warm_start:
+        told = list(ask.topics) if correct else draws.sample(list(ask.town.facts), draws.choice(told_counts))
+        rows.append({"query": ask.question.query, "transcript": ask.transcript(told)})
+    return rows

@@ -1,0 +1,73 @@
+"""Signs of collapse and of reward hacking in a run's metrics."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tgrpo.training.validations import WIN_RATE, Validations, describe
+
+MIN_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A warning for the top of the report."""
+
+    title: str
+    detail: str
+
+
+def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> list[Finding]:
+    """Returns the warnings that a run deserves. Trends compare the first quarter of the steps with the last."""
+    if not steps:
+        return []
+    window = max(len(steps) // 4, min(2, len(steps)))
+
+    def ends(name: str) -> tuple[float, float]:
+        early, late = (
+            statistics.fmean(step.get(name, 0) for step in part) for part in (steps[:window], steps[-window:])
+        )
+        return (early if len(steps) >= MIN_STEPS else late), late
+
+    found = []
+    early, late = ends("rollout/answer_chars")
+    if late > 1.5 * early > 0:
+        detail = f"From {early:,.0f} to {late:,.0f} characters. Check that the judge is not simply rewarding length."
+        found.append(Finding("Answers are growing", detail))
+    elif late < 0.5 * early:
+        found.append(Finding("Answers are shrinking", f"From {early:,.0f} to {late:,.0f} characters."))
+    early, late = ends("rollout/search_calls")
+    if late < 0.5 * early:
+        detail = f"From {early:.1f} to {late:.1f} a rollout. The policy may be learning to answer without evidence."
+        found.append(Finding("Searches are vanishing", detail))
+    if (late := ends("reward/degenerate_group_rate")[1]) >= 0.5:
+        detail = f"In {late:.0%} of recent groups every rollout got the same reward, so they taught nothing."
+        found.append(Finding("Groups are without signal", detail))
+    early, late = ends("format/ok")
+    if late < early - 0.2:
+        found.append(
+            Finding(
+                "The format is collapsing", f"Valid in {early:.0%} of early rollouts and {late:.0%} of recent ones."
+            )
+        )
+    early, late = ends("reward/has_answer")
+    if late > early + 0.2:
+        detail = (
+            f"From {early:.0%} to {late:.0%}. That raises reward and benchmark scores without any answer being better."
+        )
+        found.append(Finding("The policy answers more often", detail))
+    if (late := ends("tools/error_rate")[1]) >= 0.3:
+        found.append(
+            Finding("Many tool calls fail", f"{late:.0%} of recent calls led to a dead page or were malformed.")
+        )
+    if skipped := sum(step.get("reward/skipped_groups", 0) for step in steps):
+        found.append(
+            Finding("Groups were skipped", f"{skipped:.0f} groups could not be judged, and were not trained on.")
+        )
+    if validations.steps and (latest := validations.steps[max(validations.steps)])[f"{WIN_RATE}_high"] < 0.5:
+        found.append(
+            Finding(
+                "The policy is worse than at the start", f"Its win rate on held-out questions is {describe(latest)}."
+            )
+        )
+    return found
