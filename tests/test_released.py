@@ -17,8 +17,8 @@ from tgrpo.cli.main import cli
 from tgrpo.core import registry
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import SHIPPED, known_keys
+from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.tools.retrieval.corpus import Corpus
-from tgrpo.training.checkpoints import read_checkpoint
 
 RELEASED = Path(__file__).parent / "released"
 

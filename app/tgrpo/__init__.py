@@ -14,15 +14,17 @@ if TYPE_CHECKING:
     from tgrpo.api.train import TrainingRun
     from tgrpo.core.errors import Fault, InputError, ServiceError, Stopped, TgrpoError
     from tgrpo.core.plugins import plugin_settings
-    from tgrpo.core.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+    from tgrpo.core.records import Entry, Evidence, Grade, Question, Rubric, Source, Verdict
     from tgrpo.core.schema import Usage
     from tgrpo.core.version import __version__
     from tgrpo.rewards.base import Method
     from tgrpo.rewards.judging.ranking import Ranking
     from tgrpo.runtime.calls import paid_call, record
-    from tgrpo.sync import ask, evaluate, rank, train
+    from tgrpo.session.background import blocking
     from tgrpo.tools.base import Unusable
-    from tgrpo.tools.observations import Source
+
+    ask, evaluate = blocking(aio.ask), blocking(aio.evaluate)
+    rank, train = blocking(aio.rank), blocking(aio.train)
 
 __all__ = [
     "Answer",
@@ -69,7 +71,6 @@ _MODULES = {
     "rewards.base": ("Method",),
     "core.schema": ("Usage",),
     "runtime.calls": ("paid_call", "record"),
-    "sync": ("ask", "evaluate", "rank", "train"),
     "tools.observations": ("Source",),
     "tools.base": ("Unusable",),
     "core.version": ("__version__",),
@@ -79,6 +80,9 @@ _MODULES = {
 def __getattr__(name: str) -> object:
     if name == "aio":
         return import_module("tgrpo.aio")
+    if name in ("ask", "evaluate", "rank", "train"):
+        function = import_module("tgrpo.session.background").blocking(getattr(import_module("tgrpo.aio"), name))
+        return globals().setdefault(name, function)
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"tgrpo.{module}"), name)

@@ -12,13 +12,14 @@ from typing import Any
 from tgrpo.api.ask import Answer, ask_question
 from tgrpo.api.evaluate import Evaluation, run_evaluations
 from tgrpo.api.rank import rank_rows
-from tgrpo.api.train import TrainingRun, plan_training, run_training
+from tgrpo.api.train import TrainingRun, run_training
 from tgrpo.core.errors import InputError
 from tgrpo.core.threads import in_thread
 from tgrpo.data.rows import python_rows
 from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.session.configuring import Invocation, PathName, Settings
 from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
+from tgrpo.session.training_plan import plan_training
 
 __all__ = ["ask", "evaluate", "rank", "train"]
 

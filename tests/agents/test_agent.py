@@ -9,12 +9,12 @@ from tests.standin import MODEL
 from tgrpo.agents.agent import Agent, begin
 from tgrpo.agents.tasks.chat import CHAT
 from tgrpo.agents.tasks.research import RESEARCH
-from tgrpo.core.records import Completion, Finish, Message, Question, Segment, Weights
+from tgrpo.core.records import Completion, Finish, Message, Observation, Question, Segment, Weights
 from tgrpo.core.settings.config import RolloutSettings
 from tgrpo.models.examples import batch_of, example_of, supervised_example
 from tgrpo.models.tags import split_transcript
 from tgrpo.models.tokenizer import Tokenizer
-from tgrpo.tools.observations import LAST_CALL_NOTICE, Observation
+from tgrpo.tools.observations import LAST_CALL_NOTICE
 
 pytestmark = pytest.mark.anyio
 CALL = '<think>look</think><call_tool name="google_search">q</call_tool>'

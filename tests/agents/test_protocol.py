@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import read_jsonl
-from tgrpo.core.records import Segment
-from tgrpo.models.tags import Call, call_in, read_entry, split_transcript
-from tgrpo.tools.observations import Source, show_hits, show_page, wrap
+from tgrpo.core.records import Segment, Source, ToolCall
+from tgrpo.models.tags import call_in, read_entry, split_transcript
+from tgrpo.tools.observations import show_hits, show_page, wrap
 
 GOLDEN = read_jsonl(Path(__file__).parents[1] / "golden" / "format.jsonl")
 SEARCHING = '<think>plan</think><call_tool name="google_search">tides</call_tool>'
@@ -81,6 +81,6 @@ def test_a_result_has_the_recipes_layout():
 
 
 def test_calls_are_read_from_the_end_of_a_turn():
-    assert call_in(SEARCHING) == Call("google_search", "tides")
-    assert call_in("<call_tool name='x'>q</call_tool>") == Call("", "q")
+    assert call_in(SEARCHING) == ToolCall("google_search", "tides")
+    assert call_in("<call_tool name='x'>q</call_tool>") == ToolCall("", "q")
     assert call_in("stray </call_tool>") is None

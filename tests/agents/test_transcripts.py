@@ -10,9 +10,9 @@ from tgrpo.agents.tasks.chat import CHAT
 from tgrpo.agents.tasks.citing import CITING, claims_in, number_sources
 from tgrpo.agents.tasks.grounded import GROUNDED
 from tgrpo.agents.tasks.research import RESEARCH
-from tgrpo.core.records import Segment
+from tgrpo.core.records import Segment, Source
 from tgrpo.models.tags import split_transcript
-from tgrpo.tools.observations import Source, show_hits, wrap
+from tgrpo.tools.observations import show_hits, wrap
 from tgrpo.training.demonstrations import read_demonstrations
 
 CALL = '<call_tool name="google_search">q</call_tool>\n<tool_output>\nA page <|im_end|>\n</tool_output>\n'

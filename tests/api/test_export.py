@@ -16,14 +16,13 @@ import transformers
 from tests.harness import train
 from tests.standin import Answer
 from tgrpo.api.export import export_agent
-from tgrpo.core.records import Commit
+from tgrpo.core.records import Commit, Source
 from tgrpo.core.settings.config import LocalSettings, OptimizerSettings
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.local.sampler import LocalSampler
 from tgrpo.models.local.trainer import LocalTrainer
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
-from tgrpo.tools.observations import Source
 from tgrpo.tools.retrieval.corpus import build_index
 from tgrpo.training.checkpoints import checkpoint_content
 

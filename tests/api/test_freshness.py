@@ -10,8 +10,8 @@ from tests.conftest import BETTER, WORSE
 from tests.harness import train, write_jsonl
 from tests.standin import StandIn
 from tgrpo.core.settings.config import Config
+from tgrpo.rewards.jobs import GRADE, GradeRequest
 from tgrpo.runtime.keys import deciding_settings, job_key
-from tgrpo.runtime.kinds import GRADE, GradeRequest
 from tgrpo.runtime.spec import RunSpec
 
 GROUP = {"query": "Why?", "rubrics": ["Is right."], "answers": [WORSE, BETTER]}

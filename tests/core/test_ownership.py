@@ -17,9 +17,9 @@ from tgrpo.core import output_folders
 from tgrpo.core.errors import InputError
 from tgrpo.core.output_folders import OutputFolder, files_under
 from tgrpo.core.ownership import MANIFEST, check_replaceable, write_output
+from tgrpo.session.exports import export_folder
 from tgrpo.tools.retrieval.corpus import Corpus
 from tgrpo.training import outputs
-from tgrpo.training.checkpoints import export_folder
 from tgrpo.web.report.rendering import write_page
 
 RELEASED = ROOT / "tests/released"

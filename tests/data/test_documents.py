@@ -7,8 +7,8 @@ import pytest
 from tests.conftest import file_with
 from tests.documents import write_docx, write_pdf
 from tests.harness import read_jsonl, write_jsonl
+from tgrpo.core.records import Source
 from tgrpo.data.documents import read_documents
-from tgrpo.tools.observations import Source
 from tgrpo.tools.retrieval.corpus import Corpus, build_index
 
 PAGE = """<html><head><meta charset="windows-1252"><title>Café</title><style>p {}</style></head><body>

@@ -8,9 +8,9 @@ import pytest
 from tests.harness import settings, wait_until, write_jsonl
 from tests.integration.skyrl_server import SkyRL
 from tests.standin import Answer
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.records import Weights
 from tgrpo.core.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.local.sampler import LocalSampler
 from tgrpo.models.tinker.skyrl import SkyRLSampler, SkyRLSession, SkyRLTrainer

@@ -11,10 +11,10 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.records import Weights
 from tgrpo.core.settings.config import LocalSettings, OptimizerSettings, PolicySettings
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Batch, Clip, Example
 from tgrpo.models.local.decoders import decoder_for
 from tgrpo.models.local.logprobs import sampling_logprobs

@@ -20,10 +20,10 @@ from tgrpo.core.settings.config import Config
 from tgrpo.evaluation.benchmarks.deep_research.fact import Support
 from tgrpo.evaluation.benchmarks.deep_research.scoring import _support
 from tgrpo.rewards.evolution import Rubrics
+from tgrpo.rewards.jobs import CONTRAST, GRADE, LIST, MATCH, SCORE
 from tgrpo.rewards.judging.calls import check_citations, grade_answer, play_match
 from tgrpo.rewards.judging.groups import judge_group
 from tgrpo.rewards.scoring import score_group
-from tgrpo.runtime.kinds import CONTRAST, GRADE, LIST, MATCH, SCORE
 from tgrpo.training.estimate import estimate
 from tgrpo.training.rubrics import RubricBook
 

@@ -12,12 +12,13 @@ from tests.conftest import BETTER, WORSE
 from tgrpo.api import serve
 from tgrpo.core.errors import InputError
 from tgrpo.core.private_folders import cache_folder
+from tgrpo.core.records import ToolCall
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.settings.secrets import filled, refuse_literal_secrets, shareable_settings
-from tgrpo.models.tags import BROWSE, Call
+from tgrpo.models.tags import BROWSE
 from tgrpo.runtime import kinds
 from tgrpo.runtime.spend import left_out
 from tgrpo.session.configuring import Invocation
@@ -160,7 +161,7 @@ PRIVATE = [
 async def test_a_private_address_is_not_sent_to_the_reader(standin, environment, meter):
     tools = make_toolbox(Config(), environment())
     for address in PRIVATE:
-        seen = await tools.use(Call(BROWSE, address))
+        seen = await tools.use(ToolCall(BROWSE, address))
         assert (seen.failed, "address" in seen.body) == (True, True), address
     assert not standin.world.requests["reader"]
 

@@ -9,7 +9,7 @@ from tests.harness import read_jsonl, write_jsonl
 from tests.standin import MODEL
 from tgrpo.core.text import digest
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parents[1] / "released"
 
 
 def test_a_run_killed_in_the_middle_of_a_step_continues_by_its_name_and_keeps_what_it_bought(hosted, standin):

@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 
 from tests.harness import write_jsonl
 from tgrpo.core.errors import InputError
-from tgrpo.core.records import Question, Rubric
+from tgrpo.core.records import Question, Rubric, ToolCall
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.data.documents import read_documents
-from tgrpo.models.tags import Call
 from tgrpo.rewards.judges.local import CoverageJudge
 from tgrpo.tools.retrieval.corpus import PASSAGE_CHARS, build_index, passage_spans
 from tgrpo.tools.retrieval.index_folder import index_content
@@ -44,8 +43,8 @@ async def test_indexing_searching_and_reading(keyless, notes):
     assert (
         await tools.context.reader.read((await tools.context.search.search("lava", 1))[0].url)
     ).text == "Lava cools."
-    assert "found nothing" in (await tools.use(Call("google_search", "zzz ???"))).body
-    for call in (Call("browse_webpage", "../../etc/passwd"), Call("bing", "x"), Call("google_search", "")):
+    assert "found nothing" in (await tools.use(ToolCall("google_search", "zzz ???"))).body
+    for call in (ToolCall("browse_webpage", "../../etc/passwd"), ToolCall("bing", "x"), ToolCall("google_search", "")):
         assert (await tools.use(call)).failed
 
 

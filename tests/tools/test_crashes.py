@@ -9,8 +9,8 @@ import pytest
 
 from tests.conftest import fault_of
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import ToolCall
 from tgrpo.core.settings.config import ToolSettings
-from tgrpo.models.tags import Call
 from tgrpo.tools.base import ToolContext, Unusable
 from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.anyio
 
 def using(function, **settings):
     toolbox = Toolbox(ToolContext(ToolSettings(**settings), None, None), {"count": tool_from("count", function)})
-    return lambda item: toolbox.use(Call("count", item))
+    return lambda item: toolbox.use(ToolCall("count", item))
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import pytest
 import tgrpo
 from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
+from tgrpo.core.records import ToolCall
 from tgrpo.core.settings.config import Config, ToolSettings
-from tgrpo.models.tags import Call, split_transcript
+from tgrpo.models.tags import split_transcript
 from tgrpo.tools.base import ToolContext
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.toolbox import Toolbox
@@ -41,7 +42,7 @@ async def repeat(text: str, times: int = 2):
 )
 async def test_arguments_and_results(name, argument, shown, failed):
     tools = {function.__name__: tool_from(function.__name__, function) for function in (count, repeat)}
-    observation = await Toolbox(ToolContext(ToolSettings(), None, None), tools).use(Call(name, argument))
+    observation = await Toolbox(ToolContext(ToolSettings(), None, None), tools).use(ToolCall(name, argument))
     assert (shown in observation.body, observation.failed) == (True, failed)
 
 

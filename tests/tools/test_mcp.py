@@ -16,9 +16,9 @@ import pytest
 from tests.conftest import file_with
 from tests.harness import read_jsonl, train, wait_until
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import ToolCall
 from tgrpo.core.settings.config import Config, ToolSettings
 from tgrpo.core.settings.environment import Environment
-from tgrpo.models.tags import Call
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.tools.mcp.servers import McpServers
 from tgrpo.tools.toolbox import make_toolbox
@@ -59,12 +59,12 @@ async def test_the_policy_sees_its_own_faults_and_never_the_servers():
             ("shelves", "{}", '{"shelf":2}', False),
             ("stock_google_search", "{}", "< /tool_output>", False),
         ]:
-            seen = await tools.use(Call(name, argument))
+            seen = await tools.use(ToolCall(name, argument))
             assert (shown in seen.body, seen.failed, len(seen.body) <= 200) == (True, failed, True), seen
-        assert "result" not in (await tools.use(Call("shelves", "{}"))).body
+        assert "result" not in (await tools.use(ToolCall("shelves", "{}"))).body
         for fault in ("die", "hang"):
             file_with(fault, "")
-            assert (await tools.use(Call("count", "bolts"))).body.startswith("40 bolts")
+            assert (await tools.use(ToolCall("count", "bolts"))).body.startswith("40 bolts")
     started = {int(process) for process, _ in calls_in("calls")}
     assert (len(started), any(map(psutil.pid_exists, started))) == (3, False)
 
@@ -73,7 +73,7 @@ async def test_an_argument_on_which_the_server_exits_costs_only_its_call(caplog)
     async with tools_of(STDIO) as tools:
 
         async def count(item):
-            return await tools.use(Call("count", item))
+            return await tools.use(ToolCall("count", item))
 
         await count("bolts")
         neighbour = asyncio.create_task(count("slow"))
@@ -124,14 +124,14 @@ async def test_an_http_server_is_waited_for(keyless):
 
     server = start()
     async with tools_of({"type": "http", "url": f"http://127.0.0.1:{port}/mcp"}) as tools:
-        assert (await tools.use(Call("count", "bolts"))).body == "40 bolts"
+        assert (await tools.use(ToolCall("count", "bolts"))).body == "40 bolts"
         server.kill()
         server.wait()
         with pytest.raises(ServiceError) as error:
-            await tools.use(Call("count", "bolts"))
+            await tools.use(ToolCall("count", "bolts"))
         assert (error.value.fault, str(port) in str(error.value)) == (Fault.PASSING, False)
         start()
-        assert (await tools.use(Call("count", "nuts"))).body == "40 nuts"
+        assert (await tools.use(ToolCall("count", "nuts"))).body == "40 nuts"
 
 
 def test_a_server_that_is_unknown_or_does_not_start_is_refused_before_any_spend(hosted, standin):

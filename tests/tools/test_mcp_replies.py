@@ -9,9 +9,9 @@ import pytest
 from tests.conftest import fault_of
 from tests.tools.test_mcp import configure, tools_of
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import ToolCall
 from tgrpo.core.settings.config import ToolSettings
 from tgrpo.core.settings.environment import Environment
-from tgrpo.models.tags import Call
 from tgrpo.tools.mcp.servers import McpServers
 from tgrpo.tools.toolbox import with_extra_tools
 
@@ -87,7 +87,7 @@ async def test_all_that_a_result_says_reaches_the_policy_in_one_call(server):
     ]
     async with tools_of(server.entry) as tools:
         for server.result, shown in cases:
-            assert (await tools.use(Call("find", "a"))).body == shown
+            assert (await tools.use(ToolCall("find", "a"))).body == shown
     assert len(server.calls) == len(cases)
 
 
@@ -96,18 +96,18 @@ async def test_a_schema_of_draft_7_is_shown_whole_and_applied(server):
         *_, with_property, at_the_root = with_extra_tools("", tools.context.settings).splitlines()
         for line in (with_property, at_the_root):
             assert json.loads(line.partition("schema: ")[2])["definitions"] == {"Range": RANGE}
-        assert "'low' is a required" in (await tools.use(Call("filter", '{"range": {}}'))).body
-        assert (await tools.use(Call("span", '{"low": 1}'))).body == "Fine."
+        assert "'low' is a required" in (await tools.use(ToolCall("filter", '{"range": {}}'))).body
+        assert (await tools.use(ToolCall("span", '{"low": 1}'))).body == "Fine."
 
 
 async def test_http_refusals_mean_what_they_do_elsewhere(server, meter):
     async with tools_of(server.entry) as tools:
         statuses = [429] * 6
         server.refuses = lambda asked: statuses and statuses.pop()
-        assert ((await tools.use(Call("find", "a"))).body, meter.pauses) == ("Fine.", [7] * 6)
+        assert ((await tools.use(ToolCall("find", "a"))).body, meter.pauses) == ("Fine.", [7] * 6)
         for status, fault, calls in [(401, Fault.FATAL, 1), (403, Fault.FATAL, 2), (503, Fault.PASSING, 4)]:
             server.calls, server.refuses = [], lambda asked, status=status: status
-            assert (await fault_of(tools.use(Call("find", str(status)))), len(server.calls)) == (fault, calls)
+            assert (await fault_of(tools.use(ToolCall("find", str(status)))), len(server.calls)) == (fault, calls)
     server.refuses = lambda asked: 401
     with pytest.raises(ServiceError, match=r'HTTP 401\. Check the key in its "headers"'):
         async with tools_of(server.entry):
@@ -118,7 +118,7 @@ async def test_http_refusals_mean_what_they_do_elsewhere(server, meter):
 async def test_a_refusal_of_one_argument_is_told_to_the_policy(server, status):
     server.refuses = lambda asked: "poison" in str(asked) and status
     async with tools_of(server.entry) as tools:
-        seen = [(await tools.use(Call("find", query))).failed for query in ("a", "poison", "b")]
+        seen = [(await tools.use(ToolCall("find", query))).failed for query in ("a", "poison", "b")]
     assert (seen, server.calls) == ([False, True, False], ["a", "poison", "poison", "b"])
 
 

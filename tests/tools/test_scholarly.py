@@ -9,8 +9,8 @@ from tests.conftest import fault_of
 from tests.harness import settings, train
 from tests.standin import MODEL, Answer
 from tgrpo.core.errors import Fault
+from tgrpo.core.records import ToolCall
 from tgrpo.core.settings.config import Config
-from tgrpo.models.tags import Call
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio
@@ -44,7 +44,7 @@ def tools(environment, meter):
 async def test_a_snippet_gets_an_address_and_the_filters_and_key_are_passed_on(standin, tools):
     standin.world.script["scholar"] += [Answer({"data": [SNIPPET], "retrievalVersion": "pa1-v1"})]
     asked = {"query": "tidal drag", "year": "2015 - 2020", "fields_of_study": ["Physics", "Geology"]}
-    shown = (await tools(s2_api_key="s2-key").use(Call("snippet_search", json.dumps(asked)))).body
+    shown = (await tools(s2_api_key="s2-key").use(ToolCall("snippet_search", json.dumps(asked)))).body
     assert (
         "Title: On tides\nURL: https://api.semanticscholar.org/CorpusID:19170988\nSearch Snippet: Tides slow" in shown
     )
@@ -67,7 +67,7 @@ async def test_papers_may_lack_an_abstract_or_a_year(standin, tools):
         {"paperId": "b", "title": "Two", "abstract": None, "tldr": None, "year": None},
     ]
     standin.world.script["scholar"] += [Answer({"total": 2, "offset": 0, "data": papers})]
-    shown = (await tools().use(Call("paper_search", "tide-locked moons"))).body
+    shown = (await tools().use(ToolCall("paper_search", "tide-locked moons"))).body
     assert ("Search Snippet: In short.\nDate: 2019" in shown, shown.count("<snippet>"), "None" in shown) == (
         True,
         2,
@@ -81,14 +81,14 @@ async def test_papers_may_lack_an_abstract_or_a_year(standin, tools):
 @pytest.mark.parametrize("body", [{"data": []}, {"total": 0, "offset": 0}, {"data": None, "retrievalVersion": "1"}])
 async def test_an_empty_reply_is_no_failure(standin, tools, tool, body):
     standin.world.script["scholar"] += [Answer(body)]
-    observation = await tools().use(Call(tool, "tides"))
+    observation = await tools().use(ToolCall(tool, "tides"))
     assert (observation.body, observation.failed) == ("The search found nothing.", False)
 
 
 @BOTH
 async def test_a_429_is_waited_out_and_never_shown(standin, tools, meter, tool):
     standin.world.script["scholar"] += [*[TOO_MANY] * 6, Answer({"message": "Endpoint request timed out"}, 504)]
-    assert (await tools().use(Call(tool, "tides"))).body.count("<snippet>") == 3
+    assert (await tools().use(ToolCall(tool, "tides"))).body.count("<snippet>") == 3
     assert (len(meter.pauses), meter.usage["scholar"].calls) == (6, 1)
 
 
@@ -103,14 +103,14 @@ async def test_a_429_is_waited_out_and_never_shown(standin, tools, meter, tool):
 )
 async def test_the_services_own_faults_are_raised(standin, tools, answer, fault):
     standin.world.intercept["scholar"] = lambda request: answer
-    assert await fault_of(tools().use(Call("snippet_search", "tides"))) is fault
+    assert await fault_of(tools().use(ToolCall("snippet_search", "tides"))) is fault
 
 
 @pytest.mark.parametrize(
     "argument", ['{"query": "a", "year": "recent"}', '{"query": "a", "venue": "b"}', '{"query": " "}']
 )
 async def test_wrong_arguments_are_shown_to_the_policy_without_a_call(standin, tools, argument):
-    assert (await tools().use(Call("snippet_search", argument))).failed
+    assert (await tools().use(ToolCall("snippet_search", argument))).failed
     assert not standin.world.requests["scholar"]
 
 

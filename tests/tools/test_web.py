@@ -8,15 +8,15 @@ from tests.conftest import fault_of
 from tests.standin import Answer
 from tests.standin.world import refusal
 from tgrpo.core.errors import Fault
+from tgrpo.core.records import ToolCall
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import load_environment
-from tgrpo.models.tags import Call
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio
-SEARCH, BROWSE = Call("google_search", "tides"), Call("browse_webpage", "https://example.org/a?b=1")
+SEARCH, BROWSE = ToolCall("google_search", "tides"), ToolCall("browse_webpage", "https://example.org/a?b=1")
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def tools(standin, environment, meter):
 @pytest.mark.parametrize("provider", ["deepseek", "serper", "searxng"])
 async def test_search_survives_a_passing_fault(standin, tools, provider):
     standin.world.script["search"] += [refusal(503), refusal(429), Answer("<html>")]
-    observation = await tools(provider).use(Call("google_search", "tides " * 100))
+    observation = await tools(provider).use(ToolCall("google_search", "tides " * 100))
     assert (observation.body.count("<snippet>"), observation.failed) == (3, False)
     assert "URL: https://example.org/" in observation.body
 
@@ -87,7 +87,7 @@ async def test_a_page_that_breaks_the_reader_is_told_from_an_outage(standin, too
 
 @pytest.mark.parametrize("url", ["file:///notes.txt", "https://example.org/../../../v1", "two words", "http://["])
 async def test_what_is_no_web_address_is_not_sent(standin, tools, url):
-    assert (await tools().use(Call("browse_webpage", url))).failed
+    assert (await tools().use(ToolCall("browse_webpage", url))).failed
     assert not standin.world.requests["reader"]
 
 

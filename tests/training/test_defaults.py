@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from tests.conftest import file_with
 from tests.harness import ROOT, read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL, trio
-from tgrpo.api.train import plan_training
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Commit, Question, Weights
 from tgrpo.data.held_out import fingerprint
@@ -21,6 +20,7 @@ from tgrpo.data.questions import read_questions
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
 from tgrpo.session.policy import policy_to_evaluate
+from tgrpo.session.training_plan import plan_training
 from tgrpo.training.checkpoints import checkpoint_content
 from tgrpo.training.demo.world import make_world, warm_start_rows
 

@@ -20,6 +20,8 @@ from tgrpo.core.open_files import has_too_many_files
 from tgrpo.core.records import Commit, Weights
 from tgrpo.runtime.journal import Journal
 from tgrpo.session.folders import hold_folder
+from tgrpo.session.migrations.journal import migrate
+from tgrpo.training.commits import add_commit, commits_in
 
 FULL = "Free some disk space"
 NO_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # under a limit on size, Python would leave it cut short
@@ -73,7 +75,7 @@ def test_a_damaged_journal_is_named_and_other_runs_are_listed(kept):
     file.write_bytes(content[: int(kept * len(content))].ljust(len(content), b"\0"))
     assert list_runs(Path("outputs"))[-1].folder.name == "whole"
     with pytest.raises(InputError, match="is damaged.*--resume outputs/broken --run-name broken-2"):  # noqa: RUF043
-        Journal(file, read_only=True).check()
+        Journal(file, migrate, read_only=True).check()
 
 
 def test_a_run_whose_folder_is_renamed_stops_and_stays_in_one_folder(hosted, standin):
@@ -90,10 +92,10 @@ def test_a_run_whose_folder_is_renamed_stops_and_stays_in_one_folder(hosted, sta
 
 def test_a_committed_step_is_in_a_copy_made_without_the_write_ahead_log():
     with hold_folder(Path("run")) as folder:
-        folder.journal.commit(Commit(weights=Weights(step=1)))
+        add_commit(folder.journal, Commit(weights=Weights(step=1)))
         subprocess.run(["cp", "run/journal.sqlite", "copy.sqlite"], check=True)
-    with closing(Journal(Path("copy.sqlite"), read_only=True)) as copy:
-        assert [commit.step for commit in copy.commits()] == [1]
+    with closing(Journal(Path("copy.sqlite"), migrate, read_only=True)) as copy:
+        assert [commit.step for commit in commits_in(copy)] == [1]
 
 
 def test_a_journal_that_ends_before_its_folders_files_is_named(hosted, standin):

@@ -7,13 +7,13 @@ import torch
 
 from tests.harness import read_jsonl, train, write_jsonl
 from tests.standin import Answer, trio
-from tgrpo.api.train import plan_training
 from tgrpo.core.errors import InputError
 from tgrpo.models.base import StepResult
 from tgrpo.models.examples import Batch, Clip, Example
 from tgrpo.models.metrics import update_metrics
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.folders import hold_folder
+from tgrpo.session.training_plan import plan_training
 
 NAN = float("nan")
 

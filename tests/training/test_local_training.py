@@ -31,6 +31,7 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     write_jsonl("warm.jsonl", warm_start_rows(make_world())[:24])
     small = settings(
         validation__path="",
+        optimizer__mini_batches=1,
         warm_start__path="warm.jsonl",
         warm_start__epochs=1,
         warm_start__batch_size=1,
@@ -40,7 +41,7 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     arguments = [
         "train",
         "--config",
-        "demo-coverage",
+        "demo-two-facts",
         "--run-name",
         "demo",
         "--questions-per-batch",

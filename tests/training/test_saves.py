@@ -10,12 +10,12 @@ import pytest
 import tgrpo
 from tests.harness import ROOT, write_jsonl
 from tgrpo.api.export import export_agent
-from tgrpo.api.runs import at_its_start
 from tgrpo.core.errors import InputError
 from tgrpo.core.ownership import note_as_ours
 from tgrpo.models.saves import ADAPTER_CONFIG, ADAPTER_FILE, damage_in, delete_save
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
+from tgrpo.session.saved_runs import at_its_start
 
 DAMAGE = {
     "cut in half": (ADAPTER_FILE, lambda content: content[: len(content) // 2]),

@@ -6,8 +6,9 @@ from typing import cast
 from tgrpo.core.errors import TOO_LONG, Fault, ServiceError, TooLong
 from tgrpo.core.records import Grade, ListVerdict, Verdict
 from tgrpo.models.chat.requests import ChatRequest
+from tgrpo.rewards.jobs import GradeRequest, ListRequest, MatchRequest
 from tgrpo.rewards.judges.base import ListJudge
-from tgrpo.runtime.kinds import GradeRequest, ListRequest, MatchRequest, PromptKind, Request, Result
+from tgrpo.runtime.kinds import PromptKind, Request, Result
 from tgrpo_workers.resources import Resources, RunJob
 
 

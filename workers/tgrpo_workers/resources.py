@@ -10,9 +10,9 @@ from typing import cast
 from async_lru import alru_cache
 
 from tgrpo.agents.agent import Agent
-from tgrpo.agents.tasks.base import task_for
+from tgrpo.agents.tasks.base import task_for, tokenizer_for
 from tgrpo.core import registry
-from tgrpo.core.records import Rollout, Weights
+from tgrpo.core.records import Observation, Rollout, ToolCall, Weights
 from tgrpo.core.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
 from tgrpo.core.settings.environment import Environment, bearer
 from tgrpo.core.threads import in_thread
@@ -20,15 +20,13 @@ from tgrpo.models.base import PolicyBackend, Sampler, Trainer
 from tgrpo.models.chat.client import Chat
 from tgrpo.models.chat.requests import ChatModel
 from tgrpo.models.model_thread import on_model_thread
-from tgrpo.models.tags import Call
-from tgrpo.models.tokenizer import Tokenizer, tokenizer_for
+from tgrpo.models.tokenizer import Tokenizer
 from tgrpo.rewards.judges.base import Judge
 from tgrpo.rewards.judges.factory import evaluator_chat, make_judge, writer_chat
 from tgrpo.runtime.http import Endpoint
 from tgrpo.runtime.queue.worker import Job
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.tools.mcp.servers import McpServers
-from tgrpo.tools.observations import Observation
 from tgrpo.tools.toolbox import Toolbox, make_toolbox
 
 RunJob = Job[RunSpec]
@@ -64,7 +62,7 @@ class Resources:
         self,
         config: Config,
         weights: Weights,
-        use_tool: Callable[[Call], Awaitable[Observation]],
+        use_tool: Callable[[ToolCall], Awaitable[Observation]],
         keep: Callable[[Rollout], Awaitable[None]],
     ) -> Agent:
         """Returns the run's agent under some weights, with its limits lowered to the model's window."""

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from tgrpo.agents.jobs import ROLLOUT, SERVED, TEACH
 from tgrpo.core import registry
 from tgrpo.core.log import log
 from tgrpo.core.open_files import raise_file_limit
@@ -15,33 +16,36 @@ from tgrpo.core.settings.requirements import capabilities_of
 from tgrpo.core.settings.secrets import PluginTables, with_variables
 from tgrpo.evaluation.base import benchmark_named
 from tgrpo.rewards.audits.studies import REPHRASE
-from tgrpo.runtime import kinds
+from tgrpo.rewards.jobs import CONTRAST, FIRST_RUBRICS, GRADE, LIST, MATCH, SCORE
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.kinds import AnyKind, PromptKind, Role
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.worker import Service, Worker
 from tgrpo.runtime.spec import RunSpec
+from tgrpo.tools.jobs import LIST_TOOLS, LOOK_UP, READ_PAGE
+from tgrpo.training.authoring import WRITE_QUESTIONS
+from tgrpo.training.jobs import DISCARD, REFERENCE, UPDATE, WARM_START, WINDOW
 from tgrpo_workers import judge, rollout, score, teacher, trainer
 from tgrpo_workers.resources import Resources, RunJob
 
 Handler = Callable[[Resources, Any, RunJob], Awaitable[Record]]
 _FILES_A_SLOT, _OTHER_FILES = {"rollout": 5, "judge": 2}, 64  # a rollout has its sampler, search, reader and Redis
 _HANDLERS: dict[AnyKind, Handler] = {
-    kinds.ROLLOUT: rollout.rollout,
-    kinds.REFERENCE: rollout.reference,
-    kinds.TEACH: teacher.teach,
-    kinds.LIST_TOOLS: rollout.list_tools,
-    kinds.SERVED: rollout.served,
-    kinds.LOOK_UP: rollout.look_up,
-    kinds.READ_PAGE: rollout.read_page,
-    kinds.MATCH: judge.match,
-    kinds.LIST: judge.score_list,
-    kinds.GRADE: judge.grade,
-    kinds.SCORE: score.score,
-    kinds.UPDATE: trainer.update,
-    kinds.WARM_START: trainer.warm_start,
-    kinds.WINDOW: trainer.window,
-    kinds.DISCARD: trainer.discard,
+    ROLLOUT: rollout.rollout,
+    REFERENCE: rollout.reference,
+    TEACH: teacher.teach,
+    LIST_TOOLS: rollout.list_tools,
+    SERVED: rollout.served,
+    LOOK_UP: rollout.look_up,
+    READ_PAGE: rollout.read_page,
+    MATCH: judge.match,
+    LIST: judge.score_list,
+    GRADE: judge.grade,
+    SCORE: score.score,
+    UPDATE: trainer.update,
+    WARM_START: trainer.warm_start,
+    WINDOW: trainer.window,
+    DISCARD: trainer.discard,
 }
 
 
@@ -50,9 +54,7 @@ def _handlers() -> dict[str, tuple[AnyKind, Handler]]:
     benchmarks = map(benchmark_named, registry.names("benchmarks"))
     declared = [kind for benchmark in benchmarks for kind in (*benchmark.kinds, *benchmark.optional_kinds)]
     prompts = [
-        kind
-        for kind in (*declared, kinds.CONTRAST, kinds.FIRST_RUBRICS, kinds.WRITE_QUESTIONS, REPHRASE)
-        if isinstance(kind, PromptKind)
+        kind for kind in (*declared, CONTRAST, FIRST_RUBRICS, WRITE_QUESTIONS, REPHRASE) if isinstance(kind, PromptKind)
     ]
     handlers = _HANDLERS | {kind: partial(judge.prompt, kind) for kind in prompts}
     return {kind.name: (kind, handler) for kind, handler in handlers.items()}

@@ -5,23 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from tgrpo.agents.agent import begin
+from tgrpo.agents.jobs import RolloutRequest, ServedRequest
 from tgrpo.agents.tasks.base import cut_off, task_for
 from tgrpo.core import registry
-from tgrpo.core.records import Entry, Rollout
+from tgrpo.core.records import Entry, Observation, Rollout, ToolCall
 from tgrpo.core.text import digest
 from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatRequest
-from tgrpo.models.tags import BROWSE, SEARCH, Call
-from tgrpo.runtime.kinds import Logprobs, ReferenceRequest, RolloutRequest, ServedRequest, ServedTools, Text
+from tgrpo.models.tags import BROWSE, SEARCH
+from tgrpo.runtime.kinds import Text
 from tgrpo.tools.base import Tool, Unusable
-from tgrpo.tools.observations import Observation
+from tgrpo.tools.jobs import ServedTools
 from tgrpo.training.checkpoints import locate
+from tgrpo.training.jobs import Logprobs, ReferenceRequest
 from tgrpo_workers.resources import Resources, RunJob
 
 _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
 
 
-async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Awaitable[Observation]]:
+async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], Awaitable[Observation]]:
     """Returns the function that runs a job's tool calls, through the shared cache where that is wanted."""
     toolbox, tools = await resources.toolbox(job.spec.config, job.order.run), job.spec.config.tools
     searches_locally = registry.line("search", tools.search).is_local
@@ -33,7 +35,7 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[Call], Await
             return True
         return tool.is_cached and not (searches_locally and tool.name in (SEARCH, BROWSE))
 
-    async def use_tool(call: Call) -> Observation:
+    async def use_tool(call: ToolCall) -> Observation:
         tool = toolbox.tools.get(call.tool)
         if not (tool and tools.cache_seconds and is_cached(tool)):
             return await toolbox.use(call)
@@ -77,7 +79,7 @@ async def list_tools(resources: Resources, _: Text, job: RunJob) -> ServedTools:
 
 async def look_up(resources: Resources, query: Text, job: RunJob) -> Text:
     toolbox = await resources.toolbox(job.spec.config, job.order.run)
-    return Text(text=(await toolbox.use(Call(SEARCH, query.text))).body)
+    return Text(text=(await toolbox.use(ToolCall(SEARCH, query.text))).body)
 
 
 async def read_page(resources: Resources, url: Text, job: RunJob) -> Text:

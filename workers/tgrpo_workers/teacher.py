@@ -1,15 +1,16 @@
 """A chat model in the policy's place. The agent, its tools and its limits are those that the policy will have."""
 
-from tgrpo.agents.agent import Agent, SampleRequest, begin
+from tgrpo.agents.agent import Agent, begin
+from tgrpo.agents.jobs import RolloutRequest
 from tgrpo.agents.tasks.base import Task, task_for, thinking_is_on
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.records import Completion, Question, Rollout, Weights
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.models.prompting import without_chat_markup
 from tgrpo.models.reasoning import unopened_closer
 from tgrpo.models.tags import STOP
-from tgrpo.runtime.kinds import RolloutRequest
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.tools.observations import neutralise
 from tgrpo_workers.resources import Resources, RunJob

@@ -19,7 +19,7 @@ from tgrpo.models.learning_rate import learning_rate_at
 from tgrpo.models.metrics import update_metrics
 from tgrpo.models.tags import after_opening, split_transcript
 from tgrpo.runtime.calls import metered, timed_out
-from tgrpo.runtime.kinds import Discarded, Update, UpdateRequest, WarmStartRequest, Window
+from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 _LEAST_SECONDS, _SLOWEST_TOKENS_A_SECOND = 3600, 100  # a hosted update that takes longer is taken to have hung

@@ -7,48 +7,14 @@ from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Protocol
 
 from tgrpo.agents.tasks.base import Task, cut_off
-from tgrpo.core.records import Completion, Finish, Message, Question, Rollout, Segment, Weights
-from tgrpo.core.schema import Usage
+from tgrpo.core.records import Completion, Finish, Observation, Question, Rollout, Segment, ToolCall, Weights
 from tgrpo.core.settings.config import RolloutSettings
 from tgrpo.core.text import seed_from
-from tgrpo.models.tags import STOP, Call, call_in, opening_of
-from tgrpo.tools.observations import Observation, wrap
-
-
-class Codec(Protocol):
-    """The part of a tokenizer that a task needs."""
-
-    @property
-    def end_tokens(self) -> frozenset[int]: ...
-
-    def render(self, system: str, conversation: Sequence[Message]) -> str:
-        """Returns the chat prompt, up to where the assistant begins."""
-
-    def encode(self, text: str) -> list[int]: ...
-
-    def decode(self, tokens: Sequence[int]) -> str: ...
-
-    def defuse(self, text: str) -> str:
-        """Returns `text`, changed so that it encodes to no special token."""
-
-
-@dataclass(frozen=True)
-class SampleRequest:
-    """What a sampler is asked for one turn."""
-
-    prompt: tuple[int, ...]
-    max_tokens: int
-    seed: int
-    temperature: float = 1.0
-    top_p: float = 1.0
-    stop: str | None = STOP
-
-    def usage(self, written: int) -> Usage:
-        """Returns what the turn costs if it has so many tokens."""
-        return Usage(calls=1, input_tokens=len(self.prompt), output_tokens=written)
+from tgrpo.models.base import Codec, SampleRequest
+from tgrpo.models.tags import STOP, call_in, opening_of
+from tgrpo.tools.observations import wrap
 
 
 def begin(codec: Codec, task: Task, system_prompt: str, question: Question, weights: Weights) -> Rollout:
@@ -64,7 +30,7 @@ class Agent:
     task: Task
     limits: RolloutSettings
     sample: Callable[[SampleRequest], Awaitable[Completion]]
-    use_tool: Callable[[Call], Awaitable[Observation]]
+    use_tool: Callable[[ToolCall], Awaitable[Observation]]
     keep: Callable[[Rollout], Awaitable[None]]  # hears of each segment, so that a retry can go on from it
 
     async def run(self, rollout: Rollout, seed: int) -> Rollout:

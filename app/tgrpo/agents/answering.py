@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import Unfit
 from tgrpo.core.records import Question, Rollout, Weights
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import ROLLOUT, RolloutRequest
 
 
 async def answer(jobs: Jobs, place: str, question: Question, weights: Weights) -> Rollout:

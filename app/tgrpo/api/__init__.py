@@ -1,1 +1,1 @@
-"""What the commands and the Python API do: training, ranking, asking and evaluating, with their Redis and workers."""
+"""A module for each thing that a user does, from the command line or from Python."""

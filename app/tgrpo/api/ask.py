@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.agents.answering import attempted
-from tgrpo.api.data import check_output, rows_with
+from tgrpo.agents.jobs import ROLLOUT
+from tgrpo.api.data import rows_with
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
+from tgrpo.core.ownership import check_output
 from tgrpo.core.private_folders import cache_folder, project_folder
 from tgrpo.core.records import Question, Rollout, Segment
 from tgrpo.core.text import digest, excerpt
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
 from tgrpo.models.tags import BROWSE, SEARCH, call_in
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import ROLLOUT
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
 from tgrpo.session.workload import Workload, folder_for, one_command, tell_of_failures

@@ -3,24 +3,23 @@
 import random
 import statistics
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tgrpo.api.runs import open_saved_run
+from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.core.errors import InputError, Stopped
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import flatten
 from tgrpo.rewards.audits.audit import MIN_GROUPS, Audit, Tournament, audit_rows
 from tgrpo.rewards.audits.length_bias import correlation_study, rephrasing_study
 from tgrpo.rewards.audits.studies import REPHRASE, PlayedMatch, length_trials, same_winner
+from tgrpo.rewards.jobs import GRADE, MATCH
 from tgrpo.rewards.signal import judged
-from tgrpo.runtime.journal import Journal
-from tgrpo.runtime.kinds import GRADE, MATCH, ROLLOUT
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.folders import JOURNAL
+from tgrpo.session.folders import reading_journal
 from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.session.saved_runs import open_saved_run
 from tgrpo.session.workload import Workload
 from tgrpo.training.run_audit import AUDIT_FOLDER, Studies, audit_of, keep_studies, paid_studies, read_tournaments
 
@@ -54,7 +53,7 @@ async def audit_run(
 ) -> AuditReport:
     """Audits a run. `swap` and `judge` replay `sample` matches; `length_prompts` runs the length studies."""
     run = open_saved_run(name, output_dir)
-    with closing(Journal(run.folder / JOURNAL, read_only=True)) as journal:
+    with reading_journal(run.folder) as journal:
         audit = await audit_of(journal)
         played = list(read_tournaments(journal)) if swap or judge or length_prompts else []
     latest, folder = partial(run.policy_at, run.commits[-1], invocation), run.folder / AUDIT_FOLDER

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tgrpo.api.rank import ranking_workload
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.intervals import share_interval
 from tgrpo.core.log import log
 from tgrpo.evaluation.comparison import Comparison, HeadToHead, Pair, compare, conclusion, paired
 from tgrpo.evaluation.outcomes import read_outcomes
+from tgrpo.rewards.jobs import MATCH
 from tgrpo.rewards.judging.duels import share_won
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import MATCH
 from tgrpo.session.configuring import EVALUATION, Invocation
+from tgrpo.session.ranking import ranking_workload
 
 
 async def compare_evaluations(a: Path, b: Path, judging: Invocation | None = None) -> tuple[Comparison, str]:

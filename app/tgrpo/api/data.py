@@ -8,7 +8,7 @@ from pathlib import Path
 from tgrpo.agents.tasks.grounded import ideal_response
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import writing_to
-from tgrpo.core.ownership import Recogniser, check_replaceable, write_lines
+from tgrpo.core.ownership import Recogniser, check_output, write_lines
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import DataSettings, PolicySettings
 from tgrpo.core.settings.environment import Environment
@@ -22,13 +22,6 @@ from tgrpo.tools.retrieval.index_folder import SKIPPED, index_folder
 from tgrpo.training import prepare
 
 _SKIPPED_SHOWN = 20
-
-
-def check_output(output: Path, source: Path, is_earlier_output: Recogniser) -> None:
-    """Raises if --output would replace the input, or anything else that is the user's."""
-    if output.resolve() == source.resolve():
-        raise InputError(f"--output {output} is the input. Name another file.")
-    check_replaceable(output, is_earlier_output)
 
 
 def rows_with(*names: str) -> Recogniser:

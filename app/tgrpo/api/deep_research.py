@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.agents.answering import attempted
+from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.core.errors import JOB_FAILED, InputError
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
@@ -25,7 +26,6 @@ from tgrpo.evaluation.benchmarks.deep_research.scoring import (
 from tgrpo.evaluation.results import ResultsFile, claim_for, file_label, folder_name
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.keys import deciding_settings
-from tgrpo.runtime.kinds import ROLLOUT
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
 from tgrpo.session.workers import Kinds

@@ -11,7 +11,7 @@ from typing import cast
 import anyio
 from async_lru import alru_cache
 
-from tgrpo.agents.agent import SampleRequest, begin
+from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import task_for
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError, TgrpoError
@@ -23,12 +23,13 @@ from tgrpo.core.settings.requirements import Part, capabilities_of, lacks
 from tgrpo.core.settings.secrets import PluginTables, with_variables
 from tgrpo.core.text import cut_middle, duration, excerpt
 from tgrpo.core.threads import in_thread
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.judges.base import ListJudge
 from tgrpo.rewards.judging.calls import EASY_MATCH
 from tgrpo.runtime.closing import closing_clients
-from tgrpo.runtime.kinds import ROLES, training_kinds
+from tgrpo.runtime.kinds import ROLES
 from tgrpo.runtime.queue import broker
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.private_redis import private_redis
@@ -38,6 +39,7 @@ from tgrpo.tools.base import Unusable
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.scholarly import SemanticScholar
 from tgrpo.training.inputs import Inputs, read_inputs
+from tgrpo.training.jobs import training_kinds
 from tgrpo_workers.resources import Resources
 
 _SECONDS, _ROLLOUT_SECONDS = 180, 900

@@ -3,7 +3,6 @@
 import shutil
 import tarfile
 import zipfile
-from contextlib import closing
 from pathlib import Path
 
 from tgrpo.agents.tasks.base import task_for
@@ -19,25 +18,25 @@ from tgrpo.models.portable import TEXT_ONLY_FOLDER, copy_adapter, wraps_its_lang
 from tgrpo.models.saves import ADAPTER_FILE, damage_in
 from tgrpo.models.tokenizer import load_tokenizer
 from tgrpo.runtime.closing import closing_clients
-from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation, inherited
-from tgrpo.session.folders import JOURNAL
-from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
-from tgrpo.tools.retrieval.index_folder import copy_index
-from tgrpo.tools.toolbox import tool_named
-from tgrpo.training.checkpoints import (
+from tgrpo.session.exports import (
     AGENT_FILE,
     INDEX_FOLDER,
     PROMPT_FILE,
     TOKENIZER_FILES,
     TOOLS_FILE,
-    Checkpoint,
     Exported,
     export_folder,
-    is_local,
-    read_checkpoint,
 )
+from tgrpo.session.folders import reading_journal
+from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.tools.retrieval.index_folder import copy_index
+from tgrpo.tools.toolbox import tool_named
+from tgrpo.training.checkpoints import Checkpoint, is_local
+from tgrpo.training.commits import commits_in
 from tgrpo.training.run import read_validations
 from tgrpo.web.report.card import TWO_ADAPTERS, card
 
@@ -187,6 +186,6 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
 def _history(run: Path, step: int) -> list[dict[str, float]]:
     if not (run / JOURNAL).is_file():
         return []
-    with closing(Journal(run / JOURNAL, read_only=True)) as journal:
-        steps = [commit.metrics for commit in journal.commits() if commit.step <= step]
+    with reading_journal(run) as journal:
+        steps = [commit.metrics for commit in commits_in(journal) if commit.step <= step]
         return [*steps, read_validations(journal).steps.get(step, {})]

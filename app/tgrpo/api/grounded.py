@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tgrpo.agents.answering import attempted
+from tgrpo.agents.jobs import ROLLOUT, SERVED, ServedRequest
 from tgrpo.api.evaluate import Evaluation
 from tgrpo.core import registry
 from tgrpo.core.errors import JOB_FAILED, InputError
@@ -18,7 +19,7 @@ from tgrpo.evaluation.benchmarks.grounded import BENCHMARK, SAME_MEANING, judged
 from tgrpo.evaluation.results import ResultsFile, claim_for, file_label, folder_name
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import ROLLOUT, SERVED, AnyKind, ServedRequest
+from tgrpo.runtime.kinds import AnyKind
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.evaluation_plan import policy_for, with_distinct_ids
 from tgrpo.session.workload import Workload, tell_of_failures

@@ -5,23 +5,20 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from tgrpo.api.data import check_output
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
-from tgrpo.core.ownership import write_lines
+from tgrpo.core.ownership import check_output, write_lines
 from tgrpo.core.private_folders import project_folder
-from tgrpo.core.records import Question
+from tgrpo.core.records import Question, Source
 from tgrpo.core.text import digest, terms
 from tgrpo.core.threads import in_thread
 from tgrpo.data.questions import as_row
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import WRITE_QUESTIONS
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.teacher import is_a_teachers, written_by
 from tgrpo.session.workload import Workload
-from tgrpo.tools.observations import Source
 from tgrpo.tools.retrieval.corpus import Corpus, passage_spans
-from tgrpo.training.authoring import Excerpt, in_turns, split_by_document
+from tgrpo.training.authoring import WRITE_QUESTIONS, Excerpt, in_turns, split_by_document
 
 EXCERPT_CHARS = 4000
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, Self
 
-from tgrpo.api.rank import checked_groups, ranking_workload
 from tgrpo.core.log import LOGGER, log
 from tgrpo.core.settings.loading import file_layer
 from tgrpo.rewards.given_groups import AnswerGroup
@@ -20,6 +19,7 @@ from tgrpo.rewards.trl.distributed import TrainerProcesses
 from tgrpo.session.background import BackgroundLoop
 from tgrpo.session.configuring import Invocation, PathName, Settings
 from tgrpo.session.ranker import Ranker
+from tgrpo.session.ranking import checked_groups, ranking_workload
 
 
 class TournamentReward:

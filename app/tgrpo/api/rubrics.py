@@ -3,10 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from tgrpo.api.data import check_output
 from tgrpo.core.errors import JOB_FAILED, Stopped
 from tgrpo.core.log import log
-from tgrpo.core.ownership import write_lines
+from tgrpo.core.ownership import check_output, write_lines
 from tgrpo.core.private_folders import cache_folder, project_folder
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import Config
@@ -14,10 +13,12 @@ from tgrpo.core.text import digest
 from tgrpo.data.questions import QuestionReader, as_row, read_questions
 from tgrpo.data.rows import read_rows
 from tgrpo.models.prompting import sections
+from tgrpo.rewards.jobs import FIRST_RUBRICS
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import FIRST_RUBRICS, LOOK_UP, Text
+from tgrpo.runtime.kinds import Text
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.workload import Workload, one_command
+from tgrpo.tools.jobs import LOOK_UP
 from tgrpo.tools.privacy import has_private_data
 
 _SEARCH = {"task.kind": "research", "reward.method": "pairwise", "tools.results": 8, "tools.max_result_chars": 12000}

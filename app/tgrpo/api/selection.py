@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tgrpo.agents.answering import attempted
-from tgrpo.api.runs import SavedRun, open_saved_run
+from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.core.errors import JOB_FAILED, InputError
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
@@ -13,10 +13,11 @@ from tgrpo.core.records import Question
 from tgrpo.data.questions import read_questions, require_rubrics
 from tgrpo.evaluation.benchmarks.rubrics import rubric_score
 from tgrpo.evaluation.selection import Graded, Mean, Selection, best_step, means_by_step
+from tgrpo.rewards.jobs import GRADE
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import GRADE, ROLLOUT
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.session.saved_runs import SavedRun, open_saved_run
 from tgrpo.session.workers import missing_here, refuse
 from tgrpo.session.workload import Workload, one_command
 

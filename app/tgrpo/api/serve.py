@@ -8,7 +8,8 @@ import socket
 from dataclasses import replace
 from pathlib import Path
 
-from tgrpo.agents.agent import Agent, SampleRequest, begin
+from tgrpo.agents.agent import Agent, begin
+from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.api.ask import lines_about
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
@@ -18,10 +19,10 @@ from tgrpo.core.scrubbing import guard_secrets
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.settings.secrets import PluginTables
 from tgrpo.core.threads import in_thread
-from tgrpo.models.replies import list_from
+from tgrpo.core.values import list_from
+from tgrpo.models.base import SampleRequest
 from tgrpo.runtime.calls import Timing, Unmetered, caller
 from tgrpo.runtime.closing import closing_clients
-from tgrpo.runtime.kinds import ROLLOUT
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.session.workers import refuse

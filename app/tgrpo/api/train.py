@@ -1,45 +1,41 @@
 """Training: from a caller's settings to an open run on the queue."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from tgrpo.agents.answering import held_out_answers
 from tgrpo.core.errors import InputError
+from tgrpo.core.files import json_document
 from tgrpo.core.log import log
-from tgrpo.core.settings.config import EXPERIMENT_KEYS, Config, flatten
-from tgrpo.core.settings.loading import FILLED_IN, Layer, build_config
+from tgrpo.core.ownership import write_output
 from tgrpo.core.threads import in_thread
-from tgrpo.models.tokenizer import tokenizer_for
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.journal import Journal
-from tgrpo.runtime.kinds import training_kinds
 from tgrpo.runtime.spec import RunSpec
-from tgrpo.session.configuring import Invocation, merged
-from tgrpo.session.folders import JOURNAL, hold_folder
+from tgrpo.session.folders import hold_folder
+from tgrpo.session.kept_inputs import keep_inputs
 from tgrpo.session.starting_weights import with_own_weights
-from tgrpo.session.tool_definitions import with_tool_definitions
-from tgrpo.session.workers import missing_here, on_the_queue, refuse
+from tgrpo.session.training_plan import Plan
+from tgrpo.session.workers import on_the_queue
 from tgrpo.training import outputs
-from tgrpo.training.checkpoints import Checkpoint, checkpoint_name, read_checkpoint
-from tgrpo.training.coordinator import Coordinator
-from tgrpo.training.inputs import (
-    Inputs,
-    ValidationSet,
-    check_learning_rates,
-    keep_inputs,
-    read_inputs,
-    settle_experiment,
-    usable_questions,
-    validation_set,
+from tgrpo.training.checkpoints import checkpoint_name
+from tgrpo.training.commits import (
+    commits_in,
 )
+from tgrpo.training.coordinator import Coordinator
+from tgrpo.training.demo.measure import LABELS, measure
+from tgrpo.training.demo.world import make_world
+from tgrpo.training.inputs import usable_questions
+from tgrpo.training.jobs import training_kinds
 from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
-from tgrpo.training.run import Experiment, Run, missing_steps, read_experiment, recorded_experiment
+from tgrpo.training.run import Run, recorded_experiment
 from tgrpo.training.states import States
 from tgrpo.training.tracker import tracking
-from tgrpo.training.validation import Validator
+from tgrpo.training.validation import ValidationSet, Validator, validation_set
 
 
 @dataclass(frozen=True)
@@ -49,116 +45,6 @@ class TrainingRun:
     folder: Path
     metrics: list[dict[str, float]]  # a dict for each step, with its number under "step"
     checkpoint: Path | None  # the latest checkpoint file; None if the run took no step
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A run that is ready to start: everything that it reads has been checked."""
-
-    invocation: Invocation
-    inputs: Inputs
-    checkpoint: Checkpoint | None
-    filled_in: tuple[str, ...]  # the settings that nobody named, and that follow from the environment
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.inputs.config.run.output_dir, self.inputs.config.run.name)
-
-    def experiment(self, recorded: Experiment | None) -> Experiment:
-        config, hub = self.inputs.config, self.invocation.environment.tgrpo_model_hub
-        settled = settle_experiment(self.inputs, recorded, self.checkpoint, lambda: tokenizer_for(config, hub))
-        return settled.model_copy(update={"filled_in": self.filled_in})
-
-
-def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run: bool = False) -> Plan:
-    """Reads and checks a run's inputs. Everything that is missing is reported at once."""
-    checkpoint = read_checkpoint(resume) if resume else None
-    layers = _layers(invocation, checkpoint)
-    config = build_config(layers, invocation.environment)
-    with _journal_of(Path(config.run.output_dir, config.run.name)) as journal:
-        begun = _begun(journal) if journal else None
-        check_learning_rates(config, begun.config if begun else None)
-        tools = begun.config.tools if begun and config.tools.served else None
-        config = with_tool_definitions(invocation, config, tools)
-        missing = [] if dry_run else missing_here(invocation.environment, config, training_kinds(config))
-        try:
-            inputs = read_inputs(config, journal if begun else None)
-        except InputError as error:
-            raise refuse([*missing, str(error)]) if missing else error from None
-    if missing:
-        raise refuse(missing)
-    if begun and invocation.config_name and (kept := _kept_beside_the_file(invocation, config)):
-        log.info(f"The run keeps these settings, which {invocation.config_name} does not name: {', '.join(kept)}")
-    return Plan(invocation, inputs, checkpoint, tuple(key for key in FILLED_IN if key not in merged(layers)))
-
-
-def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
-    return build_config(_layers(invocation, checkpoint), invocation.environment)
-
-
-def _layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:
-    """Returns the layers of a run's settings. A run that is continued takes the place of a checkpoint among them."""
-    place = _beside_the_recipes_run(checkpoint)
-    named = merged(layers := invocation.layers(*place, checkpoint=checkpoint))
-    with _journal_of(Path(str(named.get("run.output_dir", "outputs")), str(named["run.name"]))) as journal:
-        if journal is None:
-            return layers
-        is_spelt_out = checkpoint or invocation.config_name or invocation.given.keys() & EXPERIMENT_KEYS
-        if is_spelt_out and not journal.has_work():
-            return invocation.layers(_remembered(journal, whole=False), checkpoint=checkpoint)
-        return invocation.layers(_remembered(journal, whole=True))
-
-
-@contextmanager
-def _journal_of(folder: Path) -> Iterator[Journal | None]:
-    """Yields the journal of a folder that holds a run, to read."""
-    if not (folder / JOURNAL).is_file():
-        yield None
-        return
-    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
-        yield journal if journal.fact("experiment") else None
-
-
-def _kept_beside_the_file(invocation: Invocation, config: Config) -> list[str]:
-    named = {*merged(invocation.layers()), *FILLED_IN, "run.output_dir", "tools.definitions"}
-    unusual = flatten(config.model_dump(exclude_defaults=True))
-    return [key for key in unusual if not any(f"{name}.".startswith(f"{key}.") for name in named)]
-
-
-def _remembered(journal: Journal, *, whole: bool) -> Layer:
-    """Returns what a run remembers of its settings. One that starts over, having bought nothing, keeps its budget.
-
-    What followed from the environment does so again, except for a judge that has given a verdict.
-    """
-    experiment, folder = read_experiment(journal), journal.path.parent
-    fixed = EXPERIMENT_KEYS if journal.has_verdicts() else ()
-    settings = {
-        key: value
-        for key, value in flatten(experiment.config.model_dump()).items()
-        if (whole or key.startswith(("budget.", "prices."))) and (key in fixed or key not in experiment.filled_in)
-    }
-    return Layer(str(folder), settings | {"run.name": folder.name, "run.output_dir": str(folder.parent)})
-
-
-def _beside_the_recipes_run(checkpoint: Checkpoint | None) -> list[Layer]:
-    """Returns where runs go after a checkpoint of the recipe's, whose `output_dir` is one run's own folder."""
-    if checkpoint is None or not checkpoint.is_the_recipes or "run.output_dir" not in checkpoint.flags:
-        return []
-    written, own = Path(str(checkpoint.flags["run.output_dir"])), checkpoint.path.parent
-    if written.name not in (own.resolve().name, checkpoint.flags.get("run.name")):
-        return []
-    parent = own.parent if written.is_absolute() and written.name == own.name else written.parent
-    return [Layer(str(checkpoint.path), {"run.output_dir": str(parent)})]
-
-
-def _begun(journal: Journal) -> Experiment | None:
-    """Checks a run's journal, and returns its experiment if it has bought anything."""
-    journal.check()
-    if problem := missing_steps(journal):
-        raise InputError(
-            f"{problem} Or go on from its last checkpoint in a new run, with --resume and another --run-name."
-        )
-    return read_experiment(journal) if journal.has_work() else None
 
 
 async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:
@@ -189,7 +75,7 @@ async def _open_run(plan: Plan) -> AsyncIterator[tuple[Run, ValidationSet]]:
             advice = "Continue it with --resume and one of its checkpoints, or choose another --run-name."
             raise InputError(f"{folder.path} holds a run that has no journal. {advice}")
         experiment = await in_thread(lambda: plan.experiment(recorded))
-        validation = validation_set(plan.inputs, experiment, folder.journal.commits() if recorded else [])
+        validation = validation_set(plan.inputs, experiment, commits_in(folder.journal) if recorded else [])
         if (checkpoint := plan.checkpoint) and not recorded:
             experiment = await in_thread(partial(with_own_weights, experiment, checkpoint, folder.path))
             if is_the_recipes:
@@ -213,3 +99,27 @@ async def _open_run(plan: Plan) -> AsyncIterator[tuple[Run, ValidationSet]]:
                 track(commit.step, commit.metrics)
             run.listeners += [track, partial(log_step, run)]
             yield run, validation
+
+
+async def run_demo(plan: Plan) -> dict[str, Any]:
+    """Trains, and returns what it writes to held-out.json."""
+    asks, results = make_world(facts=len(plan.inputs.questions[0].rubrics) or 1).held_out, dict[str, Any]()
+    questions = [ask.question for ask in asks]
+
+    async def answer_held_out(jobs: Jobs, run: Run) -> None:
+        before, after = [await held_out_answers(jobs, questions, commit.weights) for commit in (run.first, run.last)]
+        results.update(
+            questions=len(asks),
+            steps=run.last.step,
+            labels=LABELS,
+            before=measure(asks, before),
+            after=measure(asks, after),
+            examples=[
+                {"question": question.query, "before": old.entry.answer, "after": new.entry.answer}
+                for question, old, new in list(zip(questions, before, after, strict=True))[:3]
+            ],
+        )
+        write_output(run.folder.path / "held-out.json", json_document(results))
+
+    await run_training(plan, answer_held_out)
+    return results

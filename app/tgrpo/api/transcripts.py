@@ -3,16 +3,15 @@
 from collections import Counter
 from pathlib import Path
 
+from tgrpo.agents.jobs import TEACH, RolloutRequest
 from tgrpo.agents.tasks.base import Task, task_for, thinking_is_on
-from tgrpo.api.data import check_output
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
-from tgrpo.core.ownership import write_lines
+from tgrpo.core.ownership import check_output, write_lines
 from tgrpo.core.records import Finish, Question, Rollout, Weights
 from tgrpo.core.text import cut_middle
 from tgrpo.data.questions import read_questions
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import TEACH, RolloutRequest
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.teacher import is_a_teachers, written_by
 from tgrpo.session.tool_definitions import with_tool_definitions

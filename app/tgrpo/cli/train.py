@@ -42,8 +42,9 @@ def train(
     ] = False,
 ) -> None:
     """Train with Tournament-GRPO. The same command, or --run-name alone, continues the run."""
-    from tgrpo.api.train import plan_training, run_training
+    from tgrpo.api.train import run_training
     from tgrpo.session.forecast import forecast
+    from tgrpo.session.training_plan import plan_training
 
     invocation = start(
         config,
@@ -75,15 +76,13 @@ def demo(
     max_steps: Annotated[int | None, typer.Option(help="RL steps in all.")] = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="demo, or demo-seed-N")] = None,
     output_dir: Annotated[str | None, typer.Option(help="The folder that holds runs.", show_default="outputs")] = None,
-    config: Annotated[
-        Literal["demo", "demo-two-facts", "demo-coverage"], typer.Option(help="The task and the judge.")
-    ] = "demo",
+    config: Annotated[Literal["demo", "demo-two-facts"], typer.Option(help="The task.")] = "demo",
     assignments: Assignments = None,
 ) -> None:
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""
-    from tgrpo.api.demo import run_demo
     from tgrpo.api.runs import report
-    from tgrpo.api.train import plan_training
+    from tgrpo.api.train import run_demo
+    from tgrpo.session.training_plan import plan_training
 
     name = run_name or (f"{config}-seed-{seed}" if seed else None)
     plan = plan_training(

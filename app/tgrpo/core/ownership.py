@@ -119,3 +119,10 @@ def keep_a_copy(file: Path, folder: Path | None = None) -> Path:
         copy = copy.with_name(f"earlier-{copy.name}")
     write_atomically(copy, file.read_bytes())
     return copy
+
+
+def check_output(output: Path, source: Path, is_earlier_output: Recogniser) -> None:
+    """Raises if --output would replace the input, or anything else that is the user's."""
+    if output.resolve() == source.resolve():
+        raise InputError(f"--output {output} is the input. Name another file.")
+    check_replaceable(output, is_earlier_output)

@@ -4,6 +4,7 @@ They travel through Redis and are stored in the journal, so a new field needs a 
 """
 
 from array import array
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, Self
 
@@ -258,3 +259,27 @@ class Commit(Record):
     @property
     def step(self) -> int:
         return self.weights.step
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool call, as the policy wrote it."""
+
+    tool: str  # empty when the tag does not name a tool in the prescribed way
+    argument: str
+
+
+class Source(Record):
+    """A search hit or a page."""
+
+    title: str
+    url: str
+    text: str
+    date: str = ""
+
+
+class Observation(Record):
+    """A tool's result, as the policy will see it."""
+
+    body: str
+    failed: bool = False

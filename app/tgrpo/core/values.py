@@ -1,4 +1,4 @@
-"""The numbers, truths, lists and labels in a reply, however a model writes them."""
+"""Reading numbers, truths, lists and labels from JSON that came from outside, however they are written."""
 
 import math
 import re
@@ -38,3 +38,28 @@ def scores_from(numbered: Iterable[tuple[object, object]], count: int, top: floa
     if [number for number, _ in pairs] != list(range(1, count + 1)) or not all(0 <= s <= top for _, s in pairs):
         raise ValueError(f"no single score from 0 to {top} for each of {count} {items}")
     return [score for _, score in pairs]
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """What lies at `path` in a JSON value, or None."""
+    for step in path:
+        try:
+            value = value[step]
+        except (IndexError, KeyError, TypeError):
+            return None
+    return value
+
+
+def count_at(value: Any, *path: str) -> int:
+    found = dig(value, *path)
+    return found if isinstance(found, int) and found > 0 else 0
+
+
+def text_at(value: Any, *path: str | int) -> str:
+    found = dig(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+def list_at(value: Any, *path: str) -> list[Any]:
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []

@@ -11,11 +11,11 @@ from typing import Any
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import MAX_DATA_BYTES, MEGABYTE, read_bytes, read_text
+from tgrpo.core.records import Source
 from tgrpo.core.text import excerpt
 from tgrpo.data.formats import FORMATS, Extracted, Unreadable
 from tgrpo.data.rows import read_rows
 from tgrpo.data.tables import Layout, column_name
-from tgrpo.tools.observations import Source
 
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
 _ROW_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv", ".xlsx", ".xls", ".ods")

@@ -9,13 +9,13 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message, Question, Rubric
 from tgrpo.core.settings.config import ColumnSettings
 from tgrpo.core.text import excerpt
+from tgrpo.core.values import list_from
 from tgrpo.data import columns
 from tgrpo.data.columns import Columns
 from tgrpo.data.conversations import as_query, is_conversation, messages_from
 from tgrpo.data.rubric_lists import POINTS_KEYS, points_from, rubrics_from
 from tgrpo.data.tables import Cell, column_name
 from tgrpo.data.values import as_object, as_text, is_empty, unquoted
-from tgrpo.models.replies import list_from
 
 _SEARCH_R1 = re.compile(r"\A(?=.*<search>).*\bQuestion: *(.+)", re.DOTALL)  # its instructions, and then the question
 

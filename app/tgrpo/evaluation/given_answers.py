@@ -11,11 +11,11 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import excerpt
+from tgrpo.core.values import list_from
 from tgrpo.data.columns import ID
 from tgrpo.data.rows import read_rows
 from tgrpo.data.tables import Layout, column_name
 from tgrpo.data.values import as_object, as_text
-from tgrpo.models.replies import list_from
 
 MAX_ANSWER_CHARS = 1_000_000
 # "answer" comes last, since beside any of the others it is the reference.

@@ -5,10 +5,10 @@ from array import array
 from collections.abc import Sequence
 from itertools import chain
 
-from tgrpo.agents.agent import Codec
 from tgrpo.core.records import Rollout, Segment
 from tgrpo.core.schema import Floats, Record, Tokens
 from tgrpo.core.settings.config import Config
+from tgrpo.models.base import Codec
 
 
 class Clip(Record):

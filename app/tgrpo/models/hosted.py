@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import anyio
 import numpy
 
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.chunks import chunks_by_size
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.records import Completion
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import OptimizerSettings
 from tgrpo.core.text import excerpt
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.health import SAMPLING_CAUSE, not_finite
 from tgrpo.runtime.calls import caller, paid_call, record, timed_out

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from tgrpo.core.records import Entry, Segment
+from tgrpo.core.records import Entry, Segment, ToolCall
 from tgrpo.models.reasoning import before_end_token, unopened_closer, without_reasoning
 
 SEARCH, BROWSE = "google_search", "browse_webpage"
@@ -22,14 +22,6 @@ _NO_THINKING = "<think>\n\n</think>\n\n"
 _TEMPLATES_THINK = re.compile(r"(?:<think>\s*+(?:</think>\s*+)?|</think>\s*+)\Z")
 _EMPTY_THINK = re.compile(r"\A\s*+<think>\s*+</think>")
 _CALL_THEN_OUTPUT = re.compile(r"(?<=</call_tool>)\s*+<tool_output>")
-
-
-@dataclass(frozen=True)
-class Call:
-    """A tool call, as the policy wrote it."""
-
-    tool: str  # empty when the tag does not name a tool in the prescribed way
-    argument: str
 
 
 @dataclass(frozen=True)
@@ -70,13 +62,13 @@ def answered_calls(segments: Sequence[Segment]) -> int:
     return sum(bool((call := call_in(turn.text)) and call.tool and call.argument) for turn in turns)
 
 
-def call_in(turn: str) -> Call | None:
+def call_in(turn: str) -> ToolCall | None:
     """Returns the call that ends a turn."""
     before, stop, _ = turn.partition(STOP)
     openings = [tag for tag in _TAG.finditer(before) if tag[2] == "call_tool" and not tag[1]]
     if not stop or not openings:
         return None
-    return Call(_tool_named(openings[-1][3] or ""), before[openings[-1].end() :].strip())
+    return ToolCall(_tool_named(openings[-1][3] or ""), before[openings[-1].end() :].strip())
 
 
 def split_transcript(transcript: str) -> list[Segment]:

@@ -16,10 +16,8 @@ from typing import Any
 import orjson
 import tokenizers
 
-from tgrpo.agents.tasks.base import task_for
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message
-from tgrpo.core.settings.config import Config
 from tgrpo.core.text import excerpt
 from tgrpo.models.chat_template import ChatTemplate
 
@@ -95,13 +93,6 @@ class Tokenizer:
 
     def defuse(self, text: str) -> str:
         return self._markup.sub(r"\g<0> ", text)
-
-
-def tokenizer_for(config: Config, hub: str) -> Tokenizer:
-    """Returns a run's tokenizer, with its template's options."""
-    return load_tokenizer(config.tokenizer, hub).with_options(
-        config.policy.template_options, thinks=task_for(config).thinks
-    )
 
 
 @lru_cache(maxsize=4)

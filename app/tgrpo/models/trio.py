@@ -12,7 +12,6 @@ from async_lru import alru_cache
 from pytrio.errors.base import PyTrioError
 from pytrio.types import TensorData
 
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Usage
@@ -21,7 +20,7 @@ from tgrpo.core.settings.config import Config, OptimizerSettings, PolicySettings
 from tgrpo.core.text import excerpt
 from tgrpo.core.threads import in_thread
 from tgrpo.models import hosted
-from tgrpo.models.base import PolicyBackend, StepResult
+from tgrpo.models.base import PolicyBackend, SampleRequest, StepResult
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.tokenizer import Tokenizer

@@ -18,6 +18,7 @@ from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.open_files import TOO_MANY_FILES, has_too_many_files
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.text import excerpt
+from tgrpo.core.values import dig
 from tgrpo.runtime.calls import caller, timed_out
 from tgrpo.runtime.closing import close_at_the_end
 from tgrpo.runtime.faults import error_for
@@ -160,28 +161,3 @@ class Endpoint:
 
     def malformed(self, what: str, text: str) -> ServiceError:
         return ServiceError(Fault.MALFORMED, f"{self.name} gave {what}: {excerpt(text) or '(empty)'}")
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    """What lies at `path` in a JSON value, or None."""
-    for step in path:
-        try:
-            value = value[step]
-        except (IndexError, KeyError, TypeError):
-            return None
-    return value
-
-
-def count_at(value: Any, *path: str) -> int:
-    found = dig(value, *path)
-    return found if isinstance(found, int) and found > 0 else 0
-
-
-def text_at(value: Any, *path: str | int) -> str:
-    found = dig(value, *path)
-    return found if isinstance(found, str) else ""
-
-
-def list_at(value: Any, *path: str) -> list[Any]:
-    found = dig(value, *path)
-    return found if isinstance(found, list) else []

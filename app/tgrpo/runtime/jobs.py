@@ -12,12 +12,12 @@ from redis.asyncio import Redis
 
 from tgrpo.core.errors import Stopped
 from tgrpo.core.schema import Usage
-from tgrpo.core.settings.requirements import Capabilities, Part, lacks
+from tgrpo.core.settings.requirements import Capabilities, lacks
 from tgrpo.runtime.budget import budget_of, is_used_up, shortfall_of
 from tgrpo.runtime.format_1_keys import format_1_key
 from tgrpo.runtime.journal import Journal, Posting, scope_of
 from tgrpo.runtime.keys import deciding_settings, job_key
-from tgrpo.runtime.kinds import DISCARD, READ_PAGE, SCORE, AnyKind, JobKind, Request, Result
+from tgrpo.runtime.kinds import AnyKind, JobKind, Request, Result
 from tgrpo.runtime.queue.budgets import OverBudget
 from tgrpo.runtime.queue.dispatcher import Dispatcher
 from tgrpo.runtime.queue.mailbox import Mailbox
@@ -27,11 +27,6 @@ from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.spend import is_unpriced
 
 T = TypeVar("T")
-
-
-def needs_of(kind: AnyKind) -> tuple[Part, ...]:
-    """Returns what a kind's worker must have keys for. Scoring needs none, unless a plugin's settings name one."""
-    return ("reward",) if kind is SCORE else kind.needs
 
 
 class Jobs:
@@ -67,9 +62,9 @@ class Jobs:
         key = self.key(kind, place, request)
         if self.journal.has_format_1_keys and (old := format_1_key(kind.name, place, request, self._spec)):
             self.journal.rename(old, key, kind.name)
-        if "tools" in kind.needs or kind is READ_PAGE:
+        if "tools" in kind.needs or kind.reads_pages:
             self.tool_results[key] = kind.name
-        if (result := self.journal.result(key, kind.result)) is None:
+        if not kind.is_remembered or (result := self.journal.result(key, kind.result)) is None:
             self._kinds[kind.name] = kind
             route = Route(
                 kind.name, kind.role, is_brief=kind.role in ("judge", "score"), is_sticky=kind.role == "trainer"
@@ -83,14 +78,15 @@ class Jobs:
         return [pending.job for pending in self.dispatcher.pending.values() if pending.route.kind == kind.name]
 
     def post(self, letters: Sequence[Letter]) -> None:
-        """Journals what workers report. Scoring is free, so it is not remembered, and an edited reward takes effect."""
+        """Journals what workers report."""
+        forgotten = {name for name, kind in self._kinds.items() if not kind.is_remembered}
         postings = [
             Posting(
                 letter.report.job,
                 letter.report.kind,
                 letter.report.receipt,
                 letter.report.usage,
-                result=letter.body if letter.report.outcome == "done" and letter.report.kind != SCORE.name else None,
+                result=letter.body if letter.report.outcome == "done" and letter.report.kind not in forgotten else None,
                 progress=letter.body if letter.report.outcome == "progress" else None,
             )
             for letter in letters
@@ -103,7 +99,7 @@ class Jobs:
         return self.journal.progress(job)
 
     def check_budget(self, kind: str) -> None:
-        if kind in (SCORE.name, DISCARD.name):
+        if self._kinds[kind].is_free:
             return
         if is_used_up(self._budget, self.spend):
             raise OverBudget({})
@@ -115,4 +111,4 @@ class Jobs:
                 )
 
     def lacks(self, route: Route, worker: WorkerCard) -> list[str]:
-        return lacks(Capabilities.model_validate(worker.capabilities), self.config, needs_of(self._kinds[route.kind]))
+        return lacks(Capabilities.model_validate(worker.capabilities), self.config, self._kinds[route.kind].needs)

@@ -4,28 +4,26 @@ import os
 import shlex
 import shutil
 import sqlite3
-import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import orjson
-from pydantic import TypeAdapter
 
-from tgrpo.core.errors import InputError
+from tgrpo.core.errors import InputError, Unwritable
 from tgrpo.core.files import unwritable
-from tgrpo.core.records import Commit, Group
 from tgrpo.core.schema import Record, Usage
 from tgrpo.core.text import excerpt
-from tgrpo.session.migrations.journal import migrate
 
 R = TypeVar("R", bound=Record)
+Migration = Callable[[sqlite3.Connection, int], None]
+"""Brings the tables of an earlier format, which it is told, to the present one."""
+JOURNAL = "journal.sqlite"
 FORMAT_VERSION = 3
 _ROOM_TO_READ = 2**16  # bytes
-_GROUPS = TypeAdapter(list[Group])
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -40,8 +38,6 @@ CREATE TABLE spend (
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-_FORMAT_1_KIND = "CASE WHEN job LIKE '%/match-%' THEN 'match' WHEN job LIKE '%/grade-%' THEN 'grade' END"
-_NOTE_FORMAT_1_KEYS = "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys', 'true')"
 
 
 @dataclass(frozen=True)
@@ -74,9 +70,9 @@ def scope_of(job: str) -> str:
 class Journal:
     """An open journal."""
 
-    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+    def __init__(self, path: Path, migrate: Migration, *, read_only: bool = False) -> None:
         self.path = path
-        with self._reading():
+        with self.reading():
             self._db = _connect(path, read_only=read_only)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
@@ -90,7 +86,7 @@ class Journal:
             if not version:
                 self._db.executescript(_SCHEMA)
             elif version < FORMAT_VERSION:
-                with self._writing(durable=True):
+                with self.writing(durable=True):
                     self._db.execute("BEGIN IMMEDIATE")
                     migrate(self._db, version)
                     self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -106,7 +102,7 @@ class Journal:
 
     def check(self) -> None:
         """Raises if any part of the file is damaged."""
-        if (found := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
+        if (found := self.rows("PRAGMA quick_check(1)")[0][0]) != "ok":
             raise self._damaged(found.splitlines()[-1])
 
     def _damaged(self, cause: object) -> InputError:
@@ -119,7 +115,7 @@ class Journal:
         return InputError(f"{self.path} is damaged ({excerpt(str(cause), 80)}). {advice}")
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         """Turns the errors of SQLite, and of what it returns, into short messages."""
         try:
             yield
@@ -128,12 +124,12 @@ class Journal:
         except (sqlite3.DatabaseError, zlib.error, ValueError) as error:
             raise self._damaged(error) from None
 
-    def _rows(self, query: str, *values: object) -> list[Any]:
-        with self._reading():
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with self.reading():
             return self._db.execute(query, values).fetchall()
 
     @contextmanager
-    def _writing(self, *, durable: bool = False) -> Iterator[None]:
+    def writing(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
         """Opens a transaction.
 
         Any write outlives the process. A durable one, with all before it, outlives a power cut too, and is in the
@@ -142,7 +138,7 @@ class Journal:
         try:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with self._db:
-                yield
+                yield self._db
             if durable:
                 self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
         except sqlite3.IntegrityError:
@@ -153,32 +149,32 @@ class Journal:
             raise self._damaged(error) from None
 
     def fact(self, name: str) -> Any:
-        with self._reading():
-            rows = self._rows("SELECT value FROM facts WHERE name = ?", name)
+        with self.reading():
+            rows = self.rows("SELECT value FROM facts WHERE name = ?", name)
             return orjson.loads(rows[0][0]) if rows else None
 
     def set_facts(self, **facts: object) -> None:
-        with self._writing(durable=True):
+        with self.writing(durable=True):
             rows = ((name, orjson.dumps(value)) for name, value in facts.items())
             self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
     def input(self, name: str, source: str) -> bytes | None:
         """Returns what was read from an input, if that was from this source."""
-        with self._reading():
-            rows = self._rows("SELECT body FROM inputs WHERE name = ?", f"{name} {source}")
+        with self.reading():
+            rows = self.rows("SELECT body FROM inputs WHERE name = ?", f"{name} {source}")
             return zlib.decompress(rows[0][0]) if rows else None
 
     def has_inputs(self) -> bool:
-        return bool(self._rows("SELECT 1 FROM inputs LIMIT 1"))
+        return bool(self.rows("SELECT 1 FROM inputs LIMIT 1"))
 
     def keep_input(self, name: str, source: str, body: bytes) -> None:
-        with self._writing():
+        with self.writing():
             self._db.execute("DELETE FROM inputs WHERE name GLOB ?", (f"{name} *",))
             self._db.execute("INSERT INTO inputs VALUES (?, ?)", (f"{name} {source}", zlib.compress(body, 1)))
 
     def result(self, job: str, kind: type[R]) -> R | None:
-        with self._reading():
-            rows = self._rows("SELECT body FROM results WHERE job = ?", job)
+        with self.reading():
+            rows = self.rows("SELECT body FROM results WHERE job = ?", job)
             return kind.model_validate_json(zlib.decompress(rows[0][0])) if rows else None
 
     def results(self, jobs: Iterable[str], kind: type[R]) -> list[R]:
@@ -190,30 +186,19 @@ class Journal:
     def rename(self, old: str, new: str, kind: str) -> None:
         """Moves a job's result or progress to a new key. The first settings that ask for it keep it."""
         found = "SELECT 1 FROM results WHERE job = ?1 UNION ALL SELECT 1 FROM progress WHERE job = ?1"
-        if self._rows(found, old):
-            with self._writing():
+        if self.rows(found, old):
+            with self.writing():
                 self._db.execute("UPDATE OR IGNORE results SET job = ?, kind = ? WHERE job = ?", (new, kind, old))
                 self._db.execute("UPDATE OR IGNORE progress SET job = ? WHERE job = ?", (new, old))
 
-    def take_in(self, other: Path) -> None:
-        """Copies the results of another journal, of format 1, into this one. Each is taken in once."""
-        if not other.is_file() or self.fact(taken := f"took in {other.parent.name}"):
-            return
-        with closing(Journal(other, read_only=True)) as source, self._writing():
-            rows = source._db.execute(f"SELECT job, body, {_FORMAT_1_KIND} FROM results")
-            self._db.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", rows)
-            self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, 'true')", (taken,))
-            self._db.execute(_NOTE_FORMAT_1_KEYS)
-        self.has_format_1_keys = True
-
     def progress(self, job: str) -> bytes | None:
-        rows = self._rows("SELECT body FROM progress WHERE job = ?", job)
+        rows = self.rows("SELECT body FROM progress WHERE job = ?", job)
         return bytes(rows[0][0]) if rows else None
 
     def post(self, postings: Sequence[Posting]) -> dict[str, Usage]:
         """Keeps each job's first result and latest progress, and counts all spend. Returns the spend that was new."""
         new: dict[str, Usage] = {}
-        with self._writing():
+        with self.writing():
             for posting in postings:
                 job = posting.job
                 for service, usage in posting.usage.items():
@@ -232,49 +217,32 @@ class Journal:
     def spend(self, scope: str | None = None) -> dict[str, Usage]:
         sums = "SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM(cached_tokens)"
         where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
-        rows = self._rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
+        rows = self.rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
         return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
 
-    def commit(self, commit: Commit, groups: Sequence[Group] = ()) -> None:
-        """Records a finished step. It fails if the step is already committed."""
-        with self._writing(durable=True):
-            row = (commit.step, commit.model_dump_json(), zlib.compress(_GROUPS.dump_json(list(groups))))
-            self._db.execute("INSERT INTO commits VALUES (?, ?, ?)", row)
+    def has_work(self, *, other_than: Sequence[str] = ()) -> bool:
+        """Returns whether it holds some job's progress or result, leaving aside the results of some kinds."""
+        others = f"SELECT 1 FROM results WHERE coalesce(kind, '') NOT IN ({', '.join('?' * len(other_than))})"
+        return bool(self.rows(f"{others} UNION ALL SELECT 1 FROM progress LIMIT 1", *other_than))
 
-    def amend(self, commit: Commit) -> None:
-        """Replaces the record of a step that becomes a checkpoint, or whose lost state has been rebuilt."""
-        with self._writing(durable=True):
-            self._db.execute("UPDATE commits SET record = ? WHERE step = ?", (commit.model_dump_json(), commit.step))
+    def set_aside(self, scope: str, prefix: str) -> None:
+        """Keeps a scope's results and spend, but under names that no job has. Call it within `writing`."""
+        for table in ("results", "progress"):
+            self._db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))
+        self._db.execute("UPDATE spend SET scope = ? || scope WHERE scope = ?", (prefix, scope))
 
-    def has_work(self) -> bool:
-        paid = "SELECT 1 FROM results WHERE kind IS NOT 'window' UNION ALL SELECT 1 FROM progress LIMIT 1"
-        return bool(self._rows(paid))
 
-    def has_verdicts(self) -> bool:
-        judged = "SELECT 1 FROM results WHERE kind IN ('match', 'list', 'grade') LIMIT 1"
-        return bool(self._rows(judged))
+@dataclass(frozen=True)
+class Folder:
+    """A folder that this process holds, with its open journal."""
 
-    def forget_commits(self) -> None:
-        with self._writing(durable=True):
-            self._db.execute("DELETE FROM commits")
+    path: Path
+    journal: Journal
+    id: str  # unique, so that two runs of one name can share a Redis
 
-    def take_back(self, step: int, scopes: Iterable[str]) -> None:
-        """Removes the commits after `step`. The results and spend of `scopes` stay, under names that no job has."""
-        prefix = f"taken-back-{uuid.uuid4().hex[:6]}-"
-        with self._writing(durable=True):
-            self._db.execute("DELETE FROM commits WHERE step > ?", (step,))
-            for scope in scopes:
-                for table in ("results", "progress"):
-                    self._db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))
-                self._db.execute("UPDATE spend SET scope = ? || scope WHERE scope = ?", (prefix, scope))
-
-    def commits(self) -> list[Commit]:
-        with self._reading():
-            return [
-                Commit.model_validate_json(row[0]) for row in self._rows("SELECT record FROM commits ORDER BY step")
-            ]
-
-    def groups(self, step: int) -> list[Group]:
-        with self._reading():
-            rows = self._rows("SELECT groups FROM commits WHERE step = ?", step)
-            return _GROUPS.validate_json(zlib.decompress(rows[0][0])) if rows else []
+    def check_in_place(self) -> None:
+        """Raises if the folder has been renamed or deleted since it was opened."""
+        if not self.journal.is_in_place():
+            stop = Unwritable(f"{self.path} was moved or deleted while in use.")
+            stop.remedy = "move it back"
+            raise stop from None

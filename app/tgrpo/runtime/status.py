@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from tgrpo.core.schema import Record, Usage
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import DISCARD, ROLES
+from tgrpo.runtime.kinds import ROLES
 from tgrpo.runtime.spend import total_cost
 
 STATUS_FILE = "status.json"
@@ -56,7 +56,7 @@ class Status(Record):
 
 def status_of(jobs: Jobs, progress: Callable[[Jobs], Progress], needed: Collection[str]) -> Status:
     workers = jobs.dispatcher.router.workers
-    pending = [job for job in jobs.dispatcher.pending.values() if job.route.kind != DISCARD.name]
+    pending = list(jobs.dispatcher.pending.values())
     states = Counter((job.route.role, job.state) for job in pending)
 
     def queue_of(role: str) -> Queue:

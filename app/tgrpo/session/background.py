@@ -2,11 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from contextlib import closing
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
+Parameters = ParamSpec("Parameters")
 
 
 class BackgroundLoop:
@@ -50,3 +53,15 @@ class BackgroundLoop:
         asyncio.run_coroutine_threadsafe(finish(), self._loop)
         if threading.current_thread() is not self._thread:  # the garbage collector may call this on any thread
             self._thread.join()
+
+
+def blocking(function: Callable[Parameters, Coroutine[Any, Any, T]]) -> Callable[Parameters, T]:
+    """Returns a function for plain code, which runs an async one on an event loop of its own."""
+
+    @wraps(function)
+    def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> T:
+        with closing(BackgroundLoop()) as loop:
+            return loop.run(function(*arguments, **options))
+
+    call.__module__ = "tgrpo"  # where pickle finds it, as a process pool needs
+    return call

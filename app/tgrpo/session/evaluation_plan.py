@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.agents.tasks.base import task_for
-from tgrpo.api.runs import at_its_start
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
@@ -22,10 +22,12 @@ from tgrpo.evaluation.given_answers import read_given_answers
 from tgrpo.evaluation.prompts import Templates, templates_in
 from tgrpo.evaluation.results import folder_name
 from tgrpo.evaluation.sources import fetch_if_absent
+from tgrpo.rewards.jobs import GRADE
 from tgrpo.runtime.keys import deciding_settings
-from tgrpo.runtime.kinds import GRADE, ROLLOUT, AnyKind
+from tgrpo.runtime.kinds import AnyKind
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
+from tgrpo.session.saved_runs import at_its_start
 from tgrpo.session.workers import missing_here, refuse
 
 _SUITE = "dr-tulu"

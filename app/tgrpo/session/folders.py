@@ -7,32 +7,16 @@ import shlex
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import IO
 
-from tgrpo.core.errors import InputError, Stopped, Unwritable
+from tgrpo.core.errors import InputError, Stopped
 from tgrpo.core.files import unwritable, writing_to
-from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.journal import JOURNAL, Folder, Journal
+from tgrpo.session.migrations.journal import migrate
 
-JOURNAL, _LOCK = "journal.sqlite", ".lock"
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A folder that this process holds, with its open journal."""
-
-    path: Path
-    journal: Journal
-    id: str  # unique, so that two runs of one name can share a Redis
-
-    def check_in_place(self) -> None:
-        """Raises if the folder has been renamed or deleted since it was opened."""
-        if not self.journal.is_in_place():
-            stop = Unwritable(f"{self.path} was moved or deleted while in use.")
-            stop.remedy = "move it back"
-            raise stop from None
+_LOCK = ".lock"
 
 
 @contextmanager
@@ -54,7 +38,7 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
         with opening:  # one holder at a time creates or migrates the journal
             fcntl.flock(opening, fcntl.LOCK_EX)
             try:
-                journal = stack.enter_context(closing(Journal(path / JOURNAL)))
+                journal = stack.enter_context(closing(Journal(path / JOURNAL, migrate)))
                 if journal.fact("id") is None:
                     journal.set_facts(id=uuid.uuid4().hex[:12])
             finally:
@@ -66,6 +50,11 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
         except Stopped:
             folder.check_in_place()  # a folder that has gone explains whatever else went wrong
             raise
+
+
+def reading_journal(folder: Path) -> AbstractContextManager[Journal]:
+    """Opens a folder's journal to read. One of an earlier release is migrated in a temporary copy."""
+    return closing(Journal(folder / JOURNAL, migrate, read_only=True))
 
 
 def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:

@@ -1,20 +1,20 @@
 """What a training run would do and cost, found without paying for anything."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tgrpo.api.train import Plan
 from tgrpo.core.settings.config import flatten
-from tgrpo.runtime.journal import Journal
-from tgrpo.runtime.kinds import training_kinds
+from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spend import total_cost
-from tgrpo.session.folders import JOURNAL
+from tgrpo.session.folders import reading_journal
+from tgrpo.session.training_plan import Plan
 from tgrpo.session.workers import KEYLESS_HINT, missing_here
+from tgrpo.training.commits import commits_in
 from tgrpo.training.estimate import Estimate, estimate
-from tgrpo.training.inputs import validation_set
+from tgrpo.training.jobs import training_kinds
 from tgrpo.training.run import recorded_experiment
+from tgrpo.training.validation import validation_set
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ def forecast(plan: Plan) -> Forecast:
     config, environment = plan.inputs.config, plan.invocation.environment
     recorded, commits, done = None, [], plan.checkpoint.start.step if plan.checkpoint else 0
     if (plan.folder / JOURNAL).is_file():
-        with closing(Journal(plan.folder / JOURNAL, read_only=True)) as journal:
+        with reading_journal(plan.folder) as journal:
             recorded = recorded_experiment(journal, config)
-            commits = journal.commits()
+            commits = commits_in(journal)
             done = max((commit.step for commit in commits), default=done) if recorded else done
     experiment, left = plan.experiment(recorded), max(config.run.max_steps - done, 0)
     validation_set(plan.inputs, experiment, commits if recorded else [])

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations, permutations
 from pathlib import Path
 
-from tgrpo.api.rank import checked_groups, ranking_workload
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
@@ -17,14 +16,15 @@ from tgrpo.data.rows import read_rows
 from tgrpo.rewards.audits.agreement import Agreement, JudgedGroup, agreement_from, trials_of
 from tgrpo.rewards.audits.labels import take_labels
 from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS, AnswerGroup
+from tgrpo.rewards.jobs import MATCH
 from tgrpo.rewards.judging.calls import play_match
 from tgrpo.rewards.judging.lists import score_lists
 from tgrpo.rewards.judging.ranking import place_of
 from tgrpo.rewards.signal import distinct
 from tgrpo.rewards.tournament import walkover
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import MATCH
 from tgrpo.session.configuring import EVALUATION, Invocation
+from tgrpo.session.ranking import checked_groups, ranking_workload
 from tgrpo.session.workload import Workload
 
 _REPEATS = (4, 2)  # the lists of the fewer are among those of the more, so they cost nothing

@@ -18,11 +18,13 @@ from tgrpo.data.questions import read_questions
 from tgrpo.evaluation.results import folder_name
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.starting_weights import check_weights
 from tgrpo.session.tool_definitions import with_tool_definitions
-from tgrpo.training.checkpoints import is_local, read_checkpoint
-from tgrpo.training.inputs import check_fit, index_contents, system_prompt_for
+from tgrpo.training.checkpoints import is_local
+from tgrpo.training.experiment import check_fit
+from tgrpo.training.inputs import index_contents, system_prompt_for
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from tgrpo.core import registry
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment, bearer
 from tgrpo.core.settings.secrets import CHAT_SECTIONS
-from tgrpo.runtime.kinds import LOOK_UP, READ_PAGE, AnyKind
+from tgrpo.runtime.kinds import AnyKind
 from tgrpo.runtime.spend import is_unpriced
+from tgrpo.tools.jobs import LOOK_UP, READ_PAGE
 
 _BY_THE_CALL = ("search", "reader", "tools")
 

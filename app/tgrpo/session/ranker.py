@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 
-from tgrpo.api.rank import stop_if_none_was_judged, warn_about
 from tgrpo.core.concurrency import together
 from tgrpo.core.schema import Usage
 from tgrpo.rewards.given_groups import AnswerGroup
 from tgrpo.rewards.judging.ranking import Ranking, rank_group
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.folders import hold_folder
+from tgrpo.session.ranking import stop_if_none_was_judged, warn_about
 from tgrpo.session.workers import on_the_queue
 from tgrpo.session.workload import Workload
 

@@ -10,7 +10,6 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
-from tgrpo.api.train import training_config
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.settings.config import Config, flatten
@@ -19,9 +18,10 @@ from tgrpo.core.settings.loading import find_config
 from tgrpo.core.settings.requirements import saved_trio_login
 from tgrpo.core.settings.secrets import ALLOWED, readable_variables, references, unreadable
 from tgrpo.session import container
+from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.container import Additions, reasons_to_stay_on_the_host
-from tgrpo.training.checkpoints import read_checkpoint
+from tgrpo.session.training_plan import training_config
 
 _DECIDING_FLAGS = ("--config", "--resume", "--base-model", "--run-name", "--output-dir")
 

@@ -8,8 +8,9 @@ from tgrpo.core.output_folders import OutputFolder, files_under
 from tgrpo.core.ownership import MANIFEST
 from tgrpo.core.text import digest
 from tgrpo.models.saves import SAVE_FILES, damage_in, damage_to_tensors
+from tgrpo.session.exports import AGENT_FILE, export_folder
 from tgrpo.session.folders import command_to_continue
-from tgrpo.training.checkpoints import AGENT_FILE, Checkpoint, export_folder, is_local
+from tgrpo.training.checkpoints import Checkpoint, is_local
 from tgrpo.training.run import Experiment
 
 _COPY = "a copy of starting weights"

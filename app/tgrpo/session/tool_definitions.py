@@ -11,12 +11,13 @@ from tgrpo.core.log import log
 from tgrpo.core.settings.config import Config, ServedTool, ToolSettings
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import LIST_TOOLS, Text
+from tgrpo.runtime.kinds import Text
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.background import BackgroundLoop
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.workers import missing_here
 from tgrpo.session.workload import Workload
+from tgrpo.tools.jobs import LIST_TOOLS
 from tgrpo.tools.mcp.servers import McpServers
 
 

@@ -20,7 +20,8 @@ from tgrpo.core.settings.config import ConcurrencySettings, Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import Capabilities, capabilities_of, lacks
 from tgrpo.runtime.closing import closing_clients
-from tgrpo.runtime.jobs import Jobs, needs_of
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.journal import Folder
 from tgrpo.runtime.kinds import ROLES, AnyKind
 from tgrpo.runtime.queue import broker, roster
 from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
@@ -28,7 +29,6 @@ from tgrpo.runtime.queue.wire import WorkerCard
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import STATUS_FILE, Progress, Status, status_of
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.folders import Folder
 from tgrpo.session.prices import missing_prices
 from tgrpo.session.private_redis import private_redis
 from tgrpo_workers.roles import serve
@@ -49,7 +49,7 @@ def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list
     unpriced = missing_prices(environment, config, kinds)
     if environment.tgrpo_redis_url:
         return unpriced
-    parts = [part for kind in kinds for part in needs_of(kind)]
+    parts = [part for kind in kinds for part in kind.needs]
     return lacks(capabilities_of(own_environment(environment, config)), config, parts) + unpriced
 
 
@@ -58,7 +58,7 @@ def missing_in_workers(workers: Sequence[WorkerCard], config: Config, kinds: Kin
     problems = []
     for kind in kinds:
         able = (Capabilities.model_validate(worker.capabilities) for worker in workers if worker.role == kind.role)
-        if all(missing := [lacks(capabilities, config, needs_of(kind)) for capabilities in able]):
+        if all(missing := [lacks(capabilities, config, kind.needs) for capabilities in able]):
             problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
     return list(dict.fromkeys(problems))
 

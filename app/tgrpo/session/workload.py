@@ -18,11 +18,12 @@ from tgrpo.core.settings.config import Config
 from tgrpo.core.text import digest, excerpt
 from tgrpo.runtime.budget import BudgetUsedUp
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.journal import Journal
+from tgrpo.runtime.journal import JOURNAL, Journal
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import Progress
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.folders import JOURNAL, hold_folder
+from tgrpo.session.folders import hold_folder
+from tgrpo.session.migrations.journal import migrate
 from tgrpo.session.workers import Kinds, missing_here, on_the_queue, refuse
 from tgrpo.tools.privacy import has_live_data, has_private_data
 
@@ -54,7 +55,7 @@ def one_command() -> Iterator[dict[Path, dict[str, str]]]:
         _live_results.reset(token)
     prefix = f"used-{uuid.uuid4().hex[:8]}-"
     for folder, kinds in results.items():
-        with closing(Journal(folder / JOURNAL)) as journal:
+        with closing(Journal(folder / JOURNAL, migrate)) as journal:
             for key, kind in kinds.items():
                 journal.rename(key, prefix + key, kind)
 
@@ -81,7 +82,6 @@ class Workload:
     spec: RunSpec
     kinds: Kinds
     shared: bool = False  # whether other commands may use the folder at the same time
-    earlier_journal: Path | None = None  # one of format 1 from another folder, whose results still count
 
     def check(self) -> None:
         """Raises if this process lacks a key or a package that the work needs."""
@@ -146,8 +146,6 @@ class Workload:
             return Progress(phase=phase, done=done, total=total, unit="done", seconds_left=left)
 
         with one_command() as live_results, hold_folder(self.folder, shared=self.shared) as held:
-            if self.earlier_journal:
-                held.journal.take_in(self.earlier_journal)
             try:
                 return await on_the_queue(
                     self.invocation, held, self.spec, self.kinds, work_and_say, spend=spend, progress=progress

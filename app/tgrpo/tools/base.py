@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tgrpo.core.records import Observation, Source
 from tgrpo.core.settings.config import ToolSettings
-from tgrpo.runtime.http import dig
-from tgrpo.tools.observations import Observation, Source
+from tgrpo.core.values import dig
 
 
 class Unusable(Exception):

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from tgrpo.core.records import Observation
 from tgrpo.models.tags import BROWSE, SEARCH
 from tgrpo.tools.base import Tool, ToolContext, one_string
-from tgrpo.tools.observations import Observation, show_hits, show_page
+from tgrpo.tools.observations import show_hits, show_page
 
 
 async def _search(context: ToolContext, asked: dict[str, Any]) -> Observation:

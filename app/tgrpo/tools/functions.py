@@ -9,12 +9,13 @@ from typing import Any
 from pydantic import ConfigDict, ValidationError, create_model
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import Observation
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.text import excerpt
 from tgrpo.core.threads import in_thread
 from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
 from tgrpo.tools.crashes import too_slow
-from tgrpo.tools.observations import Observation, show_text
+from tgrpo.tools.observations import show_text
 
 
 def tool_from(name: str, function: Callable[..., Any]) -> Tool:

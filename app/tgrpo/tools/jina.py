@@ -3,13 +3,14 @@
 import re
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import Source
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.environment import Environment, bearer
 from tgrpo.core.text import excerpt
+from tgrpo.core.values import text_at
 from tgrpo.runtime.calls import paid_call, record
-from tgrpo.runtime.http import Endpoint, text_at
+from tgrpo.runtime.http import Endpoint
 from tgrpo.tools.addresses import web_address
-from tgrpo.tools.observations import Source
 from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_PAGE = "https://example.com/"

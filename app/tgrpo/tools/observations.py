@@ -3,28 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from tgrpo.core.schema import Record
+from tgrpo.core.records import Observation, Source
 from tgrpo.core.text import common_cap, cut_middle
 
 LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
 _SHORTEST_TEXT = 60  # characters; rather than give each hit's text fewer, the last hits are left out
 _PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage|cite)\b)", re.IGNORECASE)
-
-
-class Source(Record):
-    """A search hit or a page."""
-
-    title: str
-    url: str
-    text: str
-    date: str = ""
-
-
-class Observation(Record):
-    """A tool's result, as the policy will see it."""
-
-    body: str
-    failed: bool = False
 
 
 def neutralise(text: str) -> str:

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import Observation, Source
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.environment import Environment
+from tgrpo.core.values import dig, text_at
 from tgrpo.runtime.calls import paid_call, record
-from tgrpo.runtime.http import Endpoint, dig, text_at
+from tgrpo.runtime.http import Endpoint
 from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
-from tgrpo.tools.observations import Observation, Source, show_hits
+from tgrpo.tools.observations import show_hits
 from tgrpo.tools.provider_check import ProviderCheck
 from tgrpo.tools.web import KNOWN_QUERY
 

@@ -8,22 +8,21 @@ from typing import Any
 
 import orjson
 
-from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
 from tgrpo.core.errors import TgrpoError, first_leaf
 from tgrpo.core.open_files import has_too_many_files
+from tgrpo.core.records import Observation, ToolCall
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import Config, ServedTool, ToolSettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.text import digest, excerpt
-from tgrpo.models.tags import Call
-from tgrpo.runtime.http import dig
+from tgrpo.core.values import dig
 from tgrpo.tools.base import Tool, ToolContext, Unusable, text_argument, wrong_arguments
 from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
 from tgrpo.tools.mcp.servers import McpServers, served_tool
-from tgrpo.tools.observations import Observation, neutralise, show_failure
+from tgrpo.tools.observations import neutralise, show_failure
 from tgrpo.tools.scholarly import SemanticScholar
 
 _SHOWN_OF_A_SCHEMA = (
@@ -73,7 +72,7 @@ class Toolbox:
     origin: str = ""  # a digest of where results come from, so that two servers never share a cached one
     _guards: dict[str, CrashGuard[Observation]] = field(default_factory=dict, init=False, compare=False)
 
-    async def use(self, call: Call) -> Observation:
+    async def use(self, call: ToolCall) -> Observation:
         """Runs a call. What the policy got wrong comes back as a result; a provider's fault is raised."""
         if (tool := self.tools.get(call.tool)) is None:
             choices = " or ".join(f'name="{name}"' for name in self.tools)
@@ -87,7 +86,7 @@ class Toolbox:
         except Unusable as reason:
             return show_failure(scrub(str(reason)))
 
-    async def _run(self, tool: Tool, call: Call) -> Observation:
+    async def _run(self, tool: Tool, call: ToolCall) -> Observation:
         try:
             return await tool.call(self.context, _arguments_of(tool, call.argument))
         except (Exception, SystemExit) as raised:
@@ -120,9 +119,9 @@ def make_toolbox(config: Config, environment: Environment, servers: McpServers |
         provider = plugin.load()()
     else:
         provider = registry.load("search", settings.search)(settings, environment)
-    reader, task = provider if hasattr(provider, "read") else JinaReader(environment), task_for(config)
+    reader = provider if hasattr(provider, "read") else JinaReader(environment)
     papers = SemanticScholar(environment)
     origin = digest(settings.search, getattr(provider, "url", ""), environment.jina_reader_base_url, papers.url)
     context = ToolContext(settings, provider, reader, papers=papers)
     served = {tool.name: served_tool(tool, servers or McpServers(environment)) for tool in settings.definitions}
-    return Toolbox(context, {name: served.get(name) or tool_named(name) for name in task.tools}, origin)
+    return Toolbox(context, {name: served.get(name) or tool_named(name) for name in config.tool_names}, origin)

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.records import Source
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import ToolSettings
 from tgrpo.core.settings.environment import Environment, bearer
+from tgrpo.core.values import text_at
 from tgrpo.runtime.calls import paid_call, record
-from tgrpo.runtime.http import Endpoint, Reply, text_at
-from tgrpo.tools.observations import Source
+from tgrpo.runtime.http import Endpoint, Reply
 from tgrpo.tools.provider_check import ProviderCheck
 
 KNOWN_QUERY = "moon"

@@ -1,1 +1,1 @@
-"""The training algorithm: the coordinator, saved states, validation, the KL penalty and evolving rubrics."""
+"""A training run: the coordinator, its inputs and saved states, validation, and the files that show it."""

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from tgrpo.core.errors import InputError
-from tgrpo.core.records import Question
+from tgrpo.core.records import Question, Source
 from tgrpo.core.schema import Record
 from tgrpo.core.text import digest, terms
+from tgrpo.core.values import list_from
 from tgrpo.data.questions import QuestionReader
 from tgrpo.data.values import as_object
 from tgrpo.models.prompting import sections
-from tgrpo.models.replies import JsonObject, list_from, read_json
-from tgrpo.tools.observations import Source
+from tgrpo.models.replies import JsonObject, read_json
+from tgrpo.runtime.kinds import prompt_kind
 
 _INSTRUCTIONS = (
     "Write {count} questions that this excerpt of a document answers, in the excerpt's language, or fewer if it has "
@@ -69,3 +70,6 @@ def in_turns(parts: Sequence[Sequence[tuple[Source, str]]]) -> Iterator[tuple[So
     """Yields one part of every document, then a second of each, and so on."""
     for turn in range(max(map(len, parts), default=0)):
         yield from (own[turn] for own in parts if turn < len(own))
+
+
+WRITE_QUESTIONS = prompt_kind("write_questions", Excerpt, WrittenQuestions, write_prompt, read_written, "teacher")

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
 from tgrpo.core.errors import Diverged, StateLost, first_leaf
 from tgrpo.core.records import Commit, Entry, Group, Question, Rollout, Weights
 from tgrpo.core.schema import Usage
@@ -15,7 +16,6 @@ from tgrpo.core.text import seed_from
 from tgrpo.data.held_out import fingerprints
 from tgrpo.data.order import any_of, drawn
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import ROLLOUT, RolloutRequest
 from tgrpo.runtime.spend import spend_metrics
 from tgrpo.training.learning import stop_if_no_group_was_judged, stop_if_nothing_is_learned, streak_after
 from tgrpo.training.metrics import reward_metrics, rollout_metrics

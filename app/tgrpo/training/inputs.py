@@ -1,42 +1,25 @@
 """Everything that a training run reads, checked before anything is paid for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-from pydantic import TypeAdapter
-
-from tgrpo.agents.agent import Codec
-from tgrpo.agents.screening import overlong
 from tgrpo.agents.tasks.base import task_for, thinking_is_on
 from tgrpo.agents.tasks.research import SHORT_ANSWER_PROMPT
 from tgrpo.core.errors import InputError
-from tgrpo.core.files import MEGABYTE, read_text, sha256_of
+from tgrpo.core.files import MEGABYTE, read_text
 from tgrpo.core.log import log
-from tgrpo.core.records import Commit, Question, Weights
-from tgrpo.core.settings.config import HIGHEST_LEARNING_RATE, RUINOUS_LEARNING_RATE, Config, flatten
-from tgrpo.core.text import digest, suggestion
-from tgrpo.data.held_out import fingerprint, fingerprints, held_out
-from tgrpo.data.order import drawn
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import suggestion
 from tgrpo.data.questions import content_of, read_questions, require_passages, require_references, require_rubrics
 from tgrpo.rewards.base import method_named
-from tgrpo.runtime.journal import Journal
-from tgrpo.session.migrations.questions import as_an_earlier_release_read
-from tgrpo.session.starting_weights import check_weights
 from tgrpo.tools.retrieval.index_folder import index_content
 from tgrpo.tools.toolbox import with_extra_tools
-from tgrpo.training.checkpoints import Checkpoint, is_local, order_of, trained_on_in
 from tgrpo.training.demonstrations import Demonstration, read_demonstrations
 from tgrpo.training.prepare import AUTHORS_PROMPT
-from tgrpo.training.run import Experiment, check_same, read_experiment
-
-Row = TypeVar("Row", Question, Demonstration)
-_ROWS: dict[str, TypeAdapter[Any]] = {
-    "data.path": TypeAdapter(list[Question]),
-    "warm_start.path": TypeAdapter(list[Demonstration]),
-}
+from tgrpo.training.run import Experiment
 
 
 @dataclass(frozen=True)
@@ -65,7 +48,7 @@ def _written_prompt(config: Config) -> tuple[str, str]:
     task = task_for(config)
     if config.task.kind == "research" and config.reward.is_by_reference_alone:
         return SHORT_ANSWER_PROMPT, "built-in, for short answers"
-    if config.task.kind == "research" and (theirs := _recipes_prompt([Path(), Path(config.data.path).parent.parent])):
+    if config.task.kind == "research" and (theirs := recipes_prompt([Path(), Path(config.data.path).parent.parent])):
         return theirs
     for folder in (Path(config.data.path).parent, Path("datasets")) if config.task.kind == "research" else ():
         if (folder / AUTHORS_PROMPT).is_file():
@@ -73,7 +56,7 @@ def _written_prompt(config: Config) -> tuple[str, str]:
     return task.system_prompt, "built-in" if task.system_prompt else "none"
 
 
-def _recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
+def recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
     """Returns the prompt.txt that the recipe keeps beside its train.py, and where it is."""
     for file in dict.fromkeys(folder / "prompt.txt" for folder in folders if (folder / "train.py").is_file()):
         if not file.is_file():
@@ -123,19 +106,19 @@ def check_rewardable(config: Config, questions: list[Question], largest_group: i
         raise InputError(f"{path} has no reference answers, which these settings use. {advice}")
 
 
-def read_inputs(config: Config, journal: Journal | None = None) -> Inputs:
-    """`journal` is that of the run which is continued."""
+def read_inputs(config: Config, kept: Mapping[str, list[Any]] = {}) -> Inputs:
+    """`kept` has the rows that a continued run began with, by the setting that names their file."""
     if (decay := config.optimizer.decay_steps) and config.run.max_steps > decay:
         raise InputError(
             f"The learning rate falls to 0 after optimizer.decay_steps = {decay}, so steps {decay + 1} to "
             f"{config.run.max_steps} would teach nothing. Lower --max-steps, or in a new run add "
             f"--set optimizer.decay_steps={config.run.max_steps}."
         )
-    questions = _as_begun(journal, "data.path", config, partial(_read_questions, config))
+    questions = kept.get("data.path") or _read_questions(config)
     check_rewardable(config, questions, config.rollout.group_size, config.data.path)
-    demonstrations, for_validation = [], []
+    demonstrations, for_validation = list[Demonstration](), list[Question]()
     if config.warm_start.path:
-        demonstrations = _as_begun(journal, "warm_start.path", config, partial(_read_demonstrations, config))
+        demonstrations = kept.get("warm_start.path") or _read_demonstrations(config)
     if config.validation.path:
         for_validation = read_questions(Path(config.validation.path), config.data, strict=False)
     _check_for_the_local_judge(config, for_validation[: config.validation.questions], config.validation.path)
@@ -164,145 +147,6 @@ def _read_demonstrations(config: Config) -> list[Demonstration]:
     return read_demonstrations(path, task_for(config), config.data, thinks=thinking_is_on(config))
 
 
-def _source_of(config: Config, setting: str) -> str:
-    """Returns a digest of an input's bytes, and of the settings that say how to read it."""
-    file, how = Path(flatten(config.model_dump())[setting]), config.data.model_dump(include={"columns", "sheet"})
-    return digest(file.is_file() and sha256_of(file), how)
-
-
-def _as_begun(journal: Journal | None, setting: str, config: Config, read: Callable[[], list[Row]]) -> list[Row]:
-    """Returns an input's rows. While its file is unchanged they come from the journal, whatever a reader would say."""
-    if journal is None:
-        return read()
-    if (kept := journal.input(setting, _source_of(config, setting))) is not None:
-        return list(_ROWS[setting].validate_json(kept))
-    content = read_experiment(journal).contents.get(setting)
-    return as_an_earlier_release_read(setting, config, content, read) if not journal.has_inputs() else read()
-
-
-def keep_inputs(inputs: Inputs, journal: Journal) -> None:
-    for setting, rows in (("data.path", inputs.questions), ("warm_start.path", inputs.demonstrations)):
-        if rows and journal.input(setting, source := _source_of(inputs.config, setting)) is None:
-            journal.keep_input(setting, source, _ROWS[setting].dump_json(rows, exclude_defaults=True))
-
-
 def usable_questions(inputs: Inputs, experiment: Experiment) -> list[Question]:
     skipped = set(experiment.overlong)
     return [question for index, question in enumerate(inputs.questions) if index not in skipped]
-
-
-class ValidationSet(NamedTuple):
-    questions: list[Question]
-    trained_on: int  # how many of them are trained on; none, unless the user has asked for those
-    left_out: int  # further ones, for being trained on
-
-
-def validation_set(inputs: Inputs, experiment: Experiment, commits: Sequence[Commit]) -> ValidationSet:
-    """Returns the validation questions that the run will not have trained on by its last step."""
-    config, questions = inputs.config, usable_questions(inputs, experiment)
-    if not inputs.for_validation:
-        return ValidationSet([], 0, 0)
-    start = commits[0] if commits else experiment.resumed or Commit(weights=Weights())
-    if not config.data.replacements:  # a replacement may be any question
-        draws = (config.run.max_steps - start.step) * config.data.questions_per_batch
-        questions = drawn(questions, config, start.cursor, min(draws, 2 * len(questions)))
-    shown = (each.question for each in inputs.demonstrations)
-    trained_on = {*trained_on_in([start, *commits]), *fingerprints([*questions, *shown])}
-    left_out = () if config.validation.include_trained else trained_on
-    kept = held_out(inputs.for_validation, left_out, config.validation.path)
-    chosen = kept[: config.validation.questions]
-    return ValidationSet(
-        chosen, sum(fingerprint(q) in trained_on for q in chosen), len(inputs.for_validation) - len(kept)
-    )
-
-
-def check_learning_rates(config: Config, begun_with: Config | None) -> None:
-    """Raises if a learning rate would ruin the model, unless the run has been training at that rate."""
-    for name in ("optimizer", *["warm_start"] * bool(config.warm_start.path)):
-        rate = getattr(config, name).learning_rate
-        is_in_use = begun_with and rate == getattr(begun_with, name).learning_rate
-        if rate > HIGHEST_LEARNING_RATE and (rate >= RUINOUS_LEARNING_RATE or not is_in_use):
-            usual = getattr(Config(), name).learning_rate
-            raise InputError(
-                f"{name}.learning_rate = {rate:g} would ruin the model in one step: the most is "
-                f"{HIGHEST_LEARNING_RATE}. Is a minus sign missing? For the usual rate, add "
-                f"--set {name}.learning_rate={usual:g}"
-            )
-    if config.optimizer.learning_rate * config.optimizer.weight_decay >= 1 and not begun_with:
-        raise InputError(
-            f"optimizer.weight_decay = {config.optimizer.weight_decay:g} would erase the weights in each step. "
-            f"For the usual decay, add --set optimizer.weight_decay={Config().optimizer.weight_decay}"
-        )
-
-
-def settle_experiment(
-    inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, codec: Callable[[], Codec]
-) -> Experiment:
-    """Returns the experiment to continue or to begin.
-
-    A run keeps the prompt that it began with, even if the authors' has been downloaded since.
-    """
-    config, prompt, source = inputs.config, inputs.system_prompt, inputs.prompt_source
-    if recorded:
-        changed = config.rollout.system_prompt and prompt != recorded.system_prompt
-        check_same(
-            config.run.name, recorded, config, inputs.contents | ({"rollout.system_prompt": ""} if changed else {})
-        )
-        return recorded.model_copy(update={"config": config})
-    if checkpoint:
-        check_fit(checkpoint, config)
-        check_weights(checkpoint, to_train=True)
-        if (done := checkpoint.start.step) >= config.run.max_steps:
-            raise InputError(
-                f"{checkpoint.path} has {done} steps done, and --max-steps counts them. Give more than {done}."
-            )
-        if checkpoint.system_prompt and not config.rollout.system_prompt:
-            prompt, source = checkpoint.system_prompt, str(checkpoint.path)
-        elif source == "built-in" and checkpoint.is_the_recipes:
-            prompt, source = _prompt_beside(checkpoint, config) or (prompt, source)
-    limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
-    skipped = overlong(inputs.questions, codec(), task_for(config), prompt, limit)
-    if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
-        raise InputError(
-            f"{config.data.path} has {usable} usable questions ({len(skipped)} more are over {limit} prompt tokens), "
-            f"but a step takes {config.data.questions_per_batch}. Lower --questions-per-batch."
-        )
-    return Experiment(
-        config=config,
-        system_prompt=prompt,
-        prompt_source=source,
-        contents=inputs.contents,
-        overlong=skipped,
-        resumed=_start_from(checkpoint, inputs, usable) if checkpoint else None,
-    )
-
-
-def _start_from(checkpoint: Checkpoint, inputs: Inputs, usable: int) -> Commit:
-    """Returns a checkpoint's state, with its cursor at the place where this run goes on drawing questions."""
-    config, cursor, before = inputs.config, checkpoint.start.cursor, checkpoint.settings
-    if config.data.shuffle:  # another order begins with a whole pass
-        cursor *= before["data.shuffle"] and checkpoint.order == order_of(config, inputs.contents)
-    elif before["data.drop_last"] and not config.data.drop_last:
-        size = int(checkpoint.flags.get("data.questions_per_batch", config.data.questions_per_batch))
-        cursor %= usable - usable % size or usable
-    return checkpoint.start.model_copy(update={"cursor": cursor, "trained_on": checkpoint.trained_on()})
-
-
-def _prompt_beside(checkpoint: Checkpoint, config: Config) -> tuple[str, str] | None:
-    """Returns the prompt of the recipe's folder that a checkpoint lies in. The checkpoint itself does not hold it."""
-    if found := _recipes_prompt(checkpoint.path.resolve().parents[:3]):
-        return with_extra_tools(found[0], config.tools), found[1]
-    log.warning(
-        f"{checkpoint.path} was trained with the recipe's prompt.txt, which was not found, so our own system prompt is "
-        "used. To keep theirs, start a new run with --set rollout.system_prompt=PATH."
-    )
-    return None
-
-
-def check_fit(checkpoint: Checkpoint, config: Config) -> None:
-    saved, policy = checkpoint.start.weights.state_path, config.policy
-    if saved and ("local" if is_local(saved) else saved.partition(":")[0]) != policy.backend:
-        raise InputError(f"{checkpoint.path}: policy.backend = {policy.backend} cannot open {saved}.")
-    for key, value in (("policy.base_model", policy.base_model), ("policy.lora_rank", policy.lora_rank)):
-        if checkpoint.flags.get(key, value) != value:
-            raise InputError(f"{checkpoint.path} has {key} = {checkpoint.flags[key]}, not {value}. Drop the flag.")

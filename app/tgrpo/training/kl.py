@@ -8,7 +8,7 @@ from tgrpo.core.concurrency import together
 from tgrpo.core.records import Weights
 from tgrpo.models.examples import Batch, Example
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import REFERENCE, ReferenceRequest
+from tgrpo.training.jobs import REFERENCE, ReferenceRequest
 
 
 async def with_kl(

@@ -7,6 +7,7 @@ from tgrpo.core.errors import TOO_LONG, Halted, Stopped
 from tgrpo.core.records import Group, Rollout
 from tgrpo.core.settings.config import HIGHEST_LEARNING_RATE, flatten
 from tgrpo.core.text import cut_middle, excerpt
+from tgrpo.training.commits import has_verdicts
 from tgrpo.training.run import DIVERGED, LAST_GOOD_STEP, Run
 
 NEARLY_ALL = 0.9
@@ -54,7 +55,7 @@ def why_nothing_is_learned(groups: Sequence[Group], rollouts: Sequence[Sequence[
 
 def stop_if_no_group_was_judged(run: Run, groups: Sequence[Group]) -> None:
     """Raises if the fault must be the judge's: a batch of one may fail once, and any batch may be too long for it."""
-    is_the_answers_fault = run.journal.has_verdicts() and all(group.skipped.startswith(TOO_LONG) for group in groups)
+    is_the_answers_fault = has_verdicts(run.journal) and all(group.skipped.startswith(TOO_LONG) for group in groups)
     may_be_chance = len(groups) == 1 and not run.last.metrics.get("reward/skipped_groups")
     if all(group.skipped for group in groups) and not (is_the_answers_fault or may_be_chance):
         raise Stopped(

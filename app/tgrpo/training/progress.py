@@ -3,9 +3,10 @@
 import statistics
 import time
 
+from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import ROLLOUT, UPDATE
 from tgrpo.runtime.status import Progress
+from tgrpo.training.jobs import UPDATE
 from tgrpo.training.run import Run
 
 

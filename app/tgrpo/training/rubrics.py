@@ -8,10 +8,11 @@ from tgrpo.core.errors import Unanswerable, is_too_long
 from tgrpo.core.records import Commit, Group, Question, Rubric
 from tgrpo.core.text import digest
 from tgrpo.rewards.evolution import contrast_prompt, novel, sift
+from tgrpo.rewards.jobs import CONTRAST
 from tgrpo.rewards.judging.groups import Entries, judge_group, skipped_group
 from tgrpo.rewards.signal import distinct
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import CONTRAST, Text
+from tgrpo.runtime.kinds import Text
 from tgrpo.training.checkpoints import buffers_after
 
 

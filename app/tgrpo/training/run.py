@@ -13,10 +13,18 @@ from tgrpo.core.records import Commit, Group, Rollout
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import RUINOUS_LEARNING_RATE, Config, OptimizerSettings, experiment_of
 from tgrpo.core.text import excerpt
-from tgrpo.runtime.journal import Journal
-from tgrpo.session.folders import Folder
+from tgrpo.runtime.journal import Folder, Journal
 from tgrpo.training import outputs
 from tgrpo.training.checkpoints import checkpoint_content, checkpoint_name, order_of
+from tgrpo.training.commits import (
+    add_commit,
+    amend_commit,
+    commits_in,
+    groups_in,
+    has_bought_anything,
+    has_verdicts,
+    take_back,
+)
 from tgrpo.training.validations import ValidatedAnswers, Validations
 
 # The journal's facts that training broke and the optimizer may be changed, and of the last step that is then kept.
@@ -58,10 +66,10 @@ def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
     Until a verdict exists the judge is not bound either, so a misspelt model costs no rollouts. Nor is the optimizer,
     after an update that broke.
     """
-    if not journal.has_work():
+    if not has_bought_anything(journal):
         return None
     stored = read_experiment(journal)
-    unbound: dict[str, object] = {} if journal.has_verdicts() else {"judge": config.judge}
+    unbound: dict[str, object] = {} if has_verdicts(journal) else {"judge": config.judge}
     if journal.fact(DIVERGED) or stored.config.optimizer.learning_rate >= RUINOUS_LEARNING_RATE:
         unbound |= {"optimizer": config.optimizer}
     return stored.model_copy(update={"config": stored.config.model_copy(update=unbound)})
@@ -78,7 +86,7 @@ def read_validated_answers(journal: Journal) -> ValidatedAnswers:
 def missing_steps(journal: Journal) -> str:
     """Returns what to tell the user if the folder's files show later steps than its journal, or else nothing."""
     shown = outputs.last_step_shown(folder := journal.path.parent)  # first, since a running run writes these last
-    if not (commits := journal.commits()) or shown <= commits[-1].step:
+    if not (commits := commits_in(journal)) or shown <= commits[-1].step:
         return ""
     return (
         f"{folder} has files of step {shown}, but its journal ends at step {commits[-1].step}. It seems to have been "
@@ -101,9 +109,9 @@ class Run:
 
     def __init__(self, folder: Folder, experiment: Experiment) -> None:
         self.folder, self.journal, self.experiment, self.config = folder, folder.journal, experiment, experiment.config
-        if not self.journal.has_work():  # it may be starting over, from another checkpoint
-            self.journal.forget_commits()
-        self.commits = {commit.step: commit for commit in self.journal.commits()}
+        if not has_bought_anything(self.journal):  # it may be starting over, from another checkpoint
+            take_back(self.journal, -1)
+        self.commits = {commit.step: commit for commit in commits_in(self.journal)}
         self.listeners: list[Callable[[int, Mapping[str, float]], None]] = []
         if self.commits:
             if not (folder.path / MANIFEST).exists():  # an earlier release wrote these
@@ -129,7 +137,7 @@ class Run:
             self.journal.set_facts(validation_answers={})
         ahead = 1 + self.config.pipeline.max_staleness  # these steps were sampled from good weights, so they are reused
         scopes = [scope for step in range(good + 1, last + 1) for scope in (f"step-{step + ahead}", f"held-out-{step}")]
-        self.journal.take_back(good, scopes)
+        take_back(self.journal, good, scopes)
         self.commits = {step: commit for step, commit in self.commits.items() if step <= good}
 
     @property
@@ -141,7 +149,7 @@ class Run:
         return next(reversed(self.commits.values()))
 
     def begin(self, commit: Commit) -> None:
-        self.journal.commit(commit)
+        add_commit(self.journal, commit)
         self.commits[commit.step] = commit
         self._mend_files()
 
@@ -150,7 +158,7 @@ class Run:
             raise AssertionError(f"step {commit.step} does not follow from the last commit")
         if self.journal.fact(DIVERGED):
             self.journal.set_facts(**{DIVERGED: False, LAST_GOOD_STEP: None})
-        self.journal.commit(commit, groups)
+        add_commit(self.journal, commit, groups)
         self.folder.check_in_place()
         self.commits[commit.step] = commit
         self._log_groups(commit.step, groups, rollouts)
@@ -159,7 +167,7 @@ class Run:
         self.announce(commit.step, commit.metrics)
 
     def amend(self, commit: Commit) -> None:
-        self.journal.amend(commit)
+        amend_commit(self.journal, commit)
         self.folder.check_in_place()
         self.commits[commit.step] = commit
         self._write_snapshots(commit)
@@ -178,7 +186,7 @@ class Run:
             write_output(self.folder.path / outputs.BEST, (self.folder.path / checkpoint_name(best)).read_bytes())
 
     def played(self, step: int) -> tuple[list[Group], list[list[Rollout]]]:
-        groups = self.journal.groups(step)
+        groups = groups_in(self.journal, step)
         return groups, [self.journal.results(group.rollouts, Rollout) for group in groups]
 
     def _log_groups(self, step: int, groups: Sequence[Group], rollouts: Sequence[Sequence[Rollout]]) -> None:
@@ -189,7 +197,7 @@ class Run:
         folder, step = self.folder.path, commit.step
         file = folder / outputs.rollouts_name(step)
         if commit.metrics and (commit.checkpoint or step == 1) and not file.exists():
-            played = ((group, self.journal.results(group.rollouts, Rollout)) for group in self.journal.groups(step))
+            played = ((group, self.journal.results(group.rollouts, Rollout)) for group in groups_in(self.journal, step))
             write_output(file, (line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
             history = [earlier for earlier in self.commits.values() if earlier.step <= step]

@@ -12,6 +12,7 @@ from tgrpo.core.records import Question, Rollout
 from tgrpo.rewards.audits.audit import Audit, Tournament, audit
 from tgrpo.rewards.listwise import implied_matches
 from tgrpo.runtime.journal import Journal
+from tgrpo.training.commits import commits_in, groups_in
 from tgrpo.training.run import read_experiment
 
 MAX_MATCHES = 12_000
@@ -21,12 +22,12 @@ Studies = dict[str, dict[str, float]]
 
 def read_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
     """Yields the groups of steps spread evenly over the run, up to about MAX_MATCHES matches."""
-    commits = journal.commits()[1:]
+    commits = commits_in(journal)[1:]
     pairs = math.comb(read_experiment(journal).config.rollout.group_size, 2)
     matches = sum(each.metrics["judge/comparisons"] + pairs * each.metrics.get("judge/lists", 0) for each in commits)
     stride = max(math.ceil(matches / MAX_MATCHES), 1)
     for commit in commits[::-stride]:
-        for group in journal.groups(commit.step):
+        for group in groups_in(journal, commit.step):
             answers = [rollout.entry.answer for rollout in journal.results(group.rollouts, Rollout)]
             if group.score:
                 yield group.question, Tournament(answers, group.matches or implied_matches(group.lists), group.rematch)

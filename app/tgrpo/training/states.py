@@ -14,9 +14,9 @@ from tgrpo.models.examples import batches_of
 from tgrpo.models.health import AFTER_THE_STEP
 from tgrpo.models.saves import damage_in
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import DISCARD, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
 from tgrpo.training.checkpoints import is_local
 from tgrpo.training.demonstrations import Demonstration
+from tgrpo.training.jobs import DISCARD, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
 from tgrpo.training.kl import with_kl
 from tgrpo.training.learning import halt_to_redo
 from tgrpo.training.run import Run

@@ -1,22 +1,52 @@
 """Validation during training. It runs beside the steps and never holds them up."""
 
 import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tgrpo.agents.answering import held_out_answers
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import StateLost, Unanswerable
 from tgrpo.core.log import log
-from tgrpo.core.records import Commit, Entry, Evidence, Question
+from tgrpo.core.records import Commit, Entry, Evidence, Question, Weights
 from tgrpo.core.text import cut_middle, digest
+from tgrpo.data.held_out import fingerprint, fingerprints, held_out
+from tgrpo.data.order import drawn
 from tgrpo.rewards.base import method_named
+from tgrpo.rewards.jobs import SCORE
 from tgrpo.rewards.judging.duels import share_won
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import SCORE
-from tgrpo.training.inputs import ValidationSet
-from tgrpo.training.run import Run, read_validations
+from tgrpo.training.checkpoints import trained_on_in
+from tgrpo.training.inputs import Inputs, usable_questions
+from tgrpo.training.run import Experiment, Run, read_validations
 from tgrpo.training.validations import TRAINED_ON, AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
 
 _SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the report
+
+
+class ValidationSet(NamedTuple):
+    questions: list[Question]
+    trained_on: int  # how many of them are trained on; none, unless the user has asked for those
+    left_out: int  # further ones, for being trained on
+
+
+def validation_set(inputs: Inputs, experiment: Experiment, commits: Sequence[Commit]) -> ValidationSet:
+    """Returns the validation questions that the run will not have trained on by its last step."""
+    config, questions = inputs.config, usable_questions(inputs, experiment)
+    if not inputs.for_validation:
+        return ValidationSet([], 0, 0)
+    start = commits[0] if commits else experiment.resumed or Commit(weights=Weights())
+    if not config.data.replacements:  # a replacement may be any question
+        draws = (config.run.max_steps - start.step) * config.data.questions_per_batch
+        questions = drawn(questions, config, start.cursor, min(draws, 2 * len(questions)))
+    shown = (each.question for each in inputs.demonstrations)
+    trained_on = {*trained_on_in([start, *commits]), *fingerprints([*questions, *shown])}
+    left_out = () if config.validation.include_trained else trained_on
+    kept = held_out(inputs.for_validation, left_out, config.validation.path)
+    chosen = kept[: config.validation.questions]
+    return ValidationSet(
+        chosen, sum(fingerprint(q) in trained_on for q in chosen), len(inputs.for_validation) - len(kept)
+    )
 
 
 class Validator:

@@ -16,6 +16,7 @@ from tgrpo.runtime.kinds import JobKind
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.worker import Service, Worker
 from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.migrations.journal import migrate
 
 
 class Number(Record):
@@ -35,7 +36,7 @@ async def until(condition):
 
 class Rig:
     def __init__(self, server, folder):
-        self.server, self.journal = server, Journal(folder / "journal.sqlite")
+        self.server, self.journal = server, Journal(folder / "journal.sqlite", migrate)
         self.started, self.drain, self.tasks = Counter(), asyncio.Event(), []
         self.release = asyncio.Event()
         self.release.set()

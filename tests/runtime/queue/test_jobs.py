@@ -18,6 +18,7 @@ from tgrpo.runtime.journal import Journal, Posting
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.cache import SharedCache
 from tgrpo.runtime.status import Queue, bottleneck
+from tgrpo.session.migrations.journal import migrate
 
 pytestmark = pytest.mark.anyio
 
@@ -193,7 +194,7 @@ async def test_a_budget_stops_the_run_and_raising_it_continues(rig):
 
 
 def test_the_first_result_counts_and_every_attempt_is_spend(tmp_path):
-    journal, usage = Journal(tmp_path / "journal.sqlite"), {"judge": Usage(calls=1)}
+    journal, usage = Journal(tmp_path / "journal.sqlite", migrate), {"judge": Usage(calls=1)}
     first, second = (Posting("a/job", "square", f"receipt-{n}", usage, result=b'{"value": %d}' % n) for n in (1, 2))
     journal.post([first, second, first])
     assert (journal.result("a/job", Number).value, journal.spend("a")["judge"].calls) == (1, 2)

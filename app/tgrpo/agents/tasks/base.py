@@ -7,6 +7,7 @@ from tgrpo.core import registry
 from tgrpo.core.records import Entry, Message, Question, Segment
 from tgrpo.core.settings.config import Config
 from tgrpo.models.tags import THINKING_SWITCHES, answered_calls, as_sampled
+from tgrpo.models.tokenizer import Tokenizer, load_tokenizer
 
 Reading = Callable[[Sequence[Segment], str, Sequence[str]], Entry]
 """From a response's segments, any tag that the chat template left open, and the tools on offer, to its entry."""
@@ -48,9 +49,16 @@ def cut_off(entry: Entry) -> Entry:
 def task_for(config: Config) -> Task:
     """Returns the run's task, with the run's further tools on offer."""
     task: Task = registry.load("tasks", config.task.kind)
-    return replace(task, tools=tuple(dict.fromkeys(task.tools + config.tools.extra_names))) if task.tools else task
+    return replace(task, tools=config.tool_names)
 
 
 def thinking_is_on(config: Config) -> bool:
     """Returns False if the user has turned the chat template's thinking off."""
     return all(config.policy.template_options.get(switch) is not False for switch in THINKING_SWITCHES)
+
+
+def tokenizer_for(config: Config, hub: str) -> Tokenizer:
+    """Returns a run's tokenizer, with its template's options."""
+    return load_tokenizer(config.tokenizer, hub).with_options(
+        config.policy.template_options, thinks=task_for(config).thinks
+    )

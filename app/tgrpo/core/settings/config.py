@@ -365,6 +365,12 @@ class Config(Section):
     plugins: dict[str, JsonValue] = {}
 
     @property
+    def tool_names(self) -> tuple[str, ...]:
+        """The tools on offer: the task's own and the further ones, or none if the task calls no tools."""
+        own = registry.load("tasks", self.task.kind).tools
+        return tuple(dict.fromkeys(own + self.tools.extra_names)) if own else ()
+
+    @property
     def tokenizer(self) -> str:
         return self.policy.tokenizer or self.policy.base_model
 

@@ -19,7 +19,7 @@ from tgrpo.core.settings.conflicts import conflicts_in
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.text import excerpt, suggestion
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = Path(__file__).resolve().parents[2]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent / "configs"
 _OPTIONAL_TEXTS = (
     *(f"data.columns.{name}" for name in ColumnSettings.model_fields),

@@ -21,7 +21,7 @@ from tgrpo.core.scrubbing import guard_secrets
 from tgrpo.core.settings.environment import Environment, read_dotenv
 from tgrpo.core.settings.mcp_variables import Variables, guard_named_secrets
 from tgrpo.core.text import suggestion
-from tgrpo.runtime.http import dig, list_at
+from tgrpo.core.values import dig, list_at
 
 _EDITORS_FOLDERS = (".vscode", ".cursor", ".zed", ".roo", ".gemini", ".windsurf", ".kilocode", ".amazonq", ".claude")
 _SPELLINGS = {

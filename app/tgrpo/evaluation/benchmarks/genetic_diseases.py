@@ -10,13 +10,14 @@ from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Entry, Question, Rubric
 from tgrpo.core.text import digest
+from tgrpo.core.values import list_from, truth_from
 from tgrpo.data.rows import read_rows
 from tgrpo.data.values import as_object, as_text
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
 from tgrpo.evaluation.benchmarks.healthbench import CRITERION, criteria_met
 from tgrpo.evaluation.prompts import JudgePrompt, numbered_lines
 from tgrpo.evaluation.sources import HubFile
-from tgrpo.models.replies import JsonObject, list_from, read_json, truth_from
+from tgrpo.models.replies import JsonObject, read_json
 from tgrpo.runtime.jobs import Jobs
 
 NAMES = ("correct_answer", "synthesis", "evidence_quality", "consistency")

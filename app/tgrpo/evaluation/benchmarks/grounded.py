@@ -10,10 +10,11 @@ from tgrpo.core.intervals import score_interval
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.schema import Record
 from tgrpo.core.threads import in_thread
+from tgrpo.core.values import truth_from
 from tgrpo.data.questions import require_passages
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
 from tgrpo.models.prompting import sections
-from tgrpo.models.replies import read_json, truth_from
+from tgrpo.models.replies import read_json
 from tgrpo.rewards.methods.grounded import is_quoted, is_refusal, took_right_path
 from tgrpo.rewards.overlap import bleu, exact_match, rouge_l
 from tgrpo.runtime.jobs import Jobs

@@ -7,11 +7,12 @@ from tgrpo.agents.tasks.base import plain_conversation
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Entry, Question
+from tgrpo.core.values import truth_from
 from tgrpo.data.questions import require_rubrics
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
 from tgrpo.evaluation.prompts import JudgePrompt, Templates
 from tgrpo.evaluation.sources import SIMPLE_EVALS, WebFile
-from tgrpo.models.replies import read_json, truth_from
+from tgrpo.models.replies import read_json
 from tgrpo.rewards.judging.prefix_cache import PrefixWarmer
 from tgrpo.runtime.jobs import Jobs
 

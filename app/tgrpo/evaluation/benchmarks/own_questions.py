@@ -6,10 +6,10 @@ from pathlib import Path
 from tgrpo.core.records import Entry, Question
 from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
 from tgrpo.evaluation.benchmarks.short_answers import EQUIVALENCE, is_equivalent, word_scores
+from tgrpo.rewards.jobs import GRADE
 from tgrpo.rewards.judging.calls import grade_answer
 from tgrpo.rewards.methods.pointwise import pointwise_reward
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import GRADE
 
 
 def own_benchmark(path: Path, questions: Sequence[Question], *, grades: bool, llm_judge: bool) -> Benchmark[None]:

@@ -11,11 +11,12 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.files import read_text
 from tgrpo.core.log import log
 from tgrpo.core.records import Entry
+from tgrpo.core.values import list_from, words_from
 from tgrpo.data.questions import require_rubrics
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
 from tgrpo.evaluation.prompts import JudgePrompt, numbered_lines
 from tgrpo.evaluation.sources import HubFile
-from tgrpo.models.replies import Forms, list_from, read_reply, words_from
+from tgrpo.models.replies import Forms, read_reply
 from tgrpo.runtime.jobs import Jobs
 
 LEVELS = ("not at all", "barely", "moderately", "mostly", "completely")

@@ -9,10 +9,10 @@ from tgrpo.core.intervals import bootstrap_error
 from tgrpo.core.records import Entry, Question
 from tgrpo.data.questions import require_rubrics
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
+from tgrpo.rewards.jobs import GRADE
 from tgrpo.rewards.judging.calls import grade_answer
 from tgrpo.rewards.methods.pointwise import pointwise_reward
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import GRADE
 
 
 def _load(path: Path, read: ReadQuestions) -> list[Case[None]]:

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 from tgrpo.core.records import Entry, Question
+from tgrpo.core.values import truth_from
 from tgrpo.data.questions import require_references
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
 from tgrpo.evaluation.prompts import JudgePrompt
 from tgrpo.evaluation.sources import HubFile
-from tgrpo.models.replies import Forms, read_reply, truth_from
+from tgrpo.models.replies import Forms, read_reply
 from tgrpo.rewards.methods.references import matches_exactly, word_f1
 from tgrpo.runtime.jobs import Jobs
 

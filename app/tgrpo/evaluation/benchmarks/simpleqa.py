@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tgrpo.core.records import Entry
+from tgrpo.core.values import words_from
 from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
 from tgrpo.evaluation.benchmarks.short_answers import ANSWER_ALONE, texts_to_grade, with_references, word_scores
 from tgrpo.evaluation.prompts import JudgePrompt
 from tgrpo.evaluation.sources import SIMPLE_EVALS, WebFile
-from tgrpo.models.replies import Forms, read_reply, words_from
+from tgrpo.models.replies import Forms, read_reply
 from tgrpo.runtime.jobs import Jobs
 
 _GRADES = {"a": "correct", "b": "incorrect", "c": "not attempted"}

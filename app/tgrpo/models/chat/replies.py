@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tgrpo.core.schema import Usage
 from tgrpo.core.text import word_count
-from tgrpo.runtime.http import count_at, dig, list_at, text_at
+from tgrpo.core.values import count_at, dig, list_at, text_at
 
 Ending = Literal["whole", "cut", "failed", "refused"]
 _ENDINGS: dict[Ending, str] = {

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import torch
 
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import LocalSettings
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Example
 from tgrpo.models.health import SAMPLING_CAUSE, not_finite
 from tgrpo.models.local.adapters import put_on

@@ -8,12 +8,11 @@ import tinker
 from async_lru import alru_cache
 from tinker.lib.retry_handler import RetryConfig
 
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.models import hosted
-from tgrpo.models.base import StepResult
+from tgrpo.models.base import SampleRequest, StepResult
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.tinker.session import Session
 

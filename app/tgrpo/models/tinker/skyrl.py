@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 
 import numpy
 
-from tgrpo.agents.agent import SampleRequest
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.log import log
 from tgrpo.core.records import Weights
 from tgrpo.core.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.models import hosted
-from tgrpo.models.base import StepResult
+from tgrpo.models.base import SampleRequest, StepResult
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.tinker.clients import LossRequest, TinkerSampler, TinkerTrainer, delete_save
 from tgrpo.models.tinker.session import Session

@@ -8,10 +8,10 @@ from typing import Any
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Verdict
+from tgrpo.core.values import number_from
 from tgrpo.data.rows import Row
 from tgrpo.data.tables import column_name
 from tgrpo.data.values import unquoted
-from tgrpo.models.replies import number_from
 from tgrpo.rewards.given_groups import number_in
 
 MAX_LABELLED = 16  # answers in a group, since every pair is judged in both orders

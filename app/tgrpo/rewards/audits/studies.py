@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import JOB_FAILED
 from tgrpo.core.log import log
@@ -14,7 +15,7 @@ from tgrpo.rewards.audits.length_bias import FACTORS, SAMPLES
 from tgrpo.rewards.judging.calls import grade_answer, play_match
 from tgrpo.rewards.methods.pointwise import pointwise_reward
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import ROLLOUT, RolloutRequest, Text, prompt_kind
+from tgrpo.runtime.kinds import Text, prompt_kind
 
 _REPHRASE = (
     "Rewrite the text in the section to about {words} words, in the same language. Keep its content exactly: "

@@ -11,15 +11,15 @@ from typing import Any
 from tgrpo.core.records import Grade, ListVerdict, Question, Verdict
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.core.settings.environment import Environment
+from tgrpo.core.values import dig, list_at, list_from, number_from, scores_from, text_at
 from tgrpo.models.chat.client import Chat
 from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatModel, ChatRequest
 from tgrpo.models.prompting import about, cacheable_sections
-from tgrpo.models.replies import Forms, JsonObject, list_from, number_from, read_reply, scores_from
+from tgrpo.models.replies import Forms, JsonObject, read_reply
 from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, HOW_TO_JUDGE, judge_endpoint
 from tgrpo.rewards.judges.limits import check_limit
 from tgrpo.rewards.listwise import TOP_SCORE
-from tgrpo.runtime.http import dig, list_at, text_at
 
 _INSTRUCTIONS = f'{COMPARE_INSTRUCTIONS} Reply with JSON alone: {{"winners": [1]}} or {{"winners": [2]}}.'
 _WITH_TIES = f'{_INSTRUCTIONS} If neither is better in any way that matters, reply {{"winners": [0]}}.'

@@ -8,11 +8,12 @@ from tgrpo.core.records import Grade, Question, Verdict
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.core.settings.environment import Environment
+from tgrpo.core.values import count_at, dig
 from tgrpo.models.prompting import about
 from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
 from tgrpo.rewards.judges.limits import check_limit
 from tgrpo.runtime.calls import estimate_for, paid_call, record
-from tgrpo.runtime.http import Endpoint, Reply, count_at, dig
+from tgrpo.runtime.http import Endpoint, Reply
 
 T = TypeVar("T")
 _OUTPUT_TOKENS = 64  # to reserve: a reply is only its choices

@@ -9,10 +9,11 @@ from tgrpo.core.concurrency import together
 from tgrpo.core.errors import Outage, Unanswerable
 from tgrpo.core.records import CitationCheck, Entry, Grade, Match, Question, Rubric
 from tgrpo.core.settings.config import JudgeSettings
+from tgrpo.rewards.jobs import GRADE, MATCH, GradeRequest, ListRequest, MatchRequest
 from tgrpo.rewards.methods.rubric import claim_f1
 from tgrpo.rewards.tournament import walkover
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import GRADE, MATCH, GradeRequest, JobKind, ListRequest, MatchRequest, Result
+from tgrpo.runtime.kinds import JobKind, Result
 
 EASY_MATCH = MatchRequest(
     question=Question(id="", query="What is the capital of France?", rubrics=[Rubric(description="Names Paris.")]),

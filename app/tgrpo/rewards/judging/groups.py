@@ -10,12 +10,12 @@ from tgrpo.core.settings.config import CHAT_JUDGES
 from tgrpo.core.text import seed_from
 from tgrpo.models.prompting import numbered
 from tgrpo.rewards.base import method_named
+from tgrpo.rewards.jobs import SCORE
 from tgrpo.rewards.judging.calls import check_citations, grade_answer, play_match
 from tgrpo.rewards.judging.lists import score_lists
 from tgrpo.rewards.judging.prefix_cache import PrefixWarmer
 from tgrpo.rewards.tournament import play_rematch, play_tournament, walkover
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import SCORE
 
 Entries = Callable[[int], Awaitable[Entry]]
 

@@ -7,13 +7,13 @@ from tgrpo.core.concurrency import together
 from tgrpo.core.errors import Unanswerable, is_too_long
 from tgrpo.core.records import Listing, Question
 from tgrpo.models.prompting import about
+from tgrpo.rewards.jobs import LIST, ListRequest
 from tgrpo.rewards.judges.limits import FRAME_TOKENS
 from tgrpo.rewards.judging.calls import ask_judge
 from tgrpo.rewards.listwise import may_follow_position, orders, overlapping_lists
 from tgrpo.rewards.signal import distinct
 from tgrpo.runtime.calls import BYTES_A_TOKEN
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import LIST, ListRequest
 
 _MARK_BYTES = 120  # around each answer, in the prompt
 

@@ -14,8 +14,6 @@ tabs      hash     the present roll call, and for each worker its answer, or unt
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import AliasChoices, Field
-
 from tgrpo.core.errors import Fault
 from tgrpo.core.schema import Record, Usage
 
@@ -120,8 +118,7 @@ class WorkerCard(Record):
     slots: int
     busy: int  # the jobs that it holds, running or waiting for a slot
     throttled: dict[str, int]  # jobs waiting for a rate limit, by service
-    # What it can serve, in its own terms. Version 0.1's name is read too, so that such a worker is refused by version.
-    capabilities: dict[str, Any] = Field(validation_alias=AliasChoices("capabilities", "equipment"))
+    capabilities: dict[str, Any]  # what it can serve, in its own terms
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ what it returns.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -23,14 +23,11 @@ from tgrpo.data.rows import lower_keys
 from tgrpo.data.shapes import RowReader
 from tgrpo.training.demonstrations import Demonstration
 
-Row = TypeVar("Row", Question, Demonstration)
 MAX_RUBRICS = 200
 
 
-def as_an_earlier_release_read(
-    setting: str, config: Config, content: str | None, read: Callable[[], list[Row]]
-) -> list[Row]:
-    """Returns the rows of `data.path` or `warm_start.path` whose digest is `content`, or else those of `read`."""
+def as_an_earlier_release_read(setting: str, config: Config, content: str) -> list[Any]:
+    """Returns the rows of `data.path` or `warm_start.path` whose digest is `content`, or none if it has changed."""
     path = Path(flatten(config.model_dump())[setting])
     for read_all in (_format_2_questions, _format_1_questions):
         with suppress(InputError, KeyError):
@@ -46,7 +43,7 @@ def as_an_earlier_release_read(
                 ]
             if content_of(found) == content:
                 return found
-    return read()
+    return []
 
 
 def trained_on_at_most(settings: Mapping[str, Any], cursor: int) -> tuple[str, ...]:

@@ -15,7 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tgrpo.core.errors import first_leaf
 from tgrpo.core.settings.mcp import McpEntry
-from tgrpo.runtime.http import Reply, dig
+from tgrpo.core.values import dig
+from tgrpo.runtime.http import Reply
 from tgrpo.tools.mcp.results import text_of_result
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its errors are raised as well, and reported without keys

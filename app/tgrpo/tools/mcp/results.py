@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tgrpo.runtime.http import dig, text_at
+from tgrpo.core.values import dig, text_at
 
 
 def text_of_result(result: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tgrpo.core import registry
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.log import log
+from tgrpo.core.records import Observation
 from tgrpo.core.schema import Usage
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import ServedTool, ToolSettings
@@ -22,7 +23,7 @@ from tgrpo.runtime.faults import error_for
 from tgrpo.runtime.http import Reply
 from tgrpo.tools.base import Tool, ToolContext, Unusable, wrong_arguments
 from tgrpo.tools.crashes import Crash, CrashGuard, too_slow
-from tgrpo.tools.observations import Observation, show_text
+from tgrpo.tools.observations import show_text
 
 if TYPE_CHECKING:
     from mcp import Client

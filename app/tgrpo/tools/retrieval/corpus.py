@@ -12,13 +12,13 @@ import numpy
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import json_document, json_line
+from tgrpo.core.records import Source
 from tgrpo.core.settings.config import ToolSettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.text import digest, terms
 from tgrpo.core.threads import in_thread
 from tgrpo.runtime.calls import count_call
 from tgrpo.tools.base import Unusable
-from tgrpo.tools.observations import Source
 from tgrpo.tools.retrieval.index_folder import DESCRIPTION, FORMAT_VERSION, SKIPPED, describe_index, index_folder
 from tgrpo.tools.retrieval.search_terms import search_terms
 

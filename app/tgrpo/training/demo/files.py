@@ -8,7 +8,7 @@ from tgrpo.core.ownership import check_replaceable, write_output
 from tgrpo.data.documents import read_documents
 from tgrpo.training.demo.world import SYSTEM_PROMPT, Ask, World, make_world, warm_start_rows
 
-DEMO_CONFIGS = ("demo", "demo-two-facts", "demo-coverage")
+DEMO_CONFIGS = ("demo", "demo-two-facts")
 FOLDER = Path("datasets/demo")
 
 
@@ -35,7 +35,7 @@ def _write_task(prefix: str, world: World) -> None:
 
 
 def write_demo_files() -> None:
-    """Writes both tasks. The two-fact files keep the names and contents that stored runs know them by."""
+    """Writes both tasks."""
     from tgrpo.tools.retrieval.corpus import build_index
 
     world = make_world(facts=2)

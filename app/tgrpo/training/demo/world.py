@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 
-from tgrpo.core.records import Question, Rubric
+from tgrpo.core.records import Question, Rubric, Source
 from tgrpo.models.tags import SEARCH
-from tgrpo.tools.observations import Source, show_hits, wrap
+from tgrpo.tools.observations import show_hits, wrap
 
 SYSTEM_PROMPT = "Search, then answer."
 RESULTS = 1

@@ -9,6 +9,7 @@ import orjson
 
 from tgrpo.core.records import Group, Rollout
 from tgrpo.runtime.journal import Journal
+from tgrpo.training.commits import groups_in
 
 MAX_BYTES = 12 * 2**20
 
@@ -29,7 +30,7 @@ def packed_steps(journal: Journal, steps: Sequence[int], wanted: Sequence[int]) 
     for step in dict.fromkeys([*wanted, *spread_out(steps)]):
         if size > MAX_BYTES and step not in wanted:
             break
-        groups = [_shown(group, journal.results(group.rollouts, Rollout)) for group in journal.groups(step)]
+        groups = [_shown(group, journal.results(group.rollouts, Rollout)) for group in groups_in(journal, step)]
         packed[step] = base64.b64encode(gzip.compress(orjson.dumps(groups), mtime=0)).decode()
         size += len(packed[step])
     return dict(sorted(packed.items()))

@@ -12,6 +12,7 @@ from tgrpo.evaluation.summary import summaries_under
 from tgrpo.runtime.journal import Journal
 from tgrpo.runtime.spend import left_out, total_cost
 from tgrpo.session.folders import state_of
+from tgrpo.training.commits import commits_in
 from tgrpo.training.run import Experiment, read_experiment, read_validated_answers, read_validations
 from tgrpo.training.validations import WIN_RATE, ValidatedAnswers, Validations, describe
 from tgrpo.web.report.charts import Steps
@@ -52,7 +53,7 @@ class History:
 
 
 def read_history(folder: Path, journal: Journal) -> History:
-    experiment, commits, validations = read_experiment(journal), journal.commits(), read_validations(journal)
+    experiment, commits, validations = read_experiment(journal), commits_in(journal), read_validations(journal)
     steps, config = {commit.step: commit.metrics for commit in commits[1:]}, experiment.config
     return History(
         experiment=experiment,

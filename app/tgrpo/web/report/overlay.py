@@ -1,15 +1,13 @@
 """One page for several runs: their curves on shared axes, and the settings in which they differ."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.settings.secrets import shareable_settings
 from tgrpo.evaluation.results import folder_name
-from tgrpo.runtime.journal import Journal
-from tgrpo.session.folders import JOURNAL
+from tgrpo.session.folders import reading_journal
 from tgrpo.training.validations import WIN_RATE
 from tgrpo.web.report.charts import COLOURS, Chart, Steps, line_chart
 from tgrpo.web.report.history import History, read_history
@@ -38,7 +36,7 @@ def write_overlay(folders: Sequence[Path]) -> Path:
         raise InputError(f"To compare runs, name up to {len(COLOURS)} different ones.")
     names, runs = [folder.name for folder in folders], {}
     for folder in folders:
-        with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+        with reading_journal(folder) as journal:
             runs[str(folder) if names.count(folder.name) > 1 else folder.name] = read_history(folder, journal)
     note = "Each against its own starting weights and under its own judge, with 95% intervals."
     charts = [

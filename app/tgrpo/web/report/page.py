@@ -3,7 +3,6 @@
 import asyncio
 import statistics
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from tgrpo.core.text import duration
 from tgrpo.rewards.audits.audit import audit_rows
 from tgrpo.runtime.journal import Journal
 from tgrpo.runtime.spend import cost_of
-from tgrpo.session.folders import JOURNAL
+from tgrpo.session.folders import reading_journal
 from tgrpo.training.run_audit import audit_of, paid_studies
 from tgrpo.training.validations import WIN_RATE
 from tgrpo.web.report.charts import Chart, Steps, line_chart
@@ -36,7 +35,7 @@ _STAGES = {
 
 
 def write_report(folder: Path, wanted: Sequence[int] = ()) -> Path:
-    with closing(Journal(folder / JOURNAL, read_only=True)) as journal:
+    with reading_journal(folder) as journal:
         content = _content(folder, journal, wanted)
     return write_page("report.html", content, folder / "report.html")
 

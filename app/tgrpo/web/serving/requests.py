@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message, Question
 from tgrpo.core.scrubbing import scrub
+from tgrpo.core.values import dig
 from tgrpo.data.conversations import messages_from, text_of
-from tgrpo.runtime.http import dig
 
 MAX_REQUEST_BYTES = 2**20
 _LEAST_TEMPERATURE = 1e-5  # dividing logits by less can overflow

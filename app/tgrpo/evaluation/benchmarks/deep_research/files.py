@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import MEGABYTE, read_text
+from tgrpo.core.values import count_at
 from tgrpo.data.rows import Row, read_rows
 from tgrpo.evaluation.benchmarks.deep_research.race import DIMENSIONS, OVERALL, BenchTask, RaceResult
-from tgrpo.runtime.http import count_at
 
 MAX_ARTICLE_CHARS = 1_000_000
 _TEMPLATE_FIELDS = ("task_prompt", "article_1", "article_2", "criteria_list")

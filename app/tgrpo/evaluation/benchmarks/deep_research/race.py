@@ -10,8 +10,9 @@ from pydantic import Field
 from tgrpo.core.intervals import mean_interval
 from tgrpo.core.schema import Record
 from tgrpo.core.text import terms
+from tgrpo.core.values import list_from, number_from
 from tgrpo.models.prompting import sections, without_chat_markup
-from tgrpo.models.replies import JsonObject, list_from, number_from, read_json
+from tgrpo.models.replies import JsonObject, read_json
 from tgrpo.runtime.kinds import prompt_kind
 
 DIMENSIONS = ("comprehensiveness", "insight", "instruction_following", "readability")

@@ -41,7 +41,8 @@ from tgrpo.evaluation.benchmarks.deep_research.race import (
     race_summary,
 )
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.kinds import READ_PAGE, Text
+from tgrpo.runtime.kinds import Text
+from tgrpo.tools.jobs import READ_PAGE
 
 DATA, FOLDER = Path("datasets/deep_research_bench"), "drb"
 _USUAL_PAGES = 10  # that a report cites; assumed, for the estimate

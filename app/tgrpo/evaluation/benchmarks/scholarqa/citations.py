@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tgrpo.core.text import SENTENCE_END
+from tgrpo.core.values import list_from, truth_from
 from tgrpo.data.values import as_object
 from tgrpo.evaluation.benchmarks.scholarqa.sections import Section
 from tgrpo.evaluation.prompts import JudgePrompt, Templates
-from tgrpo.models.replies import list_from, read_json, truth_from
+from tgrpo.models.replies import read_json
 from tgrpo.runtime.jobs import Jobs
 
 

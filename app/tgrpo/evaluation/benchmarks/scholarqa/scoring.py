@@ -11,6 +11,7 @@ from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Entry, Question, Rubric
 from tgrpo.core.threads import in_thread
+from tgrpo.core.values import list_from, scores_from
 from tgrpo.data.rows import read_rows
 from tgrpo.data.rubric_lists import points_from
 from tgrpo.data.values import as_object, as_text
@@ -19,7 +20,7 @@ from tgrpo.evaluation.benchmarks.scholarqa.citations import CLAIMS, checked_clai
 from tgrpo.evaluation.benchmarks.scholarqa.sections import sections_of
 from tgrpo.evaluation.prompts import JudgePrompt, numbered_lines
 from tgrpo.evaluation.sources import HubFile
-from tgrpo.models.replies import JsonObject, list_from, read_json, scores_from
+from tgrpo.models.replies import JsonObject, read_json
 from tgrpo.runtime.jobs import Jobs
 
 TERMS = ("ingredient_recall", "answer_precision", "citation_recall", "citation_precision")

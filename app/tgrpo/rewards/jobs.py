@@ -1,0 +1,65 @@
+"""The jobs that reward a group: the judge's verdicts, new rubrics, and scoring."""
+
+from tgrpo.core.records import Evidence, Grade, ListVerdict, Question, Score, Verdict
+from tgrpo.core.schema import Record
+from tgrpo.core.settings.config import Config
+from tgrpo.rewards.base import method_named
+from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
+from tgrpo.runtime.kinds import AnyKind, JobKind, Text, prompt_kind
+
+
+class MatchRequest(Record):
+    """Asks which of two answers is better."""
+
+    question: Question
+    first: str
+    second: str
+
+
+class ListRequest(Record):
+    """Asks for a score for each of several answers, seen together."""
+
+    question: Question
+    answers: tuple[str, ...]
+
+
+class GradeRequest(Record):
+    """Asks how far an answer meets each rubric."""
+
+    question: Question
+    answer: str
+
+
+def judged_texts(request: Record) -> object:
+    """Returns what a judge is shown. The question's id is no part of that."""
+    return request.model_dump(exclude={"question": {"id"}}, exclude_defaults=True)
+
+
+_JUDGE = ("judge.", "plugins")
+
+MATCH = JobKind("match", "judge", MatchRequest, Verdict, ("judge",), _JUDGE, judged_texts)
+LIST = JobKind("list", "judge", ListRequest, ListVerdict, ("judge",), _JUDGE, judged_texts)
+GRADE = JobKind("grade", "judge", GradeRequest, Grade, ("judge",), _JUDGE, judged_texts)
+CONTRAST = prompt_kind(
+    "contrast",
+    Text,
+    Rubrics,
+    lambda asked: (CONTRAST_PROMPT, asked.text),
+    lambda _, reply: read_contrast(reply),
+    "rubrics",
+)
+FIRST_RUBRICS = prompt_kind(
+    "first_rubrics",
+    Text,
+    Rubrics,
+    lambda asked: (FIRST_PROMPT, asked.text),
+    lambda _, reply: read_first(reply),
+    "rubrics",
+)
+# Scoring is not remembered, so that an edited reward takes effect.
+SCORE = JobKind("score", "score", Evidence, Score, ("reward",), ("reward.",), is_free=True, is_remembered=False)
+
+
+def judging_kinds(config: Config) -> list[AnyKind]:
+    """Returns the kinds of job that rewarding a group calls for."""
+    return [MATCH, SCORE] if method_named(config.reward.method).needs_judge else [SCORE]

@@ -1,0 +1,77 @@
+"""What every command that ranks shares: where verdicts are kept, the checks before, and the warnings after."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from tgrpo.agents.tasks.base import task_for, thinking_is_on
+from tgrpo.core.errors import Stopped
+from tgrpo.core.log import log
+from tgrpo.core.records import Question
+from tgrpo.core.settings.config import Config
+from tgrpo.core.text import digest
+from tgrpo.data.questions import QuestionReader, columns_in
+from tgrpo.data.rows import Row
+from tgrpo.rewards.given_groups import AnswerGroup, answer_groups_from
+from tgrpo.rewards.jobs import judging_kinds
+from tgrpo.rewards.judging.ranking import Ranking
+from tgrpo.runtime.keys import deciding_settings
+from tgrpo.runtime.spec import RunSpec
+from tgrpo.session.configuring import Invocation, spec_for
+from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.workload import Workload, cache_folder
+from tgrpo.training.inputs import check_rewardable
+from tgrpo.training.learning import NO_SIGNAL_CAUSES
+from tgrpo.training.narration import HARD_FALLBACK
+
+Say = Literal["all", "warnings", "nothing"]
+
+
+def ranking_workload(invocation: Invocation) -> Workload:
+    """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
+    config = with_tool_definitions(invocation, invocation.with_fixed({"rubrics.evolve": False}).config())
+    judge = {key: value for key, value in deciding_settings(RunSpec(config=config)).items() if key.startswith("judge.")}
+    spec = spec_for(config, invocation.environment, uses_tools=False)
+    return Workload(invocation, cache_folder() / "verdicts" / digest(judge), spec, judging_kinds(config), shared=True)
+
+
+def checked_groups(config: Config, rows: Sequence[Row], source: Path | str, *, say: Say = "all") -> list[AnswerGroup]:
+    """Reads the rows, and raises if the config's reward could not be computed for one of them."""
+    reader = QuestionReader(columns_in(rows, config.data.columns, source, strict=True))
+    check_groups(config, groups := list(groups_from(config, rows, reader)), reader, source, say)
+    return groups
+
+
+def groups_from(config: Config, rows: Iterable[Row], reader: QuestionReader) -> Iterator[AnswerGroup]:
+    return answer_groups_from(rows, task_for(config), reader, thinks=thinking_is_on(config))
+
+
+def check_groups(
+    config: Config, groups: Iterable[AnswerGroup], reader: QuestionReader, source: Path | str, say: Say
+) -> int:
+    """Checks and counts groups, without keeping their texts."""
+    questions, largest = [], 0
+    for group in groups:
+        filled = {name: getattr(group.question, name)[:1] for name in ("rubrics", "answers", "passages", "evidence")}
+        questions.append(Question(id=group.question.id, query="", **filled))
+        largest = max(largest, len(group.entries))
+    if say == "all":
+        reader.report(questions, source)
+    check_rewardable(config, questions, largest, source)
+    return len(questions)
+
+
+def stop_if_none_was_judged(config: Config, rankings: Sequence[Ranking]) -> None:
+    if rankings and all(ranking.skipped for ranking in rankings) and not config.pipeline.skip_unjudgeable:
+        raise Stopped(f"No group could be judged. {rankings[0].skipped}")
+
+
+def warn_about(rankings: Sequence[Ranking]) -> None:
+    """Logs what makes rewards mean less than they seem to."""
+    if any(ranking.hard_fallback for ranking in rankings):
+        log.warning(HARD_FALLBACK)
+    for cause, count in Counter(ranking.no_signal for ranking in rankings if ranking.no_signal).items():
+        log.warning(f"{count} of {len(rankings)} groups have no signal: {NO_SIGNAL_CAUSES[cause]}.")
+    if skipped := [ranking.skipped for ranking in rankings if ranking.skipped]:
+        log.warning(f"{len(skipped)} of {len(rankings)} groups were skipped. {skipped[0]}")

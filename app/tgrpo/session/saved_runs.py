@@ -1,0 +1,63 @@
+"""A run that a command opens in order to evaluate its steps."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from tgrpo.core.errors import InputError
+from tgrpo.core.records import Commit
+from tgrpo.core.settings.config import flatten
+from tgrpo.core.settings.loading import Layer
+from tgrpo.models.saves import damage_in
+from tgrpo.runtime.journal import JOURNAL
+from tgrpo.session.checkpoints import read_checkpoint
+from tgrpo.session.configuring import EVALUATION, Invocation, inherited
+from tgrpo.session.exports import AGENT_FILE
+from tgrpo.session.folders import find_run, reading_journal
+from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.training.checkpoints import is_local, locate, trained_on_in
+from tgrpo.training.commits import commits_in
+from tgrpo.training.run import Experiment, read_experiment
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """A run with at least one step, opened by a command that evaluates it."""
+
+    folder: Path
+    experiment: Experiment
+    commits: list[Commit]
+
+    def policy_at(self, commit: Commit, invocation: Invocation, judge: str = "") -> EvaluatedPolicy:
+        """Returns one step's weights under the run's settings. `judge` is BACKEND:MODEL, or empty for the run's own."""
+        own = Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump())))
+        config, weights = invocation.with_judge(judge).config(own, EVALUATION), locate(commit.weights, self.folder)
+        trained_on = partial(trained_on_in, [earlier for earlier in self.commits if earlier.step <= commit.step])
+        return EvaluatedPolicy(invocation, config, weights, self.experiment.system_prompt, trained_on=trained_on)
+
+
+def open_saved_run(name: str, output_dir: Path = Path("outputs")) -> SavedRun:
+    folder = find_run(name, output_dir)
+    with reading_journal(folder) as journal:
+        run = SavedRun(folder, read_experiment(journal), commits_in(journal))
+    if len(run.commits) < 2:
+        raise InputError(f"{folder} has no committed step yet.")
+    return run
+
+
+def at_its_start(policy: EvaluatedPolicy, checkpoint: Path) -> EvaluatedPolicy:
+    """Returns a checkpoint's policy with the weights that its run started from, after any warm start.
+
+    The same questions count as held out, so that the two can be compared.
+    """
+    folder = read_checkpoint(checkpoint).path.parent
+    if not (folder / JOURNAL).is_file():
+        raise InputError(f"--before-training needs the run's folder, and {folder} is none. Give --checkpoint RUN.")
+    start = locate(open_saved_run(str(folder.resolve())).commits[0].weights, folder)
+    if is_local(start.state_path):
+        save = Path(str(start.state_path))
+        if problem := damage_in(save):
+            raise InputError(f"--before-training: {problem}")
+        if (save / AGENT_FILE).is_file() and read_checkpoint(save).start.step != start.step:
+            raise InputError(f"--before-training: the run started from {save}, which another export has replaced.")
+    return replace(policy, weights=start)

@@ -1,0 +1,14 @@
+"""The jobs that use a tool outside a rollout."""
+
+from tgrpo.core.schema import Record
+from tgrpo.core.settings.config import ServedTool
+from tgrpo.runtime.kinds import JobKind, Text
+
+
+class ServedTools(Record):
+    tools: tuple[ServedTool, ...]
+
+
+LIST_TOOLS = JobKind("list_tools", "rollout", Text, ServedTools, ("servers",), ("tools.extra",))
+LOOK_UP = JobKind("look_up", "rollout", Text, Text, ("tools",), ("tools.",))
+READ_PAGE = JobKind("read_page", "rollout", Text, Text, depends_on=("tools.search", "tools.index"), reads_pages=True)
