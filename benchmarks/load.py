@@ -13,7 +13,7 @@ import psutil
 from benchmarks.rig import header, row, server_state, simulated, train
 from tests.harness import ROOT, RedisServer, settings, wait_until
 from tests.standin.world import real_sized, rng_for
-from tgrpo.core.files import write_lines
+from tgrpo.core.ownership import write_lines
 
 MEGABYTE, RELEASE = 2**20, "2d7f2ae"
 _WATCH_SECONDS = float(os.environ.get("WATCH_SECONDS", 100))

@@ -77,10 +77,9 @@ def test_part_of_a_group_is_never_ranked(in_process, standin, settings, earlier,
     assert not standin.world.calls
 
 
-def test_columns_are_read_as_in_a_file_and_one_like_rubrics_is_not_dropped_silently(reward, standin, caplog):
-    reward(prompts=["a"] * 3, completions=ANSWERS, rubric=["Is kind."] * 3, rubrics_v2=["r"] * 3, index=[0, 1, 2])
+def test_columns_are_read_as_in_a_file_and_one_like_rubrics_is_used(reward, standin):
+    reward(prompts=["a"] * 3, completions=ANSWERS, rubrics_v2=["Is kind."] * 3, index=[0, 1, 2])
     assert b"Is kind." in standin.world.requests["judge"][0].body
-    assert '"rubrics_v2" looks like rubrics' in caplog.text
 
 
 def test_it_goes_on_after_a_fault_and_its_budget_covers_all_calls(in_process, standin):

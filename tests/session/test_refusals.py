@@ -9,6 +9,7 @@ import pytest
 
 import tgrpo
 from tests.conftest import BETTER, WORSE
+from tgrpo.agents.jobs import ROLLOUT, SERVED
 from tgrpo.api import serve
 from tgrpo.core.errors import InputError
 from tgrpo.core.private_folders import cache_folder
@@ -19,14 +20,17 @@ from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.settings.secrets import filled, refuse_literal_secrets, shareable_settings
 from tgrpo.models.tags import BROWSE
-from tgrpo.runtime import kinds
+from tgrpo.rewards.jobs import FIRST_RUBRICS, MATCH, SCORE
 from tgrpo.runtime.spend import left_out
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.prices import missing_prices
 from tgrpo.session.private_redis import private_redis
 from tgrpo.session.workers import missing_here
 from tgrpo.tools.addresses import web_address
+from tgrpo.tools.jobs import LOOK_UP
 from tgrpo.tools.toolbox import make_toolbox
+from tgrpo.training.authoring import WRITE_QUESTIONS
+from tgrpo.training.jobs import training_kinds
 
 GROUP = {"query": "Why?", "rubrics": ["Is right."], "answers": [WORSE, BETTER]}
 CAP = {"budget.max_cost": 5, "prices.judge.input": 1}
@@ -40,27 +44,27 @@ def config_of(settings):
     ("settings", "jobs", "unpriced"),
     [
         ({}, None, "reader, sampler, search, trainer"),
-        ({}, [kinds.WRITE_QUESTIONS], "teacher"),
-        ({"prices.teacher.call": 0}, [kinds.WRITE_QUESTIONS], ""),
-        ({}, [kinds.MATCH, kinds.SCORE], ""),
-        ({}, [kinds.LOOK_UP, kinds.FIRST_RUBRICS], "rubrics, search"),
-        ({"task.kind": "chat"}, [kinds.ROLLOUT], "sampler"),
-        ({"policy.backend": "local"}, [kinds.SERVED], "sampler"),
+        ({}, [WRITE_QUESTIONS], "teacher"),
+        ({"prices.teacher.call": 0}, [WRITE_QUESTIONS], ""),
+        ({}, [MATCH, SCORE], ""),
+        ({}, [LOOK_UP, FIRST_RUBRICS], "rubrics, search"),
+        ({"task.kind": "chat"}, [ROLLOUT], "sampler"),
+        ({"policy.backend": "local"}, [SERVED], "sampler"),
         ({"policy.backend": "local", "tools.search": "corpus", "tools.index": "i"}, None, ""),
         ({"policy.backend": "local", "tools.search": "searxng", "tools.extra": "stock"}, None, "reader, tools"),
     ],
 )
 def test_a_cost_limit_needs_a_price_for_each_paid_service(settings, jobs, unpriced):
     config = config_of(CAP | settings)
-    said = missing_prices(Environment(jina_api_key="key"), config, jobs or kinds.training_kinds(config))
+    said = missing_prices(Environment(jina_api_key="key"), config, jobs or training_kinds(config))
     assert "".join(said).partition("for: ")[2].partition(".")[0] == unpriced
 
 
 def test_the_limit_is_refused_on_a_shared_pool_too_but_not_for_stored_zeros():
     pool, config = Environment(tgrpo_redis_url="redis://127.0.0.1:1"), config_of(CAP)
-    assert "--set prices.teacher.output=" in missing_here(pool, config, [kinds.WRITE_QUESTIONS])[0]
+    assert "--set prices.teacher.output=" in missing_here(pool, config, [WRITE_QUESTIONS])[0]
     stored = config_of(CAP | {f"prices.teacher.{unit}": 0 for unit in ("call", "input", "output")})
-    assert not missing_here(pool, stored, [kinds.WRITE_QUESTIONS])
+    assert not missing_here(pool, stored, [WRITE_QUESTIONS])
 
 
 def test_nothing_is_paid_for_under_a_limit_that_cannot_hold(standin):

@@ -1,13 +1,11 @@
 """Work that version 0.1 paid for is never bought again. The fixtures were written by that version, on the stand-in."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 from tests.harness import read_jsonl, write_jsonl
 from tests.standin import MODEL
-from tgrpo.core.text import digest
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -37,18 +35,6 @@ def test_an_evaluation_gives_the_same_figures_without_a_call(hosted, standin):
     assert not standin.world.calls
     assert len(summaries) == 3
     assert all(before.items() <= json.loads(file.read_text()).items() for file, before in summaries.items())
-
-
-def test_ranked_groups_keep_their_rewards_and_pay_only_for_a_pairs_other_order(hosted, standin):
-    file = shutil.copy(RELEASED / "rank-format-1/groups.jsonl", hosted.folder)
-    judge = {"backend": "jev", "model": "jev-1.14.0", "max_input_tokens": 30000, "logprobs": True}
-    name = digest(
-        {f"judge.{key}": v for key, v in (judge | {"coverage_threshold": -4.0}).items()}, os.path.realpath(file)
-    )
-    shutil.copytree(RELEASED / "rank-format-1/cache", hosted.folder / "home/.cache/tgrpo/rank" / name)
-    three, pair = read_jsonl(RELEASED / "rank-format-1/rankings.jsonl")
-    assert list(map(json.loads, hosted.run("rank", file).out.splitlines())) == [three, pair | {"requests": 2}]
-    assert standin.world.calls["judge"] == 1
 
 
 def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):

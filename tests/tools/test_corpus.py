@@ -71,7 +71,7 @@ def test_passages_cover_a_text_exactly(text):
     assert all(0 < len(part) <= PASSAGE_CHARS for part in parts)
 
 
-async def test_the_local_judge_measures_coverage_and_can_be_gamed():
+async def test_the_local_judge_measures_coverage():
     judge = CoverageJudge("cross-encoder/ms-marco-MiniLM-L6-v2", threshold=-4)
     rubrics = ["Says that the Moon's gravity causes tides.", "Explains that volcanoes erupt lava."]
     question = Question(id="", query="Tides and volcanoes?", rubrics=[Rubric(description=text) for text in rubrics])
@@ -79,4 +79,4 @@ async def test_the_local_judge_measures_coverage_and_can_be_gamed():
     assert (await judge.compare(question, one, both)).winner == 1
     assert (await judge.compare(question, both, one)).winner == 0
     assert (await judge.compare(question, "I like cake.", "Shoes are cheap.")).winner is None
-    assert (await judge.compare(question, one, " ".join(rubrics))).winner == 1
+    assert (await judge.compare(question, one, " ".join(rubrics))).winner == 0

@@ -12,8 +12,9 @@ from tgrpo.agents.tasks.base import Task, cut_off
 from tgrpo.core.records import Completion, Finish, Observation, Question, Rollout, Segment, ToolCall, Weights
 from tgrpo.core.settings.config import RolloutSettings
 from tgrpo.core.text import seed_from
-from tgrpo.models.base import Codec, SampleRequest
+from tgrpo.models.base import SampleRequest
 from tgrpo.models.tags import STOP, call_in, opening_of
+from tgrpo.models.tokenizer import Codec
 from tgrpo.tools.observations import wrap
 
 

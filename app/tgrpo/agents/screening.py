@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import Task
 from tgrpo.core.records import Question, Weights
-from tgrpo.models.base import Codec
+from tgrpo.models.tokenizer import Codec
 
 _SLACK = 32  # for a message's own markup, and tokens that merge differently beside it
 

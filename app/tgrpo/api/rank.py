@@ -51,14 +51,14 @@ async def rank_file(invocation: Invocation, file: Path, emit: Callable[[Ranking]
 def _file_groups(config: Config, file: Path) -> tuple[Iterator[AnswerGroup], int]:
     rows = partial(stream_rows, file, question_layout(config.data, CANDIDATE_COLUMNS))
     reader = QuestionReader(columns_in(rows(), config.data.columns, file, strict=True))
-    total = check_groups(config, groups_from(config, rows(), reader), reader, file, "all")
+    total = check_groups(config, groups_from(config, rows(), reader), reader, file, report=True)
     return groups_from(config, rows(), QuestionReader(reader.named)), total
 
 
 def _piped_groups(config: Config, pipe: Path) -> tuple[Iterator[AnswerGroup], int]:
     """The first row stands for all: it must fill the named columns, and have what the settings use."""
     rows = stream_rows(pipe, question_layout(config.data, CANDIDATE_COLUMNS))
-    checked_groups(config, first := [next(rows)], pipe, say="warnings")
+    checked_groups(config, first := [next(rows)], pipe)
 
     def checked() -> Iterator[AnswerGroup]:
         for group in groups_from(config, chain(first, rows), QuestionReader(config.data.columns)):

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from tgrpo.core.log import LOGGER, log
 from tgrpo.core.settings.loading import file_layer
@@ -59,8 +59,9 @@ class TournamentReward:
             self._explain(reasons)
         ranked = [sample for sample, reason in zip(samples, reasons, strict=True) if not reason]
         rows = finder.rows(ranked, known_whole=False, may_be_a_slice=trainer.has_unreachable_peers)
-        say: Literal["warnings", "nothing"] = "nothing" if self._running else "warnings"
-        groups = checked_groups(self._workload.spec.config, rows, "completions", say=say) if rows else []
+        groups = (
+            checked_groups(self._workload.spec.config, rows, "completions", report=not self._running) if rows else []
+        )
         rankings = trainer.share_out(groups, self._rank)
         cut = [flag for share in trainer.gather(were_cut_off(columns, len(own))) for flag in share]
         self._explain([ALL_CUT_OFF] * len(cut) * all(cut))

@@ -28,7 +28,8 @@ class RunOverview:
     steps: int
     spend: dict[str, Usage]
     cost: float | None
-    currency: str  # followed by the services that the cost leaves out, if any
+    currency: str
+    unpriced: str  # the words on services that the cost leaves out, if any
     status: Status | None  # the latest that its coordinator saved
     metrics_file: Path
     checkpoint: Path | None
@@ -59,7 +60,8 @@ def overview(name: str, output_dir: Path) -> RunOverview:
         steps=max(config.run.max_steps, done),
         spend=spend,
         cost=total_cost(spend, config.prices),
-        currency=config.prices.currency + left_out(spend, config),
+        currency=config.prices.currency,
+        unpriced=left_out(spend, config),
         status=status,
         metrics_file=folder / outputs.TRAIN,
         checkpoint=folder / checkpoint_name(saved[-1]) if saved else None,

@@ -43,7 +43,7 @@ def runs(output_dir: RunsFolder = Path("outputs")) -> None:
         )
         for run in found
     )
-    output.print(table(("Run", "State", "Steps", "Calls", "Tokens", "Cost"), rows))
+    output.print(table(("Run", "State", "Steps", "Calls", "Tokens", "Priced cost"), rows))
 
 
 def status(
@@ -99,7 +99,7 @@ def _status_of(found: "RunOverview") -> Iterator[RenderableType]:
         yield plain(found.best)
     yield plain("")
     yield spend_table(found.spend)
-    yield plain(cost_line(found.cost, found.currency))
+    yield plain(cost_line(found.cost, found.currency + found.unpriced))
 
 
 def report(

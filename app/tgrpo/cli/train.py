@@ -126,7 +126,7 @@ def _summarise(folder: Path, started: float) -> None:
         took = duration(time.monotonic() - started)
         remark(f"\n{folder.name}: {run.steps_done} of {run.steps} steps done; this command took {took}.", "bold")
         errors.print(spend_table(run.spend))
-        cost = "" if run.cost is None else cost_line(run.cost, run.currency)
+        cost = "" if run.cost is None else cost_line(run.cost, run.currency + run.unpriced)
         latest = f"Latest checkpoint: {run.checkpoint}" if run.checkpoint else ""
         remark("\n".join(filter(None, (cost, f"Metrics: {run.metrics_file}", latest, run.best))))
 

@@ -5,29 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tgrpo.core.records import Completion, Message, Weights
+from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config, OptimizerSettings
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.tags import STOP
 from tgrpo.models.tokenizer import Tokenizer
-
-
-class Codec(Protocol):
-    """The part of a tokenizer that a task needs."""
-
-    @property
-    def end_tokens(self) -> frozenset[int]: ...
-
-    def render(self, system: str, conversation: Sequence[Message]) -> str:
-        """Returns the chat prompt, up to where the assistant begins."""
-
-    def encode(self, text: str) -> list[int]: ...
-
-    def decode(self, tokens: Sequence[int]) -> str: ...
-
-    def defuse(self, text: str) -> str:
-        """Returns `text`, changed so that it encodes to no special token."""
 
 
 @dataclass(frozen=True)

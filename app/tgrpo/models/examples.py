@@ -8,7 +8,7 @@ from itertools import chain
 from tgrpo.core.records import Rollout, Segment
 from tgrpo.core.schema import Floats, Record, Tokens
 from tgrpo.core.settings.config import Config
-from tgrpo.models.base import Codec
+from tgrpo.models.tokenizer import Codec
 
 
 class Clip(Record):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
 
 from tgrpo.agents.tasks.base import task_for, thinking_is_on
 from tgrpo.core.errors import Stopped
@@ -25,8 +24,6 @@ from tgrpo.training.inputs import check_rewardable
 from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 
-Say = Literal["all", "warnings", "nothing"]
-
 
 def ranking_workload(invocation: Invocation) -> Workload:
     """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
@@ -36,10 +33,12 @@ def ranking_workload(invocation: Invocation) -> Workload:
     return Workload(invocation, cache_folder() / "verdicts" / digest(judge), spec, judging_kinds(config), shared=True)
 
 
-def checked_groups(config: Config, rows: Sequence[Row], source: Path | str, *, say: Say = "all") -> list[AnswerGroup]:
+def checked_groups(
+    config: Config, rows: Sequence[Row], source: Path | str, *, report: bool = True
+) -> list[AnswerGroup]:
     """Reads the rows, and raises if the config's reward could not be computed for one of them."""
     reader = QuestionReader(columns_in(rows, config.data.columns, source, strict=True))
-    check_groups(config, groups := list(groups_from(config, rows, reader)), reader, source, say)
+    check_groups(config, groups := list(groups_from(config, rows, reader)), reader, source, report=report)
     return groups
 
 
@@ -48,7 +47,7 @@ def groups_from(config: Config, rows: Iterable[Row], reader: QuestionReader) -> 
 
 
 def check_groups(
-    config: Config, groups: Iterable[AnswerGroup], reader: QuestionReader, source: Path | str, say: Say
+    config: Config, groups: Iterable[AnswerGroup], reader: QuestionReader, source: Path | str, *, report: bool
 ) -> int:
     """Checks and counts groups, without keeping their texts."""
     questions, largest = [], 0
@@ -56,7 +55,7 @@ def check_groups(
         filled = {name: getattr(group.question, name)[:1] for name in ("rubrics", "answers", "passages", "evidence")}
         questions.append(Question(id=group.question.id, query="", **filled))
         largest = max(largest, len(group.entries))
-    if say == "all":
+    if report:
         reader.report(questions, source)
     check_rewardable(config, questions, largest, source)
     return len(questions)

@@ -8,7 +8,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.records import Commit
 from tgrpo.core.settings.config import HIGHEST_LEARNING_RATE, RUINOUS_LEARNING_RATE, Config
-from tgrpo.models.base import Codec
+from tgrpo.models.tokenizer import Codec
 from tgrpo.tools.toolbox import with_extra_tools
 from tgrpo.training.checkpoints import Checkpoint, is_local, order_of
 from tgrpo.training.inputs import Inputs, recipes_prompt

@@ -12,7 +12,7 @@ from tgrpo.core.records import Question
 from tgrpo.data.downloads import Download, fetch
 from tgrpo.data.questions import QuestionReader
 from tgrpo.data.rows import read_rows
-from tgrpo.models.base import Codec
+from tgrpo.models.tokenizer import Codec
 
 BASE_URL = "https://raw.githubusercontent.com/PuffYang/Tournament_GRPO/eea826cf66705cac9ec81823f746d0ccd6074228"
 AUTHORS_PROMPT = "raw/prompt.txt"
