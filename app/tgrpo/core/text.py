@@ -38,6 +38,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def valid_text(text: str) -> str:
+    """Returns `text` with "?" for each half of a surrogate pair, which UTF-8 cannot encode."""
+    return text.encode(errors="replace").decode()
+
+
 def excerpt(text: str, limit: int = 200) -> str:
     line = " ".join(text[: limit * 4].split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
