@@ -11,7 +11,7 @@ from tests.harness import train, write_jsonl
 from tests.standin import StandIn
 from tgrpo.core.settings.config import Config
 from tgrpo.rewards.jobs import GRADE, GradeRequest
-from tgrpo.runtime.keys import deciding_settings, job_key
+from tgrpo.runtime.keys import job_key, settings_for
 from tgrpo.runtime.spec import RunSpec
 
 GROUP = {"query": "Why?", "rubrics": ["Is right."], "answers": [WORSE, BETTER]}
@@ -66,7 +66,7 @@ def test_a_plugin_has_its_own_service_its_own_terms_and_the_count_of_calls(hoste
     ("change", "is_new"),
     [
         ({"coverage_threshold": 3}, True),
-        ({"max_input_tokens": 999}, True),
+        ({"max_input_tokens": 999}, False),
         ({"extra_body": {"a": 1}}, True),
         ({"max_output_tokens": 9}, False),
     ],
@@ -74,7 +74,7 @@ def test_a_plugin_has_its_own_service_its_own_terms_and_the_count_of_calls(hoste
 def test_a_key_holds_what_can_change_the_result(change, is_new):
     request = GradeRequest(question=tgrpo.Question(id="", query="q"), answer="a")
     keys = {
-        job_key(GRADE, "p", request, deciding_settings(RunSpec(config=Config(judge=judge)))) for judge in ({}, change)
+        job_key(GRADE, "p", request, settings_for(GRADE, RunSpec(config=Config(judge=judge)))) for judge in ({}, change)
     }
     assert len(keys) == 1 + is_new
 

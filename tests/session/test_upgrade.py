@@ -11,7 +11,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 
 
 def test_a_run_killed_in_the_middle_of_a_step_continues_by_its_name_and_keeps_what_it_bought(hosted, standin):
-    """It holds the first question's rollouts and verdicts, and one turn of each of the second's rollouts."""
+    """It holds the first question's rollouts, and one turn of each of the second's rollouts."""
     shutil.copytree(RELEASED / "killed-run-format-1", hosted.run_folder())
     hosted.run("train", "--run-name", "run")
 
@@ -19,10 +19,6 @@ def test_a_run_killed_in_the_middle_of_a_step_continues_by_its_name_and_keeps_wh
     texts = list(map(standin.trio.tokenizer.decode, prompts))
     assert texts
     assert all("topic 1?" in text and "</tool_output>" in text.rpartition("assistant")[2] for text in texts)
-    first = read_jsonl(hosted.run_folder() / "judge.jsonl")[0]
-    judged = sum(match["decided_by"] == "judge" for match in first["matches"])
-    asked = [request.json["state"]["question"] for request in standin.world.requests["judge"]]
-    assert asked.count("What is known about topic 0?") == judged - 2
     assert standin.trio.audit(hosted.checkpoint(1)["state_path"])["updates"] == 1
 
 

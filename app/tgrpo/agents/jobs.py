@@ -1,5 +1,7 @@
 """The jobs that run an agent: with the policy, a teacher or a served model."""
 
+from dataclasses import replace
+
 from tgrpo.core.records import Entry, Question, Rollout, Weights
 from tgrpo.core.schema import Record
 from tgrpo.runtime.kinds import JobKind
@@ -27,12 +29,11 @@ def _rollout_identity(request: RolloutRequest) -> object:
 
     The job's place names the weights, since a rebuilt state is the same policy under new paths.
     """
-    return request.question.model_dump(include={"id", "query", "messages", "passages"}), request.seed, request.greedy
+    asked = request.question.model_dump(include={"id", "query", "messages", "passages"}, exclude_defaults=True)
+    return {"messages": (), "passages": ()} | asked, request.seed, request.greedy
 
 
-_AGENT = ("policy.", "rollout.", "tools.", "task.", "plugins")
-ROLLOUT = JobKind("rollout", "rollout", RolloutRequest, Rollout, ("policy", "tools"), _AGENT, _rollout_identity)
-TEACH = JobKind(
-    "teach", "rollout", RolloutRequest, Rollout, ("teacher", "tools"), (*_AGENT, "teacher."), _rollout_identity
-)
-SERVED = JobKind("served", "rollout", ServedRequest, Entry, ("server",), ("server", "task.", "rollout."))
+ROLLOUT = JobKind("rollout", "rollout", RolloutRequest, Rollout, ("policy", "tools"), "rollouts", _rollout_identity)
+STEP_ROLLOUT = replace(ROLLOUT, is_named_by_place=True)  # in a run, whose questions and settings are fixed
+TEACH = JobKind("teach", "rollout", RolloutRequest, Rollout, ("teacher", "tools"), "transcripts", _rollout_identity)
+SERVED = JobKind("served", "rollout", ServedRequest, Entry, ("server",), "served")

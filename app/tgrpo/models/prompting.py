@@ -7,6 +7,9 @@ from tgrpo.core.records import Question, Rubric
 from tgrpo.core.text import digest
 
 _CHAT_MARKUP = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>|/?think>)|\[(?=/?INST\])")
+_NO_RUBRICS = "None are given: judge by how correct, complete and clear an answer is."
+_REFERENCES = "Each of these is known to be right, and other wordings of it are too:"
+_SECTIONS = "A section ends only at the line that repeats its opening mark. All before that is its text."
 
 
 def rubric_line(rubric: Rubric) -> str:
@@ -20,7 +23,7 @@ def rubric_line(rubric: Rubric) -> str:
 
 def numbered(rubrics: Sequence[Rubric]) -> str:
     lines = [f"{number}. {rubric_line(rubric)}" for number, rubric in enumerate(rubrics, 1)]
-    return "\n".join(lines) or "None are given: judge by how correct, complete and clear an answer is."
+    return "\n".join(lines) or _NO_RUBRICS
 
 
 def about(question: Question, *, with_references: bool) -> dict[str, str]:
@@ -28,7 +31,7 @@ def about(question: Question, *, with_references: bool) -> dict[str, str]:
     parts = {"question": question.query, "rubrics": numbered(question.rubrics)}
     if with_references and question.answers:
         listed = "\n".join(f"- {answer}" for answer in question.answers)
-        parts["reference answers"] = f"Each of these is known to be right, and other wordings of it are too:\n{listed}"
+        parts["reference answers"] = f"{_REFERENCES}\n{listed}"
     return parts
 
 
@@ -45,10 +48,7 @@ def sections(parts: Mapping[str, str]) -> str:
 def cacheable_sections(parts: Mapping[str, str]) -> str:
     """Does the same with a mark for each text, a hash of it alone, so that prompts that begin alike share a prefix."""
     blocks = (_section(name, text, digest(text)) for name, text in parts.items())
-    return (
-        "A section ends only at the line that repeats its opening mark. All before that is its text.\n\n"
-        + "\n\n".join(blocks)
-    )
+    return "\n\n".join([_SECTIONS, *blocks])
 
 
 def _section(name: str, text: str, mark: str) -> str:

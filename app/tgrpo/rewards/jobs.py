@@ -5,7 +5,7 @@ from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
-from tgrpo.runtime.kinds import AnyKind, JobKind, Text, prompt_kind
+from tgrpo.runtime.kinds import AnyKind, JobKind, Request, Result, Text, prompt_kind
 
 
 class MatchRequest(Record):
@@ -35,11 +35,14 @@ def judged_texts(request: Record) -> object:
     return request.model_dump(exclude={"question": {"id"}}, exclude_defaults=True)
 
 
-_JUDGE = ("judge.", "plugins")
+def _verdict_kind(name: str, request: type[Request], result: type[Result]) -> JobKind[Request, Result]:
+    prompts = (*(f"tgrpo.rewards.judges.{module}" for module in ("base", "chat", "jev")), "tgrpo.models.prompting")
+    return JobKind(name, "judge", request, result, ("judge",), "verdicts", judged_texts, prompts)
 
-MATCH = JobKind("match", "judge", MatchRequest, Verdict, ("judge",), _JUDGE, judged_texts)
-LIST = JobKind("list", "judge", ListRequest, ListVerdict, ("judge",), _JUDGE, judged_texts)
-GRADE = JobKind("grade", "judge", GradeRequest, Grade, ("judge",), _JUDGE, judged_texts)
+
+MATCH = _verdict_kind("match", MatchRequest, Verdict)
+LIST = _verdict_kind("list", ListRequest, ListVerdict)
+GRADE = _verdict_kind("grade", GradeRequest, Grade)
 CONTRAST = prompt_kind(
     "contrast",
     Text,
@@ -57,7 +60,7 @@ FIRST_RUBRICS = prompt_kind(
     "rubrics",
 )
 # Scoring is not remembered, so that an edited reward takes effect.
-SCORE = JobKind("score", "score", Evidence, Score, ("reward",), ("reward.",), is_free=True, is_remembered=False)
+SCORE = JobKind("score", "score", Evidence, Score, ("reward",), is_free=True, is_remembered=False)
 
 
 def judging_kinds(config: Config) -> list[AnyKind]:

@@ -6,6 +6,7 @@ same code again.
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, partial
 from typing import TypeVar
 
 from redis.asyncio import Redis
@@ -14,9 +15,8 @@ from tgrpo.core.errors import Stopped
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.requirements import Capabilities, lacks
 from tgrpo.runtime.budget import budget_of, is_used_up, shortfall_of
-from tgrpo.runtime.format_1_keys import format_1_key
 from tgrpo.runtime.journal import Journal, Posting, scope_of
-from tgrpo.runtime.keys import deciding_settings, job_key
+from tgrpo.runtime.keys import KeyBasis, job_key, settings_for
 from tgrpo.runtime.kinds import AnyKind, JobKind, Request, Result
 from tgrpo.runtime.queue.budgets import OverBudget
 from tgrpo.runtime.queue.dispatcher import Dispatcher
@@ -42,7 +42,8 @@ class Jobs:
         self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
         self.tool_results: dict[str, str] = {}  # the kind of each job that may have called tools, by its key
         self._spent_before = dict(spend)
-        self._spec, self._settings = spec, deciding_settings(spec)
+        basis = KeyBasis.model_validate(journal.fact("key_basis") or {})
+        self._settings_for = cache(partial(settings_for, spec=spec, basis=basis))
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Runs `work`, which makes calls."""
@@ -55,13 +56,11 @@ class Jobs:
             raise shortfall.for_a_run() from None
 
     def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
-        return job_key(kind, place, request, self._settings)
+        return job_key(kind, place, request, self._settings_for(kind))
 
     async def call(self, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
         """Returns a job's result. `place` is where it stands in the run, such as "step-3/question-0"."""
         key = self.key(kind, place, request)
-        if self.journal.has_format_1_keys and (old := format_1_key(kind.name, place, request, self._spec)):
-            self.journal.rename(old, key, kind.name)
         if "tools" in kind.needs or kind.reads_pages:
             self.tool_results[key] = kind.name
         if not kind.is_remembered or (result := self.journal.result(key, kind.result)) is None:

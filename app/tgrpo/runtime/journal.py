@@ -19,8 +19,8 @@ from tgrpo.core.schema import Record, Usage
 from tgrpo.core.text import excerpt
 
 R = TypeVar("R", bound=Record)
-Migration = Callable[[sqlite3.Connection, int], None]
-"""Brings the tables of an earlier format, which it is told, to the present one."""
+Migration = Callable[[sqlite3.Connection, int, Path], None]
+"""Brings the tables of an earlier format, which it is told with the journal's folder, to the present one."""
 JOURNAL = "journal.sqlite"
 FORMAT_VERSION = 3
 _ROOM_TO_READ = 2**16  # bytes
@@ -88,10 +88,9 @@ class Journal:
             elif version < FORMAT_VERSION:
                 with self.writing(durable=True):
                     self._db.execute("BEGIN IMMEDIATE")
-                    migrate(self._db, version)
+                    migrate(self._db, version, path.parent)
                     self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._file = path.stat()
-        self.has_format_1_keys = bool(self.fact("has_format_1_keys"))
 
     def close(self) -> None:
         self._db.close()

@@ -1,33 +1,68 @@
-"""The key under which a job's result is remembered."""
+"""The key under which a job's result is remembered. It follows content: all that can change the result, and no more."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
 
-from tgrpo.core.settings.config import flatten
+from tgrpo.core.schema import Record
+from tgrpo.core.settings.config import effect_of, flatten
 from tgrpo.core.text import digest
-from tgrpo.runtime.kinds import JobKind, Request, Result
+from tgrpo.runtime.kinds import AnyKind, JobKind, Request, Result
 from tgrpo.runtime.spec import RunSpec
 
-# A file counts by its content. A reply that a length limit cut off is never a result, so that limit changes none.
-_WITHOUT_EFFECT = (
-    *("tools.index", "rollout.system_prompt", "warm_start.path", "tools.cache_", "tools.timeout_"),
-    *(f"{model}.max_output_tokens" for model in ("judge", "evaluator", "rubrics", "teacher")),
-    "judge.warm_cache",
-)
+PROMPTS = "prompts"
+_SHORTEST_PROMPT = 20  # characters
 
 
-def deciding_settings(spec: RunSpec) -> dict[str, Any]:
-    """Returns every setting that can change some job's result.
+class KeyBasis(Record):
+    """How one journal's keys differ from a new journal's, so that the results in it are still found."""
 
-    Defaults are left out, so that a setting added in a later release changes no key.
+    prompts: tuple[str, ...] = ()  # revisions that they take for granted
+    settings: dict[str, Any] = {}  # further settings that they name
+
+
+def settings_for(kind: AnyKind, spec: RunSpec, basis: KeyBasis | None = None) -> dict[str, Any]:
+    """Returns the settings that can change one kind of job's result, with digests in place of files and prompts.
+
+    Defaults are left out, so that a setting added in a later release changes no key. So are the built-in prompts in a
+    training run, which keeps what it has bought across an upgrade.
     """
-    changed = flatten(spec.config.model_dump(exclude_defaults=True))
-    settings = {key: value for key, value in changed.items() if not key.startswith(_WITHOUT_EFFECT)}
-    unlimited = {"judge.max_input_tokens": 30_000}  # as earlier releases wrote "no limit" into their keys
-    return unlimited | settings | spec.fingerprints | {"rollout.system_prompt": digest(spec.system_prompt)}
+    basis, changed = basis or KeyBasis(), flatten(spec.config.model_dump(exclude_defaults=True))
+    named = {key: value for key, value in changed.items() if not effect_of(key).names_a_file}
+    named |= spec.fingerprints | {"rollout.system_prompt": digest(spec.system_prompt)}
+    settings = {key: value for key, value in named.items() if kind.work in effect_of(key).keys}
+    settings |= {key: value for key, value in basis.settings.items() if key.partition(".")[0] in kind.needs}
+    if kind.prompts and not spec.folder and (revision := revision_of(kind.prompts)) not in basis.prompts:
+        settings[PROMPTS] = revision
+    return settings
 
 
 def job_key(kind: JobKind[Request, Result], place: str, request: Request, settings: Mapping[str, Any]) -> str:
-    """Returns a job's key: its place in the run, and a digest of its request and of the settings that it depends on."""
-    relevant = {key: value for key, value in settings.items() if key.startswith(kind.depends_on)}
-    return f"{place}/{kind.name}-{digest(kind.identity(request), relevant)}"
+    """Returns a job's key: its place in the run, and a digest of its request and of `settings_for` its kind."""
+    return place if kind.is_named_by_place else f"{place}/{kind.name}-{digest(kind.identity(request), settings)}"
+
+
+@cache
+def revision_of(modules: tuple[str, ...]) -> str:
+    """Returns a digest of the prompts that some modules hold as constants."""
+    constants = (value for module in modules for name, value in vars(import_module(module)).items() if name.isupper())
+    return digest(sorted({text for value in constants for text in _sentences_in(value)}))
+
+
+def _sentences_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from [value] if len(value) >= _SHORTEST_PROMPT and " " in value else []
+    elif isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _sentences_in(item)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, JobKind):
+        yield from _sentences_in(vars(value))
+
+
+def deciding_settings(spec: RunSpec) -> dict[str, Any]:
+    changed = flatten(spec.config.model_dump(exclude_defaults=True))
+    return (
+        {"judge.max_input_tokens": 30_000} | {k: v for k, v in changed.items() if effect_of(k).keys} | spec.fingerprints
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from tgrpo.core.schema import Record
+from tgrpo.core.settings.effects import Work
 from tgrpo.core.settings.requirements import Part
 
 Role = Literal["rollout", "judge", "score", "trainer"]
@@ -26,11 +27,17 @@ class JobKind(Generic[Request, Result]):
     request: type[Request]
     result: type[Result]
     needs: tuple[Part, ...] = ()  # what its worker must have the keys and packages for
-    depends_on: tuple[str, ...] = ()  # prefixes of the settings that can change its result
+    work: Work | None = None  # the settings that name this key its result
     identity: Callable[[Request], object] = _whole  # the part of a request that can change its result
+    prompts: tuple[str, ...] = ()  # the modules whose constants are its built-in prompts
+    is_named_by_place: bool = False  # nothing that could change its result can change at its place
     is_free: bool = False  # it pays no service, so it runs even when the budget is used up
     is_remembered: bool = True
     reads_pages: bool = False  # it calls the page reader, although its worker needs no key for the tools
+
+    @property
+    def depends_on(self) -> tuple[str, ...]:
+        return ("judge.", "plugins") if self.work == "verdicts" else (f"{self.work}.",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +57,8 @@ def prompt_kind(
     model: Literal["evaluator", "rubrics", "teacher"] = "evaluator",
 ) -> PromptKind[Request, Result]:
     """Declares a prompt to the evaluation's judge, to the model that writes rubrics, or to the teacher."""
-    settings = (f"{model}.model", f"{model}.backend", f"{model}.extra_body", f"{model}.server")
-    return PromptKind(name, "judge", request, result, (model,), settings, write=write, read=read)
+    prompts = (write.__module__,)
+    return PromptKind(name, "judge", request, result, (model,), model, prompts=prompts, write=write, read=read)
 
 
 AnyKind = JobKind[Any, Any]

@@ -18,7 +18,7 @@ from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import Status
 from tgrpo.training.checkpoints import Checkpoint
 from tgrpo.training.demo.files import DEMO_CONFIGS, write_demo_files
-from tgrpo.training.inputs import index_contents
+from tgrpo.training.inputs import index_contents, model_contents
 
 PathName = str | os.PathLike[str]
 Settings = Mapping[str, Any] | None
@@ -139,6 +139,5 @@ def spec_for(config: Config, environment: Environment, system_prompt: str = "", 
             "evaluator.server": environment.race_judge_api_url,
         }
     fingerprints = {name: digest(address.rstrip("/")) for name, address in addresses.items() if address}
-    fingerprints |= {} if config.local.dtype == "auto" else {"policy.dtype": config.local.dtype}
-    fingerprints |= index_contents(config) if uses_tools else {}
+    fingerprints |= model_contents(config) | (index_contents(config) if uses_tools else {})
     return RunSpec(config=config, system_prompt=system_prompt, fingerprints=fingerprints)

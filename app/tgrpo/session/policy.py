@@ -10,12 +10,13 @@ import orjson
 
 from tgrpo.agents.answering import answer
 from tgrpo.core.records import Question, Rollout, Weights
-from tgrpo.core.settings.config import Config, experiment_of
+from tgrpo.core.settings.config import Config, effect_of, experiment_of, flatten
 from tgrpo.core.settings.secrets import shareable_settings
 from tgrpo.core.text import digest
 from tgrpo.data.held_out import held_out
 from tgrpo.data.questions import read_questions
 from tgrpo.evaluation.results import folder_name
+from tgrpo.models.folders import content_of_model
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.checkpoints import read_checkpoint
@@ -24,7 +25,14 @@ from tgrpo.session.starting_weights import check_weights
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.training.checkpoints import is_local
 from tgrpo.training.experiment import check_fit
-from tgrpo.training.inputs import index_contents, system_prompt_for
+from tgrpo.training.inputs import system_prompt_for
+
+_ALWAYS_NAMED = {
+    *("task.kind", "tools.search", "tools.results", "tools.max_result_chars"),
+    *(f"policy.{name}" for name in ("backend", "base_model", "tokenizer", "lora_rank", "lora_layers", "seed")),
+    *(f"rollout.{name}" for name in ("group_size", "temperature", "top_p", "max_turns", "max_tool_calls")),
+    *(f"rollout.max_{name}_tokens" for name in ("turn", "response", "total")),
+}
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,12 @@ class EvaluatedPolicy:
     def spec(self) -> RunSpec:
         return spec_for(self.config, self.invocation.environment, self.system_prompt)
 
-    @property
+    @cached_property
     def weights_name(self) -> str:
-        path = self.weights.sampler_path
-        return self.name or ("base" if path is None else Path(path).name if is_local(path) else path)
+        """A save of ours has a name that no other has. Any other adapter is known by its content."""
+        if self.name or (path := self.weights.sampler_path) is None or not is_local(path):
+            return self.name or self.weights.sampler_path or "base"
+        return Path(path).name if Path(path).name.startswith("tgrpo-") else content_of_model(Path(path))
 
     @property
     def folder(self) -> Path:
@@ -54,10 +64,15 @@ class EvaluatedPolicy:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """All that its answers depend on. An empty setting that format 1 did not have is left out."""
-        sections = ("policy.", "rollout.", "tools.", "task.", "plugins")
-        settings = {k: v for k, v in experiment_of(self.config).items() if k.startswith(sections) and v not in ((), {})}
-        contents = {"weights": self.weights_name, "system_prompt": self.system_prompt} | index_contents(self.config)
+        """All that its answers depend on. It names their folder, so a setting that is new must not change it."""
+        unusual = flatten(self.config.model_dump(exclude_defaults=True))
+        settings = {
+            key: value
+            for key, value in experiment_of(self.config).items()
+            if "rollouts" in effect_of(key).keys and (key in unusual or key in _ALWAYS_NAMED)
+        }
+        contents = {"weights": self.weights_name, "system_prompt": self.system_prompt}
+        contents |= {key: value for key, value in self.spec.fingerprints.items() if "rollouts" in effect_of(key).keys}
         return dict(orjson.loads(orjson.dumps(settings | contents)))
 
     @property

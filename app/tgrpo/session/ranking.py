@@ -15,9 +15,8 @@ from tgrpo.data.rows import Row
 from tgrpo.rewards.given_groups import AnswerGroup, answer_groups_from
 from tgrpo.rewards.jobs import judging_kinds
 from tgrpo.rewards.judging.ranking import Ranking
-from tgrpo.runtime.keys import deciding_settings
-from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.configuring import Invocation, spec_for
+from tgrpo.session.migrations.keys import adopt_verdict_cache
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.session.workload import Workload, cache_folder
 from tgrpo.training.inputs import check_rewardable
@@ -28,9 +27,10 @@ from tgrpo.training.narration import HARD_FALLBACK
 def ranking_workload(invocation: Invocation) -> Workload:
     """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
     config = with_tool_definitions(invocation, invocation.with_fixed({"rubrics.evolve": False}).config())
-    judge = {key: value for key, value in deciding_settings(RunSpec(config=config)).items() if key.startswith("judge.")}
+    folder = cache_folder() / "verdicts" / digest(config.judge.backend, config.judge.model)
+    adopt_verdict_cache(folder, config)
     spec = spec_for(config, invocation.environment, uses_tools=False)
-    return Workload(invocation, cache_folder() / "verdicts" / digest(judge), spec, judging_kinds(config), shared=True)
+    return Workload(invocation, folder, spec, judging_kinds(config), shared=True)
 
 
 def checked_groups(

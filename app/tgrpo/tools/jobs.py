@@ -9,6 +9,6 @@ class ServedTools(Record):
     tools: tuple[ServedTool, ...]
 
 
-LIST_TOOLS = JobKind("list_tools", "rollout", Text, ServedTools, ("servers",), ("tools.extra",))
-LOOK_UP = JobKind("look_up", "rollout", Text, Text, ("tools",), ("tools.",))
-READ_PAGE = JobKind("read_page", "rollout", Text, Text, depends_on=("tools.search", "tools.index"), reads_pages=True)
+LIST_TOOLS = JobKind("list_tools", "rollout", Text, ServedTools, ("servers",), "searches")
+LOOK_UP = JobKind("look_up", "rollout", Text, Text, ("tools",), "searches")
+READ_PAGE = JobKind("read_page", "rollout", Text, Text, work="pages", reads_pages=True)

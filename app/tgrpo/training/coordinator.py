@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
+from tgrpo.agents.jobs import STEP_ROLLOUT, RolloutRequest
 from tgrpo.core.errors import Diverged, StateLost, first_leaf
 from tgrpo.core.records import Commit, Entry, Group, Question, Rollout, Weights
 from tgrpo.core.schema import Usage
@@ -108,7 +108,7 @@ class Coordinator:
         }
 
         async def roll_out(name: str, request: RolloutRequest) -> Rollout:
-            rollout = await self.jobs.call(ROLLOUT, name, request)
+            rollout = await self.jobs.call(STEP_ROLLOUT, name, request)
             ended.append(time.monotonic() - started)
             return rollout
 
@@ -118,8 +118,7 @@ class Coordinator:
         async with asyncio.TaskGroup() as tasks:
             rollouts = [tasks.create_task(roll_out(*asked)) for asked in requests.items()]
             group = await self.rubrics.judge(place, question, len(names), entry)
-        keys = tuple(self.jobs.key(ROLLOUT, *asked) for asked in requests.items())
-        group = group.model_copy(update={"rollouts": keys, "replaced": replaced})
+        group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
 
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:

@@ -47,7 +47,7 @@ def settle_experiment(
         check_same(
             config.run.name, recorded, config, inputs.contents | ({"rollout.system_prompt": ""} if changed else {})
         )
-        return recorded.model_copy(update={"config": config})
+        return recorded.model_copy(update={"config": config, "contents": inputs.contents})
     if checkpoint:
         check_fit(checkpoint, config)
         if (done := checkpoint.start.step) >= config.run.max_steps:

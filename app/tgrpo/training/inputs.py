@@ -7,6 +7,7 @@ from typing import Any
 
 from tgrpo.agents.tasks.base import task_for, thinking_is_on
 from tgrpo.agents.tasks.research import SHORT_ANSWER_PROMPT
+from tgrpo.core import registry
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import MEGABYTE, read_text
 from tgrpo.core.log import log
@@ -14,6 +15,7 @@ from tgrpo.core.records import Question
 from tgrpo.core.settings.config import Config
 from tgrpo.core.text import suggestion
 from tgrpo.data.questions import content_of, read_questions, require_passages, require_references, require_rubrics
+from tgrpo.models.folders import content_of_model
 from tgrpo.rewards.base import method_named
 from tgrpo.tools.retrieval.index_folder import index_content
 from tgrpo.tools.toolbox import with_extra_tools
@@ -75,6 +77,13 @@ def index_contents(config: Config) -> dict[str, str]:
     return {"tools.index": index_content(Path(config.tools.index))}
 
 
+def model_contents(config: Config) -> dict[str, str]:
+    """Returns a digest of each model that a setting names by its folder."""
+    names = {"policy.base_model": config.policy.base_model, "policy.tokenizer": config.policy.tokenizer}
+    names |= {"judge.model": config.judge.model} if registry.line("judges", config.judge.backend).is_local else {}
+    return {key: content_of_model(Path(name)) for key, name in names.items() if name and Path(name).is_dir()}
+
+
 def check_each_rewardable(config: Config, questions: list[Question], largest_group: int, path: Path | str) -> None:
     """Raises if some question lacks what the reward needs."""
     if method_named(config.reward.method).grades_answers and not config.rubrics.evolve:
@@ -130,7 +139,15 @@ def read_inputs(config: Config, kept: Mapping[str, list[Any]] = {}) -> Inputs:
     contents = {"data.path": content_of(questions)} | (
         {"warm_start.path": content_of(demonstrations)} if demonstrations else {}
     )
-    return Inputs(config, questions, demonstrations, for_validation, prompt, source, contents | index_contents(config))
+    return Inputs(
+        config,
+        questions,
+        demonstrations,
+        for_validation,
+        prompt,
+        source,
+        contents | index_contents(config) | model_contents(config),
+    )
 
 
 def _read_questions(config: Config) -> list[Question]:

@@ -68,22 +68,21 @@ REFERENCE = JobKind(
     ReferenceRequest,
     Logprobs,
     ("policy",),
-    ("policy.",),
+    "logprobs",
     lambda asked: asked.example.tokens.tolist(),
 )
 
-_TRAINING = ("policy.", "optimizer.")
-UPDATE = JobKind("update", "trainer", UpdateRequest, Update, ("policy",), _TRAINING, _update_identity)
+UPDATE = JobKind("update", "trainer", UpdateRequest, Update, ("policy",), "updates", _update_identity)
 WARM_START = JobKind(
     "warm_start",
     "trainer",
     WarmStartRequest,
     Update,
     ("policy",),
-    (*_TRAINING, "warm_start."),
+    "warm start",
     lambda asked: asked.rebuilds,
 )
-WINDOW = JobKind("window", "trainer", Weights, Window, ("policy",), ("policy.",), lambda weights: None)
+WINDOW = JobKind("window", "trainer", Weights, Window, ("policy",), "logprobs", lambda weights: None)
 DISCARD = JobKind(
     "discard", "trainer", Weights, Discarded, ("policy",), identity=lambda weights: weights.state_path, is_free=True
 )

@@ -11,7 +11,7 @@ from tgrpo.core.log import log
 from tgrpo.core.ownership import MANIFEST, note_as_ours, write_output
 from tgrpo.core.records import Commit, Group, Rollout
 from tgrpo.core.schema import Record
-from tgrpo.core.settings.config import RUINOUS_LEARNING_RATE, Config, OptimizerSettings, experiment_of
+from tgrpo.core.settings.config import RUINOUS_LEARNING_RATE, Config, OptimizerSettings, effect_of, experiment_of
 from tgrpo.core.text import excerpt
 from tgrpo.runtime.journal import Folder, Journal
 from tgrpo.training import outputs
@@ -72,7 +72,8 @@ def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
     unbound: dict[str, object] = {} if has_verdicts(journal) else {"judge": config.judge}
     if journal.fact(DIVERGED) or stored.config.optimizer.learning_rate >= RUINOUS_LEARNING_RATE:
         unbound |= {"optimizer": config.optimizer}
-    return stored.model_copy(update={"config": stored.config.model_copy(update=unbound)})
+    contents = {key: content for key, content in stored.contents.items() if key.partition(".")[0] not in unbound}
+    return stored.model_copy(update={"config": stored.config.model_copy(update=unbound), "contents": contents})
 
 
 def read_validations(journal: Journal) -> Validations:
@@ -97,7 +98,10 @@ def missing_steps(journal: Journal) -> str:
 def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
     old: dict[str, Any] = experiment_of(before.config)
     lines = [f"  {key}: was {old[key]!r}, now {new!r}" for key, new in experiment_of(config).items() if new != old[key]]
-    changed = (key for key in sorted({*contents, *before.contents}) if contents.get(key) != before.contents.get(key))
+    files = (
+        key for key in sorted({*contents, *before.contents}) if key in before.contents or effect_of(key).names_a_file
+    )
+    changed = (key for key in files if contents.get(key) != before.contents.get(key))
     lines += [f"  {key}: its content differs" for key in changed]
     if lines:
         advice = "Restore these settings to continue it, or choose another --run-name."

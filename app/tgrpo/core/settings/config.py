@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from tgrpo.core import registry
 from tgrpo.core.schema import Rates
+from tgrpo.core.settings.effects import FIXED, OPERATIONAL, Effect, Work
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1, le=10**15)]
@@ -55,7 +57,19 @@ OPEN_SETTINGS = (
 """The settings that hold fields of the user's own naming, which are passed on as they are."""
 
 
+_AGENT: tuple[Work, ...] = ("rollouts", "transcripts")
+_POLICY: tuple[Work, ...] = (*_AGENT, "logprobs", "updates", "warm start")
+_SEARCH: tuple[Work, ...] = (*_AGENT, "searches", "pages")
+
+
+def _file(*keys: Work) -> Effect:
+    return Effect(keys, may_change=True, names_a_file=True)
+
+
 class Section(BaseModel):
+    """A limit on a judge's tokens keys nothing, since a reply that it cut off is never stored."""
+
+    effect: ClassVar[Effect] = FIXED
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     def __hash__(self) -> int:
@@ -64,6 +78,8 @@ class Section(BaseModel):
 
 
 class RunSettings(Section):
+    effect = OPERATIONAL
+
     name: str = "recipe"
     output_dir: str = "outputs"
     max_steps: Annotated[int, Field(ge=0, le=10**9)] = 20
@@ -71,6 +87,8 @@ class RunSettings(Section):
 
 
 class ColumnSettings(Section):
+    effect = OPERATIONAL
+
     query: str = ""
     rubrics: str = ""
     answers: str = ""
@@ -78,9 +96,9 @@ class ColumnSettings(Section):
 
 
 class DataSettings(Section):
-    path: str = "datasets/train.jsonl"
+    path: Annotated[str, _file()] = "datasets/train.jsonl"
     columns: ColumnSettings = ColumnSettings()
-    sheet: str = ""
+    sheet: Annotated[str, OPERATIONAL] = ""
     questions_per_batch: Annotated[int, Field(ge=1, le=1024)] = 8
     shuffle: bool = True
     drop_last: bool = False
@@ -89,10 +107,14 @@ class DataSettings(Section):
 
 
 class TaskSettings(Section):
+    effect = Effect((*_AGENT, "served"))
+
     kind: Annotated[str, _AnyCase, _one_of("tasks")] = "research"
 
 
 class PolicySettings(Section):
+    effect = Effect(_POLICY)
+
     backend: Annotated[str, _AnyCase, _one_of("policies")] = "trio"
     base_model: str = "Qwen/Qwen3.5-4B"
     tokenizer: str = ""
@@ -103,8 +125,10 @@ class PolicySettings(Section):
 
 
 class LocalSettings(Section):
+    effect = OPERATIONAL
+
     device: Annotated[str, _AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    dtype: Annotated[Literal["auto", "float32", "bfloat16"], _AnyCase] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16"], _AnyCase, Effect(_POLICY, may_change=True)] = "auto"
     sample_batch: Count = 32
     cache_tokens: Count = 16384
     micro_batch_tokens: Count = 1024
@@ -112,8 +136,10 @@ class LocalSettings(Section):
 
 
 class RolloutSettings(Section):
+    effect = Effect((*_AGENT, "served"))
+
     group_size: Annotated[int, Field(ge=2, le=64)] = 8
-    system_prompt: str = ""
+    system_prompt: Annotated[str, _file(*_AGENT, "served")] = ""
     temperature: Amount = 1.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     max_turns: Count = 6
@@ -134,16 +160,18 @@ class ServedTool(Section):
 
 
 class ToolSettings(Section):
-    search: Annotated[str, _AnyCase, _one_of("search")] = "deepseek"
+    effect = Effect((*_AGENT, "searches"))
+
+    search: Annotated[str, _AnyCase, _one_of("search"), Effect(_SEARCH)] = "deepseek"
     extra: ToolNames = ()
     definitions: Annotated[Sequence[ServedTool], AfterValidator(tuple)] = ()
-    timeout_seconds: Positive = 60
-    index: str = ""
+    timeout_seconds: Annotated[Positive, OPERATIONAL] = 60
+    index: Annotated[str, _file(*_SEARCH)] = ""
     results: Annotated[int, Field(ge=1, le=50)] = 3
     max_result_chars: Annotated[int, Field(ge=100, le=10**7)] = 3000
-    cache_seconds: Annotated[int, Field(ge=0, le=10**9)] = 86400
-    cache_entries: Count = 5000
-    cache_extra: ToolNames = ()
+    cache_seconds: Annotated[int, Field(ge=0, le=10**9), OPERATIONAL] = 86400
+    cache_entries: Annotated[Count, OPERATIONAL] = 5000
+    cache_extra: Annotated[ToolNames, OPERATIONAL] = ()
 
     @property
     def served(self) -> tuple[str, ...]:
@@ -162,17 +190,19 @@ class ToolSettings(Section):
 
 
 class JudgeSettings(Section):
+    effect = Effect(("verdicts",))
+
     backend: JudgeBackend | None = None
     model: str = ""
-    max_input_tokens: Annotated[int, Field(ge=500, le=10**8)] | None = None
-    max_output_tokens: Count = 1024
+    max_input_tokens: Annotated[Annotated[int, Field(ge=500, le=10**8)] | None, OPERATIONAL] = None
+    max_output_tokens: Annotated[Count, OPERATIONAL] = 1024
     logprobs: bool = True
     show_references: bool = False
-    extra_body: ExtraBody = {}
+    extra_body: Annotated[ExtraBody, Effect(("verdicts",), may_change=True)] = {}
     coverage_threshold: float = -4.0
     focus: bool = False
     ties: bool = False
-    warm_cache: bool = True
+    warm_cache: Annotated[bool, OPERATIONAL] = True
 
 
 class GroundedSettings(Section):
@@ -218,18 +248,22 @@ class RewardSettings(Section):
 
 
 class RubricSettings(Section):
-    evolve: bool = False
-    max_active: Annotated[int, Field(ge=1, le=50)] = 5
+    effect = Effect(("rubrics",))
+
+    evolve: Annotated[bool, FIXED] = False
+    max_active: Annotated[int, Field(ge=1, le=50), FIXED] = 5
     backend: ChatBackend = "openai"
     model: str = "gpt-4.1"
-    max_output_tokens: Count = 4096
-    extra_body: ExtraBody = {}
+    max_output_tokens: Annotated[Count, OPERATIONAL] = 4096
+    extra_body: Annotated[ExtraBody, Effect(("rubrics",), may_change=True)] = {}
 
 
 class TeacherSettings(Section):
+    effect = Effect(("teacher", "transcripts"), may_change=True)
+
     backend: ChatBackend = "openai"
     model: str = "gpt-4.1"
-    max_output_tokens: Count = 4096
+    max_output_tokens: Annotated[Count, Effect(("transcripts",), may_change=True)] = 4096
     extra_body: ExtraBody = {}
 
 
@@ -241,6 +275,8 @@ RUINOUS_LEARNING_RATE = 1
 
 
 class OptimizerSettings(Section):
+    effect = Effect(("updates", "warm start"))
+
     learning_rate: Positive = 4e-5
     beta1: Share = 0.9
     beta2: Share = 0.999
@@ -257,13 +293,17 @@ class OptimizerSettings(Section):
 
 
 class WarmStartSettings(Section):
-    path: str = ""
+    effect = Effect(("warm start",))
+
+    path: Annotated[str, _file("warm start")] = ""
     epochs: Count = 2
     batch_size: Count = 2
     learning_rate: Positive = 1e-4
 
 
 class ValidationSettings(Section):
+    effect = OPERATIONAL
+
     path: str = ""
     every: Count = 10
     questions: Count = 100
@@ -271,12 +311,16 @@ class ValidationSettings(Section):
 
 
 class EvaluatorSettings(Section):
+    effect = Effect(("evaluator",), may_change=True)
+
     model: str = ""
-    max_output_tokens: Count = 8192
+    max_output_tokens: Annotated[Count, OPERATIONAL] = 8192
     extra_body: ExtraBody = {}
 
 
 class ConcurrencySettings(Section):
+    effect = OPERATIONAL
+
     rollout: Count = 128
     judge: Count = 32
     score: Count = 16
@@ -284,7 +328,9 @@ class ConcurrencySettings(Section):
 
 
 class PipelineSettings(Section):
-    max_staleness: Annotated[int, Field(ge=0, le=8)] = 0
+    effect = OPERATIONAL
+
+    max_staleness: Annotated[int, Field(ge=0, le=8), FIXED] = 0
     patience_seconds: Amount = 300
     lease_seconds: Annotated[float, Field(ge=1)] = 8
     retry_wait_seconds: Amount = 1
@@ -295,12 +341,16 @@ class PipelineSettings(Section):
 
 
 class BudgetSettings(Section):
+    effect = OPERATIONAL
+
     max_cost: Positive | None = None
     max_tokens: Count | None = None
     max_calls: Count | None = None
 
 
 class Price(Section):
+    effect = OPERATIONAL
+
     call: Amount | None = None
     input: Amount | None = None
     output: Amount | None = None
@@ -318,6 +368,8 @@ class Price(Section):
 
 
 class PriceSettings(Section):
+    effect = OPERATIONAL
+
     currency: str = "USD"
     sampler: Price = Price()
     trainer: Price = Price()
@@ -331,11 +383,15 @@ class PriceSettings(Section):
 
 
 class SwanLabSettings(Section):
+    effect = OPERATIONAL
+
     project: str = "tournament-grpo"
     mode: Annotated[Literal["online", "offline", "local", "disabled"], _AnyCase] = "online"
 
 
 class WandBSettings(Section):
+    effect = OPERATIONAL
+
     project: str = "tournament-grpo"
     mode: Annotated[Literal["online", "offline", "disabled"], _AnyCase] = "disabled"
 
@@ -362,7 +418,7 @@ class Config(Section):
     prices: PriceSettings = PriceSettings()
     swanlab: SwanLabSettings = SwanLabSettings()
     wandb: WandBSettings = WandBSettings()
-    plugins: dict[str, JsonValue] = {}
+    plugins: Annotated[dict[str, JsonValue], Effect((*_SEARCH, "verdicts"))] = {}
 
     @property
     def tool_names(self) -> tuple[str, ...]:
@@ -392,23 +448,6 @@ FLAGS = {
 }
 """The recipe's flags, and the key that each one sets."""
 
-# What may change when a run is continued. Files may move, since a run remembers their content.
-_OPERATIONAL = (
-    *("run.", "local.", "concurrency.", "budget.", "prices.", "swanlab.", "wandb.", "validation.", "evaluator."),
-    *("pipeline.patience_", "pipeline.lease_", "pipeline.retry_", "pipeline.skip_", "pipeline.timeout_"),
-    "tools.cache_",
-    *(
-        "pipeline.max_steps_without_signal",
-        "pipeline.max_logprob_gap",
-        "judge.max_",
-        "judge.extra_body",
-        "rubrics.max_output_",
-        "rubrics.extra_",
-    ),
-    *("teacher.", "tools.timeout_", "data.columns.", "data.sheet", "judge.warm_cache"),
-    *("data.path", "warm_start.path", "tools.index", "rollout.system_prompt"),
-)
-
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Returns nested settings by dotted key, in lower case. The fields of an open setting stay as they are written."""
@@ -435,9 +474,24 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
+@cache
+def effect_of(key: str) -> Effect:
+    """Returns what a setting affects. A digest named after a section, such as judge.server, has the section's."""
+    section: Any = Config
+    for name in key.split("."):
+        if not (field := section.model_fields.get(name)):
+            break
+        if own := [each for each in field.metadata if isinstance(each, Effect)]:
+            return own[0]
+        if not (isinstance(field.annotation, type) and issubclass(field.annotation, Section)):
+            break
+        section = field.annotation
+    return Effect(("served",)) if key == "server" else cast(Effect, section.effect)
+
+
 def experiment_of(config: Config) -> dict[str, Any]:
     """Returns the settings that must stay the same for as long as a run lasts."""
-    return {key: value for key, value in flatten(config.model_dump()).items() if not key.startswith(_OPERATIONAL)}
+    return {key: value for key, value in flatten(config.model_dump()).items() if not effect_of(key).may_change}
 
 
 EXPERIMENT_KEYS = frozenset(experiment_of(Config()))

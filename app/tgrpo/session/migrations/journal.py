@@ -3,6 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -10,7 +11,9 @@ import orjson
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import flatten, nested
 from tgrpo.data.held_out import fingerprints
+from tgrpo.session.migrations.keys import migrate_keys
 from tgrpo.session.migrations.questions import trained_on_at_most
+from tgrpo.session.migrations.rollouts import migrate_rollouts
 from tgrpo.session.migrations.settings import as_begun
 
 # Format 1 had no column for a job's kind. Of its results, only the judge's have to be told from the rest.
@@ -18,16 +21,17 @@ _FROM_FORMAT_1 = (
     "ALTER TABLE results ADD COLUMN kind TEXT",
     "ALTER TABLE spend ADD COLUMN cached_tokens INTEGER DEFAULT 0",
     "UPDATE results SET kind = CASE WHEN job LIKE '%/match-%' THEN 'match' WHEN job LIKE '%/grade-%' THEN 'grade' END",
-    "INSERT OR REPLACE INTO facts VALUES ('has_format_1_keys', 'true')",
 )
 
 
-def migrate(db: sqlite3.Connection, version: int) -> None:
+def migrate(db: sqlite3.Connection, version: int, folder: Path) -> None:
     for statement in _FROM_FORMAT_1 if version == 1 else ():
         db.execute(statement)
     db.execute("CREATE TABLE inputs (name TEXT PRIMARY KEY, body BLOB NOT NULL)")
-    for (stored,) in db.execute("SELECT value FROM facts WHERE name = 'experiment'").fetchall():
-        experiment = orjson.loads(stored)
+    migrate_rollouts(db)
+    stored = db.execute("SELECT value FROM facts WHERE name = 'experiment'").fetchone()
+    migrate_keys(db, folder, experiment := stored and orjson.loads(stored[0]))
+    if experiment:
         settings = as_begun(flatten(experiment["config"])) | {"validation.include_trained": True}
         experiment["config"] = nested(settings)
         db.execute("UPDATE facts SET value = ? WHERE name = 'experiment'", (orjson.dumps(experiment),))

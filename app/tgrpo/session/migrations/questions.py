@@ -29,7 +29,7 @@ MAX_RUBRICS = 200
 def as_an_earlier_release_read(setting: str, config: Config, content: str) -> list[Any]:
     """Returns the rows of `data.path` or `warm_start.path` whose digest is `content`, or none if it has changed."""
     path = Path(flatten(config.model_dump())[setting])
-    for read_all in (_format_2_questions, _format_1_questions):
+    for read_all in (_format_2_questions, format_1_questions):
         with suppress(InputError, KeyError):
             rows = question_rows(path, config.data, also=["transcript"])
             found: list[Any] = read_all(rows, config.data)
@@ -70,7 +70,7 @@ def _format_2_questions(rows: Sequence[tuple[str, Any]], data: DataSettings) -> 
     return QuestionReader(columns_in(rows, data.columns, "", strict=False), row_reader=_Format2Row).read_all(rows)
 
 
-def _format_1_questions(rows: Sequence[tuple[str, Any]], data: DataSettings) -> list[Question]:
+def format_1_questions(rows: Sequence[tuple[str, Any]], data: DataSettings) -> list[Question]:
     return [_format_1_question(row, where, number) for number, (where, row) in enumerate(rows)]
 
 
