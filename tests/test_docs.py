@@ -2,6 +2,7 @@
 
 import re
 
+from scripts.settings_table import up_to_date
 from tests.harness import ROOT
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import known_keys
@@ -24,3 +25,9 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
                 assert anchor in anchors, (page, anchor)
+
+
+def test_the_settings_page_says_what_each_setting_declares():
+    """`python scripts/settings_table.py` brings it up to date."""
+    page = (ROOT / "docs/settings.md").read_text()
+    assert up_to_date(page.replace("| ✓ |", "| |")) == page

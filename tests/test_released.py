@@ -18,7 +18,9 @@ from tgrpo.core import registry
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import SHIPPED, known_keys
 from tgrpo.session.checkpoints import read_checkpoint
+from tgrpo.session.configuring import Invocation
 from tgrpo.tools.retrieval.corpus import Corpus
+from tgrpo.tools.retrieval.index_folder import describe_index, index_content
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -94,7 +96,11 @@ def test_an_export_of_format_1_opens_as_a_checkpoint():
 @pytest.mark.anyio
 @pytest.mark.parametrize("version", [1, 2])
 async def test_an_index_is_searched_and_read(version):
-    corpus = Corpus(RELEASED / f"index-format-{version}")
+    folder = Path(shutil.copytree(RELEASED / f"index-format-{version}", "index"))
+    content = index_content(folder)
+    Invocation.from_python(None, {"tools": {"search": "corpus", "index": "index"}}).config()
+    assert describe_index(folder) == (2, content)
+    corpus = Corpus(folder)
     assert [(await corpus.search(query, 1))[0].url for query in ("the moon", "潮汐", "bread")] == [
         "tides",
         "潮",

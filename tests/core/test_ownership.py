@@ -18,7 +18,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.output_folders import OutputFolder, files_under
 from tgrpo.core.ownership import MANIFEST, check_replaceable, write_output
 from tgrpo.session.exports import export_folder
-from tgrpo.tools.retrieval.corpus import Corpus
+from tgrpo.tools.retrieval.index_folder import documents_in
 from tgrpo.training import outputs
 from tgrpo.web.report.rendering import write_page
 
@@ -142,7 +142,7 @@ def test_an_index_is_replaced_and_what_the_user_added_stays(earlier):
     shutil.copytree(RELEASED / earlier, "index") if earlier else index(fill("first", {"a.md": b"First."}), "index")
     fill("index", {"notes/why.md": b"Mine."})
     index(documents, "index")
-    assert [document.text for document in Corpus(Path("index")).documents()] == ["Salt melts ice."]
+    assert [document.text for document in documents_in(Path("index"))] == ["Salt melts ice."]
     assert Path("index/notes/why.md").read_bytes() == b"Mine."
     Path("index/skipped.jsonl").write_text("my note")
     with pytest.raises(InputError, match=r"skipped\.jsonl has been edited"):

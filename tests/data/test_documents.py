@@ -10,6 +10,7 @@ from tests.harness import read_jsonl, write_jsonl
 from tgrpo.core.records import Source
 from tgrpo.data.documents import read_documents
 from tgrpo.tools.retrieval.corpus import Corpus, build_index
+from tgrpo.tools.retrieval.index_folder import documents_in
 
 PAGE = """<html><head><meta charset="windows-1252"><title>Café</title><style>p {}</style></head><body>
 <nav>Home</nav><script>var a</script><p>Open <b>every</b>
@@ -32,7 +33,7 @@ def test_each_kind_is_read_and_each_bad_file_is_listed(keyless):
 
     for _ in range(2):  # the second time, the index is inside the folder
         said = keyless.run("data", "index", "docs", "--output", "docs/index").err
-    assert [(d.url, d.title, d.text) for d in Corpus(folder / "index").documents()] == [
+    assert [(d.url, d.title, d.text) for d in documents_in(folder / "index")] == [
         ("cafe.htm", "Café", "Open every day.\nTea | 2 €\na\nb"),
         ("faq.csv/1", "Keys", "At the desk."),
         ("leave.docx", "Leave", "Leave\nAsk first.\nDays | 25"),

@@ -1,11 +1,9 @@
-"""Work that version 0.1 paid for is never bought again. The fixtures were written by that version, on the stand-in."""
+"""A run that an earlier release began continues. The fixtures were written by those releases, on the stand-in."""
 
-import json
 import shutil
 from pathlib import Path
 
 from tests.harness import read_jsonl, write_jsonl
-from tests.standin import MODEL
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -22,17 +20,6 @@ def test_a_run_killed_in_the_middle_of_a_step_continues_by_its_name_and_keeps_wh
     assert standin.trio.audit(hosted.checkpoint(1)["state_path"])["updates"] == 1
 
 
-def test_an_evaluation_gives_the_same_figures_without_a_call(hosted, standin):
-    shutil.copytree(RELEASED / "evaluation-format-1", hosted.folder, dirs_exist_ok=True)
-    summaries = {file: json.loads(file.read_text()) for file in hosted.folder.glob("outputs/**/*summary.json")}
-    flags = ["--base-model", MODEL, "--swanlab-mode", "disabled", "--set", "tools.max_result_chars=200"]
-    for command in ("generate", "score", "fact"):
-        hosted.run("eval", command, *flags)
-    assert not standin.world.calls
-    assert len(summaries) == 3
-    assert all(before.items() <= json.loads(file.read_text()).items() for file, before in summaries.items())
-
-
 def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):
     """Version 0.1 passed over these columns. They would now be the rubrics, a reference and metadata."""
     shutil.copytree(RELEASED / "killed-run-format-1", hosted.run_folder())
@@ -41,3 +28,34 @@ def test_a_run_goes_on_with_its_data_as_it_was_read_then(hosted, standin):
     hosted.run("train", "--run-name", "run")
     assert standin.world.requests["judge"]
     assert not any(b"Is new." in request.body for request in standin.world.requests["judge"])
+
+
+def test_a_run_of_format_2_killed_in_its_second_step_pays_only_for_what_it_lacks(hosted, standin):
+    """Step 2 holds all of topic 2, and one turn of each rollout of topic 3. 0.2 did not use its data's rubrics."""
+    shutil.copytree(RELEASED / "killed-run-format-2", hosted.folder, dirs_exist_ok=True)
+    journal = hosted.run_folder() / "journal.sqlite"
+    before = journal.read_bytes()
+    assert "1 of 3" in Path(hosted.run("report", "run").out.strip()).read_text()
+    assert journal.read_bytes() == before
+    hosted.run("train", "--run-name", "run", "--max-steps", 2)
+
+    prompts = [request.json["prompt"]["chunks"][0]["tokens"] for request in standin.world.requests["sample"]]
+    texts = list(map(standin.trio.tokenizer.decode, prompts))
+    assert {("topic 3?" in text, "</tool_output>" in text.rpartition("assistant")[2]) for text in texts} == {
+        (True, True)
+    }
+    assert {request.json["state"]["question"] for request in standin.world.requests["judge"]} == {
+        "What is known about topic 3?"
+    }
+
+    hosted.run("train", "--run-name", "run", "--max-steps", 3)
+    assert [line["id"] for line in read_jsonl(hosted.run_folder() / "judge.jsonl")] == [
+        "q0",
+        "q1",
+        "q2",
+        "q3",
+        "q0",
+        "q1",
+    ]
+    assert not any(b"Is new." in request.body for request in standin.world.requests["judge"])
+    assert standin.trio.audit(hosted.checkpoint(3)["state_path"])["updates"] == 3

@@ -17,7 +17,8 @@ from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.teacher import is_a_teachers, written_by
 from tgrpo.session.workload import Workload
-from tgrpo.tools.retrieval.corpus import Corpus, passage_spans
+from tgrpo.tools.retrieval.corpus import passage_spans
+from tgrpo.tools.retrieval.index_folder import documents_in
 from tgrpo.training.authoring import WRITE_QUESTIONS, Excerpt, in_turns, split_by_document
 
 EXCERPT_CHARS = 4000
@@ -67,7 +68,7 @@ async def write_questions(
 
 def _documents(index: Path) -> list[Source]:
     try:
-        return Corpus(index).documents()
+        return documents_in(index)
     except InputError:
         raise InputError(f"{index} is not an index. Build one with `tgrpo data index`.") from None
 

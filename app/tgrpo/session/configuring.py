@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,7 @@ from tgrpo.core.settings.secrets import refuse_literal_secrets
 from tgrpo.core.text import digest
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import Status
+from tgrpo.session.migrations.index import migrate_index
 from tgrpo.training.checkpoints import Checkpoint
 from tgrpo.training.demo.files import DEMO_CONFIGS, write_demo_files
 from tgrpo.training.inputs import index_contents, model_contents
@@ -104,7 +106,14 @@ class Invocation:
         return [name, *(_for_judge_in(named, layer) for layer in (*saved, *beneath)), *file, *model, *self.overrides]
 
     def config(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> Config:
-        return build_config(self.layers(*beneath, checkpoint=checkpoint), self.environment)
+        return self.config_from(self.layers(*beneath, checkpoint=checkpoint))
+
+    def config_from(self, layers: Sequence[Layer]) -> Config:
+        config = build_config(layers, self.environment)
+        if config.tools.index:
+            with suppress(InputError):  # whatever uses the index says what is wrong with it
+                migrate_index(Path(config.tools.index))
+        return config
 
 
 def merged(layers: Iterable[Layer]) -> dict[str, Any]:

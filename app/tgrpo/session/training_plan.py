@@ -9,7 +9,7 @@ from tgrpo.agents.tasks.base import tokenizer_for
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.settings.config import EXPERIMENT_KEYS, Config, flatten
-from tgrpo.core.settings.loading import FILLED_IN, Layer, build_config
+from tgrpo.core.settings.loading import FILLED_IN, Layer
 from tgrpo.runtime.journal import JOURNAL, Journal
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation, merged
@@ -52,7 +52,7 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
     """Reads and checks a run's inputs. Everything that is missing is reported at once."""
     checkpoint = read_checkpoint(resume) if resume else None
     layers = _layers(invocation, checkpoint)
-    config = build_config(layers, invocation.environment)
+    config = invocation.config_from(layers)
     with _journal_of(Path(config.run.output_dir, config.run.name)) as journal:
         begun = _begun(journal) if journal else None
         if checkpoint and not begun:
@@ -73,7 +73,7 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
 
 
 def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
-    return build_config(_layers(invocation, checkpoint), invocation.environment)
+    return invocation.config_from(_layers(invocation, checkpoint))
 
 
 def _layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:

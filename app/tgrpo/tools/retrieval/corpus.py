@@ -5,7 +5,6 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import numpy
@@ -15,11 +14,18 @@ from tgrpo.core.files import json_document, json_line
 from tgrpo.core.records import Source
 from tgrpo.core.settings.config import ToolSettings
 from tgrpo.core.settings.environment import Environment
-from tgrpo.core.text import digest, terms
+from tgrpo.core.text import digest
 from tgrpo.core.threads import in_thread
 from tgrpo.runtime.calls import count_call
 from tgrpo.tools.base import Unusable
-from tgrpo.tools.retrieval.index_folder import DESCRIPTION, FORMAT_VERSION, SKIPPED, describe_index, index_folder
+from tgrpo.tools.retrieval.index_folder import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    SKIPPED,
+    describe_index,
+    index_folder,
+    open_documents,
+)
 from tgrpo.tools.retrieval.search_terms import search_terms
 
 PASSAGE_CHARS = 600
@@ -70,11 +76,10 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         import bm25s
 
-        self._terms = terms if describe_index(folder)[0] == 1 else partial(search_terms, is_query=True)
+        describe_index(folder)
         self._ranker = bm25s.BM25.load(folder, mmap=True, show_progress=False)
         self._spans = numpy.load(folder / "passages.npy")
-        address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"
-        self._store = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._store = open_documents(folder)
         self._busy = threading.Lock()
 
     async def search(self, query: str, count: int) -> list[Source]:
@@ -83,7 +88,7 @@ class Corpus:
         return await in_thread(lambda: self._search(query, count))
 
     def _search(self, query: str, count: int) -> list[Source]:
-        known = [term for term in self._terms(query) if term in self._ranker.vocab_dict]
+        known = [term for term in search_terms(query, is_query=True) if term in self._ranker.vocab_dict]
         if not known:
             return []
         scores = self._ranker.get_scores(known)
@@ -102,11 +107,6 @@ class Corpus:
         if (document := self._document("url", url)) is None:
             raise Unusable("No document has this URL. Use one from a search result.")
         return document
-
-    def documents(self) -> list[Source]:
-        with self._busy:
-            rows = self._store.execute("SELECT title, url, text, date FROM documents ORDER BY number")
-            return [Source(title=title, url=url, text=text, date=date) for title, url, text, date in rows]
 
     def _document(self, column: str, value: int | str) -> Source | None:
         with self._busy:

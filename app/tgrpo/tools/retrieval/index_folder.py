@@ -1,14 +1,17 @@
 """An index on disk: its files, and what its index.json says."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import orjson
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.output_folders import OutputFolder
+from tgrpo.core.records import Source
 
-FORMAT_VERSION = 2  # format 1 has other terms, which missed the words of many scripts
+FORMAT_VERSION = 2
 DESCRIPTION, SKIPPED = "index.json", "skipped.jsonl"
 _FILES = (
     *(DESCRIPTION, "documents.sqlite", "passages.npy"),
@@ -48,6 +51,18 @@ def describe_index(folder: Path) -> tuple[int, str]:
 def index_content(folder: Path) -> str:
     """Returns a digest of the indexed documents."""
     return describe_index(folder)[1]
+
+
+def open_documents(folder: Path) -> sqlite3.Connection:
+    address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"
+    return sqlite3.connect(address, uri=True, check_same_thread=False)
+
+
+def documents_in(folder: Path) -> list[Source]:
+    describe_index(folder)
+    with closing(open_documents(folder)) as store:
+        rows = store.execute("SELECT title, url, text, date FROM documents ORDER BY number")
+        return [Source(title=title, url=url, text=text, date=date) for title, url, text, date in rows]
 
 
 def copy_index(source: Path, target: Path) -> None:
