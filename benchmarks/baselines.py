@@ -20,7 +20,7 @@ from tgrpo.core.settings.environment import load_environment
 from tgrpo.core.settings.loading import build_config, file_layer
 from tgrpo.core.text import seed_from
 from tgrpo.data.questions import read_questions
-from tgrpo.models.examples import example_of
+from tgrpo.models.examples import examples_of
 from tgrpo.models.tokenizer import load_tokenizer
 from tgrpo.models.trio import TrioSampler, connect
 from tgrpo.rewards.judges.jev import build as build_judge
@@ -74,14 +74,14 @@ class Loop:
                 await barrier.reach(leaving)
 
         agent = Agent(
-            self.tokenizer,
+            RESEARCH.renderer(self.tokenizer),
             RESEARCH,
             self.config.rollout,
             lambda asked: self.sampler.sample(weights, asked),
             use_tool,
             between,
         )
-        start = begin(self.tokenizer, RESEARCH, RESEARCH.system_prompt, question, weights)
+        start = begin(agent.renderer, RESEARCH, RESEARCH.system_prompt, question, weights)
         rollout = await agent.run(start, seed_from(self.config.policy.seed, name))
         await between(rollout, leaving=True)
         return rollout
@@ -108,7 +108,7 @@ class Loop:
 
     async def update(self, step, rollouts):
         data = []
-        for example in (example_of(rollout.prompt, rollout.segments) for rollout in rollouts):
+        for example in (example for rollout in rollouts for example in examples_of(rollout)):
             trained = set(example.positions)
             weights = [float(index in trained) for index in range(len(example.targets))]
             inputs = {"target_tokens": list(example.targets), "weights": weights}

@@ -6,15 +6,14 @@ import shutil
 import pytest
 
 from tests.standin import MODEL
-from tgrpo.agents.agent import Agent, begin
+from tgrpo.agents.agent import LAST_CALL_NOTICE, Agent, begin
 from tgrpo.agents.tasks.chat import CHAT
 from tgrpo.agents.tasks.research import RESEARCH
-from tgrpo.core.records import Completion, Finish, Message, Observation, Question, Segment, Weights
+from tgrpo.core.records import Completion, Finish, Message, Observation, Prompt, Question, Rollout, Weights
 from tgrpo.core.settings.config import RolloutSettings
-from tgrpo.models.examples import batch_of, example_of, supervised_example
-from tgrpo.models.tags import split_transcript
+from tgrpo.models.examples import batch_of, examples_of
+from tgrpo.models.tags import transcript_of
 from tgrpo.models.tokenizer import Tokenizer
-from tgrpo.tools.observations import LAST_CALL_NOTICE
 
 pytestmark = pytest.mark.anyio
 CALL = '<think>look</think><call_tool name="google_search">q</call_tool>'
@@ -30,8 +29,12 @@ class Script:
     def __init__(self, tokenizer, *turns, task=RESEARCH, **limits):
         self.turns = [tokenizer.encode(turn) if isinstance(turn, str) else turn for turn in turns]
         self.requests, self.calls, self.kept = [], [], []
-        self.agent = Agent(tokenizer, task, RolloutSettings(**limits), self.sample, self.use_tool, self.keep)
-        self.start = begin(tokenizer, task, "Answer like <answer>x</answer>.", Question(id="", query="Why?"), Weights())
+        self.agent = Agent(
+            task.renderer(tokenizer), task, RolloutSettings(**limits), self.sample, self.use_tool, self.keep
+        )
+        self.start = begin(
+            self.agent.renderer, task, "Answer like <answer>x</answer>.", Question(id="", query="Why?"), Weights()
+        )
 
     async def sample(self, request):
         self.requests.append(request)
@@ -50,7 +53,7 @@ class Script:
 
 
 def trained(rollout):
-    example = example_of(rollout.prompt, rollout.segments)
+    (example,) = examples_of(rollout)
     return [example.targets[position] for position in example.positions]
 
 
@@ -75,7 +78,7 @@ async def test_sampled_ids_are_never_re_encoded(tokenizer):
     turn = tokenizer.encode("<think>") + odd + tokenizer.encode(CALL.removeprefix("<think>look"))
     script = Script(tokenizer, turn, ANSWER)
     rollout = await script.run()
-    assert list(script.requests[1].prompt[len(rollout.prompt) :][: len(turn)]) == turn
+    assert list(script.requests[1].prompt[len(rollout.prompt.tokens) :][: len(turn)]) == turn
     assert trained(rollout)[: len(turn)] == turn
 
 
@@ -84,33 +87,26 @@ async def test_a_template_that_leaves_think_open(thinking_tokenizer):
     script = Script(thinking_tokenizer, *turns)
     rollout = await script.run()
     assert (rollout.entry.format, rollout.entry.answer) == ("ok", "yes")
-    assert rollout.transcript.startswith("<think>\nlook</think>")
-    for earlier, turn, later in zip(script.requests, rollout.turns, script.requests[1:], strict=False):
-        assert later.prompt[: len(earlier.prompt) + len(turn.tokens)] == (*earlier.prompt, *turn.tokens)
+    assert transcript_of(rollout).startswith("<think>\nlook</think>")
+    for earlier, turn, later in zip(script.requests, rollout.calls, script.requests[1:], strict=False):
+        assert later.prompt[: len(earlier.prompt) + len(turn.sampled)] == (*earlier.prompt, *turn.sampled)
     assert trained(rollout) == [token for turn in turns for token in thinking_tokenizer.encode(turn)]
 
 
 async def test_junk_after_the_stop_tag_is_not_kept(tokenizer):
     script = Script(tokenizer, tokenizer.encode(CALL) + tokenizer.encode(" junk more"), ANSWER)
-    turn = (await script.run()).turns[0]
+    turn = (await script.run()).calls[0]
     assert script.requests[0].stop == "</call_tool>"
-    assert turn.text == CALL
-    assert len(turn.tokens) == len(turn.logprobs) == len(tokenizer.encode(CALL))
+    assert turn.reply.content == CALL
+    assert len(turn.sampled) == len(turn.logprobs) == len(tokenizer.encode(CALL))
 
 
 async def test_a_sampled_end_token_is_trained_and_one_in_a_result_never_exists(tokenizer):
     rollout = await Script(tokenizer, CALL, ANSWER).run()
     assert trained(rollout)[-1] == tokenizer.end_token
     assert trained(rollout).count(tokenizer.end_token) == 1
-    assert rollout.prompt.count(tokenizer.end_token) == 2  # the template's own, untrained
-    assert tokenizer.end_token not in rollout.results[0].tokens
-
-
-def test_the_shift():
-    parts = [("policy", [3]), ("tool", [4]), ("policy", [5])]
-    example = example_of([1, 2], [Segment(author=author, text="", tokens=tokens) for author, tokens in parts])
-    assert (example.inputs, example.targets) == ((1, 2, 3, 4), (2, 3, 4, 5))
-    assert [int(index in example.positions) for index in range(4)] == [0, 1, 0, 1]
+    assert rollout.prompt.tokens.count(tokenizer.end_token) == 2  # the template's own, untrained
+    assert tokenizer.end_token not in rollout.calls[1].prompt.tokens
 
 
 def test_missing_logprobs_are_an_error():
@@ -121,7 +117,7 @@ def test_missing_logprobs_are_an_error():
 @pytest.mark.parametrize(("prompt", "asked"), [(90, [10]), (100, [])])
 async def test_requests_stay_inside_the_window(tokenizer, prompt, asked):
     script = Script(tokenizer, [9] * 50, max_total_tokens=100, max_response_tokens=50)
-    rollout = await script.run(script.start.model_copy(update={"prompt": (7,) * prompt}))
+    rollout = await script.run(script.start.model_copy(update={"unsent": Prompt(tokens=(7,) * prompt)}))
     assert [request.max_tokens for request in script.requests] == asked
     assert rollout.finish == Finish.MAX_RESPONSE_TOKENS
 
@@ -144,7 +140,7 @@ async def test_limits_on_calls_and_the_notice_in_the_last_result(tokenizer, limi
     script = Script(tokenizer, *[CALL] * 9, **limits)
     rollout = await script.run()
     assert (rollout.finish, len(script.calls)) == (finish, calls)
-    noticed = [result.text.endswith(f"{LAST_CALL_NOTICE}\n</tool_output>\n") for result in rollout.results]
+    noticed = [result.content.endswith(f"\n{LAST_CALL_NOTICE}") for result in rollout.results]
     assert noticed == [False] * (calls - 1) + [True]
 
 
@@ -153,10 +149,32 @@ async def test_a_rollout_goes_on_from_any_kept_point_without_repeating_work(toke
     expected = await whole.run()
     assert len(whole.kept) == 4
     for kept in whole.kept:
-        rest = Script(tokenizer, *[CALL, CALL, ANSWER][len(kept.turns) :])
+        rest = Script(tokenizer, *[CALL, CALL, ANSWER][len(kept.calls) :])
         assert await rest.run(kept) == expected
-        assert rest.requests == whole.requests[len(kept.turns) :]
+        assert rest.requests == whole.requests[len(kept.calls) :]
         assert len(rest.calls) == 2 - len(kept.results)
+
+
+async def test_a_trajectory_is_the_conversation_in_openais_form(thinking_tokenizer):
+    rollout = await Script(thinking_tokenizer, CALL.removeprefix("<think>"), ANSWER).run()
+    call = {"id": "call_0", "type": "function", "function": {"name": "google_search", "arguments": "q"}}
+    assert rollout.trajectory.messages == (
+        {"role": "system", "content": "Answer like <answer>x</answer>."},
+        {"role": "user", "content": "Why?"},
+        {"role": "assistant", "content": CALL.replace("<think>", "<think>\n"), "tool_calls": [call]},
+        {"role": "tool", "content": "a page < |im_end|>", "tool_call_id": "call_0"},
+        {"role": "assistant", "content": ANSWER.removesuffix("<|im_end|>")},
+    )
+    assert (rollout.trajectory.answer, rollout.trajectory.error) == ("yes", "")
+    assert Rollout.model_validate_json(rollout.model_dump_json()) == rollout
+    assert (await Script(thinking_tokenizer, CALL, CALL, max_turns=2).run()).trajectory.error == "max_turns"
+
+
+def test_a_questions_messages_dump_only_their_role_and_content():
+    """Jobs' keys are digests of this."""
+    turns = ({"role": "user", "content": ""},)
+    question = Question(id="", query="q", messages=turns)
+    assert question.model_dump()["messages"] == question.model_dump(exclude_defaults=True)["messages"] == turns
 
 
 async def test_rollouts_without_advantage_stay_only_in_the_divisor(tokenizer):
@@ -167,7 +185,8 @@ async def test_rollouts_without_advantage_stay_only_in_the_divisor(tokenizer):
 
 def test_a_warm_start_trains_what_the_policy_wrote_and_the_end_token(tokenizer):
     transcript = f"{CALL}\n<tool_output>\npage\n</tool_output>\n<think>a</think><answer>b</answer>"
-    example = supervised_example(tokenizer, [1], split_transcript(transcript), tokenizer.end_token)
+    start = Rollout(weights=Weights(), calls=(), unsent=Prompt(tokens=[1]))
+    (example,) = examples_of(RESEARCH.renderer(tokenizer).replay(start, transcript, tokenizer.end_token))
     taught = tokenizer.decode([example.targets[position] for position in example.positions])
     assert taught == f"{CALL}<think>a</think><answer>b</answer><|im_end|>"
 

@@ -16,7 +16,7 @@ from tests.standin import MODEL, Answer
 from tests.standin.judges import chat_reply
 from tgrpo.agents.tasks.grounded import conversation, read_response
 from tgrpo.core.errors import InputError
-from tgrpo.core.records import Question, Segment
+from tgrpo.core.records import Message, Question
 from tgrpo.core.settings.config import GroundedSettings, OptimizerSettings
 from tgrpo.data.grounded.contexts import build_rows, chunks_of
 from tgrpo.data.grounded.raw import RawQuestion, read_raw
@@ -39,7 +39,7 @@ def reward(name, output=None, **options):
     evidence = [] if truth["gt_evidence_retrieved"] is False else list(filter(None, truth["gt_evidence"]))
     options |= {} if truth["gt_evidence_retrieved"] is None else {"evidence_weight": 1, "answer_weight": 1}
     question = Question(id="", query="", passages=["Unrelated.", *evidence], evidence=evidence, answers=truth["answer"])
-    entry = read_response([Segment(author="policy", text=output or given["output"])], "")
+    entry = read_response([Message(role="assistant", content=output or given["output"])], "")
     return gated_reward(
         GroundedSettings(evidence="best" if given["data_source"] == "QASPER" else "joined", **options), question, entry
     )

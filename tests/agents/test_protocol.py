@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import read_jsonl
-from tgrpo.core.records import Segment, Source, ToolCall
-from tgrpo.models.tags import call_in, read_entry, split_transcript
-from tgrpo.tools.observations import show_hits, show_page, wrap
+from tgrpo.agents.tasks.format_rules import read_entry
+from tgrpo.core.records import Message, Source, ToolCall
+from tgrpo.models.tags import as_text, call_in, split_transcript
+from tgrpo.tools.observations import show_hits, show_page
 
 GOLDEN = read_jsonl(Path(__file__).parents[1] / "golden" / "format.jsonl")
 SEARCHING = '<think>plan</think><call_tool name="google_search">tides</call_tool>'
@@ -19,8 +20,8 @@ markup = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 
 
 def entry(last_turn, result="\n<tool_output>\nfacts\n</tool_output>\n", first_turn=SEARCHING):
-    texts = [("policy", first_turn), ("tool", result), ("policy", last_turn)]
-    return read_entry([Segment(author=author, text=text) for author, text in texts])
+    texts = [("assistant", first_turn), ("tool", result), ("assistant", last_turn)]
+    return read_entry([Message(role=role, content=text) for role, text in texts])
 
 
 def test_agrees_with_the_authors_on_all_72_transcripts():
@@ -67,7 +68,7 @@ def test_a_result_holds_no_tag_or_special_token_of_its_own(tokenizer, text, limi
     source = Source(title=text, url=text, text=text * 5, date=text)
     for observation in (show_hits([source, source], limit), show_page(source, limit)):
         assert len(observation.body) <= limit
-        shown = tokenizer.defuse(wrap(observation, last=True))
+        shown = tokenizer.defuse(as_text("tool", observation.body))
         assert shown.count("tool_output>") - shown.count("< tool_output>") - shown.count("< /tool_output>") >= 2
         assert (shown.count("<tool_output>"), shown.count("</tool_output>")) == (1, 1)
         assert not any(tag in shown for tag in ("<answer>", "</answer>", "<think>", "</call_tool>"))
@@ -75,7 +76,7 @@ def test_a_result_holds_no_tag_or_special_token_of_its_own(tokenizer, text, limi
 
 
 def test_a_result_has_the_recipes_layout():
-    shown = wrap(show_hits([Source(title="T", url="u", text="s", date="2020")], 3000), last=False)
+    shown = as_text("tool", show_hits([Source(title="T", url="u", text="s", date="2020")], 3000).body)
     lines = ["", "<tool_output>", "<snippet>", "Title: T", "URL: u", "Search Snippet: s", "Date: 2020", "</snippet>"]
     assert shown == "\n".join([*lines, "</tool_output>", ""])
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tgrpo.agents.tasks.chat import CHAT
-from tgrpo.core.records import Segment
+from tgrpo.core.records import Message
 from tgrpo.rewards.trl.completions import GroupFinder, samples_from
 
 MENTIONS = [
@@ -18,7 +18,7 @@ MENTIONS = [
 
 
 def sampled(text, opening=""):
-    return CHAT.read([Segment(author="policy", text=text)], opening).answer
+    return CHAT.read([Message(role="assistant", content=text)], opening).answer
 
 
 def from_a_trainer(text, prompt="Why?"):

@@ -10,9 +10,9 @@ from tgrpo.agents.tasks.chat import CHAT
 from tgrpo.agents.tasks.citing import CITING, claims_in, number_sources
 from tgrpo.agents.tasks.grounded import GROUNDED
 from tgrpo.agents.tasks.research import RESEARCH
-from tgrpo.core.records import Segment, Source
-from tgrpo.models.tags import split_transcript
-from tgrpo.tools.observations import show_hits, wrap
+from tgrpo.core.records import Message, Source
+from tgrpo.models.tags import as_text, split_transcript
+from tgrpo.tools.observations import show_hits
 from tgrpo.training.demonstrations import read_demonstrations
 
 CALL = '<call_tool name="google_search">q</call_tool>\n<tool_output>\nA page <|im_end|>\n</tool_output>\n'
@@ -40,7 +40,7 @@ def test_reasoning_is_asked_for_only_while_thinking_is_on():
 
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join))
 def test_any_transcript_is_read_and_nothing_is_invented(text):
-    assert "".join(segment.text for segment in split_transcript(text)) == text
+    assert "".join(message.content for message in split_transcript(text)) == text
     for task in (RESEARCH, CITING, CHAT, GROUNDED):
         assert task.read_transcript(text).answer in text
     assert all(claim.text in text for claim in claims_in(text))
@@ -50,7 +50,7 @@ def test_any_transcript_is_read_and_nothing_is_invented(text):
 def test_each_cited_source_holds_only_its_own_hit(sizes, limit):
     hits = [Source(title="T", url="U", text=chr(0x4E00 + n) * size) for n, size in enumerate(sizes)]
     shown = show_hits(hits, limit).body
-    sources = CITING.read([Segment(author="tool", text=number_sources(shown, []))]).sources
+    sources = CITING.read([Message(role="tool", content=number_sources(shown, []))]).sources
     assert len(shown) <= limit
     assert [{c for c in text if c >= "一"} for text in sources.values()] == [{h.text[0]} for h in hits[: len(sources)]]
     assert len(sources) == len(hits) or shown.endswith(f"[{len(hits) - len(sources)} hits left out]")
@@ -69,6 +69,6 @@ def test_the_transcript_in_the_docs_is_laid_out_as_the_tool_does_and_a_bare_one_
     (row,) = (line for line in (ROOT / "docs/data.md").read_text().splitlines() if '"transcript":' in line)
     (shown,) = read_demonstrations(file_with("warm.jsonl", row), RESEARCH)
     hits = show_hits([Source(title="Lusk", url="lusk.md", text="Its keeper is Hugo.")], 3000)
-    assert (wrap(hits, last=False) in shown.transcript, "<snippet>" in caplog.text) == (True, False)
+    assert (as_text("tool", hits.body) in shown.transcript, "<snippet>" in caplog.text) == (True, False)
     read_demonstrations(file_with("warm.jsonl", row.replace("<snippet>", "")), RESEARCH)
     assert "without <snippet> blocks" in caplog.text

@@ -38,7 +38,7 @@ async def test_what_a_sampler_writes_after_the_end_token_is_neither_read_nor_tra
     rollout = await Script(tokenizer, CALL, f"{ANSWER}\n<|im_start|>user\nMore{CALL}").run()
     assert (rollout.entry.answer, rollout.entry.format, rollout.entry.calls) == ("yes", "ok", 1)
     assert trained(rollout) == tokenizer.encode(CALL) + tokenizer.encode(ANSWER)
-    assert len(rollout.turns[-1].logprobs) == len(rollout.turns[-1].tokens)
+    assert len(rollout.calls[-1].logprobs) == len(rollout.calls[-1].sampled)
 
 
 def test_end_tokens_come_from_every_config_and_from_the_template(model):

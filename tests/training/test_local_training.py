@@ -7,10 +7,11 @@ import pytest
 import safetensors.numpy
 
 from tests.harness import settings, write_jsonl
+from tgrpo.agents.tasks.format_rules import read_entry
 from tgrpo.core.records import Entry, Rollout, Weights
 from tgrpo.data.documents import read_documents
 from tgrpo.data.questions import read_questions
-from tgrpo.models.tags import read_entry, split_transcript
+from tgrpo.models.tags import split_transcript
 from tgrpo.tools.retrieval.corpus import Corpus
 from tgrpo.training.demo.measure import measure_one
 from tgrpo.training.demo.world import make_world, warm_start_rows
@@ -81,7 +82,7 @@ def test_the_demos_measure_wants_each_value_under_its_own_topic():
     (one, two), facts = ask.topics, ask.town.facts
 
     def measured(answer):
-        row = measure_one(ask, Rollout(weights=Weights(), prompt=[], entry=Entry(answer=answer)))
+        row = measure_one(ask, Rollout(weights=Weights(), calls=(), entry=Entry(answer=answer)))
         return row["recall"], row["exact"], row["unasked"], row["wrong"]
 
     assert measured(f"The {one} is {facts[one]} and the {two} is {facts[two]}.") == (1, True, 0, 0)

@@ -69,7 +69,8 @@ class Resources:
         tokenizer, sampler = await self.tokenizer(config), await self.sampler(config)
         longest = min(config.rollout.max_total_tokens, await sampler.context_window(weights) or 2**31)
         limits = config.rollout.model_copy(update={"max_total_tokens": longest})
-        return Agent(tokenizer, task_for(config), limits, partial(sampler.sample, weights), use_tool, keep)
+        task = task_for(config)
+        return Agent(task.renderer(tokenizer), task, limits, partial(sampler.sample, weights), use_tool, keep)
 
     async def _tokenizer(self, config: Config) -> Tokenizer:
         return await in_thread(lambda: tokenizer_for(config, self._environment.tgrpo_model_hub))
@@ -117,6 +118,6 @@ def _backend(config: Config) -> PolicyBackend:
 
 
 def _sampler_key(config: Config) -> Hashable:
+    """Returns what a sampler is made from. The rank counts, since some samplers hold adapters of their own."""
     policy = config.policy
-    rank = policy.lora_rank if policy.backend == "tinker" else None  # on SkyRL a sampler holds adapters of its own
-    return policy.backend, policy.base_model, rank, config.tokenizer, config.local
+    return policy.backend, policy.base_model, policy.lora_rank, config.tokenizer, config.local

@@ -64,7 +64,7 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
     if job.order.progress:
         return await agent.run(Rollout.model_validate(job.order.progress), request.seed)
     return await agent.run(
-        begin(agent.codec, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
+        begin(agent.renderer, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
     )
 
 

@@ -10,9 +10,9 @@ from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.models.prompting import without_chat_markup
 from tgrpo.models.reasoning import unopened_closer
-from tgrpo.models.tags import STOP
+from tgrpo.models.tags import STOP, as_text
 from tgrpo.runtime.spec import RunSpec
-from tgrpo.tools.observations import neutralise
+from tgrpo.tools.observations import escape_tags
 from tgrpo_workers.resources import Resources, RunJob
 from tgrpo_workers.rollout import tool_user
 
@@ -25,9 +25,10 @@ _NO_HIDDEN_REASONING = (
 async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
     config, task = job.spec.config, task_for(job.spec.config)
     tokenizer, chat = await resources.tokenizer(config), await resources.writer(config.teacher)
-    start = begin(tokenizer, task, job.spec.system_prompt, request.question, Weights())
-    # The teacher opens its own reasoning, even where the policy's chat template would.
-    start = start.model_copy(update={"opening": "" if thinking_is_on(config) else start.opening})
+    renderer = task.renderer(tokenizer)
+    start = begin(renderer, task, job.spec.system_prompt, request.question, Weights())
+    if thinking_is_on(config):  # the teacher opens its own reasoning, even where the policy's chat template would
+        start = start.model_copy(update={"unsent": start.unsent.model_copy(update={"opening": ""})})
     so_far = Rollout.model_validate(job.order.progress) if job.order.progress else start
 
     async def keep(rollout: Rollout) -> None:
@@ -47,7 +48,7 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
         tokens = [*tokenizer.encode(turn + stop), *ending][: asked.max_tokens]
         return Completion(tokens=tokens, logprobs=[0] * len(tokens))
 
-    agent = Agent(tokenizer, task, config.rollout, sample, await tool_user(resources, job), keep)
+    agent = Agent(renderer, task, config.rollout, sample, await tool_user(resources, job), keep)
     return await agent.run(so_far, request.seed)
 
 
@@ -55,7 +56,7 @@ def _request(spec: RunSpec, task: Task, question: Question, so_far: Rollout) -> 
     asked = task.conversation(question)
     own = [message.content for message in asked if message.role == "system"]
     turns: list[tuple[str, str]] = [(message.role, message.content) for message in asked if message.role != "system"]
-    turns += [("assistant" if s.author == "policy" else "user", s.text.strip()) for s in so_far.segments]
+    turns += [("user" if m.role == "tool" else m.role, as_text(m.role, m.content).strip()) for m in so_far.response]
     system = "\n\n".join(filter(None, [spec.system_prompt, *own, _NO_HIDDEN_REASONING * bool(task.tools)]))
     later = tuple((role, without_chat_markup(text) if role == "user" else text) for role, text in turns[1:])
     return ChatRequest(system, without_chat_markup(turns[0][1]), spec.config.teacher.max_output_tokens, later=later)
@@ -68,4 +69,4 @@ def _turn_of(reply: ChatReply, task: Task) -> str:
         return text
     if (closer := unopened_closer(text)) and closer[0] == "</think>":
         return f"<think>{text}"
-    return f"<think>{neutralise(reply.reasoning.strip())}</think>{text}" if reply.reasoning.strip() else text
+    return f"<think>{escape_tags(reply.reasoning.strip())}</think>{text}" if reply.reasoning.strip() else text

@@ -9,15 +9,15 @@ import anyio
 
 from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
 from tgrpo.core.errors import Abandoned, Fault, ServiceError
 from tgrpo.core.log import log
 from tgrpo.core.records import Weights
 from tgrpo.core.schema import Usage
-from tgrpo.models.examples import Batch, Example, opening_of_example, supervised_batches, supervised_example, within
+from tgrpo.models.examples import Batch, Example, examples_of, opening_of_example, supervised_batches, within
 from tgrpo.models.health import AFTER_THE_STEP, check_gap, not_finite
 from tgrpo.models.learning_rate import learning_rate_at
 from tgrpo.models.metrics import update_metrics
-from tgrpo.models.tags import after_opening, split_transcript
 from tgrpo.runtime.calls import metered, timed_out
 from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
@@ -40,16 +40,12 @@ async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> U
 
 
 async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJob) -> Update:
-    config, settings, tokenizer = (
-        job.spec.config,
-        job.spec.config.warm_start,
-        await resources.tokenizer(job.spec.config),
-    )
-    examples = []
+    config, settings, task = job.spec.config, job.spec.config.warm_start, task_for(job.spec.config)
+    tokenizer = await resources.tokenizer(config)
+    renderer, examples = task.renderer(tokenizer), []
     for shown in request.demonstrations:
-        start = begin(tokenizer, task_for(config), job.spec.system_prompt, shown.question, Weights())
-        transcript = after_opening(shown.transcript, start.opening)
-        examples.append(supervised_example(tokenizer, start.prompt, split_transcript(transcript), tokenizer.end_token))
+        start = begin(renderer, task, job.spec.system_prompt, shown.question, Weights())
+        examples += examples_of(renderer.replay(start, shown.transcript, tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
     async with _trainer_at(Weights(), batches, resources, job) as held:
         limit = min(config.rollout.max_total_tokens, held.trainer.max_tokens or config.rollout.max_total_tokens)
@@ -97,9 +93,10 @@ async def _trainer_at(
     held = await resources.trainer(job)
     tokens = sum(len(example.tokens) - 1 for batch in batches for example in batch.examples)
     seconds = round(max(_LEAST_SECONDS, job.spec.timing.timeout_seconds or 0) + tokens / _SLOWEST_TOKENS_A_SECOND)
+    is_local = registry.line("policies", job.spec.config.policy.backend).is_local
     async with held.lock, metered("trainer", Usage(calls=len(batches), input_tokens=tokens), endpoint="trainer"):
         holds, held.holds = held.holds, None  # until the next save, so that any error leads to a restore
-        with anyio.move_on_after(None if job.spec.config.policy.backend == "local" else seconds) as waiting:
+        with anyio.move_on_after(None if is_local else seconds) as waiting:
             if holds is None or holds.state_path != state.state_path:
                 await held.trainer.restore(state)
             yield held

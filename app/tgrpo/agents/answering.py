@@ -17,9 +17,9 @@ async def answer(jobs: Jobs, place: str, question: Question, weights: Weights) -
 
 def attempted(rollout: Rollout) -> Rollout:
     """Returns the rollout, or raises if the policy had no room to write, which is not the same as a blank answer."""
-    if not rollout.segments:
+    if not rollout.calls:
         raise Unfit(
-            f"The prompt has {len(rollout.prompt):,} tokens, which leaves no room for an answer within "
+            f"The prompt has {len(rollout.prompt.tokens):,} tokens, which leaves no room for an answer within "
             "rollout.max_total_tokens and the model's window. Shorten the question."
         )
     return rollout

@@ -14,7 +14,7 @@ def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_pro
     """Returns the indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
 
     def tokens(question: Question) -> int:
-        return len(begin(codec, task, system_prompt, question, Weights()).prompt)
+        return len(begin(task.renderer(codec), task, system_prompt, question, Weights()).prompt.tokens)
 
     def at_most(question: Question) -> int:
         """Returns an upper bound that needs no tokenising, since a token holds at least one byte."""

@@ -16,10 +16,10 @@ from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.ownership import check_output
 from tgrpo.core.private_folders import cache_folder, project_folder
-from tgrpo.core.records import Question, Rollout, Segment
-from tgrpo.core.text import digest, excerpt
+from tgrpo.core.records import Message, Question, Rollout
+from tgrpo.core.text import digest, excerpt, valid_text
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
-from tgrpo.models.tags import BROWSE, SEARCH, call_in
+from tgrpo.models.tags import BROWSE, SEARCH, transcript_of
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
@@ -57,21 +57,21 @@ async def ask_question(
                     Rollout.model_validate_json(body) for key in jobs.waiting(ROLLOUT) if (body := jobs.progress(key))
                 )
                 for rollout in [answering.result()] if answering.done() else kept:
-                    for line in (line for segment in rollout.segments[shown:] for line in lines_about(segment)):
+                    for line in (line for message in rollout.response[shown:] for line in lines_about(message)):
                         narrate(line)
-                    shown = max(shown, len(rollout.segments))
+                    shown = max(shown, len(rollout.response))
                 if answering.done():
                     return answering.result()
         finally:
             answering.cancel()
 
-    query = question.strip().encode(errors="replace").decode()
+    query = valid_text(question.strip())
     home = project_folder if has_private_data(policy.config.tools) else cache_folder
     with _kept_if_stopped(home() / "unfinished" / digest(str(Path.cwd()), policy.settings, query)) as folder:
         (rollout,) = await Workload(invocation, folder, policy.spec, [ROLLOUT]).for_each(
             [query], research, "researching"
         )
-    return Answer(rollout.entry.answer, rollout.transcript, rollout.entry.format, str(rollout.finish))
+    return Answer(rollout.entry.answer, transcript_of(rollout), rollout.entry.format, str(rollout.finish))
 
 
 @contextmanager
@@ -124,12 +124,12 @@ async def ask_file(
     return rows
 
 
-def lines_about(segment: Segment) -> list[str]:
-    """Returns a line about a turn's tool call, or one for each source in a result."""
-    if segment.author == "tool":
-        found = ["nothing usable came back"] if segment.failed else sources_in(segment.text)
+def lines_about(message: Message) -> list[str]:
+    """Returns a line about each tool call in a reply, or about each source in a result."""
+    if message.role == "tool":
+        found = ["nothing usable came back"] if message.failed else sources_in(message.content)
         return [f"    {excerpt(line, 110)}" for line in found]
-    if call := call_in(segment.text):
-        action = {SEARCH: "Searching", BROWSE: "Reading"}.get(call.tool, f"Calling {call.tool}")
-        return [f"{action}: {excerpt(call.argument)}"]
-    return []
+    actions = {SEARCH: "Searching", BROWSE: "Reading"}
+    return [
+        f"{actions.get(call.tool, f'Calling {call.tool}')}: {excerpt(call.argument)}" for call in message.tool_calls
+    ]

@@ -25,6 +25,7 @@ from tgrpo.core.text import cut_middle, duration, excerpt
 from tgrpo.core.threads import in_thread
 from tgrpo.models.base import SampleRequest
 from tgrpo.models.chat.requests import ChatRequest
+from tgrpo.models.tags import transcript_of
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.judges.base import ListJudge
 from tgrpo.rewards.judging.calls import EASY_MATCH
@@ -136,11 +137,11 @@ class Checks:
 
         agent = await self.resources.agent(config, Weights(), toolbox.use, keep)
         question = min(inputs.questions[:20], key=lambda asked: len(asked.query))
-        start = begin(agent.codec, agent.task, inputs.system_prompt, question, Weights())
+        start = begin(agent.renderer, agent.task, inputs.system_prompt, question, Weights())
         rollout = await agent.run(start, config.policy.seed)
         entry = rollout.entry
         facts = f"format: {entry.format}; ended with: {rollout.finish}; {entry.calls} tool calls, {entry.tokens} tokens"
-        shown = f"\nasked: {excerpt(question.query)}\nwrote: {cut_middle(rollout.transcript, 800)!r}"
+        shown = f"\nasked: {excerpt(question.query)}\nwrote: {cut_middle(transcript_of(rollout), 800)!r}"
         if entry.answer and entry.format == "ok":
             return f"the base model answered ({facts}){shown}"
         fault = "broke the format" if entry.answer else "gave no answer, and blank answers teach nothing"

@@ -21,6 +21,7 @@ from tgrpo.core.settings.secrets import PluginTables
 from tgrpo.core.threads import in_thread
 from tgrpo.core.values import list_from
 from tgrpo.models.base import SampleRequest
+from tgrpo.models.tokenizer import Codec
 from tgrpo.runtime.calls import Timing, Unmetered, caller
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.session.configuring import Invocation
@@ -50,33 +51,38 @@ class ServedAgent:
     async def warm_up(self) -> None:
         """Loads the weights and starts the tool servers, so that what is wrong shows before any request."""
         agent, tools = await self._agent(), self._config.tools
-        await agent.sample(SampleRequest(tuple(agent.codec.encode("Hello")), max_tokens=1, seed=0))
+        tokenizer = await self._resources.tokenizer(self._config)
+        await agent.sample(SampleRequest(tuple(tokenizer.encode("Hello")), max_tokens=1, seed=0))
         for tool in tools.definitions:
             self._resources.servers[tool.server].require(tool.tool)
         for name in dict.fromkeys(tool.server for tool in tools.definitions):
             await self._resources.servers[name].tools(tools.timeout_seconds)
 
     async def prepare(self, request: ChatCompletionRequest, question: Question) -> Work:
-        agent, policy = await self._agent(), self._policy
-        start = await in_thread(lambda: begin(agent.codec, agent.task, policy.system_prompt, question, policy.weights))
-        if len(start.prompt) >= (limit := agent.limits.max_total_tokens):
-            message = f"The messages take {len(start.prompt):,} tokens, and this agent's whole context is {limit:,}."
+        agent, tokenizer, policy = await self._agent(), await self._resources.tokenizer(self._config), self._policy
+        start = await in_thread(
+            lambda: begin(agent.renderer, agent.task, policy.system_prompt, question, policy.weights)
+        )
+        if len(start.prompt.tokens) >= (limit := agent.limits.max_total_tokens):
+            message = (
+                f"The messages take {len(start.prompt.tokens):,} tokens, and this agent's whole context is {limit:,}."
+            )
             raise Refusal(400, message, "context_length_exceeded", "messages")
         agent = replace(agent, limits=agent.limits.model_copy(update=request.sampling))
 
         async def work(narrate: Narrate) -> Reply:
             async def keep(rollout: Rollout) -> None:
-                for line in lines_about(rollout.segments[-1]):
+                for line in lines_about(rollout.response[-1]):
                     narrate(line)
 
             async with self._slots:
                 seed = secrets.randbits(31) if request.seed is None else request.seed % 2**31
-                return _reply(await replace(agent, keep=keep).run(start, seed), request, agent)
+                return _reply(await replace(agent, keep=keep).run(start, seed), request, tokenizer)
 
         return work
 
 
-def _reply(rollout: Rollout, request: ChatCompletionRequest, agent: Agent) -> Reply:
+def _reply(rollout: Rollout, request: ChatCompletionRequest, codec: Codec) -> Reply:
     """Returns the answer. A request's limit and stop strings apply to that, and not to the research before it."""
     answer, was_cut = rollout.entry.answer, rollout.finish is not Finish.NO_TOOL_CALL
     if not answer:
@@ -84,9 +90,9 @@ def _reply(rollout: Rollout, request: ChatCompletionRequest, agent: Agent) -> Re
     for stop in filter(None, list_from(request.stop)):
         answer = answer.partition(stop)[0]
     limit = request.token_limit
-    if limit and len(tokens := agent.codec.encode(answer)) > limit:
-        answer, was_cut = agent.codec.decode(tokens[:limit]).rstrip("\ufffd"), True
-    read = len(rollout.prompt) + rollout.response_tokens - rollout.sampled_tokens
+    if limit and len(tokens := codec.encode(answer)) > limit:
+        answer, was_cut = codec.decode(tokens[:limit]).rstrip("\ufffd"), True
+    read = len(rollout.prompt.tokens) + rollout.response_tokens - rollout.sampled_tokens
     return Reply(answer, "length" if was_cut else "stop", read, rollout.sampled_tokens)
 
 

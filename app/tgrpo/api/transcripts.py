@@ -11,6 +11,7 @@ from tgrpo.core.ownership import check_output, write_lines
 from tgrpo.core.records import Finish, Question, Rollout, Weights
 from tgrpo.core.text import cut_middle
 from tgrpo.data.questions import read_questions
+from tgrpo.models.tags import transcript_of
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.teacher import is_a_teachers, written_by
@@ -48,10 +49,10 @@ async def _write_transcripts(invocation: Invocation, file: Path, output: Path, l
         if rollout is None:
             continue
         if fault := _fault_of(rollout, task, thinks=thinking_is_on(config)):
-            dropped[fault], example = dropped[fault] + 1, example or cut_middle(rollout.transcript, 400)
+            dropped[fault], example = dropped[fault] + 1, example or cut_middle(transcript_of(rollout), 400)
         else:
             asked = question.model_dump(include={"id", "query", "messages"}, exclude_defaults=True)
-            rows.append(asked | {"transcript": rollout.transcript} | written_by(config))
+            rows.append(asked | {"transcript": transcript_of(rollout)} | written_by(config))
     reasons = ", ".join(f"{count} for {fault}" for fault, count in dropped.most_common())
     if rows:
         write_lines(output, rows)
@@ -67,7 +68,7 @@ def _fault_of(rollout: Rollout, task: Task, *, thinks: bool) -> str:
     """Returns why a rollout should not be imitated, if there is a reason. The warm start will read it as text."""
     if rollout.finish is Finish.MAX_RESPONSE_TOKENS:
         return "passing the rollout's limit of tokens"
-    formats = (rollout.entry.format, task.read_transcript(rollout.transcript, thinks=thinks).format)
+    formats = (rollout.entry.format, task.read_transcript(transcript_of(rollout), thinks=thinks).format)
     if broken := [name for name in formats if name != "ok"]:
         return broken[0]
     return "having only failed calls" if rollout.results and all(r.failed for r in rollout.results) else ""

@@ -4,11 +4,13 @@ They travel through Redis and are stored in the journal, so a new field needs a 
 """
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import not_
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from tgrpo.core.schema import Floats, Record, Tokens, Usage
 
@@ -30,11 +32,31 @@ class Rubric(Record):
         return {"critical": 3, "nice_to_have": 1}.get(self.importance, 2) if self.points is None else self.points
 
 
-class Message(Record):
-    """One turn of a conversation."""
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool call, as the policy wrote it."""
 
-    role: Literal["system", "user", "assistant"]
+    tool: str  # empty when the call does not name a tool in the prescribed way
+    argument: str
+    id: str = ""
+
+
+class Message(Record):
+    """One turn of a conversation. The fields about tools are dumped only if set, since questions feed jobs' keys."""
+
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    tool_calls: tuple[ToolCall, ...] = Field((), exclude_if=not_)
+    tool_call_id: str = Field("", exclude_if=not_)  # these three describe a tool's result
+    tool: str = Field("", exclude_if=not_)
+    failed: bool = Field(False, exclude_if=not_)
+
+    def in_openai_form(self) -> dict[str, Any]:
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.tool, "arguments": call.argument}}
+            for call in self.tool_calls
+        ]
+        return self.model_dump(include={"role", "content", "tool_call_id"}) | ({"tool_calls": calls} if calls else {})
 
 
 class Question(Record):
@@ -69,15 +91,31 @@ class Weights(Record):
     owner: str = ""  # what the backend needs, beside the paths, to delete this save
 
 
-class Segment(Record):
-    """One sampled turn, or the tool result that follows it."""
+class Prompt(Record):
+    """What a model call adds to the call that it continues, or its whole prompt if it continues none."""
 
-    author: Literal["policy", "tool"]
-    text: str
+    messages: tuple[Message, ...] = ()
+    tools: tuple[dict[str, Any], ...] = ()  # in OpenAI's form
     tokens: Tokens = array("i")
-    logprobs: Floats = array("d")
-    tool: str = ""
-    failed: bool = False
+    opening: str = ""  # the start of the reply, if the chat template wrote one at the end of the tokens, as "<think>"
+
+
+class ModelCall(Record):
+    """One request to the sampler, and its reply."""
+
+    continues: int | None = None  # the index of an earlier call, whose ids all come before this one's prompt
+    prompt: Prompt
+    sampled: Tokens
+    logprobs: Floats = array("d")  # one for each sampled id; none if the reply was written for a warm start
+    reply: Message
+
+
+class Trajectory(Record):
+    """A rollout without its tokens."""
+
+    messages: tuple[dict[str, Any], ...]  # in OpenAI's form: the chain that ends in the last call, then any unsent
+    answer: str = ""
+    error: str = ""  # what ended the rollout before the agent was done, such as "max_turns"
 
 
 class Finish(StrEnum):
@@ -101,34 +139,69 @@ class Entry(Record):
 
 
 class Rollout(Record):
-    """One run of the agent on one question, as token ids and as text."""
+    """One run of an agent on one question: a tree of model calls, in which each id is stored once."""
 
     weights: Weights
-    prompt: Tokens
-    opening: str = ""  # a tag that the chat template left open at the end of the prompt
-    segments: tuple[Segment, ...] = ()
+    calls: tuple[ModelCall, ...]  # in the order made
+    unsent: Prompt = Prompt()  # what would go into the next call: the question at first, later a tool's result
     finish: Finish | None = None  # None while under way
     entry: Entry = Entry()
 
-    @property
-    def turns(self) -> list[Segment]:
-        return [segment for segment in self.segments if segment.author == "policy"]
+    def path_to(self, index: int | None) -> list[int]:
+        """Returns the indices of a call and of those that it continues, the earliest first."""
+        path = []
+        while index is not None:
+            path.append(index)
+            index = self.calls[index].continues
+        return path[::-1]
+
+    def with_call(self, sampled: Sequence[int], logprobs: Sequence[float], reply: Message) -> "Rollout":
+        """Returns the rollout with one more call, which was sent `unsent` and continues the last."""
+        last = len(self.calls) - 1 if self.calls else None
+        call = ModelCall(continues=last, prompt=self.unsent, sampled=sampled, logprobs=logprobs, reply=reply)
+        return self.model_copy(update={"calls": (*self.calls, call), "unsent": Prompt()})
 
     @property
-    def results(self) -> list[Segment]:
-        return [segment for segment in self.segments if segment.author == "tool"]
+    def chain(self) -> list[ModelCall]:
+        """The last call and those that it continues, the earliest first."""
+        return [self.calls[index] for index in self.path_to(len(self.calls) - 1 if self.calls else None)]
 
     @property
-    def response_tokens(self) -> int:
-        return sum(len(segment.tokens) for segment in self.segments)
+    def prompt(self) -> Prompt:
+        """What the chain began with."""
+        return self.chain[0].prompt if self.calls else self.unsent
+
+    @property
+    def response(self) -> list[Message]:
+        """The chain's messages after its first prompt: replies and tool results."""
+        sent = [message for call in self.chain for message in (*call.prompt.messages, call.reply)]
+        return [*sent, *self.unsent.messages][len(self.prompt.messages) :]
+
+    @property
+    def results(self) -> list[Message]:
+        return [message for message in self.response if message.role == "tool"]
 
     @property
     def sampled_tokens(self) -> int:
-        return sum(len(turn.tokens) for turn in self.turns)
+        return sum(len(call.sampled) for call in self.calls)
 
     @property
-    def transcript(self) -> str:
-        return self.opening + "".join(segment.text for segment in self.segments)
+    def response_tokens(self) -> int:
+        """All ids but those of the first prompt."""
+        prompts = sum(len(call.prompt.tokens) for call in self.calls) + len(self.unsent.tokens)
+        return prompts - len(self.prompt.tokens) + self.sampled_tokens
+
+    @property
+    def trajectory(self) -> Trajectory:
+        messages = []
+        for call in self.chain:
+            whole_reply = call.reply.model_copy(update={"content": call.prompt.opening + call.reply.content})
+            messages += [*call.prompt.messages, whole_reply]
+        return Trajectory(
+            messages=[message.in_openai_form() for message in (*messages, *self.unsent.messages)],
+            answer=self.entry.answer,
+            error="" if self.finish in (None, Finish.NO_TOOL_CALL) else str(self.finish),
+        )
 
 
 class Completion(Record):
@@ -259,14 +332,6 @@ class Commit(Record):
     @property
     def step(self) -> int:
         return self.weights.step
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A tool call, as the policy wrote it."""
-
-    tool: str  # empty when the tag does not name a tool in the prescribed way
-    argument: str
 
 
 class Source(Record):

@@ -9,7 +9,6 @@ from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config, OptimizerSettings
 from tgrpo.models.examples import Batch, Example
-from tgrpo.models.tags import STOP
 from tgrpo.models.tokenizer import Tokenizer
 
 
@@ -22,7 +21,7 @@ class SampleRequest:
     seed: int
     temperature: float = 1.0
     top_p: float = 1.0
-    stop: str | None = STOP
+    stop: str | None = None
 
     def usage(self, written: int) -> Usage:
         """Returns what the turn costs if it has so many tokens."""

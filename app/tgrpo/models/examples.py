@@ -5,10 +5,9 @@ from array import array
 from collections.abc import Sequence
 from itertools import chain
 
-from tgrpo.core.records import Rollout, Segment
+from tgrpo.core.records import Rollout
 from tgrpo.core.schema import Floats, Record, Tokens
 from tgrpo.core.settings.config import Config
-from tgrpo.models.tokenizer import Codec
 
 
 class Clip(Record):
@@ -60,14 +59,42 @@ class Batch(Record):
     clip: Clip | None = None
 
 
-def example_of(prompt: Sequence[int], segments: Sequence[Segment], advantage: float = 1.0) -> Example:
-    tokens, logprobs, spans = array("i", prompt), array("d"), []
-    for segment in segments:
-        if segment.author == "policy" and segment.tokens:
-            spans.append((len(tokens), len(tokens) + len(segment.tokens)))
-        tokens += segment.tokens
-        logprobs += segment.logprobs
-    return Example(tokens=tokens[: spans[-1][1] if spans else 0], spans=spans, logprobs=logprobs, advantage=advantage)
+def examples_of(rollout: Rollout, advantage: float = 1.0) -> list[Example]:
+    """Returns one example for each call that nothing continues, so that every sampled id is trained exactly once.
+
+    Say that calls 1 and 2 both continue call 0, and that call 3 starts afresh:
+
+        call   continues   prompt ids   sampled ids
+        0      none        10 11        20 21
+        1      0           12           22
+        2      0           13           23 24
+        3      none        14           25
+
+    Nothing continues calls 1, 2 and 3, so there are three examples. The ids in brackets are trained:
+
+        10 11 [20 21] 12 [22]
+        10 11  20 21  13 [23 24]
+        14 [25]
+
+    Call 0's ids are trained in the first example, and are only context in the second. The advantage belongs to the
+    rollout, so all three carry it, and the loss is the same however the calls branch.
+    """
+    continued = {call.continues for call in rollout.calls}
+    trained: set[int] = set()
+    examples = []
+    for leaf in (index for index in range(len(rollout.calls)) if index not in continued):
+        tokens, logprobs, spans = array("i"), array("d"), []
+        for index in rollout.path_to(leaf):
+            call = rollout.calls[index]
+            tokens.extend(call.prompt.tokens)
+            if call.sampled and index not in trained:
+                trained.add(index)
+                spans.append((len(tokens), len(tokens) + len(call.sampled)))
+                logprobs += call.logprobs
+            tokens += call.sampled
+        if spans:
+            examples.append(Example(tokens=tokens[: spans[-1][1]], spans=spans, logprobs=logprobs, advantage=advantage))
+    return examples
 
 
 def batch_of(
@@ -78,9 +105,10 @@ def batch_of(
     Rollouts with no advantage are left out, but their tokens stay in the divisor.
     """
     examples = [
-        example_of(rollout.prompt, rollout.segments, advantage).model_copy(update=sampled_with)
+        example.model_copy(update=sampled_with)
         for rollout, advantage in scored
-        if (advantage or keep_all) and rollout.sampled_tokens
+        if advantage or keep_all
+        for example in examples_of(rollout, advantage)
     ]
     return Batch(examples=examples, divisor=sum(rollout.sampled_tokens for rollout, _ in scored), clip=clip)
 
@@ -106,15 +134,6 @@ def within(batch: Batch, max_tokens: int | None) -> Batch:
     """Leaves out the examples that are too long for the trainer. Part of one would be trained without its answer."""
     fitting = tuple(example for example in batch.examples if max_tokens is None or len(example.tokens) <= max_tokens)
     return batch.model_copy(update={"examples": fitting})
-
-
-def supervised_example(codec: Codec, prompt: Sequence[int], segments: Sequence[Segment], end_token: int) -> Example:
-    """Returns a written transcript, tokenised turn by turn as a rollout would be, and closed with the end token."""
-    encoded = []
-    for segment in segments:
-        text = segment.text if segment.author == "policy" else codec.defuse(segment.text)
-        encoded.append(segment.model_copy(update={"tokens": array("i", codec.encode(text))}))
-    return example_of(prompt, [*encoded, Segment(author="policy", text="", tokens=(end_token,))])
 
 
 def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed: int) -> list[Batch]:

@@ -4,20 +4,19 @@ import re
 from collections.abc import Sequence
 
 from tgrpo.core.records import Observation, Source
-from tgrpo.core.text import common_cap, cut_middle
+from tgrpo.core.text import common_cap, cut_middle, valid_text
 
-LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
 _SHORTEST_TEXT = 60  # characters; rather than give each hit's text fewer, the last hits are left out
 _PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage|cite)\b)", re.IGNORECASE)
 
 
-def neutralise(text: str) -> str:
+def escape_tags(text: str) -> str:
     """Returns outside text, with anything that could be read as one of the protocol's tags broken by a space."""
     return _PROTOCOL_TAG.sub("< ", text)
 
 
 def _line(text: str) -> str:
-    return neutralise(" ".join(text.split()))
+    return escape_tags(" ".join(text.split()))
 
 
 def _snippet(hit: Source) -> str:
@@ -47,24 +46,19 @@ def show_hits(hits: Sequence[Source], limit: int) -> Observation:
 
 
 def show_page(page: Source, limit: int) -> Observation:
-    lines = [f"Title: {_line(page.title)}", f"URL: {_line(page.url)}", f"Content: {neutralise(page.text.strip())}"]
+    lines = [f"Title: {_line(page.title)}", f"URL: {_line(page.url)}", f"Content: {escape_tags(page.text.strip())}"]
     return Observation(body=cut_middle("\n".join(["<webpage>", *lines, "</webpage>"]), limit))
 
 
 def show_text(text: str, limit: int) -> Observation:
     """Shows the result of a tool that is neither a search nor a page."""
-    whole = neutralise(text.encode(errors="replace").decode().strip())
+    whole = escape_tags(valid_text(text).strip())
     return Observation(body=cut_middle(whole, limit) or "The tool returned nothing.")
 
 
 def show_failure(reason: str) -> Observation:
     """Shows an error that the policy can act on, such as a dead page. A provider's outage is never shown to it."""
     return Observation(body=f"Error: {_line(reason)[:300]}", failed=True)
-
-
-def wrap(observation: Observation, *, last: bool) -> str:
-    notice = f"{LAST_CALL_NOTICE}\n" if last else ""
-    return f"\n<tool_output>\n{observation.body}\n{notice}</tool_output>\n"
 
 
 def sources_in(shown: str) -> list[str]:

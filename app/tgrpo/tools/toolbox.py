@@ -22,7 +22,7 @@ from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
 from tgrpo.tools.mcp.servers import McpServers, served_tool
-from tgrpo.tools.observations import neutralise, show_failure
+from tgrpo.tools.observations import escape_tags, show_failure
 from tgrpo.tools.scholarly import SemanticScholar
 
 _SHOWN_OF_A_SCHEMA = (
@@ -60,7 +60,7 @@ def _usage(tool: Tool | ServedTool) -> str:
             "{...}",
             f" Its arguments are a JSON object with this schema: {json.dumps(schema, ensure_ascii=False)}",
         )
-    return f'- <call_tool name="{tool.name}">{neutralise(shown)}</call_tool> {neutralise(tool.description + how)}'
+    return f'- <call_tool name="{tool.name}">{escape_tags(shown)}</call_tool> {escape_tags(tool.description + how)}'
 
 
 @dataclass(frozen=True)

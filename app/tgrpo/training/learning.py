@@ -7,6 +7,7 @@ from tgrpo.core.errors import TOO_LONG, Halted, Stopped
 from tgrpo.core.records import Group, Rollout
 from tgrpo.core.settings.config import HIGHEST_LEARNING_RATE, flatten
 from tgrpo.core.text import cut_middle, excerpt
+from tgrpo.models.tags import transcript_of
 from tgrpo.training.commits import has_verdicts
 from tgrpo.training.run import DIVERGED, LAST_GOOD_STEP, Run
 
@@ -38,7 +39,7 @@ def why_nothing_is_learned(groups: Sequence[Group], rollouts: Sequence[Sequence[
         example = next(r for r in blank if (r.entry.format, r.finish) == (broken, finish))
         return (
             f"{len(blank)} of {len(everyone)} answers are blank, most often with the format fault {broken} after "
-            f"{finish}. {_BLANK_ADVICE[str(finish)]} One example: {cut_middle(example.transcript, 400)!r}."
+            f"{finish}. {_BLANK_ADVICE[str(finish)]} One example: {cut_middle(transcript_of(example), 400)!r}."
         )
     scored = [(group.score.no_signal, members) for group, members in zip(groups, rollouts, strict=True) if group.score]
     causes = Counter(cause for cause, _ in scored if cause)

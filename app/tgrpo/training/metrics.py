@@ -58,12 +58,12 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
 
 def rollout_metrics(rollouts: Sequence[Rollout], extra_tools: Sequence[str] = ()) -> dict[str, float]:
     results = [result for rollout in rollouts for result in rollout.results]
-    logprobs = [turn.logprobs for rollout in rollouts for turn in rollout.turns]
+    logprobs = [call.logprobs for rollout in rollouts for call in rollout.calls]
     formats = Counter(rollout.entry.format for rollout in rollouts)
     return {
         "reward/has_answer": _mean(bool(rollout.entry.answer) for rollout in rollouts),
         "train/entropy": -sum(map(sum, logprobs)) / max(sum(map(len, logprobs)), 1),
-        "rollout/assistant_turns": _mean(len(rollout.turns) for rollout in rollouts),
+        "rollout/assistant_turns": _mean(len(rollout.calls) for rollout in rollouts),
         "rollout/response_tokens": _mean(rollout.response_tokens for rollout in rollouts),
         "rollout/answer_chars": _mean(len(rollout.entry.answer) for rollout in rollouts if rollout.entry.answer),
         "rollout/search_calls": sum(result.tool == SEARCH for result in results) / len(rollouts),

@@ -11,6 +11,7 @@ from tgrpo.core.files import json_line, sha256_of, write_atomically
 from tgrpo.core.log import log
 from tgrpo.core.ownership import keep_a_copy
 from tgrpo.core.records import Group, Rollout
+from tgrpo.models.tags import transcript_of
 
 TRAIN, JUDGE, VALIDATION, BEST = "train.jsonl", "judge.jsonl", "validation.jsonl", "best-checkpoint.json"
 _STEP = re.compile(rb'"step":\s*(\d+)')
@@ -66,7 +67,7 @@ def rollout_lines(step: int, group: Group, rollouts: Sequence[Rollout]) -> Itera
                 "id": group.question.id,
                 "slot": slot,
                 "query": group.question.query,
-                "transcript": rollout.transcript,
+                "transcript": transcript_of(rollout),
                 "answer": rollout.entry.answer,
                 "format": rollout.entry.format,
                 "finish_reason": rollout.finish,

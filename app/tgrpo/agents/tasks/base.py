@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from tgrpo.core import registry
-from tgrpo.core.records import Entry, Message, Question, Segment
+from tgrpo.core.records import Entry, Message, Question
 from tgrpo.core.settings.config import Config
-from tgrpo.models.tags import THINKING_SWITCHES, answered_calls, as_sampled
-from tgrpo.models.tokenizer import Tokenizer, load_tokenizer
+from tgrpo.models.renderer import TagRenderer
+from tgrpo.models.tags import THINKING_SWITCHES, as_sampled, call_in
+from tgrpo.models.tokenizer import Codec, Tokenizer, load_tokenizer
 
-Reading = Callable[[Sequence[Segment], str, Sequence[str]], Entry]
-"""From a response's segments, any tag that the chat template left open, and the tools on offer, to its entry."""
+Reading = Callable[[Sequence[Message], str, Sequence[str]], Entry]
+"""From a response's messages, any tag that the chat template left open, and the tools on offer, to its entry."""
 
 
 def plain_conversation(question: Question) -> Sequence[Message]:
@@ -26,15 +28,19 @@ class Task:
     tools: tuple[str, ...] = ()
     stop: str | None = None  # the text at which a turn ends, so that a tool can run
     conversation: Callable[[Question], Sequence[Message]] = plain_conversation
-    label: Callable[[str, Sequence[Segment]], str] = lambda result, earlier: result  # a tool result, before it is shown
+    label: Callable[[str, Sequence[Message]], str] = lambda result, earlier: result  # a tool result, before it is shown
 
     thinks: bool = False  # whether its format asks for reasoning, so that a template's switch for it is turned on
     cites: bool = False  # whether answers cite search hits, which must then never run into each other
 
-    def read(self, segments: Sequence[Segment], opening: str = "") -> Entry:
+    def renderer(self, codec: Codec) -> TagRenderer:
+        return TagRenderer(codec, self.stop, reads_calls=bool(self.tools))
+
+    def read(self, response: Sequence[Message], opening: str = "") -> Entry:
         """Returns a response's answer, its count of tool calls, and the first format rule that it broke."""
-        calls = answered_calls(segments) if self.tools else 0
-        return self.reading(segments, opening, self.tools).model_copy(update={"calls": calls})
+        answered = (call_in(turn.content) for turn, after in pairwise(response) if after.role == "tool")
+        calls = sum(bool(call and call.tool and call.argument) for call in answered) if self.tools else 0
+        return self.reading(response, opening, self.tools).model_copy(update={"calls": calls})
 
     def read_transcript(self, transcript: str, *, thinks: bool = True) -> Entry:
         """Reads a response that was sampled elsewhere as it would have been read here."""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from tgrpo.agents.tasks.base import Task
-from tgrpo.core.records import Entry, Segment
+from tgrpo.core.records import Entry, Message
 from tgrpo.models.tags import after_thinking
 
 
-def _read(segments: Sequence[Segment], opening: str, tools: Sequence[str]) -> Entry:
-    answer = after_thinking(segments, opening)
+def _read(response: Sequence[Message], opening: str, tools: Sequence[str]) -> Entry:
+    answer = after_thinking(response, opening)
     return Entry(answer=answer, format="ok" if answer else "no_answer")
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tgrpo.agents.tasks.base import Task
+from tgrpo.agents.tasks.format_rules import read_entry
 from tgrpo.agents.tasks.research import RESEARCH_PROMPT
-from tgrpo.core.records import Entry, Segment
-from tgrpo.models.tags import BROWSE, SEARCH, STOP, read_entry
+from tgrpo.core.records import Entry, Message
+from tgrpo.models.tags import BROWSE, SEARCH, STOP
 
 SYSTEM_PROMPT = f"""{RESEARCH_PROMPT}
 Every snippet and page has an id. In the report, wrap each claim that rests on a source in a citation: \
@@ -26,20 +27,20 @@ class Claim:
     ids: tuple[str, ...] = ()
 
 
-def _sources(segments: Sequence[Segment]) -> dict[str, str]:
+def _sources(response: Sequence[Message]) -> dict[str, str]:
     """Returns each source's text by id. Only tool results are read, so the policy cannot forge one."""
-    results = (segment.text for segment in segments if segment.author == "tool")
+    results = (message.content for message in response if message.role == "tool")
     return {name: text.strip() for result in results for name, text in _SOURCE.findall(result)}
 
 
-def number_sources(result: str, earlier: Sequence[Segment]) -> str:
+def number_sources(result: str, earlier: Sequence[Message]) -> str:
     numbers = itertools.count(len(_sources(earlier)) + 1)
     return _OPENING.sub(lambda tag: f"<{tag[1]} id=S{next(numbers)}>", result)
 
 
-def read_cited(segments: Sequence[Segment], opening: str, tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
+def read_cited(response: Sequence[Message], opening: str, tools: Sequence[str] = (SEARCH, BROWSE)) -> Entry:
     """Reads a response with its sources."""
-    return read_entry(segments, opening, tools).model_copy(update={"sources": _sources(segments)})
+    return read_entry(response, opening, tools).model_copy(update={"sources": _sources(response)})
 
 
 def claims_in(answer: str) -> list[Claim]:

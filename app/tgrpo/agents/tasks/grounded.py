@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tgrpo.agents.tasks.base import Task
-from tgrpo.core.records import Entry, Message, Question, Segment
+from tgrpo.core.records import Entry, Message, Question
 from tgrpo.models.tags import after_thinking
 
 REFUSAL = "I don't know."
@@ -23,9 +23,9 @@ def conversation(question: Question) -> list[Message]:
     ]
 
 
-def read_response(segments: Sequence[Segment], opening: str, tools: Sequence[str] = ()) -> Entry:
+def read_response(response: Sequence[Message], opening: str, tools: Sequence[str] = ()) -> Entry:
     """Reads exactly one answer block and one path block, side by side in either order. Stray text is allowed."""
-    text = after_thinking(segments, opening)
+    text = after_thinking(response, opening)
     tags, between = _OUTPUT_TAG.findall(text), _OUTPUT_TAG.split(text)
     if len(tags) != 4 or any(tags[close] != f"</{tags[close - 1][1:]}" for close in (1, 3)):
         return Entry(format="broken_tags" if tags else "no_answer")

@@ -1,7 +1,8 @@
 """The research task: search, read, and write a report. Its prompt is used when the authors' is not at hand."""
 
 from tgrpo.agents.tasks.base import Task
-from tgrpo.models.tags import BROWSE, SEARCH, STOP, read_entry
+from tgrpo.agents.tasks.format_rules import read_entry
+from tgrpo.models.tags import BROWSE, SEARCH, STOP
 
 RESEARCH_PROMPT = """\
 You are a research agent. Investigate the user's question with the tools below, then write a report that answers it.

@@ -77,7 +77,7 @@ async def length_trials(
         log.warning(f"Question {question.id} failed and is left out. {error}")
         return [], None
     answers = sorted(
-        (len(rollout.turns[-1].tokens), rollout.entry.answer) for rollout in rollouts if rollout.entry.answer
+        (len(rollout.calls[-1].sampled), rollout.entry.answer) for rollout in rollouts if rollout.entry.answer
     )
     try:
         scores = await together(score(answer) for _, answer in answers)

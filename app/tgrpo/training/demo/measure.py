@@ -45,7 +45,7 @@ def measure_one(ask: Ask, rollout: Rollout) -> dict[str, float]:
         "wrong": len(stated - true),
         "words": len(rollout.entry.answer.split()),
         "format": rollout.entry.format == "ok",
-        "retrieved": any(ask.town.page.text in result.text for result in rollout.results),
+        "retrieved": any(ask.town.page.text in result.content for result in rollout.results),
     }
 
 

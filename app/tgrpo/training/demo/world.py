@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, product
 
 from tgrpo.core.records import Question, Rubric, Source
-from tgrpo.models.tags import SEARCH
-from tgrpo.tools.observations import show_hits, wrap
+from tgrpo.models.tags import SEARCH, as_text
+from tgrpo.tools.observations import show_hits
 
 SYSTEM_PROMPT = "Search, then answer."
 RESULTS = 1
@@ -55,7 +55,7 @@ class Ask:
 
     def transcript(self, told: list[str]) -> str:
         """Returns a rollout in good form that searches for the town and then states the facts in `told`."""
-        result = wrap(show_hits([self.town.page], 3000), last=False)
+        result = as_text("tool", show_hits([self.town.page], 3000).body)
         answer = " ".join(map(self.town.sentence, told))
         call = f'<call_tool name="{SEARCH}">{self.town.name}</call_tool>'
         return f"<think>Search.</think>{call}{result}<think>Found.</think><answer>{answer}</answer>"

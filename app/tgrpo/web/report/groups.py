@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from tgrpo.core.records import Group, Rollout
+from tgrpo.models.tags import as_text
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.commits import groups_in
 
@@ -39,13 +40,13 @@ def packed_steps(journal: Journal, steps: Sequence[int], wanted: Sequence[int]) 
 def _shown(group: Group, rollouts: Sequence[Rollout]) -> dict[str, Any]:
     return group.model_dump(exclude={"rollouts", "matches"}) | {
         "matches": [match.model_dump() | {"winner": match.winner} for match in group.matches],
-        "rollouts": [
-            rollout.entry.model_dump()
-            | {
-                "finish": rollout.finish,
-                "opening": rollout.opening,
-                "segments": [segment.model_dump(include={"author", "text"}) for segment in rollout.segments],
-            }
-            for rollout in rollouts
-        ],
+        "rollouts": [rollout.entry.model_dump() | _trajectory(rollout) for rollout in rollouts],
     }
+
+
+def _trajectory(rollout: Rollout) -> dict[str, Any]:
+    """Returns what follows the question, which the page shows once for the whole group."""
+    trajectory = rollout.trajectory
+    response = trajectory.messages[len(rollout.prompt.messages) :]
+    shown = [{"role": message["role"], "text": as_text(message["role"], message["content"])} for message in response]
+    return {"messages": shown, "error": trajectory.error}

@@ -78,9 +78,8 @@ function answerCard(group, slot) {
   const advantage = score ? score.advantages[slot] : 0;
   const facts = [score ? `reward ${score.rewards[slot]?.toFixed(2) ?? "none"}` : null, group.matches.length ? `${score.wins[slot]} wins` : null,
     ...Object.entries(score ? score.terms : {}).map(([name, values]) => `${name} ${values[slot]?.toFixed(2) ?? "none"}`),
-    rollout.format === "ok" ? null : `format: ${rollout.format}`, rollout.finish === "no_tool_call" ? null : `ended by ${rollout.finish}`];
-  const segments = rollout.segments.map((segment, index) =>
-    el("div", `segment text ${segment.author}`, ((index ? "" : rollout.opening) + segment.text).trim()));
+    rollout.format === "ok" ? null : `format: ${rollout.format}`, rollout.error ? `ended by ${rollout.error}` : null];
+  const segments = rollout.messages.map(({ role, text }) => el("div", `segment text ${role === "tool" ? "tool" : "policy"}`, text.trim()));
   return el("div", "card answer",
     el("h3", "", `Answer ${number(slot)}`, el("span", advantage > 0 ? "good" : advantage < 0 ? "bad" : "", `advantage ${signed(advantage)}`)),
     el("p", "muted", facts.filter(Boolean).join(" · ")),
