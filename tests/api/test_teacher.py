@@ -1,11 +1,13 @@
 """Questions and transcripts from a teacher."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 from tests.harness import read_jsonl, settings, train, write_jsonl
-from tests.standin import MODEL
+from tests.standin import MODEL, Answer
+from tests.standin.judges import chat_reply
 from tests.standin.teacher import teacher
 from tgrpo.tools.retrieval.corpus import build_index
 from tgrpo.training.demo.world import make_world
@@ -50,3 +52,11 @@ def test_well_formed_transcripts_are_kept_and_warm_start_a_run(user, standin):
     assert "made up" not in row["transcript"]
     user.run(*train(steps=0, warm_start__path="datasets/warm-start.jsonl", **CORPUS))
     assert user.checkpoint(0)["state_path"]
+
+
+def test_a_reply_that_the_teachers_limit_cut_off_names_that_limit_and_is_asked_again(user, standin):
+    write_jsonl("asked.jsonl", [{"question": f"What is the river of {make_world().towns[0].name}?"}])
+    command = ["data", "transcripts", "asked.jsonl", *settings(policy__base_model=MODEL, **CORPUS)]
+    standin.world.script["judge"].append(Answer(chat_reply("<think>Let me", finish="length")))
+    advice = re.search(r"--set (teacher\.max_output_tokens=\d+)", user.run(*command, status=3).err)[1]
+    assert "1 model-written transcripts" in user.run(*command, "--set", advice).err

@@ -127,7 +127,7 @@ async def test_no_other_setting_changes_what_a_service_is_sent(standin, kind):
         return bodies, [*trio.losses, *trio.optimizer_steps]
 
     def is_incidental(name):
-        return name.endswith("_id") or (kind.role == "judge" and name.startswith("max_"))
+        return name.endswith("_id") or ((kind.role == "judge" or kind is TEACH) and name.startswith("max_"))
 
     before = await sent_under([])
     assert any(before)

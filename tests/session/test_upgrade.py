@@ -1,9 +1,15 @@
 """A run that an earlier release began continues. The fixtures were written by those releases, on the stand-in."""
 
 import shutil
+import sqlite3
+import zlib
+from contextlib import closing
 from pathlib import Path
 
 from tests.harness import read_jsonl, write_jsonl
+from tgrpo.core.records import Rollout
+from tgrpo.runtime.journal import Posting
+from tgrpo.session.folders import hold_folder
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -59,3 +65,15 @@ def test_a_run_of_format_2_killed_in_its_second_step_pays_only_for_what_it_lacks
     ]
     assert not any(b"Is new." in request.body for request in standin.world.requests["judge"])
     assert standin.trio.audit(hosted.checkpoint(3)["state_path"])["updates"] == 3
+
+
+def test_a_rollout_that_an_earlier_worker_left_in_redis_is_kept():
+    shutil.copytree(RELEASED / "killed-run-format-2/outputs/run", "run")
+    with closing(sqlite3.connect("run/journal.sqlite")) as db:
+        ((job, body),) = db.execute("SELECT job, body FROM results WHERE job GLOB 'step-2/*/rollout-0/*'").fetchall()
+    with hold_folder(Path("run")) as folder:
+        folder.journal.post(
+            [Posting(job.replace("question-0", "question-1"), "rollout", "r", {}, zlib.decompress(body))]
+        )
+        early, late = folder.journal.results([f"step-2/question-{number}/rollout-0" for number in (0, 1)], Rollout)
+    assert late == early

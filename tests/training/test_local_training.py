@@ -15,6 +15,7 @@ from tgrpo.models.tags import split_transcript
 from tgrpo.tools.retrieval.corpus import Corpus
 from tgrpo.training.demo.measure import measure_one
 from tgrpo.training.demo.world import make_world, warm_start_rows
+from tgrpo.training.outputs import set_aside
 
 
 def adapter(workspace, step, name):
@@ -63,7 +64,8 @@ def test_stopping_and_resuming_gives_the_weights_of_not_stopping(local):
     with sqlite3.connect(local.run_folder("moved") / "journal.sqlite") as journal:
         journal.execute("DELETE FROM commits WHERE step = 2")
         journal.execute("DELETE FROM results WHERE job LIKE 'step-2/update%'")
-    before = json.loads((local.run_folder("moved") / "checkpoint-step-2.json").read_text())["state_path"]
+    before = local.checkpoint(2, "moved")["state_path"]
+    set_aside(local.run_folder("moved"), 1, "undone")
     local.run(*arguments, "--run-name", "moved")
     assert local.checkpoint(2, "moved")["state_path"][-6:] != before[-6:]
     assert same(straight, adapter(local, 2, "moved"))

@@ -38,14 +38,10 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
     async def sample(asked: SampleRequest) -> Completion:
         prompt = _request(job.spec, task, request.question, so_far)
         reply = await chat.ask(prompt, lambda reply: reply, may_be_cut=True)
-        if reply.ending == "cut" and not reply.text.strip():
-            raise ServiceError(Fault.UNFIT, chat.cut_off(prompt, reply))
         turn, stop, _ = _turn_of(reply, task).partition(STOP) if task.tools else (_turn_of(reply, task), "", "")
-        # A reply that was cut off gets no end token, and fills its turn, so that it is not taken for a whole one.
-        ending = (
-            [] if stop else [tokenizer.end_token] if reply.ending != "cut" else tokenizer.encode(" ") * asked.max_tokens
-        )
-        tokens = [*tokenizer.encode(turn + stop), *ending][: asked.max_tokens]
+        tokens = [*tokenizer.encode(turn + stop), *[tokenizer.end_token] * (not stop)][: asked.max_tokens]
+        if reply.ending == "cut" and not stop and tokens[-1] == tokenizer.end_token:  # the rollout had room for more
+            raise ServiceError(Fault.UNFIT, chat.cut_off(prompt, reply))
         return Completion(tokens=tokens, logprobs=[0] * len(tokens))
 
     agent = Agent(renderer, task, config.rollout, sample, await tool_user(resources, job), keep)

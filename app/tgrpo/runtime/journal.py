@@ -91,6 +91,7 @@ class Journal:
                     migrate(self._db, version, path.parent)
                     self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._file = path.stat()
+        self.convert: Callable[[Posting], Posting] = lambda posting: posting  # applied to all that is posted
 
     def close(self) -> None:
         self._db.close()
@@ -198,7 +199,7 @@ class Journal:
         """Keeps each job's first result and latest progress, and counts all spend. Returns the spend that was new."""
         new: dict[str, Usage] = {}
         with self.writing():
-            for posting in postings:
+            for posting in map(self.convert, postings):
                 job = posting.job
                 for service, usage in posting.usage.items():
                     row = (scope_of(job), posting.receipt, service, *usage.model_dump().values())

@@ -14,7 +14,7 @@ from typing import IO
 from tgrpo.core.errors import InputError, Stopped
 from tgrpo.core.files import unwritable, writing_to
 from tgrpo.runtime.journal import JOURNAL, Folder, Journal
-from tgrpo.session.migrations.journal import migrate
+from tgrpo.session.migrations.journal import migrate, migrate_posting
 
 _LOCK = ".lock"
 
@@ -39,6 +39,8 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
             fcntl.flock(opening, fcntl.LOCK_EX)
             try:
                 journal = stack.enter_context(closing(Journal(path / JOURNAL, migrate)))
+                if journal.fact("key_basis"):
+                    journal.convert = migrate_posting
                 if journal.fact("id") is None:
                     journal.set_facts(id=uuid.uuid4().hex[:12])
             finally:

@@ -69,7 +69,7 @@ REFERENCE = JobKind(
     Logprobs,
     ("policy",),
     "logprobs",
-    lambda asked: asked.example.tokens.tolist(),
+    lambda asked: (asked.example.tokens.tolist(), asked.example.spans),
 )
 
 UPDATE = JobKind("update", "trainer", UpdateRequest, Update, ("policy",), "updates", _update_identity)

@@ -67,7 +67,7 @@ def _file(*keys: Work) -> Effect:
 
 
 class Section(BaseModel):
-    """A limit on a judge's tokens keys nothing, since a reply that it cut off is never stored."""
+    """A limit on a chat model's tokens keys nothing, since a reply that it cut off is never stored."""
 
     effect: ClassVar[Effect] = FIXED
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -263,7 +263,7 @@ class TeacherSettings(Section):
 
     backend: ChatBackend = "openai"
     model: str = "gpt-4.1"
-    max_output_tokens: Annotated[Count, Effect(("transcripts",), may_change=True)] = 4096
+    max_output_tokens: Annotated[Count, OPERATIONAL] = 4096
     extra_body: ExtraBody = {}
 
 

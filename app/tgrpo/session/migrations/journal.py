@@ -3,6 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import orjson
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import flatten, nested
 from tgrpo.data.held_out import fingerprints
-from tgrpo.session.migrations.keys import migrate_keys
+from tgrpo.runtime.journal import Posting
+from tgrpo.session.migrations.keys import by_place, migrate_keys
 from tgrpo.session.migrations.questions import trained_on_at_most
-from tgrpo.session.migrations.rollouts import migrate_rollouts
+from tgrpo.session.migrations.rollouts import in_present_form, migrate_rollouts
 from tgrpo.session.migrations.settings import as_begun
 
 # Format 1 had no column for a job's kind. Of its results, only the judge's have to be told from the rest.
@@ -36,6 +38,12 @@ def migrate(db: sqlite3.Connection, version: int, folder: Path) -> None:
         experiment["config"] = nested(settings)
         db.execute("UPDATE facts SET value = ? WHERE name = 'experiment'", (orjson.dumps(experiment),))
         _note_what_was_trained_on(db, settings)
+
+
+def migrate_posting(posting: Posting) -> Posting:
+    """Converts a report that a worker of an earlier release left in a shared Redis. Any other stays as it is."""
+    result, progress = (body and in_present_form(body) for body in (posting.result, posting.progress))
+    return replace(posting, job=by_place(posting.job), result=result, progress=progress)
 
 
 def _note_what_was_trained_on(db: sqlite3.Connection, settings: Mapping[str, Any]) -> None:

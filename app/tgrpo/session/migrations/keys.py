@@ -1,5 +1,6 @@
 """Letting the results in a journal of format 1 or 2 be found under today's keys."""
 
+import re
 import sqlite3
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -46,10 +47,15 @@ def migrate_keys(db: sqlite3.Connection, folder: Path, experiment: Mapping[str, 
     committed = db.execute("SELECT coalesce(max(step), -1) FROM commits").fetchone()[0]
     for key in _keys(db, "step-*/rollout-*/rollout-*"):
         if int(key.partition("/")[0].removeprefix("step-")) > committed:
-            _rename(db, key, key.rpartition("/")[0])
+            _rename(db, key, by_place(key))
     if greedy := _keys(db, "*/answer-*"):
         with suppress(InputError, KeyError, OSError, ValueError):  # without its questions, an answer cannot be told
             _rekey_answers(db, greedy, *(_validation_of(experiment) if experiment else _reports_in(folder)))
+
+
+def by_place(key: str) -> str:
+    """Returns the key of a step's rollout without its digest, and any other key as it is."""
+    return re.sub(r"^(step-\d+/[^/]+/rollout-\d+)/rollout-\w+$", r"\1", key)
 
 
 def _keys(db: sqlite3.Connection, pattern: str) -> list[str]:
