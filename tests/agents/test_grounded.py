@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness import read_jsonl, settings, train, write_jsonl
-from tests.standin import MODEL, Answer
-from tests.standin.judges import chat_reply
+from tests.standin import Answer
 from tgrpo.agents.tasks.grounded import conversation, read_response
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message, Question
@@ -250,40 +249,10 @@ def test_grounded_training_with_dapos_options_needs_no_judge(keyless, standin):
     ):
         assert (total - penalty, penalty < 0) == ((0.5, False) if answer == "Telmar" else (pytest.approx(1.5), True))
 
-    keyless.run("eval", "grounded", "val.jsonl", "--checkpoint", keyless.run_folder())
-    (summary,) = Path("outputs/grounded-eval").glob(f"{MODEL.replace('/', '--')}/trio*/val-*/summary.json")
+    keyless.run("eval", "run", "grounded", "--data", "val.jsonl", "--checkpoint", keyless.run_folder())
+    (summary,) = Path("outputs/evaluations/grounded").glob("run-step-2-*/summary.json")
     assert json.loads(summary.read_text())["format"]["all"] == 1
     assert "The passages are not enough" in Path(keyless.run("report", "run").out.strip()).read_text()
-
-
-def test_evaluating_a_served_model_resumes_question_by_question(hosted, standin):
-    write_jsonl("test.jsonl", rows(8))
-    standin.world.intercept["judge"] = lambda r: Answer(
-        chat_reply("<evid", finish="length")
-        if b"Capital 1?" in r.body
-        else chat_reply(ABSTAINED if b"Capital 0?" in r.body else QUOTED)
-    )
-    arguments = [
-        "eval",
-        "grounded",
-        "test.jsonl",
-        "--server",
-        f"{standin.url}/v1",
-        "--server-model",
-        "m",
-        "--llm-judge",
-    ]
-    hosted.run(*arguments, "--limit", 3), hosted.run(*arguments)
-    assert len(standin.world.requests["judge"]) == 8
-    summary = json.loads(next(Path("outputs/grounded-eval").glob("served/m/test-*/summary.json")).read_text())
-    expected = {"answerable": 5 / 6, "unanswerable": 0.5, "balanced": 2 / 3, "all": 0.75, "questions": 8}
-    expected |= {"all_low": 0.4092754, "all_high": 0.9285208}  # Wilson's, for 6 of 8
-    assert summary["path_accuracy"] == summary["exact_match"] == summary["judge"] == pytest.approx(expected)
-    assert (
-        summary["always_answer"]["all"],
-        summary["always_abstain"]["all"],
-        summary["always_answer"]["balanced"],
-    ) == (0.75, 0.25, 0.5)
 
 
 def test_hotpotqa_is_downloaded_and_read_as_parquet(hosted, standin):

@@ -16,7 +16,6 @@ from tests.standin import MODEL
 from tests.standin.world import refusal
 from tgrpo.api.ask import ask_file
 from tgrpo.api.deep_research import DeepResearchSteps
-from tgrpo.api.grounded import GroundedOptions, evaluate_grounded
 from tgrpo.session.configuring import Invocation
 
 QUICK = {"policy.base_model": MODEL, "pipeline.patience_seconds": 0, "pipeline.retry_wait_seconds": 0}
@@ -85,12 +84,11 @@ async def test_a_refused_report_gets_no_article_that_could_score_zero(in_process
     assert (summary.figures["generation/failed"], list(json.loads(summary.file.read_text())["failures"])) == (1, ["4"])
 
 
-@pytest.mark.anyio
-async def test_a_refused_grounded_question_is_in_no_mean(in_process, standin):
+def test_a_refused_grounded_question_is_in_no_mean(in_process, standin):
     refuse(standin, "topic 7")
     file = ten_questions(passages=["It is a thing."], evidence=["It is a thing."])
-    evaluation = await evaluate_grounded(invocation(), file, None, Path("out"), GroundedOptions())
-    assert (evaluation.summary["failed"]["questions"], evaluation.summary["format"]["questions"]) == (1, 9)
+    evaluation = tgrpo.evaluate("grounded", data=file, settings=QUICK)
+    assert (evaluation.summary["failed"], evaluation.summary["format"]["questions"]) == (1, 9)
     assert [row["id"] for row in evaluation.results if "error" in row] == ["q7"]
 
 

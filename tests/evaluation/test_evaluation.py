@@ -234,8 +234,8 @@ def test_fact_states_its_coverage(hosted, standin, bench):
         "theirs.jsonl", [{"id": 1, "article": cited}, {"id": 2, "article": "No sources."}, {"id": 3, "article": ""}]
     )
     standin.world.intercept["reader"] = lambda request: request.target.endswith("dead") and refusal(422)
-    evaluate(hosted, "fact", "--articles", "theirs.jsonl")
-    (file,) = Path("outputs/drb").rglob("fact-summary.json")
+    assert "fact/citation_accuracy" in hosted.run("eval", "run", "fact", "--answers", "theirs.jsonl", *QUICK[2:]).out
+    (file,) = Path("outputs/evaluations/fact").rglob("summary.json")
     summary = {key.removeprefix("fact/"): value for key, value in json.loads(file.read_text()).items()}
     assert (summary["citation_accuracy"], summary["effective_citations"]) == (50, 1)
     assert [summary[key] for key in ("reports", "reports_with_citations", "citations_judged", "citations_unknown")] == [
@@ -293,4 +293,4 @@ def test_an_evaluation_in_which_all_answers_are_blank_says_so(hosted, standin):
     standin.trio._turn = lambda calls, rng: "No.</think>"
     hosted.run(*train(steps=1))
     files = ["--val", "datasets/train.jsonl", "--test", "datasets/train.jsonl", "--limit", 4]
-    assert "2 of 2 answers are blank" in hosted.run("eval", "healthbench", "run", *files).out
+    assert "2 of 2 answers are blank" in hosted.run("eval", "select", "run", *files).out

@@ -88,7 +88,7 @@ def test_healthbench_from_download_to_charts_on_tinker(hosted, standin):
         [reward - statistics.fmean(line["rewards"]) for reward in line["rewards"]]
     )
 
-    evaluation = ["eval", "healthbench", "run", "--judge", "openai:one", "--judge", "jev:two"]
+    evaluation = ["eval", "select", "run", "--judge", "openai:one", "--judge", "jev:two"]
     hosted.run(*evaluation)
     folder = Path("outputs/healthbench-eval")
     results = json.loads((folder / "run/results.json").read_text())

@@ -1,4 +1,4 @@
-"""Deep Research Bench in the recipe's separate steps and folders: generate, then score with RACE or FACT."""
+"""Deep Research Bench in the recipe's two steps and its folders: generate reports, then score them with RACE."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,30 +8,24 @@ from typing import Any
 
 from tgrpo.agents.answering import attempted
 from tgrpo.agents.jobs import ROLLOUT
-from tgrpo.core.errors import JOB_FAILED, InputError
+from tgrpo.api.evaluate import send_to_trackers
+from tgrpo.core.errors import InputError
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
 from tgrpo.core.records import Entry, Question, Rollout
 from tgrpo.core.text import digest
-from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
+from tgrpo.evaluation.base import ScoreRow
+from tgrpo.evaluation.benchmarks.deep_research import scoring
 from tgrpo.evaluation.benchmarks.deep_research.files import authors_race_template, read_articles, read_tasks
-from tgrpo.evaluation.benchmarks.deep_research.scoring import (
-    FACT_BENCHMARK,
-    RACE_BENCHMARK,
-    question_of,
-    race_cases,
-    score_race,
-)
 from tgrpo.evaluation.results import ResultsFile, claim_for, file_label, folder_name
+from tgrpo.evaluation.runner import Plan, Runner
 from tgrpo.runtime.jobs import Jobs
-from tgrpo.runtime.keys import deciding_settings
 from tgrpo.session.configuring import Invocation
+from tgrpo.session.migrations.evaluations import judging_settings, marked_race_rows
 from tgrpo.session.policy import policy_to_evaluate
-from tgrpo.session.workers import Kinds
 from tgrpo.session.workload import Workload, tell_of_failures
 from tgrpo.training.metrics import rollout_metrics
-from tgrpo.training.tracker import tracking
 
 
 @dataclass(frozen=True)
@@ -62,68 +56,66 @@ class DeepResearchSteps:
         self._articles_file = articles or self._folder / "articles.jsonl"
 
     async def generate(self, at_once: int) -> Summary:
-        policy = self._policy
-        articles = ResultsFile(self._articles_file, {str(task.id): None for task in self._all_tasks})
+        policy, rollouts = self._policy, list[Rollout]()
 
-        failures: dict[str, str] = {}
+        async def answer(jobs: Jobs, question: Question) -> Entry:
+            rollouts.append(rollout := attempted(await policy.answer(jobs, question)))
+            return rollout.entry
 
-        async def write(jobs: Jobs, question: Question) -> Rollout | None:
-            try:
-                return attempted(await policy.answer(jobs, question))
-            except JOB_FAILED as error:  # it gets no article, since an empty one would score 0
-                failures[question.id] = str(error)
-                return None
+        def article(row: ScoreRow) -> ScoreRow | None:
+            """A failure gets no article, since an empty one would score 0."""
+            return None if "error" in row else {key: row[key] for key in ("id", "prompt", "language", "article")}
 
-        def save(rollouts: Mapping[int, Rollout | None]) -> None:
-            claim_for(policy.shown_settings, self._folder)
-            articles.save(
-                self._tasks[index].model_dump(include={"id", "prompt", "language"}) | {"article": rollout.entry.answer}
-                for index, rollout in rollouts.items()
-                if rollout
-            )
-
-        outcomes = await self._workload(self._folder, [ROLLOUT]).for_each(
-            list(map(question_of, self._tasks)), write, "writing reports", at_once=at_once, save=save
-        )
-        tell_of_failures(failures, len(outcomes))
-        rollouts = [rollout for rollout in outcomes if rollout]
-        counts = {
-            "generation/questions": len(outcomes),
+        unmarked = {str(task.id): None for task in self._all_tasks}
+        file = ResultsFile(self._articles_file, unmarked, claim=partial(claim_for, policy.shown_settings, self._folder))
+        cases = scoring.task_cases(self._tasks)
+        runner = Runner(Plan(scoring.REPORTS, cases, answer, file, at_once=at_once, as_stored=article))
+        await Workload(policy.invocation, self._folder, policy.spec, [ROLLOUT]).evaluate(runner, "writing reports")
+        failures = {row["id"]: row["error"] for row in runner.new_rows if "error" in row}
+        tell_of_failures(failures, len(cases))
+        summary = {
+            "base_model": policy.config.policy.base_model,
+            "weights": policy.weights_name,
+            **({"checkpoint": str(self._checkpoint)} if self._checkpoint else {}),
+            "generation/questions": len(cases),
             "generation/blank": sum(not rollout.entry.answer for rollout in rollouts),
             "generation/failed": len(failures),
+            **{name: value for name, value in rollout_metrics(rollouts).items() if not name.startswith("train/")},
+            **({"failures": failures} if failures else {}),
         }
-        names = {"base_model": policy.config.policy.base_model, "weights": policy.weights_name}
-        names |= {"checkpoint": str(self._checkpoint)} if self._checkpoint else {}
-        figures = {name: value for name, value in rollout_metrics(rollouts).items() if not name.startswith("train/")}
-        causes = {"failures": failures} if failures else {}
-        return await self._conclude(self._folder / "generation-summary.json", names | counts | figures | causes)
+        return await self._conclude(self._folder / "generation-summary.json", summary)
 
     async def score(self, at_once: int, *, clean: bool) -> Summary:
-        articles, judge = self._articles(), self._policy.config.evaluator.model
-        cases = race_cases(self._bench_dir, [task for task in self._tasks if str(task.id) in articles])
+        policy, articles, judge = self._policy, self._articles(), self._policy.config.evaluator.model
+        benchmark = replace(scoring.RACE_BENCHMARK, score=partial(scoring.score_race, clean=clean))
+        settings = judging_settings(benchmark.kinds, policy.spec)
+        cases = scoring.race_cases(self._bench_dir, [task for task in self._tasks if str(task.id) in articles])
+        cases = [replace(case, judge_digest=digest(settings)) for case in cases]
         templates = {language: authors_race_template(self._bench_dir, language) for language in ("en", "zh")}
-        file = self._folder / "race" / (folder_name(judge) + "-cleaned" * clean) / "race-results.jsonl"
-        benchmark = replace(RACE_BENCHMARK, score=partial(score_race, clean=clean))
-        rows = await self._score_all(benchmark, cases, articles, file, at_once, templates)
+        marks = {str(task.id): digest(articles.get(str(task.id)), templates, settings) for task in self._all_tasks}
+        folder = self._folder / "race" / (folder_name(judge) + "-cleaned" * clean)
+
+        async def answer(_: Jobs, question: Question) -> Entry:
+            return Entry(answer=articles[question.id])
+
+        def result(row: ScoreRow) -> ScoreRow:
+            return {key: value for key, value in row.items() if key not in ("query", "answer")}
+
+        file = ResultsFile(
+            folder / "race-results.jsonl",
+            marks,
+            lambda rows: marked_race_rows(rows, folder, judge, cases, articles, marks, clean=clean),
+        )
+        runner = Runner(Plan(benchmark, cases, answer, file, answers_are_given=True, at_once=at_once, as_stored=result))
+        await Workload(policy.invocation, folder, policy.spec, benchmark.kinds).evaluate(runner, "scoring reports")
         summary = {
             "judge": judge,
             "prompts": {language: "the authors'" if text else "built-in" for language, text in templates.items()},
             "cleaned": clean,
-            **benchmark.summarise(rows),
+            **benchmark.summarise(runner.rows),
             "race/without_report": len(self._tasks) - len(cases),
         }
-        return await self._conclude(file.with_name("race-summary.json"), summary, rows)
-
-    async def check_facts(self, at_once: int) -> Summary:
-        articles, judge = self._articles(), self._policy.config.evaluator.model
-        cases = [Case(question_of(task), task) for task in self._tasks if str(task.id) in articles]
-        file = self._folder / "fact" / folder_name(judge) / "fact-results.jsonl"
-        rows = await self._score_all(FACT_BENCHMARK, cases, articles, file, at_once)
-        summary = {"judge": judge, **FACT_BENCHMARK.summarise(rows)}
-        return await self._conclude(file.with_name("fact-summary.json"), summary, rows)
-
-    def _workload(self, folder: Path, kinds: Kinds) -> Workload:
-        return Workload(self._policy.invocation, folder, self._policy.spec, kinds)
+        return await self._conclude(folder / "race-summary.json", summary, runner.rows)
 
     def _articles(self) -> dict[str, str]:
         file = self._articles_file
@@ -135,36 +127,10 @@ class DeepResearchSteps:
             raise InputError(f"{file} has none of the benchmark's ids, such as {self._tasks[0].id}.")
         return articles
 
-    async def _score_all(
-        self,
-        benchmark: Benchmark[Any],
-        cases: Sequence[Case[Any]],
-        articles: Mapping[str, str],
-        file: Path,
-        at_once: int,
-        prompts: object = None,
-    ) -> list[ScoreRow]:
-        """Scores the cases, and returns their rows among those that earlier commands scored."""
-        judge = {
-            key: value for key, value in deciding_settings(self._policy.spec).items() if key.startswith("evaluator.")
-        }
-        marks = {str(task.id): digest(articles.get(str(task.id)), prompts, judge) for task in self._all_tasks}
-        results = ResultsFile(file, marks)
-
-        async def score(jobs: Jobs, case: Case[Any]) -> ScoreRow:
-            return await benchmark.score(jobs, case, Entry(answer=articles[case.question.id]))
-
-        def save(rows: Mapping[int, ScoreRow]) -> None:
-            results.save(rows.values())
-
-        workload = self._workload(file.parent, benchmark.kinds)
-        return results.save(await workload.for_each(cases, score, "scoring reports", at_once=at_once, save=save))
-
     async def _conclude(self, file: Path, summary: Mapping[str, Any], rows: Sequence[ScoreRow] = ()) -> Summary:
         write_output(file, json_document(summary))
         figures = {key: value for key, value in summary.items() if "/" in key}
-        async with tracking(self._policy.config, self._folder, digest(str(file), dict(summary))[:12], {}) as track:
-            track(self._policy.weights.step, {key: value for key, value in figures.items() if value is not None})
+        await send_to_trackers(self._policy, self._folder, digest(str(file), dict(summary)), figures)
         if not (failed := [row for row in rows if row.get("status") == "missing"]):
             return Summary(file, figures)
         if all(row.get("status") in ("missing", "blank") for row in rows):

@@ -5,23 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tgrpo.agents.answering import attempted
-from tgrpo.core.errors import JOB_FAILED, Stopped
+from tgrpo.agents.jobs import ROLLOUT
+from tgrpo.core.errors import Stopped
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
-from tgrpo.core.records import Entry, Message, Question
 from tgrpo.core.schema import Usage
-from tgrpo.evaluation.base import Case, ScoreRow
-from tgrpo.evaluation.results import ResultsFile
-from tgrpo.evaluation.summary import RESULTS, SUMMARY, summary_of
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.core.text import digest
+from tgrpo.evaluation.base import ScoreRow
+from tgrpo.evaluation.summary import SUMMARY, summary_of
 from tgrpo.runtime.spend import left_out, total_cost
 from tgrpo.session.evaluation_plan import EvaluationPlan
-from tgrpo.session.workers import missing_here
-from tgrpo.session.workload import Workload, one_command
-from tgrpo.tools.privacy import has_live_data
+from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.session.workers import one_pool
+from tgrpo.session.workload import one_command
 from tgrpo.training.estimate import judgement_spend, rollout_spend
+from tgrpo.training.tracker import tracking
 
 
 @dataclass(frozen=True)
@@ -52,41 +51,60 @@ class EvaluationForecast:
         return f"{self.name}: {self.left:,} of {self.questions:,} questions are left to do.{work}"
 
 
-def forecast_of(plan: EvaluationPlan) -> EvaluationForecast:
-    config, done = plan.policy.config, ResultsFile(plan.folder / RESULTS, plan.marks()).finished()
-    is_asked_afresh = plan.given is None and has_live_data(config.tools)
-    left = [case for case in plan.chosen if is_asked_afresh or case.question.id not in done]
-    left = left if plan.given is None else [case for case in left if case.question.id in plan.given]
-    spend = rollout_spend(config, len(left)) if plan.given is None else {}
-    if services := {part for kind in plan.benchmark.kinds for part in kind.needs}:
-        calls = sum(map(plan.benchmark.calls, left)) / len(services)
-        spend |= dict.fromkeys(sorted(services), judgement_spend(calls))
-    missing = missing_here(plan.policy.invocation.environment, config, plan.kinds)
+def forecast_of(name: str, plans: Sequence[EvaluationPlan]) -> EvaluationForecast:
+    """Adds up some plans. An answer that several judges will score is counted once."""
+    spend, asked, left_in_all = dict[str, Usage](), set[tuple[str, str, str]](), 0
+    for plan in plans:
+        done = set() if plan.asks_afresh else plan.results.finished(or_unmarked=True)
+        left = [case for case in plan.chosen if case.question.id not in done]
+        left = left if plan.given is None else [case for case in left if case.question.id in plan.given]
+        left_in_all, policy = left_in_all + len(left), digest(plan.policy.settings)
+        new = {(policy, case.question.id, case.question.query) for case in left} - asked
+        asked |= new
+        own = rollout_spend(plan.policy.config, len(new)) if ROLLOUT in plan.kinds else {}
+        own |= {"sampler": judgement_spend(len(new))} if plan.options.server_model else {}
+        if services := {part for kind in plan.benchmark.kinds for part in kind.needs}:
+            calls = sum(map(plan.benchmark.calls, left)) / len(services)
+            own |= dict.fromkeys(sorted(services), judgement_spend(calls))
+        spend |= {service: spend.get(service, Usage()) + usage for service, usage in own.items()}
+    config, missing = plans[0].policy.config, list(dict.fromkeys(line for plan in plans for line in plan.missing))
     cost, currency = total_cost(spend, config.prices), config.prices.currency + left_out(spend, config)
-    return EvaluationForecast(plan.name, len(plan.chosen), len(left), spend, cost, currency, missing)
+    return EvaluationForecast(
+        name, sum(len(plan.chosen) for plan in plans), left_in_all, spend, cost, currency, missing
+    )
 
 
 async def run_evaluations(plans: Sequence[EvaluationPlan]) -> list[Evaluation]:
-    """Runs each in turn, under one budget."""
+    """Runs each in turn, under one budget and on one set of workers."""
     for plan in plans:
-        log.info(str(forecast_of(plan)))
+        log.info(str(forecast_of(plan.name, [plan])))
     with one_command():
-        return [await _run(plan) for plan in plans]
+        async with one_pool(plans[0].policy.invocation, [(plan.policy.config, plan.kinds) for plan in plans]):
+            evaluations = [await run_evaluation(plan) for plan in plans]
+    for plan, evaluation in zip(plans, evaluations, strict=True):
+        if plan.policy.invocation.given.keys() & {"swanlab.mode", "wandb.mode"}:
+            summary = evaluation.summary
+            means = {f"{plan.name}/{name}": found["mean"] for name, found in summary["intervals"].items()}
+            figures = means | {key: value for key, value in summary.items() if "/" in key}
+            await send_to_trackers(plan.policy, plan.folder, digest(str(plan.folder), summary), figures)
+    return evaluations
 
 
-async def _run(plan: EvaluationPlan) -> Evaluation:
-    results, rows = ResultsFile(plan.folder / RESULTS, plan.marks()), list[ScoreRow]()
+async def send_to_trackers(policy: EvaluatedPolicy, folder: Path, run_id: str, figures: Mapping[str, Any]) -> None:
+    async with tracking(policy.config, folder, run_id[:12], {}) as track:
+        track(policy.weights.step, {key: value for key, value in figures.items() if value is not None})
 
-    def save(new: Mapping[int, ScoreRow]) -> None:
-        rows[:] = results.save(new.values())
 
-    workload = Workload(plan.policy.invocation, plan.journal_folder, plan.policy.spec, plan.kinds, shared=True)
-    try:
-        await workload.for_each(plan.chosen, lambda jobs, case: _row(plan, jobs, case), plan.name, save=save)
-    finally:
-        summary = summary_of(plan.benchmark, rows, plan.facts)
+async def run_evaluation(plan: EvaluationPlan) -> Evaluation:
+    rows, summary = list[ScoreRow](), dict[str, Any]()
+
+    def summarise(saved: list[ScoreRow]) -> None:
+        rows.extend(saved)
+        summary.update(summary_of(plan.benchmark, rows, plan.facts))
         if rows:
             write_output(plan.folder / SUMMARY, json_document(summary))
+
+    await plan.run(summarise)
     if failed := [row for row in rows if row["status"] == "missing"]:
         cause = f"Question {failed[0]['id']}: {failed[0].get('error', 'Check the judge with `tgrpo doctor`.')}"
         if not summary["scored"]:
@@ -94,31 +112,7 @@ async def _run(plan: EvaluationPlan) -> Evaluation:
         log.warning(
             f"{plan.name}: {len(failed)} questions failed and are in no mean. A rerun tries them again. {cause}"
         )
+    elif partly := [row for row in rows if row.get("error")]:
+        cause = f"Question {partly[0]['id']}: {partly[0]['error']}"
+        log.warning(f"{plan.name}: {len(partly)} questions were scored only in part. A rerun tries them again. {cause}")
     return Evaluation(plan.folder, summary, rows)
-
-
-async def _row(plan: EvaluationPlan, jobs: Jobs, case: Case[Any]) -> ScoreRow:
-    """Returns a question's row. If answering or judging fails, the row says so and has no score."""
-    question = case.question
-    row = question.model_dump(include={"id", "query", "rubrics"}, exclude_defaults=True)
-    row |= {"references": question.answers} if question.answers else {}
-    entry: Entry | None
-    try:
-        if plan.given is None:
-            entry = attempted(await plan.policy.answer(jobs, _with_request(question, plan.benchmark.request))).entry
-        elif (entry := plan.given.get(question.id)) is None:
-            return row | {"status": "unscored"}
-        row |= {"answer": entry.answer, "status": "scored" if entry.answer else "blank"}
-        row |= {"format": entry.format} if plan.given is None else {}
-        return row | await plan.benchmark.score(jobs, case, entry)
-    except JOB_FAILED as error:
-        return row | {"status": "missing", "error": str(error)}
-
-
-def _with_request(question: Question, request: str) -> Question:
-    """Returns the question as the agent gets it. A judge sees it without the request."""
-    if not request:
-        return question
-    last = [Message(role="user", content=f"{message.content}\n\n{request}") for message in question.messages[-1:]]
-    changes = {"query": f"{question.query}\n\n{request}", "messages": (*question.messages[:-1], *last)}
-    return question.model_copy(update=changes)

@@ -1,9 +1,9 @@
 """`tgrpo eval run`"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -37,8 +37,18 @@ def run(
     data: Annotated[Path | None, typer.Option(help="The benchmark's file.", show_default="downloaded")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions of each.")] = None,
     llm_judge: Annotated[
-        bool, typer.Option("--llm-judge", help="For your own file: have the evaluator compare with the references too.")
+        bool,
+        typer.Option(
+            "--llm-judge", help="For your own file or grounded: have the evaluator compare with the references too."
+        ),
     ] = False,
+    server_model: Annotated[
+        str, typer.Option(help="For grounded: evaluate this model at an OpenAI-compatible server.")
+    ] = "",
+    server: Annotated[str, typer.Option(metavar="URL", help="That server.", show_default="TGRPO_SERVER_URL")] = "",
+    bertscore: Annotated[
+        str, typer.Option(metavar="MODEL", help="For grounded: add BERTScore, such as with bert-base-uncased.")
+    ] = "",
     prompt: Annotated[
         list[Path] | None, typer.Option(help="A text or Python file with an official prompt. May be repeated.")
     ] = None,
@@ -59,12 +69,12 @@ def run(
 
     assignments = [*(assignments or []), *["validation.include_trained=true"] * include_trained]
     invocation = start(config, assignments, base_model=base_model, output_dir=output_dir)
-    options = EvaluationOptions(checkpoint, before_training, answers, data, limit, llm_judge, prompt or ())
+    options = EvaluationOptions(
+        checkpoint, before_training, answers, data, limit, llm_judge, prompt or (), server, server_model, bertscore
+    )
     plans = plan_evaluations(invocation, names, options, dry_run=dry_run)
     if dry_run:
-        for plan in plans:
-            _show_forecast(forecast_of(plan))
-        say("Tokens are rough figures, from the sizes of the recipe's published run.")
+        show_forecasts([forecast_of(plan.name, [plan]) for plan in plans])
         return
     evaluations = run_async(run_evaluations(plans))
     if as_json:
@@ -73,13 +83,35 @@ def run(
         _show(evaluations)
 
 
-def _show_forecast(forecast: "EvaluationForecast") -> None:
-    say(f"{forecast.name}: {forecast.left:,} of {forecast.questions:,} questions are left to do.", "bold")
-    output.print(spend_table(forecast.spend))
-    say(cost_line(forecast.cost, forecast.currency))
-    for warning in forecast.warnings:
-        say(f"Warning: {warning}", "yellow")
-    say()
+def show_forecasts(forecasts: Sequence["EvaluationForecast"]) -> None:
+    for forecast in forecasts:
+        say(f"{forecast.name}: {forecast.left:,} of {forecast.questions:,} questions are left to do.", "bold")
+        output.print(spend_table(forecast.spend))
+        say(cost_line(forecast.cost, forecast.currency))
+        for warning in forecast.warnings:
+            say(f"Warning: {warning}", "yellow")
+        say()
+    say("Tokens are rough figures, from the sizes of the recipe's published run.")
+
+
+def show_figures(figures: Mapping[str, object]) -> None:
+    rows = ((key, "-" if v is None else f"{v:.2f}" if isinstance(v, float) else v) for key, v in figures.items())
+    output.print(table(("", ""), rows))
+
+
+def _show_details(summary: Mapping[str, Any]) -> None:
+    """Shows FACT's figures, and the grounded task's metrics for answerable and unanswerable questions apart."""
+    if figures := {key: value for key, value in summary.items() if key.startswith("fact/")}:
+        show_figures(figures)
+    if "always_answer" in summary:
+        sides = ("answerable", "unanswerable", "balanced", "all")
+        rows = (
+            (name, *(f"{row[side]:.3f}" if side in row else "-" for side in sides), row["questions"])
+            for name, row in summary.items()
+            if isinstance(row, dict) and "all" in row
+        )
+        output.print(table(("", *sides, "questions"), rows))
+        say("The last two rows are path accuracies to beat.")
 
 
 def _rows(evaluation: "Evaluation") -> Iterator[Sequence[object]]:
@@ -98,7 +130,7 @@ def _show(evaluations: Sequence["Evaluation"]) -> None:
     output.print(table(columns, (row for evaluation in evaluations for row in _rows(evaluation))))
     say()
     for evaluation in evaluations:
-        summary = evaluation.summary
+        _show_details(summary := evaluation.summary)
         say(f"{summary['benchmark']}, judged by {summary['judge'] or 'no model'}: {evaluation.folder}")
         if summary["left_out_as_trained"]:
             say(f"{summary['left_out_as_trained']:,} more questions were trained on, and are left out.")

@@ -1,4 +1,4 @@
-"""`tgrpo eval`, with the commands that each serve one benchmark."""
+"""`tgrpo eval`, with the recipe's two steps and the choice of a checkpoint."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,16 +9,15 @@ import typer
 from tgrpo.cli.compare import compare
 from tgrpo.cli.console import output, say
 from tgrpo.cli.display import table
-from tgrpo.cli.eval_run import run
+from tgrpo.cli.eval_run import run, show_figures, show_forecasts
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, command_group
+from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, DryRun, command_group
 from tgrpo.core.errors import Stopped
 
 if TYPE_CHECKING:
     from tgrpo.api.deep_research import DeepResearchSteps, Summary
 
 _BENCH, _OUTPUT, _HEALTHBENCH = Path("datasets/deep_research_bench"), Path("outputs/drb"), Path("datasets/healthbench")
-_SIDES = ("answerable", "unanswerable", "balanced", "all")
 Limit = Annotated[int | None, typer.Option(min=1, help="Only the first N tasks.")]
 BenchFolder = Annotated[Path, typer.Option(help="The benchmark's files.")]
 ResultsFolder = Annotated[Path, typer.Option(help="Results go in a folder for each model and weights under this.")]
@@ -30,7 +29,7 @@ TrackerMode = Annotated[str | None, typer.Option("--swanlab-mode", help="online,
 
 
 def _steps(given: Mapping[str, Any]) -> "DeepResearchSteps":
-    """Reads the parameters that the three Deep Research Bench commands share."""
+    """Reads the parameters that the two Deep Research Bench commands share."""
     from tgrpo.api.deep_research import DeepResearchSteps
 
     flags = {name: given[name] for name in ("base_model", "seed", "swanlab_mode", "run_name")}
@@ -42,10 +41,7 @@ def _steps(given: Mapping[str, Any]) -> "DeepResearchSteps":
 
 
 def _show(summary: "Summary") -> None:
-    rows = (
-        (key, "-" if v is None else f"{v:.2f}" if isinstance(v, float) else v) for key, v in summary.figures.items()
-    )
-    output.print(table(("", ""), rows))
+    show_figures(summary.figures)
     say(f"Saved in {summary.file}")
     if summary.failure:
         raise Stopped(summary.failure)
@@ -91,26 +87,7 @@ def score(
     _show(run_async(_steps(context.params).score(judge_concurrency, clean=clean)))
 
 
-def fact(
-    context: typer.Context,
-    checkpoint: CheckpointFile = None,
-    base_model: BaseModel = None,
-    articles: Articles = None,
-    limit: Limit = None,
-    judge_concurrency: AtOnce = 16,
-    bench_dir: BenchFolder = _BENCH,
-    output_dir: ResultsFolder = _OUTPUT,
-    seed: Seed = None,
-    run_name: TrackerName = None,
-    swanlab_mode: TrackerMode = None,
-    config: ConfigName = None,
-    assignments: Assignments = None,
-) -> None:
-    """Check with FACT whether the pages that reports cite support them."""
-    _show(run_async(_steps(context.params).check_facts(judge_concurrency)))
-
-
-def healthbench(
+def select(
     runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs' names or folders.")],
     judge: Annotated[
         list[str] | None, typer.Option(metavar="BACKEND:MODEL", help="May be repeated.", show_default="the first run's")
@@ -120,60 +97,36 @@ def healthbench(
     / "test.jsonl",
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions of each.")] = None,
     output_dir: Annotated[Path, typer.Option(help="Where results and charts go.")] = Path("outputs/healthbench-eval"),
+    dry_run: DryRun = False,
     assignments: Assignments = None,
 ) -> None:
     """Grade each run's checkpoints against rubrics, choose one on validation, test it, and draw charts."""
+    from tgrpo.api.evaluate import forecast_of
     from tgrpo.api.selection import select_checkpoints
+    from tgrpo.session.selection_plan import plan_selections
 
-    selections, charts = run_async(
-        select_checkpoints(start(None, assignments), runs, judge or [], (val, test), limit, output_dir)
+    plans = plan_selections(
+        start(None, assignments), runs, judge or [], (val, test), limit, output_dir, dry_run=dry_run
     )
+    if dry_run:
+        show_forecasts([forecast_of(plan.run, plan.at_most) for plan in plans])
+        return
+    selections, charts = run_async(select_checkpoints(plans, output_dir))
     rows = (
         (
             chosen.run,
             chosen.chosen_step,
-            *(f"{m.mean:.3f} ± {m.error:.3f} on {m.questions}" for m in chosen.test.values()),
+            *(f"{m.mean:.3f} ({m.low:.3f} to {m.high:.3f}) on {m.questions}" for m in chosen.test.values()),
         )
         for chosen in selections
     )
-    output.print(table(("Test scores", "Step", *selections[0].test), rows))
+    output.print(table(("Test scores, with 95% intervals", "Step", *selections[0].test), rows))
     for chosen in selections:
         if (tested := next(iter(chosen.test.values()))).blank:
             cause = "`tgrpo doctor` shows what the model writes."
             say(f"{chosen.run}: {tested.blank} of {tested.questions} answers are blank, and score 0. {cause}", "yellow")
+    say(f"`tgrpo eval compare` takes the runs' folders in {output_dir}.")
     say(f"Charts: {', '.join(map(str, charts))}")
 
 
-def grounded(
-    file: Annotated[Path, typer.Argument(help="Rows from `tgrpo data grounded`.")],
-    checkpoint: CheckpointFile = None,
-    base_model: BaseModel = None,
-    server_model: Annotated[str, typer.Option(help="Evaluate this model at an OpenAI-compatible server instead.")] = "",
-    server: Annotated[str, typer.Option(metavar="URL", help="That server.", show_default="TGRPO_SERVER_URL")] = "",
-    judge: Annotated[
-        bool, typer.Option("--llm-judge", help="Also ask the evaluation's judge whether each answer is right.")
-    ] = False,
-    bertscore: Annotated[
-        str, typer.Option(metavar="MODEL", help="Also compute BERTScore, such as with bert-base-uncased.")
-    ] = "",
-    limit: Limit = None,
-    batch_size: AtOnce = 32,
-    output_dir: ResultsFolder = Path("outputs/grounded-eval"),
-    config: ConfigName = None,
-    assignments: Assignments = None,
-) -> None:
-    """Score answers and abstentions. A rerun pays only for what is missing."""
-    from tgrpo.api.grounded import GroundedOptions, evaluate_grounded
-
-    invocation = start(config, assignments, base_model=base_model)
-    options = GroundedOptions(server, server_model, judge, bertscore, limit, batch_size)
-    evaluation = run_async(evaluate_grounded(invocation, file, checkpoint, output_dir, options))
-    rows = (
-        (name, *(f"{row[side]:.3f}" if side in row else "-" for side in _SIDES), row["questions"])
-        for name, row in evaluation.summary.items()
-    )
-    output.print(table(("", *_SIDES, "questions"), rows))
-    say(f"The last two rows are path accuracies to beat. Saved in {evaluation.folder}")
-
-
-commands = command_group(run, compare, generate, score, fact, healthbench, grounded, help="Benchmarks and comparisons.")
+commands = command_group(run, compare, select, generate, score, help="Benchmarks and comparisons.")

@@ -37,6 +37,11 @@ class Case(Generic[Material]):
     question: Question
     material: Material
     templates: Templates = field(default_factory=dict, repr=False)
+    judge_digest: str = ""  # of the judge's settings and server
+
+
+async def _no_more_scores(cases: Sequence[Case[Any]], rows: Sequence[ScoreRow]) -> Sequence[ScoreRow]:
+    return ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +52,14 @@ class Benchmark(Generic[Material]):
     score: Callable[[Jobs, Case[Material], Entry], Awaitable[ScoreRow]]  # it may let a job's failure pass up
     metrics: tuple[str, ...]  # the fields of a row that are averaged, with the headline first
     summarise: Callable[[Sequence[ScoreRow]], Mapping[str, Any]] = lambda rows: {}  # any figures beside those means
+    # Once all have been answered: returns rows with any scores that are quicker to compute for many at once.
+    score_together: Callable[[Sequence[Case[Any]], Sequence[ScoreRow]], Awaitable[Sequence[ScoreRow]]] = _no_more_scores
     calls: Callable[[Case[Material]], float] = lambda case: 1  # to a judge, for one answer, about
     data: Path  # where its data is unless the caller says otherwise
     published: tuple[Published, ...] = ()  # the files to download if the caller names none
     prompts: tuple[JudgePrompt, ...] = ()
     other_kinds: tuple[AnyKind, ...] = ()  # of the jobs that `score` calls
-    optional_kinds: tuple[AnyKind, ...] = ()  # of those that its own command calls only on request
+    optional_kinds: tuple[AnyKind, ...] = ()  # of those that it calls only when a flag asks for them
     request: str = ""  # what the agent is told after each question
     needs_citations: bool = False
     clips_means: bool = False  # to between 0 and 1

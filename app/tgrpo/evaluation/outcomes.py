@@ -37,7 +37,7 @@ def read_outcomes(path: Path) -> list[Outcome]:
 
 
 def _steps_summary(file: Path) -> dict[str, Any]:
-    """Returns the summary that `tgrpo eval score` or `tgrpo eval fact` wrote, or the judge that its folder names."""
+    """Returns the summary beside a file of RACE or FACT results, or the judge that its folder names."""
     folder = file.resolve().parent
     named = {"judge": folder.name} if folder.parent.name in ("race", "fact") else {}
     try:
@@ -48,7 +48,7 @@ def _steps_summary(file: Path) -> dict[str, Any]:
 
 def _with_judge(outcome: Outcome, row: Mapping[str, Any], summary: Mapping[str, Any]) -> Outcome:
     """Adds all that a row and its summary say of the judge."""
-    if not (model := str(row.get("judge") or summary.get("judge") or "")):
+    if not (model := next((name for name in (row.get("judge"), summary.get("judge")) if isinstance(name, str)), "")):
         return outcome
     judging = {
         "model": folder_name(model),
@@ -71,6 +71,15 @@ def race_outcome(result: RaceResult, query: str = "", answers: Mapping[str, str]
     return Outcome(question, result.status, scores, answers.get(question.id))
 
 
+def _tested_folder(folder: Path) -> Path | None:
+    """Returns the test evaluation, under the first judge, of a run's folder that `eval select` wrote."""
+    try:
+        tested = Path(next(iter(orjson.loads((folder / "results.json").read_bytes())["test_folders"].values())))
+    except (OSError, KeyError, TypeError, ValueError):
+        return None
+    return folder.joinpath(*tested.parts[-2:])
+
+
 def _results_file(path: Path) -> Path:
     if not path.exists():
         raise InputError(
@@ -78,8 +87,12 @@ def _results_file(path: Path) -> Path:
         )
     if not path.is_dir():
         return path.with_name(RESULTS) if path.name == SUMMARY else path
+    if tested := _tested_folder(path):
+        return tested / RESULTS
     patterns = (RESULTS, "**/race-results.jsonl", f"**/{RESULTS}", "**/fact-results.jsonl")
     found = next(filter(None, (sorted(path.glob(pattern)) for pattern in patterns)), [])
+    if not found and (path / "results.json").is_file():
+        raise InputError(f"{path} holds only means. Run `tgrpo eval select` again: it adds the rows, and pays nothing.")
     if len(found) != 1:
         listed = "".join(f"\n  {file}" for file in found)
         raise InputError(f"{path} holds {len(found)} files of results. Name one that `tgrpo eval` wrote.{listed}")

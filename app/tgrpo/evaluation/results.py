@@ -1,7 +1,7 @@
 """Where an evaluation's results go, and writing them so that nothing that was paid for is lost."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ from tgrpo.evaluation.base import ScoreRow
 SETTINGS = "settings.json"
 _RESULTS = (SETTINGS, "articles.jsonl", "*results.jsonl", "*summary.json")
 _UNPAID = ("missing", "unscored")
-_MARK = "scored_on"  # a digest of what a row's scores rest on
+MARK = "scored_on"  # a digest of what a row's scores rest on
+Rows = dict[str, ScoreRow]
+"""Rows of results, by question id."""
 
 
 def folder_name(text: str) -> str:
@@ -32,16 +34,28 @@ def file_label(file: Path) -> str:
     return f"{folder_name(file.stem)}-{digest(str(file.resolve()))[:6]}"
 
 
+def stored_rows(file: Path) -> Rows:
+    """Returns a file's rows, or none if it is absent or damaged."""
+    try:
+        return {str(row.get("id")): row for _, row in read_rows(file)}
+    except InputError:
+        return {}
+
+
+def settings_in(folder: Path) -> dict[str, Any]:
+    """Returns the settings that a folder was claimed for, if any."""
+    try:
+        return dict(orjson.loads((folder / SETTINGS).read_bytes())["settings"])
+    except (OSError, KeyError, TypeError, ValueError):
+        return {}
+
+
 def claim_for(settings: dict[str, Any], folder: Path) -> None:
     """Marks a folder as holding the results of these settings.
 
     Results of other settings move to a folder beside it. The journals stay, so going back is free.
     """
-    content = {"format_version": 1, "settings": settings}
-    try:
-        before = orjson.loads((folder / SETTINGS).read_bytes())["settings"]
-    except (OSError, KeyError, TypeError, ValueError):
-        before = settings
+    before = settings_in(folder) or settings
     if differing := [key for key in before | settings if before.get(key) != settings.get(key)]:
         aside = folder.with_name(f"{folder.name}--earlier-{digest(before)[:6]}")
         for file in {file for pattern in _RESULTS for file in folder.rglob(pattern)}:
@@ -51,7 +65,7 @@ def claim_for(settings: dict[str, Any], folder: Path) -> None:
                 keep_a_copy(target)
             file.replace(target)
         log.warning(f"earlier results had other settings, and are now in {aside}", differing=", ".join(differing))
-    write_output(folder / SETTINGS, json_document(content))
+    write_output(folder / SETTINGS, json_document({"format_version": 1, "settings": settings}))
 
 
 class ResultsFile:
@@ -61,29 +75,39 @@ class ResultsFile:
     the file is copied to `earlier-<digest>-<name>`.
     """
 
-    def __init__(self, path: Path, marks: Mapping[str, str | None]) -> None:
-        """`marks` has every question's id, in order, with a digest of what its row rests on, or None to store none."""
-        self.path, self._marks = path, marks
-        self._earlier: dict[str, ScoreRow] | None = None
+    def __init__(
+        self,
+        path: Path,
+        marks: Mapping[str, str | None],
+        upgrade: Callable[[Rows], Rows] = lambda rows: rows,
+        claim: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`marks` has every question's id, in order, with a digest of what its row rests on, or None to store none.
+
+        `upgrade` brings the rows of earlier releases up to date as they are read. `claim` precedes the first save.
+        """
+        self.path, self._marks, self._upgrade, self._claim = path, marks, upgrade, claim
+        self._earlier: Rows | None = None
         self._has_copy = False
 
-    def finished(self) -> set[str]:
-        """Returns the ids whose rows are in the file, still hold, and did not fail."""
-        try:
-            rows = {str(row.get("id")): row for _, row in read_rows(self.path) if row.get("status") != "missing"}
-        except InputError:
-            return set()
-        return {name for name, row in rows.items() if row.get(_MARK) == self._marks.get(name)}
+    def finished(self, *, or_unmarked: bool = False) -> set[str]:
+        """Returns the ids whose stored rows still hold, and in which nothing failed."""
+        rows = self._upgrade(stored_rows(self.path))
+        marks = {name: row.get(MARK) for name, row in rows.items() if not row.get("error")}
+        return {name for name, mark in marks.items() if (mark == self._marks.get(name) if mark else or_unmarked)}
 
     def save(self, new: Iterable[ScoreRow]) -> list[ScoreRow]:
         """Writes the new rows among the earlier ones that still hold, and returns them all."""
         if self._earlier is None:  # read only now, when the folder is held
-            self._earlier = self._read()
-        rows = {name: row for name, row in self._earlier.items() if row.get(_MARK) in (None, self._marks.get(name))}
+            self._claim()
+            if not (stored := stored_rows(self.path)):
+                self._copy()  # in case it is damaged
+            self._earlier = self._upgrade(stored)
+        rows = {name: row for name, row in self._earlier.items() if row.get(MARK) in (None, self._marks.get(name))}
         for row in new:
             mark = self._marks[name := str(row["id"])]
-            if not (row.get("status") == "missing" and name in rows and rows[name].get(_MARK)):
-                rows[name] = orjson.loads(orjson.dumps(row | ({_MARK: mark} if mark else {})))
+            if not (row.get("status") == "missing" and name in rows and rows[name].get(MARK)):
+                rows[name] = orjson.loads(orjson.dumps(row | ({MARK: mark} if mark else {})))
         paid = ((name, row) for name, row in self._earlier.items() if row.get("status") not in _UNPAID)
         if not self._has_copy and any(not row.items() <= rows.get(name, {}).items() for name, row in paid):
             self._copy()
@@ -91,14 +115,7 @@ class ResultsFile:
         write_lines(self.path, ordered)
         return ordered
 
-    def _read(self) -> dict[str, ScoreRow]:
-        try:
-            return {str(row.get("id")): row for _, row in read_rows(self.path)}
-        except InputError:  # it is absent, or damaged
-            self._copy()
-            return {}
-
     def _copy(self) -> None:
-        if self.path.is_file():
+        if self.path.is_file() and self.path.stat().st_size:
             copy, self._has_copy = keep_a_copy(self.path), True
             log.info(f"some rows of {self.path.name} are being replaced; the file as it was is kept in {copy}")

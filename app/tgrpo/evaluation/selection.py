@@ -2,25 +2,19 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from tgrpo.core.errors import Stopped
-from tgrpo.core.intervals import bootstrap_error
+from tgrpo.core.intervals import bootstrap_error, score_interval
 from tgrpo.core.schema import Record
-
-
-@dataclass(frozen=True)
-class Graded:
-    """One answer's rubric score."""
-
-    score: float | None  # None where the grading failed
-    is_blank: bool = False
+from tgrpo.evaluation.base import ScoreRow
 
 
 class Mean(Record):
     """A checkpoint's mean score under one judge."""
 
     mean: float
+    low: float  # of its 95% interval
+    high: float
     error: float  # the standard deviation of 1,000 bootstrap means
     questions: int
     missing: int
@@ -35,24 +29,20 @@ class Selection(Record):
     validation: dict[str, dict[int, Mean]]  # by judge and step
     chosen_step: int
     test: dict[str, Mean]  # by judge
+    test_folders: dict[str, str]  # by judge: the evaluation that `eval compare` takes
 
 
-def means_by_step(graded: Mapping[int, Sequence[Graded]]) -> dict[int, Mean]:
+def means_by_step(graded: Mapping[int, Sequence[ScoreRow]]) -> dict[int, Mean]:
     """Returns each step's mean over the questions that were graded at every step, so that a failure favours none."""
-    rows = [row for row in zip(*graded.values(), strict=True) if all(one.score is not None for one in row)]
+    rows = [row for row in zip(*graded.values(), strict=True) if all(one["status"] != "missing" for one in row)]
     if not rows:
         raise Stopped("No question could be graded at every step. Check the judge with `tgrpo doctor`.")
     missing = len(next(iter(graded.values()))) - len(rows)
 
-    def mean(column: Sequence[Graded]) -> Mean:
-        scores, blank = [one.score or 0.0 for one in column], sum(one.is_blank for one in column)
-        return Mean(
-            mean=statistics.fmean(scores),
-            error=bootstrap_error(scores),
-            questions=len(rows),
-            missing=missing,
-            blank=blank,
-        )
+    def mean(column: Sequence[ScoreRow]) -> Mean:
+        scores, blank = [one["score"] for one in column], sum(one["status"] == "blank" for one in column)
+        counts = {"questions": len(rows), "missing": missing, "blank": blank}
+        return Mean(**score_interval(scores).model_dump(), error=bootstrap_error(scores), **counts)
 
     return dict(zip(graded, map(mean, zip(*rows, strict=True)), strict=True))
 

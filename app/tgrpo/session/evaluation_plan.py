@@ -2,34 +2,47 @@
 
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tgrpo.agents.jobs import ROLLOUT
+from pydantic import TypeAdapter
+
+from tgrpo.agents.answering import attempted
+from tgrpo.agents.jobs import ROLLOUT, SERVED, ServedRequest
 from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
-from tgrpo.core.records import Entry
+from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import digest, suggestion
 from tgrpo.data.questions import require_references
-from tgrpo.evaluation.base import DR_TULU, EVALUATIONS, Benchmark, Case, benchmark_name, benchmark_named
+from tgrpo.evaluation.base import DR_TULU, EVALUATIONS, Benchmark, Case, ScoreRow, benchmark_name, benchmark_named
+from tgrpo.evaluation.benchmarks.deep_research.scoring import FACT_BENCHMARK
+from tgrpo.evaluation.benchmarks.grounded import grounded_benchmark
 from tgrpo.evaluation.benchmarks.own_questions import own_benchmark
 from tgrpo.evaluation.given_answers import read_given_answers
 from tgrpo.evaluation.prompts import Templates, templates_in
-from tgrpo.evaluation.results import folder_name
+from tgrpo.evaluation.results import ResultsFile, Rows, folder_name
+from tgrpo.evaluation.runner import Plan, Runner
 from tgrpo.evaluation.sources import fetch_if_absent
+from tgrpo.evaluation.summary import RESULTS
 from tgrpo.rewards.jobs import GRADE
-from tgrpo.runtime.keys import deciding_settings
+from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.keys import settings_for
 from tgrpo.runtime.kinds import AnyKind
 from tgrpo.session.configuring import Invocation
+from tgrpo.session.migrations import evaluations as migration
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.session.saved_runs import at_its_start
 from tgrpo.session.workers import missing_here, refuse
+from tgrpo.session.workload import Workload
+from tgrpo.tools.privacy import has_live_data
 
+_AS_JSON: TypeAdapter[Any] = TypeAdapter(Any)
 _SUITE = "dr-tulu"
 _ORDER_SEED = 42  # DR Tulu's, so that a limit of 1,000 takes the questions that it reports on
 
@@ -45,6 +58,9 @@ class EvaluationOptions:
     limit: int | None = None
     llm_judge: bool = False
     prompts: Sequence[Path] = ()
+    server: str = ""
+    server_model: str = ""  # if given, this model at `server` answers in place of the policy
+    bertscore: str = ""  # the model to compute it with
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,7 @@ class EvaluationPlan:
     given: Mapping[str, Entry] | None  # answers made elsewhere, by question id
     options: EvaluationOptions
     left_out: int = 0  # questions that the policy was trained on
+    home: Path | None = None  # a folder for both its journal and its results, in place of the usual ones
 
     @property
     def chosen(self) -> Sequence[Case[Any]]:
@@ -66,17 +83,30 @@ class EvaluationPlan:
 
     @property
     def kinds(self) -> list[AnyKind]:
-        return [*([ROLLOUT] if self.given is None else []), *self.benchmark.kinds]
+        return [*self._answering_kinds, *self.benchmark.kinds]
+
+    @property
+    def _answering_kinds(self) -> list[AnyKind]:
+        return [] if self.given is not None else [SERVED if self.options.server_model else ROLLOUT]
+
+    @property
+    def missing(self) -> list[str]:
+        return missing_here(self.policy.invocation.environment, self.policy.config, self.kinds)
+
+    @property
+    def asks_afresh(self) -> bool:
+        return self.given is None and has_live_data(self.policy.config.tools)
+
+    @cached_property
+    def _judging(self) -> dict[str, Any]:
+        bertscore = {"bertscore": self.options.bertscore} if self.options.bertscore else {}
+        return migration.judging_settings(self.benchmark.kinds, self.policy.spec) | bertscore
 
     @cached_property
     def facts(self) -> dict[str, Any]:
         """What is evaluated and by which judge, as the summary says it."""
         config, needs = self.policy.config, {part for kind in self.benchmark.kinds for part in kind.needs}
         judges = {"judge": f"{config.judge.backend}:{config.judge.model}", "evaluator": config.evaluator.model}
-        deciding = tuple(prefix for kind in self.benchmark.kinds for prefix in kind.depends_on)
-        settings = {
-            key: value for key, value in deciding_settings(self.policy.spec).items() if key.startswith(deciding)
-        }
         templates = dict(self.cases[0].templates)
         return {
             "benchmark": self.name,
@@ -86,7 +116,7 @@ class EvaluationPlan:
             "includes_trained": config.validation.include_trained,
             **self._answerer(),
             "judge": " and ".join(name for part, name in judges.items() if part in needs) or None,
-            "judge_digest": digest(settings, templates),  # of its settings, its server and its prompts
+            "judge_digest": digest(self._judging, templates),  # of its settings, its server and its prompts
             "prompts": {p.name: "given" if p.name in templates else "built-in" for p in self.benchmark.prompts},
         }
 
@@ -94,6 +124,8 @@ class EvaluationPlan:
         policy = self.policy
         if self.options.answers:
             return {"answered_by": self.options.answers.name}
+        if self.options.server_model:
+            return {"answered_by": self.options.server_model}
         model = {"base_model": policy.config.policy.base_model, "weights": policy.weights_name}
         if not self.options.checkpoint:
             return {"answered_by": Path(model["base_model"]).name} | model
@@ -108,26 +140,67 @@ class EvaluationPlan:
     def folder(self) -> Path:
         """Where the results go. Other weights, settings, questions or judges get another folder."""
         source = str(self.options.answers.resolve()) if self.options.answers else self.policy.settings
-        held_out = [self.left_out] if self.left_out else []
-        mark = digest(source, str(self.data.resolve()), self.facts["judge_digest"], *held_out)[:6]
-        return (
-            self._output_dir / EVALUATIONS / folder_name(self.name) / folder_name(f"{self.facts['answered_by']}-{mark}")
+        more: list[object] = [self.left_out] if self.left_out else []
+        more += [self.policy.spec.fingerprints.get("server")] if self.options.server_model else []
+        mark = digest(source, str(self.data.resolve()), self.facts["judge_digest"], *more)[:6]
+        parent = self.home or self._output_dir / EVALUATIONS
+        return parent / folder_name(self.name) / folder_name(f"{self.facts['answered_by']}-{mark}")
+
+    @cached_property
+    def _earlier_folder(self) -> Path | None:
+        if self.name != "grounded" or self.given is not None:
+            return None
+        parent = self._output_dir / self.benchmark.folder
+        return migration.folder_of_eval_grounded(parent, self.policy, self.options.server_model, self.data)
+
+    @cached_property
+    def results(self) -> ResultsFile:
+        """The file of rows. A row holds for as long as its question, its material and what answers it are the same."""
+        answering, given = [settings_for(kind, self.policy.spec) for kind in self._answering_kinds], self.given or {}
+
+        def mark(case: Case[Any]) -> str:
+            parts = (case.question, case.material, given.get(case.question.id))
+            content = _AS_JSON.dump_json(parts, exclude_defaults=True, fallback=repr).decode()
+            return migration.MARK_PREFIX + digest(content, answering)
+
+        def upgrade(rows: Rows) -> Rows:
+            rows = migration.without_earlier_marks(rows, self.cases)
+            if self.benchmark is not FACT_BENCHMARK or rows or self.asks_afresh:
+                return rows
+            drb = self._output_dir / self.benchmark.folder
+            return migration.rows_of_eval_fact(drb, self.policy, self.options.answers, self.cases, marks)
+
+        marks = {case.question.id: mark(case) for case in self.cases}
+        return ResultsFile(self.folder / RESULTS, marks, upgrade)
+
+    async def run(self, finish: Callable[[list[ScoreRow]], None]) -> None:
+        """Answers and scores what is left, on the queue. `finish` gets the file's rows, however the work ends."""
+        policy, served = self.policy, self.options.server_model
+        cases = [replace(case, judge_digest=digest(self._judging)) for case in self.chosen]
+        runner = Runner(
+            Plan(self.benchmark, cases, self._answer, self.results, self.given is not None, self.asks_afresh)
         )
 
-    @property
-    def journal_folder(self) -> Path:
-        """Answers are kept with the weights, so that benchmarks on the same questions pay for them once."""
-        return self._output_dir / self.benchmark.folder / (self.policy.folder if self.given is None else "answers")
+        async def work(jobs: Jobs) -> None:
+            if self._earlier_folder:
+                migration.rekey_grounded(jobs, self._earlier_folder, policy, served, cases)
+            await runner.run(jobs)
 
-    def marks(self) -> dict[str, str]:
-        """Returns, by question id, a digest of what the question's row rests on."""
-        given = self.given or {}
-        return {case.question.id: digest(repr(case), repr(given.get(case.question.id))) for case in self.cases}
+        # Answers are kept with the weights, so that benchmarks on the same questions pay for them once.
+        answerer = "answers" if self.given is not None else "served" if served else policy.folder
+        folder = self.home or self._earlier_folder or self._output_dir / self.benchmark.folder / answerer
+        workload = Workload(policy.invocation, folder, policy.spec, self.kinds, shared=True)
+        try:
+            await workload.run(work, self.name, runner.progress, runner.save)
+        finally:
+            finish(runner.rows)
 
-
-def policy_for(benchmark: Benchmark[Any], invocation: Invocation, checkpoint: Path | None) -> EvaluatedPolicy:
-    name = invocation.config_name or (None if checkpoint else benchmark.config)
-    return policy_to_evaluate(replace(invocation, config_name=name).with_fixed(benchmark.settings), checkpoint)
+    async def _answer(self, jobs: Jobs, question: Question) -> Entry | None:
+        if self.given is not None:
+            return self.given.get(question.id)
+        if model := self.options.server_model:
+            return await jobs.call(SERVED, "served", ServedRequest(question=question, model=model))
+        return attempted(await self.policy.answer(jobs, question)).entry
 
 
 def with_distinct_ids(cases: Sequence[Case[Any]], path: Path) -> Sequence[Case[Any]]:
@@ -143,16 +216,23 @@ def plan_evaluations(
     """Reads and checks each benchmark or file."""
     names = list(dict.fromkeys(each for name in names for each in (DR_TULU if name.lower() == _SUITE else [name])))
     _check_options(invocation, names, options)
+    if options.server:
+        invocation = replace(invocation, environment=invocation.environment.with_server(options.server))
     plans = [_plan(invocation, name, options) for name in names]
     prompts = [prompt for plan in plans for prompt in plan.benchmark.prompts]
     if unused := [file for file in options.prompts if not templates_in(file, prompts)]:
         wanted = "; or ".join(dict.fromkeys(", ".join(f"{{{name}}}" for name in each.fields) for each in prompts))
         advice = f"A prompt here needs the fields {wanted}." if wanted else "This evaluation has no prompt to replace."
         raise InputError(f"--prompt {unused[0]} fits none of the prompts. {advice}")
-    missing = [line for plan in plans for line in missing_here(invocation.environment, plan.policy.config, plan.kinds)]
-    if missing and not dry_run:
-        raise refuse(list(dict.fromkeys(missing)))
+    if not dry_run:
+        check_ready(plans)
     return plans
+
+
+def check_ready(plans: Sequence[EvaluationPlan]) -> None:
+    """Raises if this process lacks a key or a package that any of the plans needs."""
+    if missing := [line for plan in plans for line in plan.missing]:
+        raise refuse(list(dict.fromkeys(missing)))
 
 
 def _check_options(invocation: Invocation, names: Sequence[str], options: EvaluationOptions) -> None:
@@ -160,8 +240,15 @@ def _check_options(invocation: Invocation, names: Sequence[str], options: Evalua
         raise InputError(f"limit = {options.limit!r}: give a number of questions, or None for all.")
     if names[1:] and (options.data or options.answers):
         raise InputError("--data and --answers belong to one benchmark. Name only that one.")
-    if options.answers and (options.checkpoint or "policy.base_model" in invocation.given):
-        raise InputError("Give either --answers, or a checkpoint or base model to answer.")
+    answerers = (options.answers, options.server_model, options.checkpoint or "policy.base_model" in invocation.given)
+    if sum(map(bool, answerers)) > 1:
+        raise InputError("Give either --answers, or --server-model, or a checkpoint or base model to answer.")
+    if options.server and not options.server_model:
+        raise InputError("--server needs --server-model, to know which of its models is meant.")
+    if (options.server_model or options.bertscore) and list(map(benchmark_name, names)) != ["grounded"]:
+        raise InputError("--server-model and --bertscore belong to the benchmark grounded. Name only that one.")
+    if options.bertscore and not find_spec("bert_score"):
+        raise InputError(f"--bertscore needs the local extra: {registry.how_to_install('local')}.")
     if options.before_training and not options.checkpoint:
         raise InputError("--before-training needs --checkpoint, to know which run is meant.")
     for name in names:
@@ -178,7 +265,11 @@ def _check_options(invocation: Invocation, names: Sequence[str], options: Evalua
 def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> EvaluationPlan:
     if name := benchmark_name(written):
         benchmark = benchmark_named(name)
-        policy = policy_for(benchmark, invocation, options.checkpoint)
+        if name == "grounded":
+            benchmark = grounded_benchmark(llm_judge=options.llm_judge, bertscore=options.bertscore)
+        config_name = invocation.config_name or (None if options.checkpoint else benchmark.config)
+        invocation = replace(invocation, config_name=config_name).with_fixed(benchmark.settings)
+        policy = policy_to_evaluate(invocation, options.checkpoint)
     else:
         file, policy = Path(written).expanduser(), policy_to_evaluate(invocation, options.checkpoint)
         name, benchmark = file.stem, _for_own_file(file, policy, llm_judge=options.llm_judge)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 Kinds = Sequence[AnyKind]
 KEYLESS_HINT = "Put keys in .env (see .env.example). To try tgrpo without any key, run `make demo`."
+_pool: ContextVar[Redis | None] = ContextVar("pool", default=None)
 
 
 def own_environment(environment: Environment, config: Config) -> Environment:
@@ -79,18 +81,14 @@ async def on_the_queue(
     progress: Callable[[Jobs], Progress] | None = None,
 ) -> T:
     """Runs `work` with a Redis and workers for `kinds`. With `progress`, the folder's status is kept up to date."""
-    environment = invocation.environment
-    try:
-        async with closing_clients(), _redis_and_workers(environment, spec.config, kinds) as redis:
-            jobs = Jobs(redis, folder.id, folder.journal, spec, spend)
-            async with AsyncExitStack() as stack:
-                if progress:
-                    snapshot = partial(status_of, jobs, progress, {kind.role for kind in kinds})
-                    await stack.enter_async_context(_reporting(folder, snapshot, invocation.show_status))
-                await _wait_for_workers(redis, jobs, kinds, remote=bool(environment.tgrpo_redis_url))
-                return await jobs.run(lambda: work(jobs))
-    except ExceptionGroup as group:
-        raise first_leaf(group) from None
+    async with one_pool(invocation, [(spec.config, kinds)]) as redis:
+        jobs = Jobs(redis, folder.id, folder.journal, spec, spend)
+        async with AsyncExitStack() as stack:
+            if progress:
+                snapshot = partial(status_of, jobs, progress, {kind.role for kind in kinds})
+                await stack.enter_async_context(_reporting(folder, snapshot, invocation.show_status))
+            await _wait_for_workers(redis, jobs, kinds, remote=bool(invocation.environment.tgrpo_redis_url))
+            return await jobs.run(lambda: work(jobs))
 
 
 async def serve_jobs(environment: Environment, role: str, concurrency: int | None, drain: asyncio.Event) -> None:
@@ -103,16 +101,34 @@ async def serve_jobs(environment: Environment, role: str, concurrency: int | Non
 
 
 @asynccontextmanager
-async def _redis_and_workers(environment: Environment, config: Config, kinds: Kinds) -> AsyncIterator[Redis]:
-    if missing := missing_here(environment, config, kinds):
-        raise refuse(missing)
-    if environment.tgrpo_redis_url:
-        yield broker.connect(environment.tgrpo_redis_url)
-        return
-    slots = {kind.role: getattr(config.concurrency, kind.role) for kind in kinds}
+async def one_pool(invocation: Invocation, needs: Sequence[tuple[Config, Kinds]]) -> AsyncIterator[Redis]:
+    """Starts Redis and workers for these configs and kinds of job, unless TGRPO_REDIS_URL names a pool.
+
+    With several needs, all the work inside the block shares them.
+    """
+    environment = invocation.environment
+    if missing := [line for config, kinds in needs for line in missing_here(environment, config, kinds)]:
+        raise refuse(list(dict.fromkeys(missing)))
+    try:
+        async with closing_clients(), AsyncExitStack() as stack:
+            if (redis := _pool.get()) is None:
+                url = environment.tgrpo_redis_url or await stack.enter_async_context(_own_workers(environment, needs))
+                redis = broker.connect(url)
+            if needs[1:]:
+                stack.callback(_pool.reset, _pool.set(redis))
+            yield redis
+    except ExceptionGroup as group:
+        raise first_leaf(group) from None
+
+
+@asynccontextmanager
+async def _own_workers(environment: Environment, needs: Sequence[tuple[Config, Kinds]]) -> AsyncIterator[str]:
+    """Yields the address of a private Redis, which workers in this process serve with any judge model."""
+    slots = {kind.role: getattr(config.concurrency, kind.role) for config, kinds in needs for kind in kinds}
+    environment = environment.model_copy(update={"tournament_judge_model_name": ""})
     async with private_redis() as url, anyio.create_task_group() as tasks:
-        tasks.start_soon(serve, url, own_environment(environment, config), slots, asyncio.Event())
-        yield broker.connect(url)
+        tasks.start_soon(serve, url, environment, slots, asyncio.Event())
+        yield url
         tasks.cancel_scope.cancel()
 
 

@@ -16,6 +16,7 @@ from tgrpo.core.log import log
 from tgrpo.core.private_folders import cache_folder, project_folder
 from tgrpo.core.settings.config import Config
 from tgrpo.core.text import digest, excerpt
+from tgrpo.evaluation.runner import Runner
 from tgrpo.runtime.budget import BudgetUsedUp
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import JOURNAL, Journal
@@ -95,30 +96,23 @@ class Workload:
         phase: str,
         *,
         at_once: int = 64,
-        save: Callable[[dict[int, Outcome]], None] = lambda outcomes: None,
     ) -> list[Outcome]:
-        """Returns each item's outcome. `save` gets those so far, by index: now and then, and however the work ends."""
-        finished: dict[int, Outcome] = {}
-        due = time.monotonic() + 1
+        """Returns each item's outcome."""
+        done = 0
 
-        def save_now() -> None:
-            nonlocal due
-            started = time.monotonic()
-            if finished:
-                save(finished)
-            due = started + max(1, 20 * (time.monotonic() - started))  # a large file is rewritten less often
-
-        async def one(jobs: Jobs, index: int) -> Outcome:
-            finished[index] = await work(jobs, items[index])
-            if time.monotonic() > due:
-                save_now()
+        async def one(jobs: Jobs, item: Item) -> Outcome:
+            nonlocal done
+            outcome = await work(jobs, item)
+            done += 1
             await asyncio.sleep(0)  # a long stretch of journalled results must not starve the heartbeat
-            return finished[index]
+            return outcome
 
-        async def every(jobs: Jobs) -> list[Outcome]:
-            return await together((one(jobs, index) for index in range(len(items))), at_once)
+        return await self.run(
+            lambda jobs: together((one(jobs, item) for item in items), at_once), phase, lambda: (done, len(items))
+        )
 
-        return await self.run(every, phase, lambda: (len(finished), len(items)), save_now)
+    async def evaluate(self, runner: Runner, phase: str) -> None:
+        await self.run(runner.run, phase, runner.progress, runner.save)
 
     async def run(
         self,

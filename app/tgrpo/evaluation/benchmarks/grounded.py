@@ -2,6 +2,8 @@
 
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tgrpo.agents.tasks.grounded import REFUSAL
@@ -13,6 +15,8 @@ from tgrpo.core.threads import in_thread
 from tgrpo.core.values import truth_from
 from tgrpo.data.questions import require_passages
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
+from tgrpo.evaluation.benchmarks.bertscore import bert_scores
+from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.prompting import sections
 from tgrpo.models.replies import read_json
 from tgrpo.rewards.methods.grounded import is_quoted, is_refusal, took_right_path
@@ -26,7 +30,7 @@ _SAME_MEANING = (
     'Reply with JSON alone: {"same": true} or {"same": false}.'
 )
 
-_SCORES = ("format", "path_accuracy", "exact_match", "rouge_l", "bleu", "quote_found", "judge", "bertscore")
+_SCORES = ("format", "path_accuracy", "exact_match", "rouge_l", "bleu", "quote_found", "accuracy", "bertscore")
 
 
 class YesOrNo(Record):
@@ -44,15 +48,9 @@ def _read_same_meaning(_: Text, reply: str) -> YesOrNo:
 SAME_MEANING = prompt_kind("same_meaning", Text, YesOrNo, lambda asked: (_SAME_MEANING, asked.text), _read_same_meaning)
 
 
-async def judged_equivalence(jobs: Jobs, question: Question, answer: str) -> float | None:
-    """Returns 1 if the evaluator finds that the answer means what a reference does, and None if it cannot say."""
-    if not answer:
-        return 0.0
-    prompt = sections({"question": question.query, "references": "\n".join(references_for(question)), "answer": answer})
-    try:
-        return float((await jobs.call(SAME_MEANING, "same_meaning", Text(text=prompt))).yes)
-    except JOB_FAILED:
-        return None
+def same_meaning_request(question: Question, answer: str) -> Text:
+    references = "\n".join(references_for(question))
+    return Text(text=sections({"question": question.query, "references": references, "answer": answer}))
 
 
 def rule_scores(question: Question, entry: Entry) -> dict[str, float | None]:
@@ -67,17 +65,41 @@ def rule_scores(question: Question, entry: Entry) -> dict[str, float | None]:
     return scores | ({} if entry.quote is None else {"quote_found": float(is_quoted(entry.quote, question.passages))})
 
 
-def side_of(question: Question) -> str:
-    return "answerable" if question.evidence else "unanswerable"
-
-
 def _load(path: Path, read: ReadQuestions) -> list[Case[None]]:
     return [Case(question, None) for question in require_passages(read(path), path)]
 
 
-async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
-    row = {"id": case.question.id, "answer": entry.answer, "quote": entry.quote, "side": side_of(case.question)}
-    return row | await in_thread(lambda: rule_scores(case.question, entry))
+async def _score(jobs: Jobs, case: Case[None], entry: Entry, *, llm_judge: bool = False) -> ScoreRow:
+    question = case.question
+    row: ScoreRow = {"quote": entry.quote, "side": "answerable" if question.evidence else "unanswerable"}
+    row |= await in_thread(lambda: rule_scores(question, entry))
+    if llm_judge:
+        request = same_meaning_request(question, entry.answer)
+        try:
+            row["accuracy"] = float(bool(entry.answer) and (await jobs.call(SAME_MEANING, "same_meaning", request)).yes)
+        except JOB_FAILED as error:  # the scores by rule still count
+            row["error"] = str(error)
+    return row
+
+
+async def _with_bertscore(model: str, cases: Sequence[Case[None]], rows: Sequence[ScoreRow]) -> list[ScoreRow]:
+    references = {case.question.id: references_for(case.question) for case in cases}
+    rows = [row for row in rows if row["id"] in references and "side" in row and "bertscore" not in row]
+    texts = [row["answer"] for row in rows], [references[row["id"]] for row in rows]
+    scores = await on_model_thread(lambda: bert_scores(model, *texts))
+    return [row | {"bertscore": score} for row, score in zip(rows, scores, strict=True)]
+
+
+def grounded_benchmark(*, llm_judge: bool, bertscore: str) -> Benchmark[None]:
+    """Returns the benchmark with the evaluator's opinion, with BERTScore by the model that is named, or with both."""
+    return replace(
+        BENCHMARK,
+        score=partial(_score, llm_judge=llm_judge),
+        score_together=partial(_with_bertscore, bertscore) if bertscore else BENCHMARK.score_together,
+        metrics=(*BENCHMARK.metrics, *["accuracy"] * llm_judge, *["bertscore"] * bool(bertscore)),
+        calls=lambda case: llm_judge,
+        other_kinds=(SAME_MEANING,) * llm_judge,
+    )
 
 
 def _summarise(rows: Sequence[ScoreRow]) -> dict[str, dict[str, float]]:

@@ -4,9 +4,8 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from tgrpo.core.errors import JOB_FAILED
 from tgrpo.core.intervals import bootstrap_error
-from tgrpo.core.records import Entry, Question
+from tgrpo.core.records import Entry
 from tgrpo.data.questions import require_rubrics
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
 from tgrpo.rewards.jobs import GRADE
@@ -19,24 +18,9 @@ def _load(path: Path, read: ReadQuestions) -> list[Case[None]]:
     return [Case(question, None) for question in require_rubrics(read(path), path)]
 
 
-async def rubric_score(jobs: Jobs, question: Question, answer: str) -> float | None:
-    """Returns the answer's score from 0 to 1, or None if it could not be graded."""
-    try:
-        return pointwise_reward(question.rubrics, await grade_answer(jobs, "grades", question, answer))
-    except JOB_FAILED:
-        return None
-
-
 async def _score(jobs: Jobs, case: Case[None], entry: Entry) -> ScoreRow:
-    row = {"id": case.question.id, "answer": entry.answer}
-    try:
-        grade = await grade_answer(jobs, "grades", case.question, entry.answer)
-    except JOB_FAILED as error:
-        return row | {"status": "missing", "score": None, "error": str(error)}
-    return row | {
-        "status": "scored" if entry.answer else "blank",
-        "score": pointwise_reward(case.question.rubrics, grade),
-    }
+    grade = await grade_answer(jobs, "grades", case.question, entry.answer)
+    return {"score": pointwise_reward(case.question.rubrics, grade)}
 
 
 def _summarise(rows: Sequence[ScoreRow]) -> dict[str, float | None]:

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import JOB_FAILED, Unanswerable, is_too_long
@@ -49,8 +48,7 @@ _USUAL_PAGES = 10  # that a report cites; assumed, for the estimate
 _OVERLAP_CHARS = 2000  # between the parts of a page, so that no passage falls between two
 
 
-@dataclass(frozen=True)
-class RaceMaterial:
+class RaceMaterial(NamedTuple):
     """What scoring one report with RACE takes."""
 
     task: BenchTask
@@ -72,14 +70,17 @@ def race_cases(folder: Path, tasks: list[BenchTask]) -> list[Case[RaceMaterial]]
     ]
 
 
-def _judge_digest(jobs: Jobs, *how: object) -> str:
-    """Names the evaluator with all that changes its scores. A job's key holds its settings and its server."""
-    return digest(jobs.key(FIND_CITATIONS, "", Text(text="")), *how)
+def task_cases(tasks: Sequence[BenchTask]) -> list[Case[BenchTask]]:
+    return [Case(question_of(task), task) for task in tasks]
+
+
+async def _as_article(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRow:
+    return case.material.model_dump(include={"id", "prompt", "language"}) | {"article": entry.answer}
 
 
 async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clean: bool = False) -> ScoreRow:
     task, material = case.material.task, case.material
-    judge, mark = jobs.config.evaluator.model, _judge_digest(jobs, material.authors_template, clean)
+    judge, mark = jobs.config.evaluator.model, digest(case.judge_digest, material.authors_template, clean)
     result = partial(RaceResult, id=task.id, prompt=task.prompt, judge=judge, judge_digest=mark)
     if not entry.answer:
         return result(status="blank", scores=dict.fromkeys((*DIMENSIONS, OVERALL), 0.0)).line()
@@ -93,25 +94,30 @@ async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clea
 
 
 async def score_fact(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRow:
-    result = partial(FactResult, id=case.material.id, judge_digest=_judge_digest(jobs))
+    result = partial(FactResult, id=case.material.id, judge_digest=case.judge_digest)
     if not entry.answer:
         return result(status="blank").model_dump()
     try:
         citations = await jobs.call(FIND_CITATIONS, "find_citations", Text(text=entry.answer))
     except JOB_FAILED as error:
         return result(status="missing", error=str(error)).model_dump()
-    checked = await together(_check_source(jobs, *source) for source in by_url(citations).items())
-    return result(**Counter(outcome for outcomes in checked for outcome in outcomes)).model_dump()
+    failures: list[str] = []
+    checked = await together(_check_source(jobs, *source, failures) for source in by_url(citations).items())
+    counts = Counter(outcome for outcomes in checked for outcome in outcomes)
+    return result(**counts, error=min(failures, default="")).model_dump()
 
 
-async def _check_source(jobs: Jobs, url: str, statements: Sequence[str]) -> Sequence[str]:
-    with suppress(*JOB_FAILED):
+async def _check_source(jobs: Jobs, url: str, statements: Sequence[str], failures: list[str]) -> Sequence[str]:
+    """Returns each statement's support. A failure is added to `failures`, so that a rerun tries this page again."""
+    try:
         page = (await jobs.call(READ_PAGE, "page", Text(text=url))).text
         if CUT_MARK in page:  # journals of earlier releases hold long pages without their middles
             page = (await jobs.call(READ_PAGE, "page/whole", Text(text=url))).text
         if page:
             statements = await _distinct(jobs, statements) if len(statements) > 1 else statements
             return await _support(jobs, page, statements)
+    except JOB_FAILED as error:
+        failures.append(str(error))
     return ["unknown"] * len(statements)
 
 
@@ -145,7 +151,7 @@ RACE_BENCHMARK = Benchmark(
     optional_kinds=(CLEAN,),
 )
 FACT_BENCHMARK = Benchmark(
-    load=lambda folder, _: [Case(question_of(task), task) for task in read_tasks(folder)],
+    load=lambda folder, _: task_cases(read_tasks(folder)),
     score=score_fact,
     summarise=lambda rows: fact_summary([FactResult.model_validate(row) for row in rows]),
     data=DATA,
@@ -154,3 +160,5 @@ FACT_BENCHMARK = Benchmark(
     calls=lambda case: 1 + 2 * _USUAL_PAGES,
     other_kinds=(FIND_CITATIONS, DISTINCT, CHECK_SUPPORT, READ_PAGE),
 )
+REPORTS = Benchmark(load=FACT_BENCHMARK.load, score=_as_article, metrics=(), data=DATA)
+"""The tasks with no scoring: `eval generate` only keeps the reports."""
