@@ -182,8 +182,8 @@ class EvaluationPlan:
         )
 
         async def work(jobs: Jobs) -> None:
-            if self._earlier_folder:
-                migration.rekey_grounded(jobs, self._earlier_folder, policy, served, cases)
+            if self.home or self._earlier_folder:
+                migration.rekey_format_1(jobs, policy, served, cases)
             await runner.run(jobs)
 
         # Answers are kept with the weights, so that benchmarks on the same questions pay for them once.

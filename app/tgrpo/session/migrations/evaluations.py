@@ -12,6 +12,8 @@ from tgrpo.evaluation.benchmarks.deep_research.files import read_articles
 from tgrpo.evaluation.benchmarks.deep_research.race import RACE, RaceRequest, race_prompt
 from tgrpo.evaluation.benchmarks.grounded import SAME_MEANING, same_meaning_request
 from tgrpo.evaluation.results import MARK, Rows, file_label, folder_name, settings_in, stored_rows
+from tgrpo.rewards.jobs import GRADE, GradeRequest
+from tgrpo.rewards.judging.calls import as_judged
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.keys import PROMPTS, KeyBasis, settings_for
@@ -106,23 +108,29 @@ def folder_of_eval_grounded(parent: Path, policy: EvaluatedPolicy, served: str, 
     return folder if (folder / JOURNAL).is_file() else None
 
 
-def rekey_grounded(jobs: Jobs, folder: Path, policy: EvaluatedPolicy, served: str, cases: Sequence[Case[Any]]) -> None:
-    """Gives today's keys to the answers and opinions in such a folder, if they have those of format 1."""
-    rows, place = stored_rows(folder / "results.jsonl"), f"answers-{digest(policy.settings)}"
-    fields = {"id", "query", "rubrics", "messages", "passages", "evidence", "answers"}
+def rekey_format_1(jobs: Jobs, policy: EvaluatedPolicy, served: str, cases: Sequence[Case[Any]]) -> None:
+    """Gives today's keys to what format 1's `eval grounded` or `eval healthbench` bought for these questions."""
+    place, config = f"answers-{digest(policy.settings)}", policy.spec.with_absolute_paths().config
+    fields = {"query", "rubrics", "messages", "passages", "evidence", "answers"}
 
-    def move(old: str, kind: AnyKind, place: str, request: Any) -> None:
-        jobs.journal.rename(old, jobs.key(kind, place, request), kind.name)
+    def moved(old: str, kind: AnyKind, place: str, request: Any) -> Any:
+        jobs.journal.rename(old, key := jobs.key(kind, place, request), kind.name)
+        return jobs.journal.result(key, kind.result)
 
-    for question in (case.question for case in cases):
-        asked = {"question": question.model_dump(include=fields), "model": served}
-        request = ServedRequest(question=question, model=served)
-        move(f"served/{digest(policy.system_prompt, asked)}", SERVED, "served", request)
-        greedy = RolloutRequest(question=question, weights=policy.weights, seed=policy.config.policy.seed, greedy=True)
-        move(
-            f"{place}/answer-{digest(question.model_dump(include={'id', 'query', 'passages'}))}", ROLLOUT, place, greedy
-        )
-        if answer := rows.get(question.id, {}).get("answer"):
-            text = same_meaning_request(question, answer)
-            old = f"same_meaning/{digest(policy.config.evaluator.model, text.model_dump())}"
-            move(old, SAME_MEANING, "same_meaning", text)
+    for question in (case.question for case in cases if jobs.journal.fact("key_basis")):
+        if served:
+            asked = {"question": question.model_dump(include=fields | {"id"}), "model": served}
+            old = f"served/{digest(policy.system_prompt, asked)}"
+            entry = moved(old, SERVED, "served", ServedRequest(question=question, model=served))
+        else:
+            old = f"{place}/answer-{digest(question.model_dump(include={'id', 'query', 'passages'}))}"
+            greedy = RolloutRequest(question=question, weights=policy.weights, seed=config.policy.seed, greedy=True)
+            entry = (rollout := moved(old, ROLLOUT, place, greedy)) and rollout.entry
+        if entry:
+            text = same_meaning_request(question, entry.answer)
+            moved(
+                f"same_meaning/{digest(config.evaluator.model, text.model_dump())}", SAME_MEANING, "same_meaning", text
+            )
+            grade = GradeRequest(question=as_judged(question, config.judge), answer=entry.answer)
+            shown = grade.model_dump(include={"question": fields, "answer": True}, exclude_defaults=True)
+            moved(f"grades/grade-{digest(config.judge.backend, config.judge.model, shown)}", GRADE, "grades", grade)
