@@ -13,6 +13,7 @@ from tests.standin import MODEL, Answer
 from tests.standin.judges import chat_reply
 from tests.standin.world import refusal
 from tgrpo.evaluation.benchmarks import grounded
+from tgrpo.evaluation.results import file_label
 from tgrpo.session import evaluation_plan, workers
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -54,6 +55,17 @@ def test_a_report_that_was_edited_since_format_1_is_judged_again(hosted, standin
     hosted.run("eval", "score", *FORMAT_1)
     evaluate(hosted, "fact", "--answers", format_1 / "articles.jsonl")
     assert [b"Edited." in request.body for request in standin.world.requests["evaluator"]] == [True, True]
+
+
+def test_a_grounded_evaluation_of_format_1_compares_and_is_not_bought_again(hosted, standin):
+    shutil.copytree(RELEASED / "grounded-format-1", hosted.folder, dirs_exist_ok=True)
+    (stored,) = Path("outputs/grounded-eval").glob("*/base/*")
+    stored = stored.rename(stored.with_name(file_label(Path("test.jsonl"))))  # its name follows the file's path
+    (now,) = evaluate(hosted, "grounded", "--data", "test.jsonl", "--base-model", MODEL, "--llm-judge")
+    before = json.loads((stored / "summary.json").read_text())
+    assert (now["accuracy"]["all"], now["questions"], standin.world.calls) == (before["judge"]["all"], 2, {})
+    found = json.loads(hosted.run("eval", "compare", stored, now["folder"], "--json").out)
+    assert found["differences"]["path_accuracy"]["gain"]["mean"] == 0
 
 
 def test_an_evaluation_of_format_2_keeps_its_judge_and_its_rows_beyond_a_limit(hosted, standin):

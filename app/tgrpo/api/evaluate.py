@@ -107,7 +107,7 @@ async def run_evaluation(plan: EvaluationPlan) -> Evaluation:
     await plan.run(summarise)
     if failed := [row for row in rows if row["status"] == "missing"]:
         cause = f"Question {failed[0]['id']}: {failed[0].get('error', 'Check the judge with `tgrpo doctor`.')}"
-        if not summary["scored"]:
+        if not summary["scored"] and (not summary["blank"] or any("answer" in row for row in failed)):
             raise Stopped(f"{plan.name}: no answer could be scored. {cause}")
         log.warning(
             f"{plan.name}: {len(failed)} questions failed and are in no mean. A rerun tries them again. {cause}"
