@@ -16,9 +16,10 @@ import yaml
 
 from tests.harness import ROOT, TGRPO, RedisServer, train, write_jsonl
 from tests.standin.server import KEY_MARK
+from tgrpo.core import registry
 from tgrpo.core.errors import InputError
 from tgrpo.core.settings.environment import Environment, load_environment
-from tgrpo.session.container import ADDRESSES, Additions, is_loopback
+from tgrpo.session.container import Additions, is_loopback
 from tgrpo.session.stack import prepare_make_train, train_arguments
 
 COMPOSE = ROOT / "docker-compose.yml"
@@ -202,7 +203,9 @@ def test_every_address_that_a_container_gets_is_checked():
     }
     addresses = {name for name in declared if name.endswith(("_URL", "_PROXY", "_ENDPOINT"))}
     not_for_training = {"TGRPO_SERVER_URL", "RACE_JUDGE_API_URL"}
-    assert addresses - not_for_training == {name for names in ADDRESSES.values() for name in names}
+    assert addresses - not_for_training == {
+        name for table in registry.TABLES.values() for part in table.values() for name in part.addresses
+    }
 
 
 @pytest.mark.parametrize("command", ["npx", "uvx"])

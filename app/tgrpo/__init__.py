@@ -7,56 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tgrpo import aio
-    from tgrpo.api.ask import Answer
-    from tgrpo.api.evaluate import Evaluation
-    from tgrpo.api.reward import TournamentReward
-    from tgrpo.api.train import TrainingRun
-    from tgrpo.core.errors import Fault, InputError, ServiceError, Stopped, TgrpoError
-    from tgrpo.core.plugins import plugin_settings
-    from tgrpo.core.records import Entry, Evidence, Grade, Question, Rubric, Source, Verdict
-    from tgrpo.core.schema import Usage
-    from tgrpo.core.version import __version__
-    from tgrpo.rewards.base import Method
-    from tgrpo.rewards.judging.ranking import Ranking
-    from tgrpo.runtime.calls import paid_call, record
+    from tgrpo import aio as aio
+    from tgrpo.api.ask import Answer as Answer
+    from tgrpo.api.evaluate import Evaluation as Evaluation
+    from tgrpo.api.reward import TournamentReward as TournamentReward
+    from tgrpo.api.train import TrainingRun as TrainingRun
+    from tgrpo.core.errors import (
+        Fault as Fault,
+        InputError as InputError,
+        ServiceError as ServiceError,
+        Stopped as Stopped,
+        TgrpoError as TgrpoError,
+    )
+    from tgrpo.core.plugins import plugin_settings as plugin_settings
+    from tgrpo.core.records import (
+        Entry as Entry,
+        Evidence as Evidence,
+        Grade as Grade,
+        Question as Question,
+        Rubric as Rubric,
+        Source as Source,
+        Verdict as Verdict,
+    )
+    from tgrpo.core.schema import Usage as Usage
+    from tgrpo.core.version import __version__ as __version__
+    from tgrpo.rewards.base import Method as Method
+    from tgrpo.rewards.judging.ranking import Ranking as Ranking
+    from tgrpo.runtime.calls import paid_call as paid_call, record as record
     from tgrpo.session.background import blocking
-    from tgrpo.tools.base import Unusable
+    from tgrpo.tools.base import Unusable as Unusable
 
     ask, evaluate = blocking(aio.ask), blocking(aio.evaluate)
     rank, train = blocking(aio.rank), blocking(aio.train)
-
-__all__ = [
-    "Answer",
-    "Entry",
-    "Evaluation",
-    "Evidence",
-    "Fault",
-    "Grade",
-    "InputError",
-    "Method",
-    "Question",
-    "Ranking",
-    "Rubric",
-    "ServiceError",
-    "Source",
-    "Stopped",
-    "TgrpoError",
-    "TournamentReward",
-    "TrainingRun",
-    "Unusable",
-    "Usage",
-    "Verdict",
-    "__version__",
-    "aio",
-    "ask",
-    "evaluate",
-    "paid_call",
-    "plugin_settings",
-    "rank",
-    "record",
-    "train",
-]
 
 # Each name is imported when it is first used, so that `import tgrpo` and `tgrpo --help` stay quick.
 _MODULES = {
@@ -67,20 +49,22 @@ _MODULES = {
     "core.errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError"),
     "rewards.judging.ranking": ("Ranking",),
     "core.plugins": ("plugin_settings",),
-    "core.records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Verdict"),
+    "core.records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Source", "Verdict"),
     "rewards.base": ("Method",),
     "core.schema": ("Usage",),
     "runtime.calls": ("paid_call", "record"),
-    "tools.observations": ("Source",),
     "tools.base": ("Unusable",),
     "core.version": ("__version__",),
 }
+_BLOCKING = ("ask", "evaluate", "rank", "train")
+if not TYPE_CHECKING:  # type checkers go by the imports above
+    __all__ = sorted(["aio", *_BLOCKING, *(name for names in _MODULES.values() for name in names)])
 
 
 def __getattr__(name: str) -> object:
     if name == "aio":
         return import_module("tgrpo.aio")
-    if name in ("ask", "evaluate", "rank", "train"):
+    if name in _BLOCKING:
         function = import_module("tgrpo.session.background").blocking(getattr(import_module("tgrpo.aio"), name))
         return globals().setdefault(name, function)
     for module, names in _MODULES.items():
@@ -90,4 +74,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(globals()["__all__"])

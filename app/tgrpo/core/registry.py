@@ -6,7 +6,7 @@ Plugins are found through entry points, so a config or a job can name only code 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pkgutil import resolve_name
@@ -28,23 +28,34 @@ EXTRAS = {
 
 @dataclass(frozen=True)
 class Line:
-    """Where one built-in part is defined, and what a worker needs in order to use it."""
+    """Where one built-in part is defined, what a worker needs in order to use it, and what it can do."""
 
     target: str  # module:name, within the tgrpo package
     variables: Mapping[str, str] = field(default_factory=dict)  # those that must be set, each with its purpose
+    addresses: tuple[str, ...] = ()  # the variables that say where it is reached: its address, then any proxies
     extra: str = ""
     is_local: bool = False  # it needs the coordinator's files or torch, so the compose stack cannot serve it
     default_model: str = ""
+    is_free: bool = False  # though it is not local
     has_training_window: bool = False  # its trainer has a limit on tokens of its own, and tells it
+    lora_ranks: range | None = None  # those that its trainer takes, if it does not take all
+    scores_lists: bool = False  # as a judge
+    caches_prefixes: bool = False  # a judge's provider bills less for the start of a prompt that it has just read
+    can_tie: bool = True
+    needs_index: bool = False  # it searches the folder that tools.index names
 
 
+JUDGE_URL, _JUDGE_PROXY = "TOURNAMENT_JUDGE_API_URL", "TGRPO_JUDGE_PROXY"
 _JUDGE_KEY = {"TOURNAMENT_JUDGE_API_KEY": "for the judge; write EMPTY if it needs none"}
+_READER = ("JINA_READER_BASE_URL", "JINA_READER_PROXY", "JINA_READER_HTTPS_PROXY", "JINA_HTTPS_PROXY")
+_SCHOLAR = ("TGRPO_SCHOLAR_URL", "TGRPO_SCHOLAR_PROXY")
+_chat_judge = partial(Line, "rewards.judges.chat:build", scores_lists=True, caches_prefixes=True)
 TABLES: dict[Table, dict[str, Line]] = {
     "tools": {
         "google_search": Line("tools.browsing:GOOGLE_SEARCH"),
-        "browse_webpage": Line("tools.browsing:BROWSE_WEBPAGE"),
-        "snippet_search": Line("tools.scholarly:SNIPPET_SEARCH"),
-        "paper_search": Line("tools.scholarly:PAPER_SEARCH"),
+        "browse_webpage": Line("tools.browsing:BROWSE_WEBPAGE", addresses=_READER),
+        "snippet_search": Line("tools.scholarly:SNIPPET_SEARCH", addresses=_SCHOLAR),
+        "paper_search": Line("tools.scholarly:PAPER_SEARCH", addresses=_SCHOLAR),
     },
     "tasks": {
         "research": Line("agents.tasks.research:RESEARCH"),
@@ -54,30 +65,53 @@ TABLES: dict[Table, dict[str, Line]] = {
     },
     "policies": {
         "trio": Line(
-            "models.trio:BACKEND", {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"}, has_training_window=True
+            "models.trio:BACKEND",
+            {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"},
+            ("PYTRIO_BASE_URL", "HF_ENDPOINT"),
+            has_training_window=True,
+            lora_ranks=range(4, 65),
         ),
         "tinker": Line(
-            "models.tinker.backend:BACKEND", {"TINKER_API_KEY": "for Tinker; SkyRL takes tml-local"}, extra="tinker"
+            "models.tinker.backend:BACKEND",
+            {"TINKER_API_KEY": "for Tinker; SkyRL takes tml-local"},
+            ("TINKER_BASE_URL", "HF_ENDPOINT"),
+            extra="tinker",
         ),
         "local": Line("models.local.backend:BACKEND", extra="local", is_local=True),
     },
     "judges": {
-        "jev": Line("rewards.judges.jev:build", _JUDGE_KEY, default_model="jev-1.14.0"),
-        "chat": Line("rewards.judges.chat:build", {"TOURNAMENT_JUDGE_API_URL": "for the chat judge"} | _JUDGE_KEY),
-        "openai": Line("rewards.judges.chat:build", {"OPENAI_API_KEY": "for the judge"}),
-        "openrouter": Line("rewards.judges.chat:build", {"OPENROUTER_API_KEY": "for the judge"}),
+        "jev": Line(
+            "rewards.judges.jev:build", _JUDGE_KEY, (JUDGE_URL, _JUDGE_PROXY), default_model="jev-1.14.0", can_tie=False
+        ),
+        "chat": _chat_judge({JUDGE_URL: "for the chat judge"} | _JUDGE_KEY, (JUDGE_URL, _JUDGE_PROXY)),
+        "openai": _chat_judge({"OPENAI_API_KEY": "for the judge"}, ("OPENAI_BASE_URL", _JUDGE_PROXY)),
+        "openrouter": _chat_judge({"OPENROUTER_API_KEY": "for the judge"}, ("OPENROUTER_BASE_URL", _JUDGE_PROXY)),
         "local": Line(
             "rewards.judges.local:build",
             extra="local",
             is_local=True,
             default_model="cross-encoder/ms-marco-MiniLM-L6-v2",
+            scores_lists=True,
         ),
     },
     "search": {
-        "deepseek": Line("tools.web:DeepSeekSearch", {"DEEPSEEK_API_KEY": "for tools.search = deepseek"}),
-        "serper": Line("tools.web:SerperSearch", {"SERPER_API_KEY": "for tools.search = serper"}),
-        "searxng": Line("tools.web:SearxngSearch", {"TGRPO_SEARXNG_URL": "for tools.search = searxng"}),
-        "corpus": Line("tools.retrieval.corpus:build", is_local=True),
+        "deepseek": Line(
+            "tools.web:DeepSeekSearch",
+            {"DEEPSEEK_API_KEY": "for tools.search = deepseek"},
+            ("DEEPSEEK_SEARCH_URL", "DEEPSEEK_SEARCH_PROXY"),
+        ),
+        "serper": Line(
+            "tools.web:SerperSearch",
+            {"SERPER_API_KEY": "for tools.search = serper"},
+            ("TGRPO_SERPER_URL", "TGRPO_SERPER_PROXY"),
+        ),
+        "searxng": Line(
+            "tools.web:SearxngSearch",
+            {"TGRPO_SEARXNG_URL": "for tools.search = searxng"},
+            ("TGRPO_SEARXNG_URL", "TGRPO_SEARXNG_PROXY"),
+            is_free=True,
+        ),
+        "corpus": Line("tools.retrieval.corpus:build", is_local=True, needs_index=True),
     },
     "rewards": {
         "pairwise": Line("rewards.tournament:PAIRWISE"),

@@ -12,7 +12,7 @@ from tgrpo.core import registry
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import MAX_DATA_BYTES, MEGABYTE, read_bytes, read_text
 from tgrpo.core.records import Source
-from tgrpo.core.text import excerpt
+from tgrpo.core.text import excerpt, valid_text
 from tgrpo.data.formats import FORMATS, Extracted, Unreadable
 from tgrpo.data.rows import read_rows
 from tgrpo.data.tables import Layout, column_name
@@ -110,8 +110,7 @@ def _documents_in(file: Path, name: str, *, alone: bool, is_named: bool) -> tupl
         return [d for d in documents if d.text], f"{empty:,} of its rows have no text" if empty else ""
     if not found.text:
         raise Unreadable("it has no text")
-    text = found.text.encode(errors="replace").decode()
-    return [Source(title=_tidy(found.title or file.stem), url=_tidy(name), text=text)], found.lost
+    return [Source(title=_tidy(found.title or file.stem), url=_tidy(name), text=valid_text(found.text))], found.lost
 
 
 def _from_row(where: str, given: Mapping[str, Any], folder: str, number: int) -> Source:
@@ -138,7 +137,7 @@ def _from_row(where: str, given: Mapping[str, Any], folder: str, number: int) ->
 
 def _tidy(value: Any) -> str:
     """Returns a value as one line of text, as a search result will show it."""
-    return "" if value is None else " ".join(str(value).encode(errors="replace").decode().split())
+    return "" if value is None else " ".join(valid_text(str(value)).split())
 
 
 def _heading(text: str) -> str:

@@ -39,13 +39,13 @@ def fetch(download: Download, base: str, target: Path) -> bytes:
 
 
 def get(url: str, advice: str = "Try again, or name a mirror with --base-url.") -> bytes:
-    def passing(error: BaseException) -> bool:
+    def is_transient(error: BaseException) -> bool:
         refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code < 500
         return isinstance(error, httpx.HTTPError) and not refused
 
     content = bytearray()
     try:
-        retry, stop = tenacity.retry_if_exception(passing), tenacity.stop_after_attempt(3)
+        retry, stop = tenacity.retry_if_exception(is_transient), tenacity.stop_after_attempt(3)
         for attempt in tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_exponential(0.5), reraise=True):
             with attempt, httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
                 content.clear()

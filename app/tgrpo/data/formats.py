@@ -12,10 +12,10 @@ from tgrpo.data.tables import WORKBOOK_MARKS, unpacked_size
 _NO_TITLE = re.compile(
     r"|untitled.*|(word )?document\d*|slide \d+|microsoft \w+ - .*|.*\.(docx?|pdf|dvi|tex|indd)", re.I
 )
-_NOT_CONTENT = ("head", "script", "style", "noscript", "template", "svg", "nav")
-_BLOCKS = frozenset(
-    "address article aside blockquote br caption dd div dt figcaption footer h1 h2 h3 h4 h5 h6 header hr li main ol "  # noqa: SIM905
-    "option p pre section summary table tr ul".split()
+_NOT_CONTENT = "head, script, style, noscript, template, svg, nav, [hidden]"
+_BLOCKS = re.compile(
+    r"^(address|article|aside|blockquote|br|caption|dd|div|dt|figcaption|footer|h[1-6]|header|hr|li|main|ol|option|p"
+    r"|pre|section|summary|table|tr|ul)$"
 )
 
 
@@ -59,18 +59,16 @@ def read_html(markup: bytes | str) -> Extracted:
 
     page = BeautifulSoup(io.BytesIO(markup) if isinstance(markup, bytes) else io.StringIO(markup), "lxml")
     titles = [tag.get_text() for tag in (page.select_one("head > title"), page.h1) if tag]
-    for tag in [*page(_NOT_CONTENT), *page(hidden=True)]:
+    for tag in page.select(_NOT_CONTENT):
         tag.extract()
-    for tag in page.find_all(True):  # marks where lines and cells end, apart from the source's own line breaks
-        if tag.name == "pre":
-            tag.string = tag.get_text().replace("\n", "\0")
-        if tag.name in ("td", "th"):
-            tag.insert(0, " | ")
-        elif tag.name in _BLOCKS and not (tag.parent and tag.parent.name in ("td", "th")):
-            tag.insert(0, "\0")
-            tag.append("\0")
-        elif tag.name in _BLOCKS:
-            tag.append(" ")
+    for tag in page("pre"):  # \0 marks where a line ends on screen, unlike the source's own line breaks
+        tag.string = tag.get_text().replace("\n", "\0")
+    for tag in page(("td", "th")):
+        tag.insert(0, " | ")
+    for tag in page(_BLOCKS):
+        is_in_a_cell = tag.parent and tag.parent.name in ("td", "th")
+        tag.insert(0, "" if is_in_a_cell else "\0")
+        tag.append(" " if is_in_a_cell else "\0")
     lines = (" ".join(line.split()).removeprefix("| ") for line in page.get_text().split("\0"))
     return Extracted(next(filter(None, map(_real, titles)), ""), "\n".join(filter(None, lines)))
 

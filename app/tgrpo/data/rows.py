@@ -59,9 +59,10 @@ def _values(raw: bytes, path: Path, limit: int, table: Layout | None) -> Iterabl
         return _parquet(raw, path, limit)
     if table and raw.startswith(WORKBOOK_MARKS):
         return workbook_rows(raw, path, table)
-    if raw.startswith((b"%PDF", b"\x1f\x8b")):
-        advice = "Give a file of rows; `tgrpo data index` reads documents." if raw[1:2] == b"P" else "Unpack it first."
-        raise InputError(f"{path} is {'a PDF' if raw[1:2] == b'P' else 'compressed'}. {advice}")
+    if raw.startswith(b"%PDF"):
+        raise InputError(f"{path} is a PDF. Give a file of rows; `tgrpo data index` reads documents.")
+    if raw.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is compressed. Unpack it first.")
     text = decode(raw, path)
     if table is None or _JSON_START.match(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return _json(text, path)

@@ -8,11 +8,11 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import MAX_DATA_BYTES
@@ -41,8 +41,7 @@ class Layout:
     lone_column: str = ""  # what the lines of a .txt file without a header are
 
 
-@dataclass(frozen=True, order=True)
-class _Header:
+class _Header(NamedTuple):
     """The better header is the greater one: it has more known names, or else more names."""
 
     known: int
@@ -61,12 +60,11 @@ def text_rows(text: str, path: Path, layout: Layout) -> Iterator[tuple[str, dict
 
     def header_with(separator: str) -> _Header:
         cells = csv.reader(io.StringIO(text[:_SAMPLE_CHARS]), delimiter=separator, skipinitialspace=True)
-        header = _header_among(_filled(enumerate(cells)), layout)
-        return replace(header, earliness=header.earliness * len(_SEPARATORS) - _SEPARATORS.index(separator))
+        return _header_among(_filled(enumerate(cells)), layout)
 
-    separator = max(_SEPARATORS, key=header_with)
+    separator = max(_SEPARATORS, key=header_with)  # sniffers go by counts, which titles and commas in prose mislead
     header = header_with(separator)
-    has_header = header.known and (header.earliness > -len(_SEPARATORS) or header.width > 1)
+    has_header = header.known and (header.earliness == 0 or header.width > 1)
     if not has_header and layout.lone_column and path.suffix.lower() == ".txt":
         lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
         return ((f"{path}, line {number}", {layout.lone_column: line}) for number, line in lines if line)

@@ -8,7 +8,8 @@ import copy
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
@@ -22,7 +23,6 @@ from tgrpo.core.text import excerpt
 from tgrpo.models.chat_template import ChatTemplate
 
 _FILES = ["tokenizer*", "*token*.json", "chat_template.*", "config.json", "generation_config.json"]
-_JSON_TEMPLATE = "chat_template.json"
 _OLD_STYLE_FILES = ["vocab.*", "merges.txt", "*.model"]
 _NO_TEMPLATE = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:\n"
 
@@ -97,9 +97,9 @@ class Tokenizer:
 
 @lru_cache(maxsize=4)
 def load_tokenizer(name: str, hub: str = "huggingface") -> Tokenizer:
-    """Loads a tokenizer from a folder, from either hub's cache, or else downloaded from `hub`."""
+    """Loads a tokenizer from a folder, or else from `hub` or its cache."""
     try:
-        return Tokenizer(Path(name) if Path(name).is_dir() else _cached(name) or _download(name, hub))
+        return Tokenizer(Path(name) if Path(name).is_dir() else _from_hub(name, hub))
     except InputError:
         raise
     except Exception as error:  # the hubs and the Rust parser share no narrower class
@@ -109,31 +109,16 @@ def load_tokenizer(name: str, hub: str = "huggingface") -> Tokenizer:
         ) from None
 
 
-def _cached(name: str) -> Path | None:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    found = [try_to_load_from_cache(name, file) for file in ("tokenizer.json", "tokenizer_config.json")]
-    if isinstance(found[0], str) and isinstance(found[1], str):
-        folder = Path(found[0]).parent
-        if not _template_source(folder, _json(Path(found[1]))) and try_to_load_from_cache(name, _JSON_TEMPLATE) is None:
-            with suppress(Exception):  # whoever filled the cache may not have asked for it
-                hf_hub_download(name, _JSON_TEMPLATE)
-        return folder
-    import modelscope
-
-    try:  # where the Trio SDK keeps the tokenizers that it has used
-        folder = Path(modelscope.snapshot_download(name, local_files_only=True))
-    except Exception:
-        return None
-    return folder if (folder / "tokenizer.json").is_file() else None
-
-
-def _download(name: str, hub: str) -> Path:
-    if hub == "modelscope":
-        from modelscope import snapshot_download
-    else:
-        from huggingface_hub import snapshot_download
-    return Path(snapshot_download(name, allow_patterns=_FILES + _OLD_STYLE_FILES))
+def _from_hub(name: str, hub: str) -> Path:
+    """Returns the folder of a model's tokenizer. A complete copy in the cache is used without asking the hub."""
+    library = import_module("modelscope" if hub == "modelscope" else "huggingface_hub")
+    snapshot = partial(library.snapshot_download, name, allow_patterns=_FILES + _OLD_STYLE_FILES)
+    with suppress(OSError, ValueError):  # it is not cached
+        folder = Path(snapshot(local_files_only=True))
+        settings = _json(folder / "tokenizer_config.json")
+        if settings and (folder / "tokenizer.json").is_file() and _template_source(folder, settings):
+            return folder
+    return Path(snapshot())
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -151,7 +136,7 @@ def _backend(folder: Path) -> Any:
 def _template_source(folder: Path, settings: dict[str, Any]) -> str:
     if (file := folder / "chat_template.jinja").is_file():
         return file.read_text(encoding="utf-8")
-    source = settings.get("chat_template") or _json(folder / _JSON_TEMPLATE).get("chat_template") or ""
+    source = settings.get("chat_template") or _json(folder / "chat_template.json").get("chat_template") or ""
     return str(source if isinstance(source, str) else {item["name"]: item["template"] for item in source}["default"])
 
 

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.schema import Record, Usage
@@ -42,7 +42,7 @@ class Timing(Record):
 
 
 @dataclass
-class Call:
+class CallAttempt:
     """One attempt at a call that counts as spend."""
 
     service: str
@@ -53,47 +53,31 @@ class Call:
     has_succeeded: bool = False
 
 
-class Caller(Protocol):
-    """The job that a paid call belongs to."""
-
-    @property
-    def timing(self) -> Timing: ...
-
-    async def admit(self, call: Call) -> None:
-        """Waits for room in the budget and at the endpoint. Raises `Abandoned` if the call is no longer wanted."""
-
-    def settle(self, call: Call) -> None:
-        """Gives back what `admit` took, and counts what was billed."""
-
-    async def slow_down(self, call: Call, retry_after: float) -> float:
-        """Holds back the endpoint's callers after a 429. Returns for how long it has accepted nothing."""
-
-    def record(self, service: str, usage: Usage) -> None: ...
-
-
-@dataclass(frozen=True)
-class Unmetered:
-    """The caller outside any job: nothing is shared or counted, and by default retries do not wait."""
+@dataclass(eq=False)
+class Caller:
+    """Whoever makes a paid call. Outside a job nothing is shared or counted, and by default retries do not wait."""
 
     timing: Timing = field(default_factory=Timing)
 
-    async def admit(self, call: Call) -> None:
-        return None
+    async def admit(self, call: CallAttempt) -> None:
+        """Waits for room in the budget and at the endpoint. Raises `Abandoned` if the call is no longer wanted."""
 
-    def settle(self, call: Call) -> None:
-        return None
+    def settle(self, call: CallAttempt) -> None:
+        """Gives back what `admit` took, and counts what was billed."""
 
-    async def slow_down(self, call: Call, retry_after: float) -> float:
+    async def slow_down(self, call: CallAttempt, retry_after: float) -> float:
+        """Holds back the endpoint's callers after a 429. Returns for how long it has accepted nothing."""
         if self.timing.patience_seconds:
             await asyncio.sleep(retry_after or max(2 * self.timing.retry_wait_seconds, 0.1))
         return math.inf
 
     def record(self, service: str, usage: Usage) -> None:
-        return None
+        """Counts what a service has billed."""
 
 
-caller: ContextVar[Caller] = ContextVar("caller", default=Unmetered())  # noqa: B039 - it has no state
-_call: ContextVar[Call | None] = ContextVar("call", default=None)
+Unmetered = Caller
+caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # noqa: B039 - it has no state
+_call: ContextVar[CallAttempt | None] = ContextVar("call", default=None)
 
 
 def record(service: str, usage: Usage) -> None:
@@ -115,9 +99,9 @@ def estimate_for(*texts: str, output_tokens: int = 0) -> Usage:
 
 
 @asynccontextmanager
-async def metered(service: str, estimate: Usage = ONE_CALL, endpoint: str = "") -> AsyncIterator[Call]:
+async def metered(service: str, estimate: Usage = ONE_CALL, endpoint: str = "") -> AsyncIterator[CallAttempt]:
     """Admits the enclosed work as one call, and settles what it has recorded when it ends."""
-    current, call = caller.get(), Call(service, endpoint, estimate)
+    current, call = caller.get(), CallAttempt(service, endpoint, estimate)
     token = _call.set(call)
     try:
         await current.admit(call)
@@ -136,7 +120,7 @@ async def count_call(service: str, usage: Usage = ONE_CALL) -> None:
 async def paid_call(
     service: str, attempt: Callable[[], Awaitable[T]], estimate: Usage = ONE_CALL, endpoint: object = ""
 ) -> T:
-    """Runs `attempt`, and up to three more after passing faults and unusable replies, with backoff.
+    """Runs `attempt`, and up to three more after transient faults and unusable replies, with backoff.
 
     `endpoint` is whatever tells this service's providers apart, such as an address and a model.
     """

@@ -19,7 +19,7 @@ class _Rule:
     error: type[ServiceError] = ServiceError
 
 
-_NO_MONEY = (
+_OUT_OF_CREDIT = (
     r"insufficient[_ ](\w+[_ ])?(quota|balance|credit|fund)|credit balance|(not enough|out of|all available) credits"
     r"|balance is (insufficient|too low|not enough)|credits are (depleted|exhausted)|arrear|余额不足|欠费"
     r"|billing_(hard_limit|not_active)|exceeded_current_quota|spending (limit|cap)|key limit exceeded"
@@ -42,7 +42,7 @@ _MODERATED = (
 _RULES = (
     _Rule(_CLIENT, "in_flight_budget|allocated quota exceeded", Fault.THROTTLED),  # rate limits that look like debts
     _Rule((402,), "", Fault.FATAL, EMPTY_BALANCE),
-    _Rule(_ANY, _NO_MONEY, Fault.FATAL, EMPTY_BALANCE),
+    _Rule(_ANY, _OUT_OF_CREDIT, Fault.FATAL, EMPTY_BALANCE),
     _Rule((400, 422), _BAD_SETUP, Fault.FATAL, "Check {settings}."),
     _Rule((400, 403, 422), _MODERATED, Fault.REJECTED),
     _Rule((413,), "", Fault.REJECTED, error=TooLong),

@@ -1,6 +1,5 @@
 """HTTP to one outside service, with failures sorted into faults."""
 
-import json
 import re
 import ssl
 import time
@@ -24,6 +23,8 @@ from tgrpo.runtime.closing import close_at_the_end
 from tgrpo.runtime.faults import error_for
 
 MAX_REPLY_BYTES = 20 * 2**20
+# A snippet cut mid-emoji holds half a surrogate pair, which is not valid text. The group matches what must stay.
+_HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 _ERROR_FIELDS = (  # where services explain an error. Other fields may echo the request, which proves nothing.
     *("error", "errors", "detail", "details", "metadata", "base_resp", "innererror", "message", "msg", "status_msg"),
     *("code", "type", "error_type", "name", "status", "param", "loc", "raw", "reason", "limit_source"),
@@ -42,12 +43,9 @@ class Reply:
     def json(self) -> dict[str, Any]:
         """The body's object, or an empty one. Gemini wraps its errors in a list."""
         try:
-            value = orjson.loads(self.text)
+            value = orjson.loads(_HALF_A_PAIR.sub(lambda found: found[1] or "?", self.text))
         except ValueError:
-            try:  # orjson refuses half a surrogate pair, which snippets cut mid-emoji do hold
-                value = orjson.loads(json.dumps(json.loads(self.text), ensure_ascii=False).encode(errors="replace"))
-            except (RecursionError, ValueError):
-                return {}
+            return {}
         value = value[0] if isinstance(value, list) and dig(value, 0, "error") else value
         return value if isinstance(value, dict) else {}
 
@@ -140,7 +138,7 @@ class Endpoint:
             self._idle.append(client)
         # A service can echo only the key that it was sent. Any other text of a page or a verdict must stay as it is.
         sent = " ".join([*self._headers.values(), (content or b"").decode()])
-        text = scrub(received.decode(errors="replace"), within=sent)
+        text = scrub(received.decode(response.encoding or "utf-8", errors="replace"), within=sent)
         return Reply(response.status_code, response.headers, text)
 
     def _new_client(self) -> httpx.AsyncClient:

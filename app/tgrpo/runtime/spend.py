@@ -18,13 +18,13 @@ def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
 def is_unpriced(service: str, config: Config) -> bool:
     """Returns whether a service may cost money, but has no price. An explicit 0 is a price."""
     policy_is_local = registry.line("policies", config.policy.backend).is_local
-    search_is_local = registry.line("search", config.tools.search).is_local
+    search = registry.line("search", config.tools.search)
     is_free = {
         "sampler": policy_is_local,
         "trainer": policy_is_local,
         "judge": registry.line("judges", config.judge.backend).is_local,
-        "search": search_is_local or config.tools.search == "searxng",
-        "reader": search_is_local,
+        "search": search.is_local or search.is_free,
+        "reader": search.is_local,
         "scholar": True,
     }
     price = dict(config.prices).get(service)

@@ -3,41 +3,30 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+
+import anyio
+from anyio.from_thread import start_blocking_portal
 
 T = TypeVar("T")
 Parameters = ParamSpec("Parameters")
 
 
 class BackgroundLoop:
-    """It is off the main thread, so asyncio installs no signal handler for it."""
+    """Runs coroutines for plain code, through anyio's blocking portal. It installs no signal handler."""
 
     def __init__(self) -> None:
-        started: Future[asyncio.AbstractEventLoop] = Future()
-        self._closing = asyncio.Event()
-
-        async def serve() -> None:
-            started.set_result(asyncio.get_running_loop())
-            await self._closing.wait()
-
-        self._thread = threading.Thread(target=lambda: asyncio.run(serve()), name="tgrpo", daemon=True)
-        self._thread.start()
-        self._loop, self._running = started.result(), set[asyncio.Task[Any]]()
+        self._stack = ExitStack()
+        self._portal = self._stack.enter_context(start_blocking_portal(name="tgrpo"))
+        self._thread = self._portal.call(threading.current_thread)
+        # The loop refers to this object, so that a forked child never collects it and waits for a thread that it lacks.
+        self._portal.start_soon(lambda _: self._portal.sleep_until_stopped(), self)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Returns the result of `work`. If the wait is interrupted, as by Ctrl-C, `work` is cancelled."""
-
-        async def tracked() -> T:
-            task = asyncio.current_task()
-            assert task, "a coroutine runs in a task"
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
-            return await work
-
-        future = asyncio.run_coroutine_threadsafe(tracked(), self._loop)
+        future = self._portal.start_soon(_cancel_only_once, work)
         try:
             return future.result()
         finally:
@@ -45,14 +34,21 @@ class BackgroundLoop:
 
     def close(self, last: Coroutine[Any, Any, None] | None = None) -> None:
         """Runs `last`, lets cancelled work journal what it has paid for, and then ends the thread."""
+        if threading.current_thread() is self._thread:  # the garbage collector may call this on any thread
+            return threading.Thread(target=self.close, args=[last]).start()
+        with self._stack:
+            return self.run(last) if last else None
 
-        async def finish() -> None:
-            await asyncio.gather(*self._running, *([last] if last else []), return_exceptions=True)
-            self._closing.set()
 
-        asyncio.run_coroutine_threadsafe(finish(), self._loop)
-        if threading.current_thread() is not self._thread:  # the garbage collector may call this on any thread
-            self._thread.join()
+async def _cancel_only_once(work: Coroutine[Any, Any, T]) -> T:
+    """anyio cancels every further `await` of a task, which would cut its clean-up short."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
 
 
 def blocking(function: Callable[Parameters, Coroutine[Any, Any, T]]) -> Callable[Parameters, T]:

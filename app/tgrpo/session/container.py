@@ -20,24 +20,6 @@ from tgrpo.core.settings.environment import Environment, load_environment
 from tgrpo.core.settings.mcp import mcp_entry, mcp_file, mcp_server_names
 
 Part = tuple[registry.Table, str]
-_CHAT_JUDGE = ("TOURNAMENT_JUDGE_API_URL", "TGRPO_JUDGE_PROXY")
-_READER = ("JINA_READER_BASE_URL", "JINA_READER_PROXY", "JINA_READER_HTTPS_PROXY", "JINA_HTTPS_PROXY")
-_SCHOLAR = ("TGRPO_SCHOLAR_URL", "TGRPO_SCHOLAR_PROXY")
-ADDRESSES: dict[Part, tuple[str, ...]] = {
-    ("policies", "trio"): ("PYTRIO_BASE_URL", "HF_ENDPOINT"),
-    ("policies", "tinker"): ("TINKER_BASE_URL", "HF_ENDPOINT"),
-    ("judges", "jev"): _CHAT_JUDGE,
-    ("judges", "chat"): _CHAT_JUDGE,
-    ("judges", "openai"): ("OPENAI_BASE_URL", "TGRPO_JUDGE_PROXY"),
-    ("judges", "openrouter"): ("OPENROUTER_BASE_URL", "TGRPO_JUDGE_PROXY"),
-    ("search", "deepseek"): ("DEEPSEEK_SEARCH_URL", "DEEPSEEK_SEARCH_PROXY"),
-    ("search", "serper"): ("TGRPO_SERPER_URL", "TGRPO_SERPER_PROXY"),
-    ("search", "searxng"): ("TGRPO_SEARXNG_URL", "TGRPO_SEARXNG_PROXY"),
-    ("tools", "browse_webpage"): _READER,
-    ("tools", "snippet_search"): _SCHOLAR,
-    ("tools", "paper_search"): _SCHOLAR,
-}
-"""The variables that say where a worker reaches each part."""
 
 
 def _parts(config: Config) -> list[Part]:
@@ -86,7 +68,7 @@ def reasons_to_stay_on_the_host(config: Config, environment: Environment, variab
         f"{variable} is a loopback address, which in a container names the container. "
         "To use the stack, give the server an address that containers reach, such as host.docker.internal."
         for part in parts
-        for variable in ADDRESSES.get(part, ())
+        for variable in registry.line(*part).addresses
         if is_loopback(variables.get(variable, ""))
     ]
     return list(dict.fromkeys(reasons))

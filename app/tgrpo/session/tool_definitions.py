@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.kinds import Text
 from tgrpo.runtime.spec import RunSpec
-from tgrpo.session.background import BackgroundLoop
+from tgrpo.session.background import blocking
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.workers import missing_here
 from tgrpo.session.workload import Workload
@@ -35,8 +34,7 @@ def with_tool_definitions(invocation: Invocation, config: Config, earlier: ToolS
         definitions = ()
     else:
         bare = config.model_copy(update={"tools": settings.model_copy(update={"definitions": ()})})
-        with closing(BackgroundLoop()) as loop:
-            definitions = tuple(loop.run(_described(invocation, bare)))
+        definitions = tuple(blocking(_described)(invocation, bare))
         log.info(f"The MCP servers offer: {', '.join(tool.name for tool in definitions)}")
     return config.model_copy(update={"tools": settings.model_copy(update={"definitions": definitions})})
 

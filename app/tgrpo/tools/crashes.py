@@ -1,11 +1,14 @@
 """Telling a call that crashes a tool, which costs one rollout, from a tool that is down, which stops the run."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from cachetools import TTLCache
 
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.log import log
@@ -29,7 +32,7 @@ class Crash(Exception):
 
 
 @dataclass(frozen=True)
-class _Call(Generic[T]):
+class _ToolCall(Generic[T]):
     text: str  # equal for equal calls
     make: Callable[[], Awaitable[T]]
 
@@ -45,11 +48,11 @@ class CrashGuard(Generic[T]):
         """`name` begins a sentence."""
         self._name = name
         self._turn, self._idle, self._in_flight = asyncio.Lock(), asyncio.Event(), 0
-        self._answered: _Call[T] | None = None  # the latest call that the tool answered
+        self._answered: _ToolCall[T] | None = None  # the latest call that the tool answered
         self._answered_at = 0.0
         self._streak: list[str] = []  # the calls that have crashed alone since then
-        self._suspects: dict[str, Crash] = {}  # by call, its latest crash alone
-        self._culprits: dict[str, Crash] = {}
+        self._suspects = TTLCache[str, Crash](math.inf, _REMEMBERED_SECONDS)  # by call, its latest crash alone
+        self._culprits = TTLCache[str, Crash](math.inf, _REMEMBERED_SECONDS)
 
     async def run(
         self, text: str, make: Callable[[], Awaitable[T]], recover: Callable[[], Awaitable[object]] | None = None
@@ -58,8 +61,7 @@ class CrashGuard(Generic[T]):
 
         `recover` brings the tool back after a crash, and raises `ServiceError` if it cannot.
         """
-        call = _Call(text, make)
-        self._forget_old_crashes()
+        call = _ToolCall(text, make)
         async with self._turn:
             self._refuse_culprit(call)
         if text not in self._suspects:
@@ -90,7 +92,7 @@ class CrashGuard(Generic[T]):
             log.warning(f"{self._name} fails on one call, and the policy is told.", **_described(call, crash))
         raise _told(crash)
 
-    async def _make(self, call: _Call[T]) -> T:
+    async def _make(self, call: _ToolCall[T]) -> T:
         self._in_flight += 1
         self._idle.clear()
         try:
@@ -106,7 +108,7 @@ class CrashGuard(Generic[T]):
         self._note_answer(call)
         return result
 
-    def _note_answer(self, call: _Call[T]) -> None:
+    def _note_answer(self, call: _ToolCall[T]) -> None:
         self._answered, self._answered_at, self._streak = call, time.monotonic(), []
         self._suspects.pop(call.text, None)
 
@@ -117,7 +119,7 @@ class CrashGuard(Generic[T]):
                 await self._idle.wait()
             yield
 
-    async def _check_tool(self, call: _Call[T], crash: Crash, since: float) -> None:
+    async def _check_tool(self, call: _ToolCall[T], crash: Crash, since: float) -> None:
         """Raises unless the tool seems to work. If several calls fail and none is answered, it repeats one that was."""
         if self._answered_at >= since:
             return
@@ -137,18 +139,12 @@ class CrashGuard(Generic[T]):
         error.failing_seconds = time.monotonic() - since
         raise error
 
-    def _refuse_culprit(self, call: _Call[T]) -> None:
+    def _refuse_culprit(self, call: _ToolCall[T]) -> None:
         if crash := self._culprits.get(call.text):
             raise _told(crash)
 
-    def _forget_old_crashes(self) -> None:
-        oldest = time.monotonic() - _REMEMBERED_SECONDS
-        for crashes in (self._suspects, self._culprits):
-            for text in [text for text, crash in crashes.items() if crash.time < oldest]:
-                del crashes[text]
 
-
-def _described(call: _Call[T], crash: Crash) -> dict[str, str]:
+def _described(call: _ToolCall[T], crash: Crash) -> dict[str, str]:
     return {"call": excerpt(call.text), "cause": str(crash)} | ({"details": crash.details} if crash.details else {})
 
 

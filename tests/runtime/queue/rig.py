@@ -34,10 +34,24 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
+def count_calls(monkeypatch, owner, name):
+    """Returns a list that grows each time that an async method has returned."""
+    method, calls = getattr(owner, name), []
+
+    async def counted(*arguments, **options):
+        result = await method(*arguments, **options)
+        calls.append(arguments)
+        return result
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
 class Rig:
     def __init__(self, server, folder):
         self.server, self.journal = server, Journal(folder / "journal.sqlite", migrate)
         self.started, self.drain, self.tasks = Counter(), asyncio.Event(), []
+        self.workers = []
         self.release = asyncio.Event()
         self.release.set()
 
@@ -56,10 +70,11 @@ class Rig:
 
     def worker(self, handler=None, slots=4, drain=None, capabilities=None, **environment):
         async def handle(job):
-            return await (handler or self.square)(Number.model_validate(job.order.request), job)
+            return await (handler or self.square)(Number.model_validate(job.request), job)
 
         service = Service(handle, RunSpec, CAPABLE | (capabilities or {}), Environment(**environment).rate_limits())
         worker = Worker(broker.connect(self.server.url), "judge", slots, service)
+        self.workers.append(worker)
         return self.spawn(worker.serve(drain or self.drain))
 
     def coordinate(self, values, budget=None, run="run", text="", **pipeline):

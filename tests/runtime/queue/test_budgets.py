@@ -13,7 +13,7 @@ from tgrpo.runtime.budget import Shortfall
 from tgrpo.runtime.calls import paid_call, record
 from tgrpo.runtime.queue.dispatcher import Dispatcher
 from tgrpo.runtime.queue.leases import Leases
-from tgrpo.runtime.queue.parcels import Unpacker
+from tgrpo.runtime.queue.payloads import Unpacker
 
 pytestmark = pytest.mark.anyio
 CALL = Usage(calls=1, input_tokens=90, output_tokens=10)
@@ -62,7 +62,7 @@ async def test_a_continued_run_counts_the_calls_of_a_killed_coordinator(rig, mon
     three_workers(rig)
     rig.release.clear()
     killed = rig.coordinate(range(100), budget={"max_calls": 30}, lease_seconds=4)
-    await until(lambda: rig.started.total() == 24 and rig.server.client.hlen("tgrpo:run:run:tabs") == 4)
+    await until(lambda: rig.started.total() == 24 and rig.server.client.hlen("tgrpo:run:run:recount") == 4)
     with monkeypatch.context() as patch:
         patch.setattr(Dispatcher, "_drain", lambda _: asyncio.sleep(0))
         killed.cancel()

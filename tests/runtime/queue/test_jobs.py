@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 from redis.asyncio.client import Pipeline
 
-from tests.runtime.queue.rig import SQUARE, Number, until
+from tests.runtime.queue.rig import SQUARE, Number, count_calls, until
 from tgrpo.core.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
 from tgrpo.core.schema import Usage
 from tgrpo.core.text import digest
@@ -17,6 +17,7 @@ from tgrpo.runtime.calls import metered, paid_call
 from tgrpo.runtime.journal import Journal, Posting
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.cache import SharedCache
+from tgrpo.runtime.queue.dispatcher import Dispatcher
 from tgrpo.runtime.status import Queue, bottleneck
 from tgrpo.session.migrations.journal import migrate
 
@@ -39,18 +40,20 @@ async def test_running_jobs_do_not_crowd_the_queue_and_slots_bound_them(rig):
         rig.worker(slots=20)
     run = rig.coordinate(range(200), lease_seconds=8)
     await until(lambda: len(rig.started) >= 160)
-    await asyncio.sleep(0.3)
+    await until(lambda: sum(worker.busy for worker in rig.jobs.dispatcher.router.workers) == 200)
     assert len(rig.started) == 160
     rig.release.set()
     assert await run == [n * n for n in range(200)]
     assert set(rig.started.values()) == {1}
 
 
-async def test_a_slow_job_outlives_several_leases_and_is_bought_once(rig):
+async def test_a_slow_job_outlives_several_leases_and_is_bought_once(rig, monkeypatch):
     rig.release.clear()
     rig.worker(), rig.worker()
     run = rig.coordinate([5], lease_seconds=1)
-    await asyncio.sleep(3.5)
+    await until(lambda: rig.started)
+    checks = count_calls(monkeypatch, Dispatcher, "_check_in")
+    await until(lambda: len(checks) >= 3 * 8)  # the coordinator checks at most eight times a lease
     rig.release.set()
     assert (await run, rig.started) == ([25], {5: 1})
 
@@ -103,7 +106,7 @@ async def test_a_stopped_run_starts_nothing_and_its_results_wait_in_redis(rig):
     await asyncio.wait([run])
     rig.release.set()
     await until(lambda: rig.server.client.xlen("tgrpo:run:run:inbox") == 4)  # two of them handed back
-    await asyncio.sleep(0.3)
+    await until(lambda: not rig.workers[0]._deliveries)
     assert len(rig.started) == 2
     assert await rig.coordinate(range(10)) == [n * n for n in range(10)]
     assert set(rig.started.values()) == {1}
@@ -126,7 +129,7 @@ async def test_a_draining_worker_finishes_its_call_and_hands_back_its_progress(r
     drain, turns = asyncio.Event(), []
 
     async def three_turns(request, job):
-        for turn in range((job.order.progress or {"value": 0})["value"], 3):
+        for turn in range((job.progress or {"value": 0})["value"], 3):
             async with metered("sampler"):
                 turns.append(turn)
             await rig.release.wait()
@@ -137,7 +140,7 @@ async def test_a_draining_worker_finishes_its_call_and_hands_back_its_progress(r
     leaving, run = rig.worker(three_turns, drain=drain), rig.coordinate([1])
     await until(lambda: turns)
     drain.set()
-    await asyncio.sleep(0.1)
+    await until(lambda: rig.workers[0].draining)
     rig.release.set()
     await leaving
     assert turns == [0]
@@ -162,7 +165,7 @@ async def test_a_failed_job_is_parked_or_stops_the_run_and_runs_again_later(rig,
     deliveries, broken = [], True
 
     async def handler(request, job):
-        deliveries.append(job.order.delivery)
+        deliveries.append(job.delivery)
         if broken:
             raise ServiceError(fault, "the cause")
         return request

@@ -13,7 +13,7 @@ from tgrpo.core.errors import Fault, Halted, Outage, ServiceError, Stopped
 from tgrpo.core.schema import Floats, Record, Tokens, Usage
 from tgrpo.runtime.calls import paid_call, record
 from tgrpo.runtime.queue import broker
-from tgrpo.runtime.queue.parcels import PIECE_BYTES, Packer, Unpacker
+from tgrpo.runtime.queue.payloads import PIECE_BYTES, Packer, Unpacker
 from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.routing import Router
 from tgrpo.runtime.queue.wire import WorkerCard
@@ -43,12 +43,12 @@ async def test_any_request_arrives_whole_in_small_pieces_and_leaves_nothing_behi
         rows=[array("d", [draws.random()]) * size() for _ in range(2)],
     )
     progress, packer = {"so far": text()}, Packer(redis, "run")
-    parcel = packer.pack(request, orjson.dumps(progress))
-    await packer.upload([parcel])
-    (content,) = await Unpacker(redis).unpack("run", [orjson.loads(parcel.json)])
+    payload = packer.pack(request, orjson.dumps(progress))
+    await packer.upload([payload])
+    (content,) = await Unpacker(redis).unpack("run", [orjson.loads(payload.json)])
     assert (Load.model_validate(content[0]), content[1]) == (request, progress)
     assert all(redis_server.client.strlen(key) <= PIECE_BYTES for key in redis_server.client.scan_iter())
-    packer.release(parcel)
+    packer.release(payload)
     packer.shrink(0)
     await packer.sweep()
     assert not redis_server.client.keys()
@@ -68,10 +68,10 @@ async def test_a_text_goes_to_redis_once_and_only_what_workers_can_take_is_sent(
 async def test_a_text_that_redis_has_lost_is_sent_again(rig, monkeypatch):
     unpack, lost = Unpacker.unpack, []
 
-    async def after_a_loss(self, run, parcels):
+    async def after_a_loss(self, run, payloads):
         if not lost:
             lost.append(rig.server.client.delete(*rig.server.client.keys("*:piece:*")))
-        return await unpack(self, run, parcels)
+        return await unpack(self, run, payloads)
 
     monkeypatch.setattr(Unpacker, "unpack", after_a_loss)
     rig.worker()
@@ -189,7 +189,7 @@ async def test_a_small_run_takes_its_turn_beside_a_large_one(rig):
     await until(lambda: len(order) == 8)
     small = rig.coordinate([-1], run="small")
     await until(lambda: rig.server.client.keys("tgrpo:run:small:lease:*"))
-    await asyncio.sleep(0.2)
+    await until(lambda: "small" in rig.workers[0]._semaphore._waiters)
     rig.release.set()
     await asyncio.gather(large, small)
     assert order.index(-1) <= 9

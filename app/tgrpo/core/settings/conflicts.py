@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import regex
 
 from tgrpo.core import registry
-from tgrpo.core.settings.config import LIST_JUDGES, Config
+from tgrpo.core.settings.config import Config
 
 _RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
@@ -22,9 +22,10 @@ def _of_the_run(config: Config) -> Iterator[str]:
             f"--run-name {config.run.name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
             "To choose the parent folder, use --output-dir."
         )
-    if config.tools.search == "corpus" and not config.tools.index:
+    needs_index = registry.line("search", config.tools.search).needs_index
+    if needs_index and not config.tools.index:
         yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
-    if config.tools.index and config.tools.search != "corpus":
+    if config.tools.index and not needs_index:
         yield "tools.index is for tools.search = corpus. Set that, or clear it with --set tools.index=."
     if config.tools.extra and not registry.load("tasks", config.task.kind).tools:
         yield f"tools.extra: the {config.task.kind} task calls no tools. Clear it with --set tools.extra=."
@@ -34,11 +35,12 @@ def _of_the_run(config: Config) -> Iterator[str]:
 
 def _of_the_training(config: Config) -> Iterator[str]:
     policy, optimizer = config.policy, config.optimizer
-    if policy.backend == "trio" and not 4 <= policy.lora_rank <= 64:
-        yield "policy.lora_rank: Trio takes a rank from 4 to 64."
-    if policy.backend != "local" and policy.lora_layers:
+    backend = registry.line("policies", policy.backend)
+    if (ranks := backend.lora_ranks) and policy.lora_rank not in ranks:
+        yield f"policy.lora_rank: {policy.backend.title()} takes a rank from {ranks[0]} to {ranks[-1]}."
+    if not backend.is_local and policy.lora_layers:
         yield "policy.lora_layers: hosted backends train all layers. Add --set policy.lora_layers=none."
-    if policy.backend != "local" and optimizer.dual_clip:
+    if not backend.is_local and optimizer.dual_clip:
         yield f"optimizer.dual_clip: the loss of {policy.backend} has none. Add --set optimizer.dual_clip=none."
     if optimizer.mini_batches > config.data.questions_per_batch:
         yield "optimizer.mini_batches must be at most data.questions_per_batch."
@@ -47,7 +49,7 @@ def _of_the_training(config: Config) -> Iterator[str]:
 
 
 def _of_the_reward(config: Config) -> Iterator[str]:
-    reward = config.reward
+    reward, judge = config.reward, registry.line("judges", config.judge.backend)
     if reward.matches and reward.schedule != "sparse":
         yield "reward.matches is for reward.schedule = sparse. Set that, or add --set reward.matches=none."
     if reward.both_orders and reward.schedule != "round_robin":
@@ -55,10 +57,10 @@ def _of_the_reward(config: Config) -> Iterator[str]:
     if reward.schedule == "listwise" and reward.verdicts == "soft":
         yield "reward.verdicts = soft is for matches, and listwise plays none. Add --set reward.verdicts=hard."
     chat = "Choose a chat judge, as with --set judge.backend=openai --set judge.model=gpt-4.1-mini."
-    if reward.schedule == "listwise" and config.judge.backend not in LIST_JUDGES:
+    if reward.schedule == "listwise" and not judge.scores_lists:
         yield f"reward.schedule = listwise: the judge {config.judge.backend} cannot score a list. {chat}"
-    if config.judge.ties and config.judge.backend == "jev":
-        yield f"judge.ties: Jev always picks one answer. {chat}"
+    if config.judge.ties and not judge.can_tie:
+        yield f"judge.ties: {str(config.judge.backend).title()} always picks one answer. {chat}"
     if (config.task.kind == "grounded") != (reward.method == "grounded"):
         yield "task.kind = grounded and reward.method = grounded go together. Start from --config grace."
     if config.task.kind == "grounded" and config.judge.show_references:

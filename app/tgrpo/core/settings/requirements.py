@@ -23,7 +23,8 @@ from tgrpo.core.text import suggestion
 from tgrpo.core.version import __version__
 
 Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers", "reward"]
-_ADDRESS_OF = {"jev": "TOURNAMENT_JUDGE_API_URL", "chat": "TOURNAMENT_JUDGE_API_URL", "openai": "OPENAI_BASE_URL"}
+_FOR_THE_EVALUATOR = "for the evaluation's judge; write EMPTY if it needs none"
+_FOR_THE_SERVER = "for the served model; without TGRPO_REDIS_URL, --server will do"
 
 
 class Capabilities(Record):
@@ -80,11 +81,11 @@ def capabilities_of(environment: Environment) -> Capabilities:
 def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> list[str]:
     """Returns one sentence for each thing missing."""
     checks: dict[Part, Callable[[Capabilities, Config], list[str]]] = {
-        "policy": _policy_lacks,
+        "policy": lambda *_: _backend_lacks(capabilities, "policies", config.policy.backend),
         "tools": _tools_lack,
         "judge": _judge_lacks,
-        "evaluator": _evaluator_lacks,
-        "server": _server_lacks,
+        "evaluator": lambda *_: _unset(capabilities, "RACE_JUDGE_API_KEY", _FOR_THE_EVALUATOR),
+        "server": lambda *_: _unset(capabilities, "TGRPO_SERVER_URL", _FOR_THE_SERVER),
         "rubrics": partial(_chat_model_lacks, "rubrics", "for the model that writes rubrics"),
         "teacher": partial(_chat_model_lacks, "teacher", "for the teacher; --teacher names another"),
         "servers": _servers_lack,
@@ -118,7 +119,8 @@ def _wrong_vendor(capabilities: Capabilities, config: Config, part: Part) -> lis
     if part not in CHAT_SECTIONS:
         return []
     settings = getattr(config, part)
-    variable = "RACE_JUDGE_API_URL" if part == "evaluator" else _ADDRESS_OF.get(settings.backend, "")
+    addresses = ["RACE_JUDGE_API_URL"] if part == "evaluator" else registry.line("judges", settings.backend).addresses
+    variable = next(iter(addresses), "")
     if variable not in capabilities.default_addresses or (vendor := DEFAULT_VENDORS[variable]).serves(settings.model):
         return []
     return [
@@ -137,10 +139,6 @@ def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str 
     absent = (package for package in registry.EXTRAS.get(line.extra, ()) if package not in capabilities.packages)
     unset = (problem for needed in line.variables.items() for problem in _unset(capabilities, *needed))
     return [*(f"{package} is not installed: {advice}." for package in absent), *unset]
-
-
-def _policy_lacks(capabilities: Capabilities, config: Config) -> list[str]:
-    return _backend_lacks(capabilities, "policies", config.policy.backend)
 
 
 def _tools_lack(capabilities: Capabilities, config: Config) -> list[str]:
@@ -168,14 +166,19 @@ def _servers_lack(capabilities: Capabilities, config: Config) -> list[str]:
     return [] if "mcp" in capabilities.packages else [f"mcp is not installed: {registry.how_to_install('mcp')}."]
 
 
+def _is_named_by_variables(backend: str | None) -> bool:
+    """Returns whether a worker's own TOURNAMENT_JUDGE variables say which server this judge is."""
+    return registry.JUDGE_URL in registry.line("judges", backend).addresses
+
+
 def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
     judge = config.judge
-    if judge.backend not in ("jev", "chat"):  # only these two are named by a worker's own variables
+    if not _is_named_by_variables(judge.backend):
         return _backend_lacks(capabilities, "judges", judge.backend)
     if capabilities.judge_backend != judge.backend:
         return [
             f"The run's judge is {judge.backend} {judge.model}, but the TOURNAMENT_JUDGE variables are for "
-            f"{capabilities.judge_backend}. {_how_to_switch(judge.backend, judge.model, 'judge')}"
+            f"{capabilities.judge_backend}. {_how_to_switch(str(judge.backend), judge.model, 'judge')}"
         ]
     if capabilities.judge_model not in ("", judge.model):
         return [
@@ -195,18 +198,9 @@ def _how_to_switch(backend: str, model: str, section: str) -> str:
     ) + (f" For OpenAI or OpenRouter, --set {section}.backend=openai or openrouter is enough." * (backend == "chat"))
 
 
-def _evaluator_lacks(capabilities: Capabilities, config: Config) -> list[str]:
-    return _unset(capabilities, "RACE_JUDGE_API_KEY", "for the evaluation's judge; write EMPTY if it needs none")
-
-
-def _server_lacks(capabilities: Capabilities, config: Config) -> list[str]:
-    return _unset(capabilities, "TGRPO_SERVER_URL", "for the served model; without TGRPO_REDIS_URL, --server will do")
-
-
 def _chat_model_lacks(section: str, purpose: str, capabilities: Capabilities, config: Config) -> list[str]:
     backend = getattr(config, section).backend
-    if backend == "chat" and capabilities.judge_backend != "chat":
+    if _is_named_by_variables(backend) and capabilities.judge_backend != backend:
         problem = f"{section}.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."
         return [f"{problem} {_how_to_switch(backend, '', section)}"]
-    variable = "TOURNAMENT_JUDGE_API_URL" if backend == "chat" else f"{backend.upper()}_API_KEY"
-    return _unset(capabilities, variable, purpose)
+    return _unset(capabilities, next(iter(registry.line("judges", backend).variables)), purpose)

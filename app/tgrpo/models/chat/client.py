@@ -9,7 +9,7 @@ from tgrpo.core.errors import Fault, ServiceError, TooLong
 from tgrpo.core.log import log
 from tgrpo.core.text import excerpt
 from tgrpo.models.chat.replies import ChatReply, read_completion, read_response
-from tgrpo.models.chat.requests import ChatModel, ChatRequest, changes_for
+from tgrpo.models.chat.requests import ChatModel, ChatRequest, changes_for, describe_change
 from tgrpo.models.chat.thinking import how_to_think_less
 from tgrpo.models.replies import ReplyText
 from tgrpo.runtime.calls import estimate_for, paid_call, record
@@ -106,7 +106,7 @@ class Chat:
         )
 
     async def _post(self, request: ChatRequest) -> Reply:
-        """Sends a request, and changes it for as long as the server objects to some part. What works is kept."""
+        """Sends a request, and adapts it for as long as the server rejects a field. What works is remembered."""
 
         def shaped(changes: set[str]) -> tuple[str, object]:
             return self._model.address(changes), self._model.body(request, changes)
@@ -116,7 +116,7 @@ class Chat:
             url, body = shaped(changes)
             reply = await self._endpoint.send(url, body=body)
             if reply.status == 200 and (new := changes - self._changes):
-                log.warning(f"{self._endpoint.name} objects to part of our requests, so they change", about=sorted(new))
+                log.warning(f"{self._endpoint.name} {', and '.join(map(describe_change, sorted(new)))}.")
                 self._changes |= new
             if not (untried := [name for name in changes_for(reply) if shaped(changes | {name}) != (url, body)]):
                 return reply

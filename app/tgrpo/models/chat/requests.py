@@ -1,4 +1,4 @@
-"""Requests to OpenAI-compatible servers, and how they change for a server that objects to them."""
+"""Requests to OpenAI-compatible servers, and how they are adapted for a server that rejects a field."""
 
 import re
 from collections.abc import Mapping, Set
@@ -11,12 +11,18 @@ from tgrpo.runtime.http import Reply
 _NO_SYSTEM_ROLE = (
     r"system.{0,20}(role|message|prompt|instruction)|role.{0,60}system|developer instruction|must alternate"
 )
-_OBJECTIONS = {  # each change that can be made, by the words of the error that calls for it
+_REJECTIONS = {  # each change that can be made, by the words of the error that calls for it
     "system role": _NO_SYSTEM_ROLE,
     "max_tokens": "max_completion_tokens",
     "enable_thinking": "enable_thinking",
     "thinking": r"\bthinking\b",
     **{name: name for name in ("temperature", "top_p", "logprobs", "reasoning")},
+}
+_REMEDIES = {
+    "address": "has nothing at this address; adding /chat/completions",
+    "system role": "rejected the system message; putting its text in the user's message",
+    "max_tokens": "rejected `max_tokens`; sending `max_completion_tokens`",
+    "enable_thinking": "requires `enable_thinking`; sending false",
 }
 _BASE_PATH = re.compile(r"|.*/(v\d\w*|openai|api|compat)")
 
@@ -82,12 +88,16 @@ class ChatModel:
         return {key: value for key, value in (body | dict(self.extra_body or {})).items() if value is not None}
 
 
+def describe_change(name: str) -> str:
+    return _REMEDIES.get(name, f"rejected `{name}`; leaving it out")
+
+
 def changes_for(reply: Reply) -> list[str]:
     """Returns the changes that an error may call for, the one that it names first at the front."""
     if reply.status in (404, 405):
         return ["address"]
     if reply.status not in (400, 403, 422, 500):
         return []
-    found = {name: re.search(words, reply.complaint, re.IGNORECASE) for name, words in _OBJECTIONS.items()}
+    found = {name: re.search(words, reply.complaint, re.IGNORECASE) for name, words in _REJECTIONS.items()}
     places = {name: match.start() for name, match in found.items() if match}
     return sorted(places, key=places.__getitem__)

@@ -96,5 +96,5 @@ class JevJudge:
 
 def build(settings: JudgeSettings, environment: Environment) -> JevJudge:
     headers = LONG_CONTEXT_HEADER if environment.tournament_judge_long_context else {}
-    url = environment.judge_access("jev")[0] or DEFAULT_URL
+    url = environment.judge_access(settings.backend)[0] or DEFAULT_URL
     return JevJudge(judge_endpoint(settings, environment, headers), url, settings)

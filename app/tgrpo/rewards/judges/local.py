@@ -72,9 +72,9 @@ class CoverageJudge:
         return Grade(scores=await on_model_thread(scores))
 
     def _covered(self, rubrics: Sequence[Rubric], answer: str) -> list[float]:
-        return [float(bool(self._evidence(rubric, rubrics, answer))) for rubric in rubrics]
+        return [float(bool(self._covering_passages(rubric, rubrics, answer))) for rubric in rubrics]
 
-    def _evidence(self, rubric: Rubric, rubrics: Sequence[Rubric], answer: str) -> list[str]:
+    def _covering_passages(self, rubric: Rubric, rubrics: Sequence[Rubric], answer: str) -> list[str]:
         return [part for part in self._relevant(rubric.description, answer) if not _recites(part, rubrics)]
 
     def _coverage(self, question: Question, answer: str) -> float:
@@ -91,7 +91,7 @@ class CoverageJudge:
         """Returns the share of an answer that its rubrics need: for each, one passage of about the rubric's length."""
         allowed = Counter[str]()
         for rubric in rubrics:
-            if rubric.weight > 0 and (relevant := self._evidence(rubric, rubrics, answer)):
+            if rubric.weight > 0 and (relevant := self._covering_passages(rubric, rubrics, answer)):
                 allowed[relevant[0]] += _LENGTH_FACTOR * len(rubric.description) + _LENGTH_SLACK
         if all(rubric.weight <= 0 for rubric in rubrics):
             return 1

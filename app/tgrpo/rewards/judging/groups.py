@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from tgrpo.core import registry
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import Stopped, Unanswerable, Unfit, is_too_long
 from tgrpo.core.records import CitationCheck, Entry, Evidence, Grade, Group, Listing, Match, Question
-from tgrpo.core.settings.config import CHAT_JUDGES
 from tgrpo.core.text import seed_from
 from tgrpo.models.prompting import numbered
 from tgrpo.rewards.base import method_named
@@ -42,7 +42,7 @@ async def _gather_evidence(jobs: Jobs, place: str, question: Question, size: int
     settings, method = jobs.config.reward, method_named(jobs.config.reward.method)
 
     seed, judge = seed_from(jobs.config.policy.seed, place, question.id), jobs.config.judge
-    warmer = PrefixWarmer(judge.warm_cache and judge.backend in CHAT_JUDGES)
+    warmer = PrefixWarmer(judge.warm_cache and registry.line("judges", judge.backend).caches_prefixes)
     asked = f"{question.query}\n{numbered(question.rubrics)}"
 
     async def answer(slot: int) -> str:

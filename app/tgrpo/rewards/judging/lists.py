@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 
+from tgrpo.core import registry
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import Unanswerable, is_too_long
 from tgrpo.core.records import Listing, Question
@@ -27,7 +28,7 @@ async def score_lists(
         return []
     sizes = [len(text.encode()) + _MARK_BYTES for text in texts]
     room, longest_pair = sum(sizes), sum(sorted(sizes)[-2:])
-    if judge.max_input_tokens and judge.backend != "local":
+    if judge.max_input_tokens and not registry.line("judges", judge.backend).is_local:
         fixed = sum(len(text.encode()) for text in about(question, with_references=not question.passages).values())
         room = min(room, (judge.max_input_tokens - FRAME_TOKENS) * BYTES_A_TOKEN - fixed)
 

@@ -1,4 +1,13 @@
-"""The one module that knows arq. arq only delivers: results, retries and leases are decided elsewhere."""
+"""The one module that knows arq. arq only delivers: results, retries and leases are decided elsewhere.
+
+We rely on these internals of arq, and tests/runtime/queue/test_arq.py fails if one of them changes:
+- A job is the output of `serialize_job`, with its arguments under "a", stored at `job_key_prefix` + its id.
+- A queue is a sorted set of job ids, scored by when they are due in milliseconds. An id stays until its job has ended.
+- `Worker._poll_iteration` starts the jobs that are due, and then calls `Worker.heart_beat`.
+- `Worker.tasks` holds the running jobs by id, and `Worker.job_counter` counts them.
+- `Worker.in_progress_timeout_s` is how long other polls pass over a job that has been taken.
+- A worker logs to the logger "arq.worker".
+"""
 
 import asyncio
 import logging
@@ -25,7 +34,7 @@ _FUNCTION = "deliver"
 _in_our_worker = ContextVar("in_our_worker", default=False)
 # Our workers report for themselves. A program's own use of arq keeps its log.
 logging.getLogger("arq.worker").addFilter(lambda _: not _in_our_worker.get())
-_BUSY_SECONDS, _IDLE_SECONDS = 0.06, 1.0  # between looks at the queue, unless the bell rings first
+_BUSY_SECONDS, _IDLE_SECONDS = 0.06, 1.0  # between polls, unless a new delivery wakes the worker first
 _PICKUP_SECONDS = 5  # until arq offers a delivery again, if the worker lost Redis while it was taking it
 _DELIVERIES_AT_ONCE = 64  # being unpacked; their jobs then wait for slots in the worker
 
@@ -47,8 +56,8 @@ def enqueue(pipeline: Pipeline, worker: str, delivery: Delivery) -> None:
     pipeline.set(job_key_prefix + delivery.id, job, ex=TRANSIT_SECONDS)
     # arq holds back a job whose score is ahead of the worker's clock, so scores lie far in the past.
     pipeline.zadd(queue, {delivery.id: now // 2})
-    pipeline.xadd(f"{queue}:bell", {"": ""}, maxlen=1, approximate=False)  # so that it need not wait for arq's poll
-    for key in (queue, f"{queue}:bell"):
+    pipeline.xadd(f"{queue}:wake", {"": ""}, maxlen=1, approximate=False)  # so that it need not wait for arq's poll
+    for key in (queue, f"{queue}:wake"):
         pipeline.expire(key, TRANSIT_SECONDS)
 
 
@@ -62,9 +71,9 @@ def _deserialize(raw: bytes) -> dict[str, Any]:
 
 
 class _WakingWorker(Worker):
-    """An arq worker that polls at a steady pace while it has jobs, and otherwise waits for the bell."""
+    """An arq worker that polls at a steady pace while it has jobs, and otherwise sleeps until it is woken."""
 
-    last_ring = b"0"
+    last_wake = b"0"
 
     async def main(self) -> None:  # arq's own begins with INFO, which a restricted user may not run
         while True:
@@ -74,8 +83,8 @@ class _WakingWorker(Worker):
         if self.tasks:
             await asyncio.wait(self.tasks.values(), timeout=_BUSY_SECONDS)
         elif not self.job_counter:  # arq frees a finished job's slot a moment after it forgets the task
-            rings = await self.pool.xread({f"{self.queue_name}:bell": self.last_ring}, block=int(_IDLE_SECONDS * 1000))
-            self.last_ring = rings[0][1][-1][0] if rings else self.last_ring
+            wakes = await self.pool.xread({f"{self.queue_name}:wake": self.last_wake}, block=int(_IDLE_SECONDS * 1000))
+            self.last_wake = wakes[0][1][-1][0] if wakes else self.last_wake
 
 
 class Consumer:

@@ -6,7 +6,7 @@ from functools import partial
 
 from tgrpo.core.errors import Abandoned, TgrpoError
 from tgrpo.core.schema import Rates, Record, Usage
-from tgrpo.runtime.calls import Call
+from tgrpo.runtime.calls import CallAttempt
 from tgrpo.runtime.queue.scripts import Scripts
 from tgrpo.runtime.queue.wire import KEEP_SECONDS, RunKeys
 
@@ -69,7 +69,7 @@ end
 return verdict
 """
 
-# A call whose reservation is gone is already presumed spent, or will be counted by a roll call.
+# A call whose reservation is gone is already presumed spent, or will be counted by a recount.
 _SETTLE = f"""{_COMMON}
 if release(ARGV[1]) then add('spent', numbers(ARGV[2]), 1) end
 """
@@ -121,7 +121,7 @@ class Account:
         self._keys = [RunKeys(run).budget(session), RunKeys(run).alive]
         self._line = asyncio.Lock()
 
-    async def reserve(self, call: Call, holder: str, is_wanted: Callable[[], bool]) -> None:
+    async def reserve(self, call: CallAttempt, holder: str, is_wanted: Callable[[], bool]) -> None:
         if not any(self._budget.limits):
             return
         least = {call.service: call.estimate.model_copy(update={"output_tokens": 0})}
@@ -134,6 +134,6 @@ class Account:
         if verdict != _RESERVED:
             raise OverBudget(least) if verdict == _OVER else Abandoned
 
-    def settle(self, call: Call) -> None:
+    def settle(self, call: CallAttempt) -> None:
         if any(self._budget.limits):
             self._scripts.run(_SETTLE, self._keys, [call.id, _spaced(self._budget.amounts(call.billed))])

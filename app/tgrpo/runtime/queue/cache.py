@@ -12,7 +12,7 @@ from tgrpo.runtime.queue.connections import REDIS_DOWN, patiently
 from tgrpo.runtime.queue.wire import PREFIX
 
 _INDEX = f"{PREFIX}:cache"
-_TURN_MILLISECONDS = 6000
+_LOCK_MILLISECONDS = 6000
 
 _LOOK = """
 local entry = redis.call('GET', KEYS[1])
@@ -46,24 +46,24 @@ class SharedCache:
     async def get(self, name: str, fetch: Callable[[], Awaitable[tuple[str, int]]], max_entries: int) -> str:
         """Returns the cached text, or calls `fetch`, which gives the text and how many seconds to keep it.
 
-        Of equal requests in flight, one holds the turn and fetches. If it dies, the turn lapses to another.
+        Of equal requests in flight, one holds a lock and fetches. If it dies, the lock expires and another takes it.
         """
-        entry, turn, me = f"{_INDEX}:{name}", f"{_INDEX}:{name}:turn", uuid.uuid4().hex
+        entry, lock, me = f"{_INDEX}:{name}", f"{_INDEX}:{name}:lock", uuid.uuid4().hex
 
         async def look() -> bytes | int:
-            found: bytes | int = await patiently(lambda: self._look([entry, turn], [me, _TURN_MILLISECONDS]))
+            found: bytes | int = await patiently(lambda: self._look([entry, lock], [me, _LOCK_MILLISECONDS]))
             return found
 
-        async def hold_turn() -> None:
+        async def renew_lock() -> None:
             while True:
-                await asyncio.sleep(_TURN_MILLISECONDS / 3000)
+                await asyncio.sleep(_LOCK_MILLISECONDS / 3000)
                 await look()
 
         while (found := await look()) == 0:  # noqa: ASYNC110 - the event is in another process
             await asyncio.sleep(0.05)
         if isinstance(found, bytes):
             return found.decode()
-        holding = asyncio.create_task(hold_turn())
+        holding = asyncio.create_task(renew_lock())
         try:
             text, seconds = await fetch()
             with suppress(*REDIS_DOWN):
@@ -73,4 +73,4 @@ class SharedCache:
         finally:
             holding.cancel()
             with suppress(*REDIS_DOWN):
-                await self._redis.delete(turn)
+                await self._redis.delete(lock)

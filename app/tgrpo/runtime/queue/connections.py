@@ -11,7 +11,13 @@ from typing import Any, TypeVar
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, ResponseError, WatchError
+from redis.exceptions import (
+    NoScriptError,
+    OutOfMemoryError,
+    ReadOnlyError,
+    ResponseError,
+    WatchError,
+)
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from tgrpo.core.open_files import TOO_MANY_FILES, has_too_many_files
@@ -24,12 +30,8 @@ SILENCE_SECONDS = 20
 REDIS_DOWN = (RedisConnectionError, RedisTimeoutError, OutOfMemoryError, ReadOnlyError, WatchError, NoScriptError)
 
 
-def is_passing(error: Exception) -> bool:
-    return isinstance(error, REDIS_DOWN)
-
-
 def trouble_with(error: Exception) -> str:
-    """Returns the cause and the fix of a passing failure, without the command, which redis-py quotes whole."""
+    """Returns the cause and the fix of a transient failure, without the command, which redis-py quotes whole."""
     if isinstance(error, OutOfMemoryError):
         return "Redis is full. Raise its maxmemory, lower tools.cache_entries, or start a run with smaller batches."
     if has_too_many_files(error):

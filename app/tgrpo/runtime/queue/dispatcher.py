@@ -21,7 +21,7 @@ from tgrpo.runtime.queue import roster
 from tgrpo.runtime.queue.budgets import OverBudget
 from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
 from tgrpo.runtime.queue.mailbox import Mailbox, Packed
-from tgrpo.runtime.queue.parcels import Parcel
+from tgrpo.runtime.queue.payloads import Payload
 from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.routing import Router
 from tgrpo.runtime.queue.wire import Letter, Report, WorkerCard
@@ -59,12 +59,12 @@ class Dispatcher:
         self.router = Router(ledger.lacks)
         self._mailbox, self._ledger, self._settings = mailbox, ledger, mailbox.timing
         self._futures: dict[str, asyncio.Future[bytes]] = {}
-        self._out: dict[Pending, Parcel] = {}
+        self._out: dict[Pending, Payload] = {}
         self._parked: set[Pending] = set()
         self._dropped: list[Pending] = []  # while they were out
         self._wake, self._numbers = asyncio.Event(), itertools.count()
         self._quiet_until = 0.0
-        self._troubles: dict[str, float] = {}  # since when, by complaint
+        self._problems: dict[str, float] = {}  # since when, by problem
 
     async def compute(self, job: str, route: Route, request: Record) -> bytes:
         """Has a worker run the job, and returns its result as JSON. Equal jobs in flight go out once."""
@@ -92,10 +92,10 @@ class Dispatcher:
         try:
             while await self._with_redis(lambda: self._receive(0)):  # what came while no coordinator was there
                 pass
-            await self._with_redis(self._look_around)
+            await self._with_redis(self._check_in)
             async with anyio.create_task_group() as tasks:
-                for chore in (self._dispatch, lambda: self._receive(0.5), self._watch):
-                    tasks.start_soon(self._forever, chore)
+                for step in (self._dispatch, lambda: self._receive(0.5), self._watch):
+                    tasks.start_soon(self._forever, step)
                 result = await work()
                 tasks.cancel_scope.cancel()
         except asyncio.CancelledError:
@@ -131,8 +131,8 @@ class Dispatcher:
             running = (await self._mailbox.locate([*self._dropped, *self._out])).count("running")
             while await self._receive(0, is_stopping=True):
                 pass
-            await self._account(is_stopping=True)
-            if not running and not self._mailbox.roll_call.is_on:
+            await self._sync_budget(is_stopping=True)
+            if not running and not self._mailbox.recount.is_on:
                 return
             if not told and time.monotonic() - started > 1:
                 log.info("stopping: waiting for calls in flight, so that they are kept", jobs=running)
@@ -140,30 +140,30 @@ class Dispatcher:
             yield
             await self._receive(0.1, is_stopping=True)
 
-    async def _account(self, *, is_stopping: bool = False) -> None:
+    async def _sync_budget(self, *, is_stopping: bool = False) -> None:
         holders = {pending.worker for pending in self._out}
-        await self._mailbox.account_for(holders, lambda: self._ledger.spend, is_stopping=is_stopping)
+        await self._mailbox.sync_budget(holders, lambda: self._ledger.spend, is_stopping=is_stopping)
 
-    async def _forever(self, chore: Callable[[], Awaitable[object]]) -> None:
+    async def _forever(self, step: Callable[[], Awaitable[object]]) -> None:
         while True:
-            await self._with_redis(chore)
+            await self._with_redis(step)
 
-    async def _with_redis(self, chore: Callable[[], Awaitable[T]]) -> T:
+    async def _with_redis(self, step: Callable[[], Awaitable[T]]) -> T:
         since = None
         while True:
             try:
-                return await chore()
+                return await step()
             except REDIS_DOWN as error:
                 if since is None and time.monotonic() >= self._quiet_until:
                     self._quiet_until = time.monotonic() + 10
                     log.warning(trouble_with(error))
-                waited = self._be_patient(trouble_with(error), since := since or time.monotonic())
+                waited = self._stop_if_out_of_patience(trouble_with(error), since := since or time.monotonic())
                 await asyncio.sleep(min(max(waited / 2, 0.25), 5) if isinstance(error, OutOfMemoryError) else 0.25)
 
-    def _be_patient(self, complaint: str, since: float) -> float:
+    def _stop_if_out_of_patience(self, problem: str, since: float) -> float:
         waited = time.monotonic() - since
         if waited > max(self._settings.patience_seconds, self._settings.lease_seconds):
-            raise Stopped(f"{complaint} Gave up after {duration(waited)}.")
+            raise Stopped(f"{problem} Gave up after {duration(waited)}.")
         return waited
 
     def _take_back(self, pending: Pending, *, was_lost: bool = False) -> None:
@@ -171,8 +171,8 @@ class Dispatcher:
         pending.state = "back"
         self._parked.discard(pending)
         self.router.release(pending)
-        if parcel := self._out.pop(pending, None):
-            self._mailbox.packer.release(parcel, was_lost=was_lost)
+        if payload := self._out.pop(pending, None):
+            self._mailbox.packer.release(payload, was_lost=was_lost)
             self._wake.set()
 
     def _send(self, pending: Pending, *, was_lost: bool = False) -> None:
@@ -199,8 +199,8 @@ class Dispatcher:
             pending.state, pending.missing_since = "queued", None
 
     def _packed(self, pending: Pending) -> Packed:
-        parcel = self._out[pending] = self._mailbox.packer.pack(pending.request, self._ledger.progress(pending.job))
-        return pending, parcel
+        payload = self._out[pending] = self._mailbox.packer.pack(pending.request, self._ledger.progress(pending.job))
+        return pending, payload
 
     async def _receive(self, wait_seconds: float, *, is_stopping: bool = False) -> Sequence[Letter]:
         if letters := await self._mailbox.collect(wait_seconds):
@@ -246,8 +246,8 @@ class Dispatcher:
                 self._quiet_until = time.monotonic() + 10
                 log.warning("parked a job, to try it again", job=report.job, cause=report.error)
 
-    async def _look_around(self) -> None:
-        await self._account()  # first, since it takes a lapsed sign of life for a loss
+    async def _check_in(self) -> None:
+        await self._sync_budget()  # first, since it takes a lapsed sign of life for a loss
         await self._mailbox.stay_alive()
         self.router.meet(await roster.live_workers(self._mailbox.redis))
         self._wake.set()
@@ -255,7 +255,7 @@ class Dispatcher:
     async def _watch(self) -> None:
         """Sends again what was lost with a worker or with Redis, and what has been parked for long enough."""
         await asyncio.sleep(min(self._settings.lease_seconds / 8, roster.BEAT_SECONDS))
-        await self._look_around()
+        await self._check_in()
         dropped, self._dropped = self._dropped, []
         if unwanted := [pending.job for pending in dropped if pending.job not in self.pending]:
             await self._mailbox.recall(unwanted)
@@ -271,8 +271,8 @@ class Dispatcher:
         for pending in [pending for pending in self._parked if pending.retry_at <= now]:
             self._send(pending)
 
-        for complaint in (complaints := self.router.complaints()) - self._troubles.keys():
-            log.warning(complaint)
-        self._troubles = {complaint: self._troubles.get(complaint, now) for complaint in sorted(complaints)}
-        for complaint, since in self._troubles.items():
-            self._be_patient(complaint, since)
+        for problem in (problems := self.router.problems()) - self._problems.keys():
+            log.warning(problem)
+        self._problems = {problem: self._problems.get(problem, now) for problem in sorted(problems)}
+        for problem, since in self._problems.items():
+            self._stop_if_out_of_patience(problem, since)

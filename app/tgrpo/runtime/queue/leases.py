@@ -67,8 +67,8 @@ class Leases:
     def __init__(self, scripts: Scripts, delivery: Delivery) -> None:
         self.held: set[str] = set()
         self.run_is_alive = True  # as last seen
-        self._scripts, self._id, self._seconds = scripts, delivery.id, delivery.lease_seconds
-        self._keys = RunKeys(delivery.run)
+        self.run, self.delivery = delivery.run, delivery.id
+        self._scripts, self._keys, self._seconds = scripts, RunKeys(delivery.run), delivery.lease_seconds
 
     async def claim(self, jobs: list[str], known_session: str) -> tuple[str, bytes]:
         """Takes the jobs, and returns the coordinator's session and, if that is not the known one, the run's spec.
@@ -76,7 +76,7 @@ class Leases:
         It leaves a job whose run has stopped, which has gone out again since, or which is running elsewhere.
         """
         keys = self._keys
-        arguments = [self._id, str(int(self._seconds * 1000)), known_session, keys.lease(""), *jobs]
+        arguments = [self.delivery, str(int(self._seconds * 1000)), known_session, keys.lease(""), *jobs]
         found = await self._scripts.run(_CLAIM, [keys.alive, keys.wanted, keys.spec], arguments)
         claimed, session, spec = found or ([], b"", b"")
         self.held = {jobs[index] for index in claimed}
@@ -86,7 +86,7 @@ class Leases:
         """Renews the leases for as long as any is held. A job that another delivery has taken over is let go."""
         while True:
             await asyncio.sleep(self._seconds / 4)
-            arguments = [self._id, str(int(self._seconds * 1000)), self._keys.lease(""), *self.held]
+            arguments = [self.delivery, str(int(self._seconds * 1000)), self._keys.lease(""), *self.held]
             taken_over, self.run_is_alive = await self._scripts.run(_RENEW, [self._keys.alive], arguments)
             self.held -= {job.decode() for job in taken_over}
 

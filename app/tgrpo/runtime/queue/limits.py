@@ -13,16 +13,17 @@ from functools import partial
 from redis.asyncio import Redis
 
 from tgrpo.core.errors import Abandoned
-from tgrpo.runtime.calls import Call
+from tgrpo.runtime.calls import CallAttempt
 from tgrpo.runtime.queue.connections import patiently
+from tgrpo.runtime.queue.fair_semaphore import FairSemaphore
 from tgrpo.runtime.queue.scripts import Scripts
-from tgrpo.runtime.queue.turns import Turns
 from tgrpo.runtime.queue.wire import PREFIX, RunKeys
 
 _MEMORY_SECONDS = 900  # after which an idle endpoint's limit is forgotten
 _UNWANTED, _FULL = -1, -2
 
-# `calls` names the lease and the delivery behind each call in flight. `line` holds the workers that wait for room.
+# `calls` names the lease and the delivery behind each call in flight. `line` holds the workers that wait for room,
+# and a push to its `bell` list wakes one.
 # Times are microseconds on Redis's clock.
 _COMMON = f"""
 local state, calls, line = KEYS[1], KEYS[1] .. ':calls', KEYS[1] .. ':line'
@@ -113,7 +114,7 @@ return now - refusing_since
 """
 
 
-def _key(call: Call) -> str:
+def _key(call: CallAttempt) -> str:
     return f"{PREFIX}:limit:{call.endpoint}"
 
 
@@ -123,11 +124,11 @@ class Limits:
     def __init__(self, redis: Redis, scripts: Scripts, worker: str, per_minute: Mapping[str, float]) -> None:
         self._redis, self._scripts, self._worker = redis, scripts, worker
         self._gaps = {service: round(60e6 / rate) for service, rate in per_minute.items() if rate}
-        self._lines: defaultdict[str, Turns] = defaultdict(lambda: Turns(1))
+        self._lines: defaultdict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1))
         self._in_line: Counter[str] = Counter()  # by endpoint
         self.waiting: Counter[str] = Counter()  # by service
 
-    async def admit(self, call: Call, run: str, holder: str, is_wanted: Callable[[], bool]) -> None:
+    async def admit(self, call: CallAttempt, run: str, holder: str, is_wanted: Callable[[], bool]) -> None:
         """Returns when a request may go out. Under a rate limit, requests are spaced evenly, with no bursts."""
         keys = [_key(call), f"{PREFIX}:pace:{call.service}", RunKeys(run).alive]
 
@@ -142,7 +143,7 @@ class Limits:
         self._in_line[call.endpoint] += 1
         self.waiting[call.service] += 1
         try:
-            async with self._lines[call.endpoint].turn(run):  # only the first in line asks Redis
+            async with self._lines[call.endpoint].acquire(run):  # only the first in line asks Redis
                 while wait := await ask():
                     if wait == _FULL:
                         await patiently(
@@ -154,11 +155,11 @@ class Limits:
             self._in_line[call.endpoint] -= 1
             self.waiting[call.service] -= 1
 
-    def end(self, call: Call) -> None:
+    def end(self, call: CallAttempt) -> None:
         """Frees the call's place."""
         self._scripts.run(_END, [_key(call)], [call.id, int(call.has_succeeded)])
 
-    async def slow_down(self, call: Call, retry_after: float, unit: float) -> float:
+    async def slow_down(self, call: CallAttempt, retry_after: float, unit: float) -> float:
         """Notes a 429, and returns for how many seconds the endpoint has accepted nothing."""
         arguments = [call.id, str(round(retry_after * 1e6)), str(round(unit * 1e6))]
         return float(await self._scripts.run(_SLOW_DOWN, [_key(call)], arguments)) / 1e6

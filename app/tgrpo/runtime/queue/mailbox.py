@@ -14,14 +14,14 @@ from tgrpo.core.schema import Record, Usage
 from tgrpo.runtime.calls import Timing
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.budgets import Budget
-from tgrpo.runtime.queue.parcels import PIECE_BYTES, Packer, Parcel
+from tgrpo.runtime.queue.payloads import PIECE_BYTES, Packer, Payload
 from tgrpo.runtime.queue.pending import Pending
-from tgrpo.runtime.queue.roll_call import RollCall
+from tgrpo.runtime.queue.recount import Recount
 from tgrpo.runtime.queue.wire import JOURNALLED, KEEP_SECONDS, REPORTED, Delivery, Letter, Report, RunKeys
 
-Place = Literal["queued", "running", "missing"]
-Packed = tuple[Pending, Parcel]
-_PLACES: dict[int, Place] = {0: "missing", 1: "queued", 2: "running"}
+Location = Literal["queued", "running", "missing"]
+Packed = tuple[Pending, Payload]
+_LOCATIONS: dict[int, Location] = {0: "missing", 1: "queued", 2: "running"}
 
 _LOCATE = """
 local places = {}
@@ -56,18 +56,18 @@ class Mailbox:
         """`spec` is all that workers' handlers are told of the run, beside each job's own request."""
         self.redis, self.run, self.timing, self.packer = redis, run, timing, Packer(redis, run)
         self._keys, self._budget = RunKeys(run), budget
-        self._told = "\n".join(part.model_dump_json() for part in (timing, budget, spec))
+        self._settings_json = "\n".join(part.model_dump_json() for part in (timing, budget, spec))
         self._lifetime = int(timing.lease_seconds * 500)
         self._session, self._opened = uuid.uuid4().hex, False
         self._ids = (f"{self._session[:12]}-{number:09}" for number in itertools.count())
         self._locate, self._acknowledge = redis.register_script(_LOCATE), redis.register_script(_ACKNOWLEDGE)
-        self.roll_call = RollCall(redis, run, self._session, timing.lease_seconds)
+        self.recount = Recount(redis, run, self._session, timing.lease_seconds)
 
-    async def account_for(
+    async def sync_budget(
         self, holders: Collection[str], spend: Callable[[], Mapping[str, Usage]], *, is_stopping: bool = False
     ) -> None:
-        """Brings the budget's totals up to the journal's `spend`, after a roll call if Redis has lost them."""
-        await self.roll_call.look(holders, lambda: self._counted(spend()), is_stopping=is_stopping)
+        """Brings the budget's totals up to the journal's `spend`, after a recount if Redis has lost them."""
+        await self.recount.advance(holders, lambda: self._counted(spend()), is_stopping=is_stopping)
 
     def _counted(self, spend: Mapping[str, Usage]) -> list[float]:
         amounts = zip(self._budget.amounts(spend), self._budget.limits, strict=True)
@@ -81,7 +81,7 @@ class Mailbox:
         pipeline = self.redis.pipeline()
         pipeline.get(self._keys.alive)
         pipeline.set(self._keys.alive, self._session, px=self._lifetime)
-        pipeline.set(self._keys.spec, self._told, ex=KEEP_SECONDS)
+        pipeline.set(self._keys.spec, self._settings_json, ex=KEEP_SECONDS)
         before, *_ = await pipeline.execute()
         if self._opened and before not in (None, self._session.encode()):
             raise Stopped("A copy of this run folder is being coordinated on the same Redis. Stop one of the two.")
@@ -94,18 +94,18 @@ class Mailbox:
 
     async def forget_budget(self) -> None:
         totals = self._keys.budget(self._session)
-        await self.redis.delete(totals, f"{totals}:calls", f"{totals}:swept", self._keys.tabs)
+        await self.redis.delete(totals, f"{totals}:calls", f"{totals}:swept", self._keys.recount)
 
     async def send(self, bundles: Mapping[str, Sequence[Packed]]) -> None:
         """Sends each worker its jobs, after the values that they refer to."""
-        await self.packer.upload(parcel for bundle in bundles.values() for _, parcel in bundle)
+        await self.packer.upload(payload for bundle in bundles.values() for _, payload in bundle)
         pipeline = self.redis.pipeline()
         for worker, bundle in bundles.items():
             for part in chunks_by_size(bundle, lambda packed: len(packed[0].job) + len(packed[1].json), PIECE_BYTES):
                 name = next(self._ids)
                 for pending, _ in part:
                     pending.delivery = name
-                jobs = [(pending.job, pending.route.kind, orjson.Fragment(parcel.json)) for pending, parcel in part]
+                jobs = [(pending.job, pending.route.kind, orjson.Fragment(payload.json)) for pending, payload in part]
                 pipeline.hset(self._keys.wanted, mapping={pending.job: name for pending, _ in part})
                 broker.enqueue(pipeline, worker, Delivery(name, self.run, self.timing.lease_seconds, jobs))
         pipeline.expire(self._keys.wanted, KEEP_SECONDS)
@@ -115,9 +115,9 @@ class Mailbox:
         """Keeps workers from taking these jobs. One that a worker already holds goes on."""
         await self.redis.hdel(self._keys.wanted, *jobs)  # type: ignore[misc]
 
-    async def locate(self, sent: Sequence[Pending]) -> list[Place]:
+    async def locate(self, sent: Sequence[Pending]) -> list[Location]:
         facts = [(self._keys.lease(each.job), broker.queue_name(each.worker), each.delivery) for each in sent]
-        return [_PLACES[code] for code in await self._locate([], [value for fact in facts for value in fact])]
+        return [_LOCATIONS[code] for code in await self._locate([], [value for fact in facts for value in fact])]
 
     async def collect(self, wait_seconds: float) -> list[Letter]:
         """Returns the oldest reports. They stay in Redis until acknowledged."""

@@ -9,7 +9,7 @@ from tgrpo.runtime.queue.wire import WorkerCard
 
 
 class Router:
-    """Deals the jobs that are due, oldest first, to the least busy of the workers that can serve them."""
+    """Assigns the jobs that are due, oldest first, to the least busy of the workers that can serve them."""
 
     def __init__(self, lacks: Callable[[Route, WorkerCard], Sequence[str]]) -> None:
         """`lacks` returns why a worker cannot serve a route's jobs."""
@@ -53,9 +53,11 @@ class Router:
         able = {route: self._able(route) for route in self.waiting()}
         while firsts := [first for route in able if (first := self._first(route))]:
             pending = min(firsts)
-            roomy = [worker for worker in able[pending.route] if self._has_room(worker, pending, worker.id in bundles)]
-            if roomy:
-                chosen = min(roomy, key=lambda worker: self._reluctance(worker, pending)).id
+            with_room = [
+                worker for worker in able[pending.route] if self._has_room(worker, pending, worker.id in bundles)
+            ]
+            if with_room:
+                chosen = min(with_room, key=lambda worker: self._preference_key(worker, pending)).id
                 pending.state, pending.worker, self._last_used[pending.route.role] = "sending", chosen, chosen
                 self._ours[chosen] += 1
                 bundles[chosen].append(pending)
@@ -70,7 +72,7 @@ class Router:
             return held < worker.slots
         return held < 2 * worker.slots if is_filling else held <= 1.5 * worker.slots
 
-    def _reluctance(self, worker: WorkerCard, pending: Pending) -> tuple[bool, bool, float]:
+    def _preference_key(self, worker: WorkerCard, pending: Pending) -> tuple[bool, bool, float]:
         is_a_move = pending.route.is_sticky and worker.id != self._last_used.get(worker.role)
         return (
             worker.id == pending.failed_at,
@@ -86,11 +88,11 @@ class Router:
             self._reasons[route, worker.id] = self._lacks(route, worker)
         return self._reasons[route, worker.id]
 
-    def complaints(self) -> set[str]:
+    def problems(self) -> set[str]:
         """Returns what to tell the user about the jobs that no live worker can serve."""
-        return {self._complaint(route) for route in self.waiting() if not self._able(route)}
+        return {self._problem(route) for route in self.waiting() if not self._able(route)}
 
-    def _complaint(self, route: Route) -> str:
+    def _problem(self, route: Route) -> str:
         role = route.role
         if others := [worker for worker in self.workers if worker.role == role]:
             reasons = sorted({reason for worker in others for reason in self._why_not(route, worker)})

@@ -6,9 +6,9 @@ from typing import Any
 
 from redis.asyncio import Redis
 
-from tgrpo.runtime.queue.connections import is_passing, patiently
+from tgrpo.runtime.queue.connections import REDIS_DOWN, patiently
 
-_Call = tuple[tuple[Any, ...], asyncio.Future[Any]]
+_Command = tuple[tuple[Any, ...], asyncio.Future[Any]]
 
 
 class Scripts:
@@ -16,7 +16,7 @@ class Scripts:
 
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        self._waiting: list[_Call] = []
+        self._waiting: list[_Command] = []
         self._sending: asyncio.Task[None] | None = None
 
     def run(self, script: str, keys: Sequence[str], arguments: Sequence[str | bytes | float]) -> asyncio.Future[Any]:
@@ -45,7 +45,7 @@ class Scripts:
             replies = [error] * len(calls)
         again, trouble = [], None
         for (command, result), reply in zip(calls, replies, strict=True):
-            if isinstance(reply, Exception) and is_passing(reply):
+            if isinstance(reply, REDIS_DOWN):
                 again.append((command, result))
                 trouble = reply
             elif not result.done():

@@ -8,60 +8,41 @@ inbox     stream   reports that are not journalled yet
 piece     string   part of a long text or array that deliveries refer to
 budget    hash     for each session: what is spent, and what is reserved for calls in flight
 receipts  hash     for each report of spend: whether it is journalled yet, until its worker has seen that it is
-tabs      hash     the present roll call, and for each worker its answer, or until when it owes a report of spend
+recount   hash     the current recount, and for each worker its answer, or until when it owes a report of spend
 """
 
+import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from pydantic import Field
 
 from tgrpo.core.errors import Fault
 from tgrpo.core.schema import Record, Usage
 
 PREFIX = "tgrpo"
-REPORTED, JOURNALLED, ROLL_CALL = "reported", "journalled", "roll call"
+REPORTED, JOURNALLED, RECOUNT = "reported", "journalled", "recount"
 KEEP_SECONDS = 7 * 86400  # how long what a stopped run left behind stays in Redis
 TRANSIT_SECONDS = 3600  # the same for what is only on its way to a worker, and is sent again if lost
 
 
-@dataclass(frozen=True)
 class RunKeys:
     """The names of one run's keys."""
 
-    run: str
-
-    @property
-    def alive(self) -> str:
-        return f"{PREFIX}:run:{self.run}:alive"
-
-    @property
-    def spec(self) -> str:
-        return f"{PREFIX}:run:{self.run}:spec"
-
-    @property
-    def wanted(self) -> str:
-        return f"{PREFIX}:run:{self.run}:wanted"
-
-    @property
-    def inbox(self) -> str:
-        return f"{PREFIX}:run:{self.run}:inbox"
-
-    @property
-    def receipts(self) -> str:
-        return f"{PREFIX}:run:{self.run}:receipts"
-
-    @property
-    def tabs(self) -> str:
-        return f"{PREFIX}:run:{self.run}:tabs"
+    def __init__(self, run: str) -> None:
+        self._run = key = f"{PREFIX}:run:{run}"
+        self.alive, self.spec, self.wanted = f"{key}:alive", f"{key}:spec", f"{key}:wanted"
+        self.inbox, self.receipts, self.recount = f"{key}:inbox", f"{key}:receipts", f"{key}:recount"
 
     def lease(self, job: str) -> str:
-        return f"{PREFIX}:run:{self.run}:lease:{job}"
+        return f"{self._run}:lease:{job}"
 
     def budget(self, session: str) -> str:
-        return f"{PREFIX}:run:{self.run}:budget:{session}"
+        return f"{self._run}:budget:{session}"
 
     def pieces(self, name: str) -> list[str]:
         """Returns the keys of a stored value, whose name ends in the number of its pieces."""
-        return [f"{PREFIX}:run:{self.run}:piece:{name}:{number}" for number in range(int(name.rpartition(":")[2]))]
+        return [f"{self._run}:piece:{name}:{number}" for number in range(int(name.rpartition(":")[2]))]
 
 
 @dataclass(frozen=True, repr=False)  # arq would render every request for a log line
@@ -71,19 +52,7 @@ class Delivery:
     id: str
     run: str
     lease_seconds: float
-    jobs: list[tuple[str, str, Any]]  # each job's key, kind and parcel
-
-
-@dataclass(frozen=True)
-class Order:
-    """One job of a delivery, as a worker has unpacked it."""
-
-    delivery: str
-    run: str
-    job: str
-    kind: str
-    request: object = None
-    progress: object = None
+    jobs: list[tuple[str, str, Any]]  # each job's key, kind and payload
 
 
 Outcome = Literal["spent", "progress", "done", "failed", "returned", "incomplete", "over_budget"]
@@ -96,7 +65,7 @@ class Report(Record):
     job: str
     kind: str = ""
     delivery: str = ""
-    receipt: str
+    receipt: str = Field(default_factory=lambda: uuid.uuid4().hex[:16])  # so that its spend is counted only once
     outcome: Outcome
     usage: dict[str, Usage] = {}
     fault: Fault | None = None

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import anyio
+from cachetools import LRUCache
 from redis.asyncio import Redis
 
 from tgrpo.core.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
@@ -19,19 +20,19 @@ from tgrpo.core.log import log
 from tgrpo.core.open_files import TOO_MANY_FILES, has_too_many_files
 from tgrpo.core.schema import Record, Usage
 from tgrpo.core.scrubbing import scrub
-from tgrpo.runtime.calls import Call, Timing, caller
+from tgrpo.runtime.calls import CallAttempt, Caller, Timing, caller
 from tgrpo.runtime.queue import roster
 from tgrpo.runtime.queue.broker import Consumer
 from tgrpo.runtime.queue.budgets import Account, Budget, OverBudget
 from tgrpo.runtime.queue.cache import SharedCache
 from tgrpo.runtime.queue.connections import REDIS_DOWN, patiently
+from tgrpo.runtime.queue.fair_semaphore import FairSemaphore
 from tgrpo.runtime.queue.leases import Leases
 from tgrpo.runtime.queue.limits import Limits
-from tgrpo.runtime.queue.parcels import Unpacker
+from tgrpo.runtime.queue.payloads import Content, Unpacker
 from tgrpo.runtime.queue.scripts import Scripts
-from tgrpo.runtime.queue.tabs import CHECK_SECONDS, Tab
-from tgrpo.runtime.queue.turns import Turns
-from tgrpo.runtime.queue.wire import Delivery, Order, Outcome, Report, RunKeys, WorkerCard
+from tgrpo.runtime.queue.unconfirmed_spend import CHECK_SECONDS, UnconfirmedSpend
+from tgrpo.runtime.queue.wire import Delivery, Outcome, Report, RunKeys, WorkerCard
 
 Spec = TypeVar("Spec", bound=Record)
 _REMEMBERED_RUNS = 32
@@ -48,44 +49,52 @@ class _Session(Generic[Spec]):
     spec: Spec
 
 
-class Job(Generic[Spec]):
+class Job(Caller, Generic[Spec]):
     """One job, as its handler and the paid calls under it see it."""
 
-    def __init__(self, worker: "Worker[Spec]", order: Order, leases: Leases, session: _Session[Spec]) -> None:
-        self.order, self.timing, self.spec, self.cache = order, session.timing, session.spec, worker.cache
+    def __init__(
+        self, worker: "Worker[Spec]", leases: Leases, session: _Session[Spec], key: str, kind: str, content: Content
+    ) -> None:
+        self.key, self.kind, (self.request, self.progress) = key, kind, content
+        self.run, self.delivery = leases.run, leases.delivery
+        self.timing, self.spec, self.cache = session.timing, session.spec, worker.cache
         self.session = session.id  # of the coordinator, which has a new one each time that it starts
         self._worker, self._leases, self._account = worker, leases, session.account
-        self._holder = f"{order.delivery} {RunKeys(order.run).lease(order.job)}"
+        self._holder = f"{self.delivery} {RunKeys(self.run).lease(key)}"
         self._usage: dict[str, Usage] = {}
-        self._tab = worker.tabs[order.run]
+        self._spend = worker.unconfirmed[self.run]
+
+    @property
+    def order(self) -> "Job[Spec]":
+        return self
 
     def is_wanted(self) -> bool:
-        return bool(self._leases.run_is_alive) and self.order.job in self._leases.held and not self._worker.draining
+        return bool(self._leases.run_is_alive) and self.key in self._leases.held and not self._worker.draining
 
     async def is_running(self, run: str) -> bool:
         """Returns whether some run has a live coordinator."""
         return bool(await patiently(lambda: self._worker.redis.exists(RunKeys(run).alive)))
 
-    async def admit(self, call: Call) -> None:
+    async def admit(self, call: CallAttempt) -> None:
         if not self.is_wanted():
             raise Abandoned
         await self._account.reserve(call, self._holder, self.is_wanted)
-        self._tab.calls.add(call.id)
+        self._spend.calls.add(call.id)
         if call.endpoint:
-            await self._worker.limits.admit(call, self.order.run, self._holder, self.is_wanted)
+            await self._worker.limits.admit(call, self.run, self._holder, self.is_wanted)
 
-    def settle(self, call: Call) -> None:
-        self._tab.calls.discard(call.id)
+    def settle(self, call: CallAttempt) -> None:
+        self._spend.calls.discard(call.id)
         self._account.settle(call)
         if call.endpoint:
             self._worker.limits.end(call)
 
-    async def slow_down(self, call: Call, retry_after: float) -> float:
+    async def slow_down(self, call: CallAttempt, retry_after: float) -> float:
         return await self._worker.limits.slow_down(call, retry_after, max(self.timing.retry_wait_seconds, 0.01))
 
     def record(self, service: str, usage: Usage) -> None:
         self._usage[service] = self._usage[service] + usage if service in self._usage else usage
-        self._tab.unreported.add(self._report_spend)
+        self._spend.unreported.add(self._report_spend)
 
     async def _report_spend(self) -> None:
         if self._usage:
@@ -96,11 +105,10 @@ class Job(Generic[Spec]):
         await self.report("progress", progress)
 
     async def report(self, outcome: Outcome, body: Record | None = None, **details: Any) -> None:
-        order, usage, self._usage = self.order, self._usage, {}
-        names = {"job": order.job, "kind": order.kind, "delivery": order.delivery, "receipt": uuid.uuid4().hex[:16]}
-        report = Report(outcome=outcome, usage=usage, **names, **details)
-        self._tab.unreported.discard(self._report_spend)
-        self._tab.hold(report, text := body.model_dump_json() if body else "")
+        usage, self._usage = self._usage, {}
+        report = Report(job=self.key, kind=self.kind, delivery=self.delivery, outcome=outcome, usage=usage, **details)
+        self._spend.unreported.discard(self._report_spend)
+        self._spend.hold(report, text := body.model_dump_json() if body else "")
         await self._leases.report(report, text)
 
 
@@ -121,31 +129,31 @@ class Worker(Generic[Spec]):
         self.redis, self.cache, self.draining = redis, SharedCache(redis), False
         self._id = f"{socket.gethostname()}:{os.getpid()}:{role}:{uuid.uuid4().hex[:4]}"
         self._role, self._slots, self._service = role, slots, service
-        self._scripts, self._unpacker, self._turns = Scripts(redis), Unpacker(redis), Turns(slots)
+        self._scripts, self._unpacker, self._semaphore = Scripts(redis), Unpacker(redis), FairSemaphore(slots)
         self.limits = Limits(redis, self._scripts, self._id, service.rate_limits)
         self._deliveries: set[asyncio.Task[None]] = set()  # these outlive the arq worker that took them
-        self._sessions: dict[str, _Session[Spec]] = {}  # by run
-        self.tabs: dict[str, Tab] = {}  # by run
+        self._sessions = LRUCache[str, _Session[Spec]](_REMEMBERED_RUNS)  # by run
+        self.unconfirmed: dict[str, UnconfirmedSpend] = {}  # by run
         self._held = 0
         self._quiet_until = 0.0
 
     async def serve(self, drain: asyncio.Event) -> None:
         """Serves until `drain` is set. Calls in flight then finish, and unfinished jobs go back."""
         consumer = Consumer(self.redis, self._role, self._id, self._accept)
-        keeping_tabs = asyncio.create_task(self._keep_tabs())
+        confirming = asyncio.create_task(self._confirm_spend())
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(consumer.run)
                 tasks.start_soon(self._announce)
                 await drain.wait()
                 self.draining = True
-                self._turns.let_all_through()
+                self._semaphore.lift_limit()
                 tasks.cancel_scope.cancel()
             await self._withdraw()
             await consumer.finish()
             await asyncio.gather(*self._deliveries, return_exceptions=True)
             with anyio.move_on_after(_PARTING_SECONDS):
-                while any(tab.owes for tab in self.tabs.values()):  # noqa: ASYNC110 - the event is in another process
+                while any(spend.owes for spend in self.unconfirmed.values()):  # noqa: ASYNC110 - the event is in another process
                     await asyncio.sleep(CHECK_SECONDS)
         except BaseException:  # jobs must not outlive a cancelled worker on its caller's event loop
             consumer.abandon()
@@ -156,18 +164,20 @@ class Worker(Generic[Spec]):
             await self._withdraw()
             raise
         finally:
-            keeping_tabs.cancel()
+            confirming.cancel()
             self._scripts.close()
 
-    async def _keep_tabs(self) -> None:
+    async def _confirm_spend(self) -> None:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
-            for outcome in await asyncio.gather(*(tab.check() for tab in self.tabs.values()), return_exceptions=True):
+            for outcome in await asyncio.gather(
+                *(spend.check() for spend in self.unconfirmed.values()), return_exceptions=True
+            ):
                 if outcome and time.monotonic() >= self._quiet_until:
                     log.error("spend could not be reported", cause=str(outcome))
                     self._quiet_until = time.monotonic() + 10
             if not self._deliveries:
-                self.tabs = {run: tab for run, tab in self.tabs.items() if not tab.is_stale}
+                self.unconfirmed = {run: spend for run, spend in self.unconfirmed.items() if not spend.is_stale}
 
     async def _announce(self) -> None:
         while True:
@@ -188,21 +198,19 @@ class Worker(Generic[Spec]):
 
     async def _accept(self, delivery: Delivery) -> None:
         leases = Leases(self._scripts, delivery)
-        async with self._owning_up(delivery, leases, lambda: leases.held or [job for job, _, _ in delivery.jobs]):
+        async with self._reporting_crashes(leases, lambda: leases.held or [job for job, _, _ in delivery.jobs]):
             await self._take(delivery, leases)
 
     @asynccontextmanager
-    async def _owning_up(
-        self, delivery: Delivery, leases: Leases, jobs: Callable[[], Iterable[str]]
-    ) -> AsyncIterator[None]:
+    async def _reporting_crashes(self, leases: Leases, jobs: Callable[[], Iterable[str]]) -> AsyncIterator[None]:
         """Reports an error outside any handler as the failure of `jobs`, which would otherwise just seem lost."""
         try:
             yield
         except Exception as raised:
-            cause = scrub(str(self._crash(first_leaf(raised), delivery=delivery.id)))
-            failure = {"delivery": delivery.id, "outcome": "failed", "fault": Fault.FATAL, "error": cause}
+            cause = scrub(str(self._crash(first_leaf(raised), delivery=leases.delivery)))
+            failure = {"delivery": leases.delivery, "outcome": "failed", "fault": Fault.FATAL, "error": cause}
             for job in list(jobs()):
-                await leases.report(Report(job=job, receipt=uuid.uuid4().hex[:16], **failure), "")
+                await leases.report(Report(job=job, **failure), "")
 
     async def _take(self, delivery: Delivery, leases: Leases) -> None:
         session = self._sessions.get(delivery.run)
@@ -215,9 +223,11 @@ class Worker(Generic[Spec]):
             session = _Session(
                 name, Timing.model_validate_json(timing), account, self._service.spec.model_validate_json(spec)
             )
-            self._sessions = dict(list(self._sessions.items())[1 - _REMEMBERED_RUNS :]) | {delivery.run: session}
-        if delivery.run not in self.tabs:
-            self.tabs[delivery.run] = Tab(self._scripts, delivery.run, self._id, delivery.lease_seconds)
+            self._sessions[delivery.run] = session
+        if delivery.run not in self.unconfirmed:
+            self.unconfirmed[delivery.run] = UnconfirmedSpend(
+                self._scripts, delivery.run, self._id, delivery.lease_seconds
+            )
         self._deliveries.add(task := asyncio.create_task(self._work_through(delivery, leases, session)))
         task.add_done_callback(self._deliveries.discard)
 
@@ -225,20 +235,20 @@ class Worker(Generic[Spec]):
         claimed = [job for job in delivery.jobs if job[0] in leases.held]
         keeping = asyncio.create_task(leases.keep())
         try:
-            async with self._owning_up(delivery, leases, lambda: leases.held):
-                contents = await self._unpacker.unpack(delivery.run, [parcel for _, _, parcel in claimed])
+            async with self._reporting_crashes(leases, lambda: leases.held):
+                contents = await self._unpacker.unpack(delivery.run, [payload for _, _, payload in claimed])
                 async with asyncio.TaskGroup() as tasks:
                     for key, kind, _ in claimed:
                         content = contents.pop(0)  # so that a job's texts are freed when it ends
-                        job = Job(self, Order(delivery.id, delivery.run, key, kind, *content or ()), leases, session)
-                        tasks.create_task(self._in_turn(job) if content else job.report("incomplete"))
+                        job = Job(self, leases, session, key, kind, content or (None, None))
+                        tasks.create_task(self._run_in_a_slot(job) if content else job.report("incomplete"))
         finally:
             keeping.cancel()
 
-    async def _in_turn(self, job: Job[Spec]) -> None:
+    async def _run_in_a_slot(self, job: Job[Spec]) -> None:
         self._held += 1
         try:
-            async with self._turns.turn(job.order.run):
+            async with self._semaphore.acquire(job.run):
                 await (self._run(job) if job.is_wanted() else job.report("returned"))
         finally:
             self._held -= 1
@@ -268,8 +278,8 @@ class Worker(Generic[Spec]):
         if has_too_many_files(error):
             error = ServiceError(Fault.PASSING, TOO_MANY_FILES)
         if not isinstance(error, TgrpoError):
-            return self._crash(error, job=job.order.job)
+            return self._crash(error, job=job.key)
         if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once
-            log.warning("a job failed", job=job.order.job, cause=str(error))
+            log.warning("a job failed", job=job.key, cause=str(error))
             self._quiet_until = time.monotonic() + 10
         return error if isinstance(error, ServiceError) else ServiceError(Fault.FATAL, str(error))

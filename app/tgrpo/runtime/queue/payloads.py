@@ -1,6 +1,6 @@
 """Sending each long text and each array of tokens once, in pieces, however many jobs refer to it.
 
-A job's parcel is its request and progress with those values taken out, and a list of where each belongs. A parcel
+A job's payload is its request and progress with those values taken out, and a list of where each belongs. A payload
 that is still large is stored the same way, and travels as a name.
 """
 
@@ -10,9 +10,10 @@ from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import orjson
+from cachetools import LRUCache
 from redis.asyncio import Redis
 
 from tgrpo.core.chunks import chunks_by_size
@@ -21,11 +22,13 @@ from tgrpo.runtime.queue.connections import patiently
 from tgrpo.runtime.queue.wire import TRANSIT_SECONDS, RunKeys
 
 PIECE_BYTES = 2**19  # under the lowest proto-max-bulk-len that Redis allows
-_LONG_CHARS, _LARGE_PARCEL_BYTES = 1024, 2**16
+_LONG_CHARS, _LARGE_PAYLOAD_BYTES = 1024, 2**16
 _ROUND_TRIP_BYTES = 2**22
 _IDLE_BYTES = 2**22  # of texts that no job needs just now, kept in Redis for the group's next matches
 _CACHE_CHARS = 2**23  # in each worker
 _TEXT, _JSON = "text", "json"  # a value's name starts with one of these, or with an array's type code
+_Value: TypeAlias = "str | bytes | array[Any]"
+Content = tuple[object, object]  # a job's request and progress, as JSON gives them
 
 
 @dataclass(eq=False)
@@ -33,21 +36,21 @@ class Stored:
     """A value that jobs refer to by name."""
 
     name: str
-    value: "str | bytes | array[Any]"
+    value: _Value
     size: int
     users: int = 0
     is_sent: bool = False
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """A job's request as it travels, and the values that must be in Redis until the job has ended."""
 
     json: bytes
     needs: list[Stored]
 
 
-def _bytes_of(value: "str | bytes | array[Any]") -> bytes:
+def _bytes_of(value: _Value) -> bytes:
     return value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else value.tobytes()
 
 
@@ -63,15 +66,15 @@ class Packer:
         self._in_redis: set[str] = set()
         self._unwanted: list[str] = []
 
-    def pack(self, request: Record, progress: bytes | None) -> Parcel:
+    def pack(self, request: Record, progress: bytes | None) -> Payload:
         needs: list[Stored] = []
         places: list[tuple[tuple[str | int, ...], str]] = []
 
-        def lighten(value: Any, path: tuple[str | int, ...]) -> object:
+        def without_large_values(value: Any, path: tuple[str | int, ...]) -> object:
             if isinstance(value, dict):
-                return {key: lighten(inner, (*path, key)) for key, inner in value.items()}
+                return {key: without_large_values(inner, (*path, key)) for key, inner in value.items()}
             if isinstance(value, list | tuple):
-                return [lighten(inner, (*path, index)) for index, inner in enumerate(value)]
+                return [without_large_values(inner, (*path, index)) for index, inner in enumerate(value)]
             if isinstance(value, array) and len(value) < _LONG_CHARS // 8:
                 return value.tolist()
             if isinstance(value, array) or (isinstance(value, str) and len(value) >= _LONG_CHARS):
@@ -80,13 +83,15 @@ class Packer:
                 return None
             return value
 
-        json = orjson.dumps([lighten(request.model_dump(), ()), places, progress and orjson.Fragment(progress)])
-        if len(json) >= _LARGE_PARCEL_BYTES:
+        json = orjson.dumps(
+            [without_large_values(request.model_dump(), ()), places, progress and orjson.Fragment(progress)]
+        )
+        if len(json) >= _LARGE_PAYLOAD_BYTES:
             needs.append(self._use(json))
             json = orjson.dumps(needs[-1].name)
-        return Parcel(json, needs)
+        return Payload(json, needs)
 
-    def _use(self, value: "str | bytes | array[Any]") -> Stored:
+    def _use(self, value: _Value) -> Stored:
         if not (stored := self._texts.get(value) if isinstance(value, str) else None):
             form = value.typecode if isinstance(value, array) else _TEXT if isinstance(value, str) else _JSON
             size = len(_bytes_of(value))
@@ -99,9 +104,9 @@ class Packer:
         stored.users += 1
         return stored
 
-    def release(self, parcel: Parcel, *, was_lost: bool = False) -> None:
+    def release(self, payload: Payload, *, was_lost: bool = False) -> None:
         """Notes that a job is no longer out. What Redis has lost is sent again when it is next needed."""
-        for stored in parcel.needs:
+        for stored in payload.needs:
             stored.users -= 1
             stored.is_sent &= not was_lost
             if stored.users:
@@ -120,10 +125,10 @@ class Packer:
             self._idle_bytes -= oldest.size
             self._unwanted.append(oldest.name)
 
-    async def upload(self, parcels: Iterable[Parcel]) -> None:
-        """Puts into Redis whatever these parcels need that is not there."""
+    async def upload(self, payloads: Iterable[Payload]) -> None:
+        """Puts into Redis whatever these payloads need that is not there."""
         await self.sweep()
-        unsent = dict.fromkeys(stored for parcel in parcels for stored in parcel.needs if not stored.is_sent)
+        unsent = dict.fromkeys(stored for payload in payloads for stored in payload.needs if not stored.is_sent)
         for load in chunks_by_size(unsent, lambda stored: stored.size, _ROUND_TRIP_BYTES):
             pipeline = self._redis.pipeline(transaction=False)
             for stored in load:
@@ -148,16 +153,15 @@ class Unpacker:
 
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
-        self._texts: dict[str, str] = {}  # the least recently used first
-        self._chars = 0
+        self._texts = LRUCache[str, str](_CACHE_CHARS, getsizeof=len)
 
-    async def unpack(self, run: str, parcels: Sequence[Any]) -> list[tuple[object, object] | None]:
-        """Returns each parcel's request and progress, or None if Redis has lost part of it."""
-        large = await self._fetch(run, [parcel for parcel in parcels if isinstance(parcel, str)])
-        parcels = [large.get(parcel) if isinstance(parcel, str) else parcel for parcel in parcels]
-        values = await self._fetch(run, [name for parcel in parcels if parcel for _, name in parcel[1]])
+    async def unpack(self, run: str, payloads: Sequence[Any]) -> list[Content | None]:
+        """Returns each payload's request and progress, or None if Redis has lost part of it."""
+        large = await self._fetch(run, [payload for payload in payloads if isinstance(payload, str)])
+        payloads = [large.get(payload) if isinstance(payload, str) else payload for payload in payloads]
+        values = await self._fetch(run, [name for payload in payloads if payload for _, name in payload[1]])
 
-        def filled(request: Any, places: list[tuple[list[Any], str]], progress: object) -> tuple[object, object] | None:
+        def filled(request: Any, places: list[tuple[list[Any], str]], progress: object) -> Content | None:
             for (*path, last), name in places:
                 if name not in values:
                     return None
@@ -167,7 +171,7 @@ class Unpacker:
                 holder[last] = values[name]
             return request, progress
 
-        return [parcel and filled(*parcel) for parcel in parcels]
+        return [payload and filled(*payload) for payload in payloads]
 
     async def _fetch(self, run: str, names: Sequence[str]) -> dict[str, Any]:
         found: dict[str, Any] = {name: self._texts[name] for name in names if name in self._texts}
@@ -179,12 +183,9 @@ class Unpacker:
             for name, own in keys.items():
                 if all(pieces[key] is not None for key in own):
                     found[name] = _value_of(name, b"".join(pieces[key] for key in own))
-        for name, value in found.items():
-            if isinstance(value, str):
-                self._chars += len(value) - len(self._texts.pop(name, ""))
-                self._texts[name] = value
-        while self._chars > _CACHE_CHARS:
-            self._chars -= len(self._texts.pop(next(iter(self._texts))))
+        self._texts.update(
+            {name: text for name, text in found.items() if isinstance(text, str) and len(text) <= _CACHE_CHARS}
+        )
         return found
 
 
