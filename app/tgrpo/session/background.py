@@ -37,6 +37,7 @@ class BackgroundLoop:
         if threading.current_thread() is self._thread:  # the garbage collector may call this on any thread
             return threading.Thread(target=self.close, args=[last]).start()
         with self._stack:
+            self._stack.callback(self._portal.call, self._portal.stop, True)  # Ctrl-C may come before `run` can cancel
             return self.run(last) if last else None
 
 
