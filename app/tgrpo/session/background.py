@@ -22,11 +22,11 @@ class BackgroundLoop:
         self._portal = self._stack.enter_context(start_blocking_portal(name="tgrpo"))
         self._thread = self._portal.call(threading.current_thread)
         # The loop refers to this object, so that a forked child never collects it and waits for a thread that it lacks.
-        self._portal.start_soon(lambda _: self._portal.sleep_until_stopped(), self)
+        self._portal.start_task_soon(lambda _: self._portal.sleep_until_stopped(), self)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Returns the result of `work`. If the wait is interrupted, as by Ctrl-C, `work` is cancelled."""
-        future = self._portal.start_soon(_cancel_only_once, work)
+        future = self._portal.start_task_soon(_cancel_only_once, work)
         try:
             return future.result()
         finally:
