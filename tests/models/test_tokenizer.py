@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -10,7 +11,7 @@ from tests.agents.test_agent import ANSWER, CALL, Script, trained
 from tgrpo.agents.tasks.chat import CHAT
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message
-from tgrpo.models.tokenizer import Tokenizer
+from tgrpo.models.tokenizer import Tokenizer, load_tokenizer
 
 pytestmark = pytest.mark.anyio
 ASKED = [Message(role="user", content="Why?")]
@@ -106,3 +107,17 @@ def test_a_template_that_loses_the_question_is_refused(model):
 async def test_a_judge_never_reads_a_reasoning_channel(tokenizer, response, answer):
     assert (await Script(tokenizer, f"{response}<|im_end|>", task=CHAT).run()).entry.answer == answer
     assert CHAT.read_transcript(f"{response}<|return|>").answer == answer
+
+
+@pytest.mark.parametrize("template", [PLAIN, None])
+def test_a_tokenizer_in_the_hubs_cache_loads_offline(model, tmp_path, monkeypatch, template):
+    expected, repository = model(template) if template else model(), tmp_path / "hub/models--someone--model"
+    (snapshot := repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(snapshot.name)
+    for file in filter(Path.is_file, expected.folder.iterdir()):
+        shutil.copy(file, snapshot)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(repository.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    loaded = load_tokenizer.__wrapped__("someone/model")
+    assert (loaded.folder, loaded.render("", ASKED)) == (snapshot, expected.render("", ASKED))

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -26,7 +27,7 @@ class BackgroundLoop:
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Returns the result of `work`. If the wait is interrupted, as by Ctrl-C, `work` is cancelled."""
-        future = self._portal.start_task_soon(_cancel_only_once, work)
+        future: Future[T] = self._portal.start_task_soon(_cancel_only_once, work)
         try:
             return future.result()
         finally:
