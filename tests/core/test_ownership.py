@@ -158,14 +158,15 @@ def test_an_export_never_takes_the_place_of_a_users_files():
     mine = {"adapter_notes.md": b"1", "config.json": b"2", "index/page.html": b"3", "mcp.json": b"4"}
     fill(earlier, mine | {"README.md": b"My card."})
     before = content_of(earlier)
+    (earlier / "index").chmod(0o700)
     with pytest.raises(InputError, match=r"config\.json exists"), export_folder(earlier).replaced() as fresh:
         fill(fresh, {"config.json": b"a merged model's"})
     assert content_of(earlier) == before
 
     with export_folder(earlier).replaced() as fresh:
         fill(fresh, new := {"agent.json": b"new", "README.md": b"new"})
-    (copy,) = earlier.glob("earlier-*-README.md")
-    assert content_of(earlier) == mine | new | {copy.name: b"My card."}
+    assert (content_of(earlier), (earlier / "index").stat().st_mode & 0o777) == (mine | new, 0o700)
+    assert {copy.read_bytes() for copy in Path().glob("earlier-*")} == {b"My card.", before["agent.json"]}
 
 
 def test_grounded_rows_and_reports_replace_only_their_own_kind():

@@ -188,3 +188,16 @@ def test_the_local_judge_is_refused_for_questions_without_rubrics():
 def test_replies_that_are_all_cut_off_are_not_well_formed_and_the_log_says_so(hosted):
     said = hosted.run(*train(steps=1, questions=1, group=2, task__kind="chat", rollout__max_response_tokens=3)).err
     assert (hosted.metrics()[0]["reward/format"], "were cut off" in said) == (0, True)
+
+
+@pytest.mark.parametrize("outputs", ["outputs", "/elsewhere"])
+def test_a_checkpoint_searches_its_own_projects_index_from_any_directory(monkeypatch, tmp_path, outputs):
+    for project in ("b", "a"):
+        shutil.copytree(RELEASED / "index-format-2", tmp_path / project / "index")
+    monkeypatch.chdir(tmp_path / "a")
+    trained = config_of(tools={"search": "corpus", "index": "index"}, run__output_dir=outputs)
+    content = checkpoint_content([Commit(weights=Weights())], trained, "", Path())
+    write_jsonl("outputs/run/checkpoint-step-0.json", [content])
+    monkeypatch.chdir(tmp_path / "b")
+    config = policy_to_evaluate(Invocation.from_python(None, None), Path("../a/outputs/run")).config
+    assert Path(config.tools.index) == tmp_path.resolve() / "a/index"

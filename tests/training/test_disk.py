@@ -19,7 +19,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.open_files import has_too_many_files
 from tgrpo.core.records import Commit, Weights
 from tgrpo.runtime.journal import Journal
-from tgrpo.session.folders import hold_folder
+from tgrpo.session.folders import hold_folder, reading_journal
 from tgrpo.session.migrations.journal import migrate
 from tgrpo.training.commits import add_commit, commits_in
 
@@ -32,6 +32,11 @@ def with_files_up_to(workspace, blocks, *arguments):
     command = ["sh", "-c", f'ulimit -f {blocks}; exec "$@"', "sh", *TGRPO, *map(str, arguments)]
     done = subprocess.run(command, env=workspace.environment | NO_BYTECODE, capture_output=True, text=True, timeout=100)
     return done.returncode, done.stderr
+
+
+def check(folder):
+    with reading_journal(folder) as journal:
+        journal.check()
 
 
 def batches(standin, workspace, name, step):
@@ -71,11 +76,14 @@ def test_a_damaged_journal_is_named_and_other_runs_are_listed(kept):
     for name in ("broken", "whole"):
         shutil.copytree(ROOT / "tests/released/run-format-2/outputs/run", f"outputs/{name}")
     file = Path("outputs/broken/journal.sqlite")
+    checkpoint = file.with_name("checkpoint-step-1.json")
+    checkpoint.write_text(checkpoint.read_text().replace('"budget.max_calls": null', '"budget.max_calls": 70'))
     content = file.read_bytes()
     file.write_bytes(content[: int(kept * len(content))].ljust(len(content), b"\0"))
     assert list_runs(Path("outputs"))[-1].folder.name == "whole"
-    with pytest.raises(InputError, match="is damaged.*--resume outputs/broken --run-name broken-2"):  # noqa: RUF043
-        Journal(file, migrate, read_only=True).check()
+    advice = r"is damaged.*--resume outputs/broken --run-name broken-2 --set=budget.max_calls=70"
+    with pytest.raises(InputError, match=advice):
+        check(file.parent)
 
 
 def test_a_run_whose_folder_is_renamed_stops_and_stays_in_one_folder(hosted, standin):

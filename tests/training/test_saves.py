@@ -89,5 +89,16 @@ def test_a_run_keeps_its_start_when_the_export_that_it_resumed_is_replaced(setti
     assert Path("agent", file).read_bytes() != start
 
     tgrpo.train(None, {"run": {"name": "second", "max_steps": 2}}, resume="agent")
-    before = at_its_start(policy_to_evaluate(Invocation.from_python(None, None), Path("second")), Path("second"))
+    Path("outputs/second").rename("outputs/moved")
+    assert tgrpo.train(None, {"run.max_steps": 3}, resume="moved").folder == Path("outputs/moved")
+    before = at_its_start(policy_to_evaluate(Invocation.from_python(None, None), Path("moved")), Path("moved"))
     assert Path(before.weights.sampler_path or before.config.policy.base_model, file).read_bytes() == start
+
+
+def test_an_export_never_replaces_its_runs_base_model(settings):
+    tgrpo.train(None, settings | {"run": {"name": "first", "max_steps": 0}})
+    export("first", "base", merge=True)
+    tgrpo.train(None, settings | {"run": {"name": "second", "max_steps": 0}, "policy.base_model": "base"})
+    for merge in (False, True):
+        with pytest.raises(InputError, match="is the base model of this run"):
+            export("second", "base", merge=merge)

@@ -52,8 +52,8 @@ async def export_agent(
     if merge:
         registry.require_extra("local", "--merge")
     checkpoint, policy = read_checkpoint(run), policy_to_evaluate(invocation, run)
-    if not merge and policy.weights.sampler_path and Path(_base_model(policy.config)) == output.resolve():  # noqa: ASYNC240
-        raise InputError(f"{output} is the base model of this run, which its adapter needs. Choose another --output.")
+    if policy.weights.sampler_path and Path(_base_model(policy.config)) == output.resolve():  # noqa: ASYNC240
+        raise InputError(f"{output} is the base model of this run, which it needs as it is. Choose another --output.")
     index = policy.config.tools.index
     if with_index and not index:
         raise InputError("--with-index: this agent searches no index. Leave the flag out.")

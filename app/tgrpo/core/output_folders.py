@@ -36,7 +36,7 @@ class OutputFolder:
     noun: str  # what it holds, such as "an index"
     # The files that an earlier release wrote in a folder, if that is such an output of its.
     earlier_files: Callable[[Path], Collection[Path]] = lambda folder: ()
-    editable: Collection[str] = ()  # names that people edit, of which an earlier release's are kept as copies
+    editable: Collection[str] = ()  # names that people edit, of which an earlier release's are copied beside it
 
     def own_files(self) -> set[Path]:
         """Returns the files in it that we wrote, whether or not they have been edited."""
@@ -76,7 +76,6 @@ class OutputFolder:
                 fresh.rename(real)
                 return
             self._take_users_files_to(fresh)
-            shutil.copymode(real, fresh)
             if not _exchange(fresh, real):
                 real.rename(scratch / "old")
                 fresh.rename(real)
@@ -98,9 +97,11 @@ class OutputFolder:
                 except OSError:  # not every file system has hard links
                     shutil.copy2(file, twin, follow_symlinks=False)
             elif is_earlier and file.name in self.editable and twin.exists() and sha256_of(file) != sha256_of(twin):
-                log.warning(f"{file} may hold edits of yours, so it is kept as {keep_a_copy(file, twin.parent).name}")
-        for folder in (Path(root) for root, folders, files in os.walk(self.path) if not folders and not files):
-            (fresh / folder.relative_to(self.path)).mkdir(parents=True, exist_ok=True)
+                log.warning(f"{file} may hold edits of yours, so it is kept as {keep_a_copy(file, self.path.parent)}")
+        for root, folders, files in os.walk(self.path):
+            if (twin := fresh / Path(root).relative_to(self.path)).is_dir() or not (folders or files):
+                twin.mkdir(parents=True, exist_ok=True)
+                shutil.copymode(root, twin)
 
 
 @contextmanager

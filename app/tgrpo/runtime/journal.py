@@ -1,7 +1,6 @@
 """The journal: a SQLite file with every job's result, all spend and each committed step. It is the run's truth."""
 
 import os
-import shlex
 import shutil
 import sqlite3
 import zlib
@@ -70,8 +69,16 @@ def scope_of(job: str) -> str:
 class Journal:
     """An open journal."""
 
-    def __init__(self, path: Path, migrate: Migration, *, read_only: bool = False) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        migrate: Migration,
+        advise: Callable[[Path], str] = lambda folder: "",
+        *,
+        read_only: bool = False,
+    ) -> None:
+        """`advise` says what the user can do, if the journal in a folder is damaged."""
+        self.path, self._advise = path, advise
         with self.reading():
             self._db = _connect(path, read_only=read_only)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
@@ -106,13 +113,7 @@ class Journal:
             raise self._damaged(found.splitlines()[-1])
 
     def _damaged(self, cause: object) -> InputError:
-        folder = self.path.parent
-        if any(folder.glob("checkpoint-step-*.json")):
-            resume = ["tgrpo", "train", "--resume", str(folder), "--run-name", f"{folder.name}-2"]
-            advice = f"Go on from its last checkpoint in a new run: `{shlex.join(resume)}`."
-        else:
-            advice = f"Move {folder} away to start again. What it held will be paid for again."
-        return InputError(f"{self.path} is damaged ({excerpt(str(cause), 80)}). {advice}")
+        return InputError(f"{self.path} is damaged ({excerpt(str(cause), 80)}). {self._advise(self.path.parent)}")
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -19,6 +19,7 @@ from tgrpo.session.exports import AGENT_FILE, INDEX_FOLDER, PROMPT_FILE, Exporte
 from tgrpo.session.folders import reading_journal
 from tgrpo.session.migrations.questions import trained_on_at_most
 from tgrpo.session.migrations.settings import as_begun
+from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.tools.retrieval.index_folder import index_folder
 from tgrpo.training.checkpoints import FORMAT_VERSION, Checkpoint, CheckpointFile, is_local, trained_on_in
 from tgrpo.training.commits import commits_in
@@ -58,7 +59,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         sampler_path=_found(file.sampler_path or file.state_path, path),
         has_optimizer=file.has_optimizer,
     )
-    settings = as_begun(file.settings)
+    settings = with_paths_from_here(as_begun(file.settings), path.parent, file.started_in)
+    flags |= {key: settings[key] for key in flags if key in settings}
     start = Commit(weights=weights, cursor=cursor, buffers=file.buffers)
     return Checkpoint(
         path,
@@ -131,7 +133,7 @@ def _found(saved: str | None, checkpoint: Path) -> str | None:
     raise InputError(f"{checkpoint}: its weights are not at {saved}. Keep the weights folder beside the file.")
 
 
-def _trained_on(file: CheckpointFile, settings: Mapping[str, Any], cursor: int, folder: Path) -> tuple[str, ...]:
+def _trained_on(file: CheckpointFile, settings: Mapping[str, Any], cursor: int, folder: Path) -> tuple[str, ...] | None:
     """A file of an earlier release does not list its questions, so its run's journal is asked, or else its data."""
     if file.trained_on is not None:
         return file.trained_on

@@ -34,7 +34,9 @@ class Exported(Record):
 
 
 def export_folder(folder: Path) -> OutputFolder:
-    return OutputFolder(folder, "an export", _earlier_export, editable=("README.md", PROMPT_FILE, TOOLS_FILE))
+    return OutputFolder(
+        folder, "an export", _earlier_export, editable=("README.md", AGENT_FILE, PROMPT_FILE, TOOLS_FILE)
+    )
 
 
 def _earlier_export(folder: Path) -> list[Path]:

@@ -7,14 +7,18 @@ import shlex
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+import orjson
 
 from tgrpo.core.errors import InputError, Stopped
 from tgrpo.core.files import unwritable, writing_to
 from tgrpo.runtime.journal import JOURNAL, Folder, Journal
 from tgrpo.session.migrations.journal import migrate, migrate_posting
+from tgrpo.training.checkpoints import checkpoint_name
+from tgrpo.training.outputs import snapshots_after
 
 _LOCK = ".lock"
 
@@ -38,7 +42,7 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
         with opening:  # one holder at a time creates or migrates the journal
             fcntl.flock(opening, fcntl.LOCK_EX)
             try:
-                journal = stack.enter_context(closing(Journal(path / JOURNAL, migrate)))
+                journal = stack.enter_context(closing(Journal(path / JOURNAL, migrate, _after_damage)))
                 if journal.fact("key_basis"):
                     journal.convert = migrate_posting
                 if journal.fact("id") is None:
@@ -56,7 +60,18 @@ def hold_folder(path: Path, *, shared: bool = False) -> Iterator[Folder]:
 
 def reading_journal(folder: Path) -> AbstractContextManager[Journal]:
     """Opens a folder's journal to read. One of an earlier release is migrated in a temporary copy."""
-    return closing(Journal(folder / JOURNAL, migrate, read_only=True))
+    return closing(Journal(folder / JOURNAL, migrate, _after_damage, read_only=True))
+
+
+def _after_damage(folder: Path) -> str:
+    """Returns how to go on without a folder's journal. The new run gets the old one's limits."""
+    for step in sorted((int(file.stem.rpartition("-")[2]) for file in snapshots_after(folder, -1)), reverse=True):
+        with suppress(OSError, KeyError, TypeError, ValueError):
+            settings = orjson.loads((folder / checkpoint_name(step)).read_bytes())["settings"]
+            limits = (f"--set={key}={value}" for key, value in settings.items() if key.startswith("budget.") and value)
+            resume = ["tgrpo", "train", "--resume", str(folder), "--run-name", f"{folder.name}-2", *limits]
+            return f"Go on from its last checkpoint in a new run: `{shlex.join(resume)}`."
+    return f"Move {folder} away to start again. What it held will be paid for again."
 
 
 def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:

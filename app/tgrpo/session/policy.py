@@ -21,6 +21,7 @@ from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.session.exports import AGENT_FILE
 from tgrpo.session.starting_weights import check_weights
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.training.checkpoints import is_local
@@ -44,7 +45,7 @@ class EvaluatedPolicy:
     weights: Weights
     system_prompt: str
     name: str = ""  # of its weights, where their path does not tell
-    trained_on: Callable[[], Collection[str]] = tuple  # gives the fingerprints of the questions
+    trained_on: Callable[[], Collection[str] | None] = tuple  # gives its questions' fingerprints, if they are known
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -88,7 +89,7 @@ class EvaluatedPolicy:
 
     def held_out(self, questions: Iterable[Question], source: Path) -> list[Question]:
         """Returns the questions that it was not trained on, or all if the user has asked for them."""
-        trained_on = () if self.config.validation.include_trained else self.trained_on()
+        trained_on = () if self.config.validation.include_trained else self.trained_on() or ()
         return held_out(questions, trained_on, source)
 
     async def answer(self, jobs: Jobs, question: Question) -> Rollout:
@@ -100,7 +101,9 @@ def policy_to_evaluate(invocation: Invocation, path: Path | None) -> EvaluatedPo
     checkpoint = read_checkpoint(path) if path else None
     config = with_tool_definitions(invocation, invocation.config(EVALUATION, checkpoint=checkpoint))
     if checkpoint is None:
-        return EvaluatedPolicy(invocation, config, Weights(), system_prompt_for(config)[0])
+        merged = Path(config.policy.base_model, AGENT_FILE)  # an export may be given as a base model
+        trained_on = read_checkpoint(merged).trained_on if merged.is_file() else tuple
+        return EvaluatedPolicy(invocation, config, Weights(), system_prompt_for(config)[0], trained_on=trained_on)
     check_fit(checkpoint, config)
     check_weights(checkpoint)
     trained = {} if checkpoint.is_the_recipes else checkpoint.settings

@@ -16,6 +16,7 @@ from tgrpo.session.configuring import Invocation, merged
 from tgrpo.session.folders import reading_journal
 from tgrpo.session.kept_inputs import kept_inputs
 from tgrpo.session.starting_weights import check_weights
+from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.session.workers import missing_here, refuse
 from tgrpo.training.checkpoints import Checkpoint
@@ -79,6 +80,10 @@ def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Co
 def _layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:
     """Returns the layers of a run's settings. A run that is continued takes the place of a checkpoint among them."""
     place = _beside_the_recipes_run(checkpoint)
+    is_named = "run.name" in invocation.given or "run.output_dir" in invocation.given
+    if checkpoint and not is_named and (own := checkpoint.path.with_name(JOURNAL)).is_file():  # it may be a copy
+        folder = own.parent if own.parent.name else own.parent.resolve()
+        place = [Layer(str(folder), {"run.name": folder.name, "run.output_dir": str(folder.parent)})]
     named = merged(layers := invocation.layers(*place, checkpoint=checkpoint))
     with _journal_of(Path(str(named.get("run.output_dir", "outputs")), str(named["run.name"]))) as journal:
         if journal is None:
@@ -114,7 +119,7 @@ def _remembered(journal: Journal, *, whole: bool) -> Layer:
     fixed = EXPERIMENT_KEYS if has_verdicts(journal) else ()
     settings = {
         key: value
-        for key, value in flatten(experiment.config.model_dump()).items()
+        for key, value in with_paths_from_here(flatten(experiment.config.model_dump()), folder).items()
         if (whole or key.startswith(("budget.", "prices."))) and (key in fixed or key not in experiment.filled_in)
     }
     return Layer(str(folder), settings | {"run.name": folder.name, "run.output_dir": str(folder.parent)})

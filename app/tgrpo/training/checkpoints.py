@@ -24,6 +24,7 @@ class CheckpointFile(Record):
     settings: dict[str, Any] = {}
     system_prompt: str = ""
     buffers: dict[str, tuple[Rubric, ...]] = {}
+    started_in: str = ""  # the working directory, from which the settings' relative paths start
     order: str = ""  # a digest of what decides the order of its run's questions
     trained_on: tuple[str, ...] | None = None  # the fingerprint of each question
 
@@ -40,7 +41,7 @@ class Checkpoint:
     name: str = ""  # of an export's weights, whose path says nothing of them
     order: str = ""
     is_the_recipes: bool = False
-    trained_on: Callable[[], tuple[str, ...]] = tuple  # gives the fingerprints of the questions that it trained on
+    trained_on: Callable[[], tuple[str, ...] | None] = tuple  # gives its questions' fingerprints, if they are known
 
 
 def is_local(path: str | None) -> bool:
@@ -86,6 +87,7 @@ def checkpoint_content(
         settings=settings,
         system_prompt=system_prompt,
         buffers=buffers_after(history),
+        started_in=str(Path.cwd()),
         order=order,
         trained_on=trained_on_in(history),
     ).model_dump()

@@ -83,7 +83,7 @@ def _start_from(checkpoint: Checkpoint, inputs: Inputs, usable: int) -> Commit:
     elif before["data.drop_last"] and not config.data.drop_last:
         size = int(checkpoint.flags.get("data.questions_per_batch", config.data.questions_per_batch))
         cursor %= usable - usable % size or usable
-    return checkpoint.start.model_copy(update={"cursor": cursor, "trained_on": checkpoint.trained_on()})
+    return checkpoint.start.model_copy(update={"cursor": cursor, "trained_on": checkpoint.trained_on() or ()})
 
 
 def _prompt_beside(checkpoint: Checkpoint, config: Config) -> tuple[str, str] | None:

@@ -97,7 +97,8 @@ def missing_steps(journal: Journal) -> str:
 
 def check_same(name: str, before: Experiment, config: Config, contents: Mapping[str, str]) -> None:
     old: dict[str, Any] = experiment_of(before.config)
-    lines = [f"  {key}: was {old[key]!r}, now {new!r}" for key, new in experiment_of(config).items() if new != old[key]]
+    named = {key: value for key, value in experiment_of(config).items() if key not in contents.keys() & before.contents}
+    lines = [f"  {key}: was {old[key]!r}, now {new!r}" for key, new in named.items() if new != old[key]]
     files = (
         key for key in sorted({*contents, *before.contents}) if key in before.contents or effect_of(key).names_a_file
     )

@@ -34,7 +34,8 @@ def migrate(db: sqlite3.Connection, version: int, folder: Path) -> None:
     stored = db.execute("SELECT value FROM facts WHERE name = 'experiment'").fetchone()
     migrate_keys(db, folder, experiment := stored and orjson.loads(stored[0]))
     if experiment:
-        settings = as_begun(flatten(experiment["config"])) | {"validation.include_trained": True}
+        settings = as_begun(flatten(experiment["config"]))
+        settings["validation.include_trained"] = bool(settings["validation.path"])
         experiment["config"] = nested(settings)
         db.execute("UPDATE facts SET value = ? WHERE name = 'experiment'", (orjson.dumps(experiment),))
         _note_what_was_trained_on(db, settings)
@@ -56,5 +57,5 @@ def _note_what_was_trained_on(db: sqlite3.Connection, settings: Mapping[str, Any
             )
             commit["trained_on"] = fingerprints(questions)
         else:
-            commit["trained_on"] = trained_on_at_most(settings, commit["cursor"])
+            commit["trained_on"] = trained_on_at_most(settings, commit["cursor"]) or ()
         db.execute("UPDATE commits SET record = ? WHERE step = ?", (orjson.dumps(commit), step))

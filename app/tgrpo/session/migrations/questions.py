@@ -46,7 +46,7 @@ def as_an_earlier_release_read(setting: str, config: Config, content: str) -> li
     return []
 
 
-def trained_on_at_most(settings: Mapping[str, Any], cursor: int) -> tuple[str, ...]:
+def trained_on_at_most(settings: Mapping[str, Any], cursor: int) -> tuple[str, ...] | None:
     """Returns the fingerprints of all questions in the files that some weights were trained from, if they are at hand.
 
     It serves where no journal says which of them were drawn.
@@ -58,6 +58,7 @@ def trained_on_at_most(settings: Mapping[str, Any], cursor: int) -> tuple[str, .
             questions += _format_2_questions(question_rows(Path(name), data, also=["transcript"]), data)
         except InputError:
             log.warning(f"{name} cannot be read, so its questions cannot be told from held-out ones.")
+            return None
     return fingerprints(questions)
 
 
