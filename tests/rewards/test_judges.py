@@ -72,7 +72,7 @@ def test_a_label_outside_the_top_logprobs():
         *((status, Fault.REJECTED, 1) for status in (400, 422)),
         (413, Fault.REJECTED, 1),
         *((status, Fault.FATAL, 1) for status in (401, 402, 404)),
-        *((status, Fault.PASSING, 4) for status in (408, 500, 529)),
+        *((status, Fault.TRANSIENT, 4) for status in (408, 500, 529)),
     ],
 )
 async def test_the_judges_errors(standin, judge, status, fault, requests):

@@ -14,7 +14,7 @@ from tests.conftest import QUESTION
 from tests.harness import train
 from tests.standin import Answer
 from tests.standin.judges import chat_reply
-from tgrpo.core.errors import TOO_LONG, Stopped, Unfit
+from tgrpo.core.errors import TOO_LONG, Misconfigured, Stopped
 from tgrpo.core.records import Entry, Grade, ListVerdict, Verdict
 from tgrpo.core.settings.config import Config
 from tgrpo.evaluation.benchmarks.deep_research.fact import Support
@@ -120,7 +120,7 @@ def test_every_claim_is_checked():
 def test_a_page_that_is_too_long_is_checked_in_parts():
     def answering(kind, place, request):
         if len(request.page) > 30_000:
-            raise Unfit(TOO_LONG)
+            raise Misconfigured(TOO_LONG)
         return Support(results=["supported" if fact in request.page else "unsupported" for fact in request.statements])
 
     checking = _support(jobs_of(answering), report("It froze.", 200_000), ["It froze.", "It sank."])
@@ -135,7 +135,7 @@ def test_a_rubric_writer_and_a_listwise_judge_are_shown_fewer_answers_and_never_
             return Grade(scores=[1])
         texts = request.answers if kind is LIST else [answer for answer in answers if answer in request.text]
         if len(texts) > 4:
-            raise Unfit(TOO_LONG)
+            raise Misconfigured(TOO_LONG)
         shown[kind].append(texts)
         return ListVerdict(scores=list(map(answers.index, texts))) if kind is LIST else Rubrics(rubrics=())
 

@@ -49,7 +49,7 @@ async def test_a_function_that_fails_on_every_call_is_an_outage(has_worked, item
     if has_worked:
         await use("a")
     stock.clear()
-    assert set(await asyncio.gather(*(fault_of(use(item)) for item in items))) == {Fault.PASSING}
+    assert set(await asyncio.gather(*(fault_of(use(item)) for item in items))) == {Fault.TRANSIENT}
     stock |= dict.fromkeys(items, 2)
     assert {(await use(item)).body for item in items} == {"2"}
 

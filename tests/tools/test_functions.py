@@ -47,7 +47,7 @@ async def test_arguments_and_results(name, argument, shown, failed):
 
 
 def test_a_further_tool_is_in_the_prompt_and_counts_for_the_format(monkeypatch):
-    monkeypatch.setitem(registry.TABLES["tools"], "count", registry.Line(""))
+    monkeypatch.setitem(registry.TABLES["tools"], "count", registry.Spec(""))
     monkeypatch.setattr("tgrpo.tools.toolbox.tool_named", lambda name: tool_from(name, count))
     config = Config(tools={"extra": "count"})
     assert '<call_tool name="count">item</call_tool> Returns the stock.' in system_prompt_for(config)[0]

@@ -129,7 +129,7 @@ async def test_an_http_server_is_waited_for(keyless):
         server.wait()
         with pytest.raises(ServiceError) as error:
             await tools.use(ToolCall("count", "bolts"))
-        assert (error.value.fault, str(port) in str(error.value)) == (Fault.PASSING, False)
+        assert (error.value.fault, str(port) in str(error.value)) == (Fault.TRANSIENT, False)
         start()
         assert (await tools.use(ToolCall("count", "nuts"))).body == "40 nuts"
 

@@ -105,7 +105,7 @@ async def test_http_refusals_mean_what_they_do_elsewhere(server, meter):
         statuses = [429] * 6
         server.refuses = lambda asked: statuses and statuses.pop()
         assert ((await tools.use(ToolCall("find", "a"))).body, meter.pauses) == ("Fine.", [7] * 6)
-        for status, fault, calls in [(401, Fault.FATAL, 1), (403, Fault.FATAL, 2), (503, Fault.PASSING, 4)]:
+        for status, fault, calls in [(401, Fault.FATAL, 1), (403, Fault.FATAL, 2), (503, Fault.TRANSIENT, 4)]:
             server.calls, server.refuses = [], lambda asked, status=status: status
             assert (await fault_of(tools.use(ToolCall("find", str(status)))), len(server.calls)) == (fault, calls)
     server.refuses = lambda asked: 401

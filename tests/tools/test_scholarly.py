@@ -96,8 +96,8 @@ async def test_a_429_is_waited_out_and_never_shown(standin, tools, meter, tool):
     ("answer", "fault"),
     [
         (Answer({"message": "Forbidden"}, 403), Fault.FATAL),
-        (Answer({"message": "Internal Server Error"}, 500), Fault.PASSING),
-        (Answer({"error": "Something went wrong"}), Fault.PASSING),
+        (Answer({"message": "Internal Server Error"}, 500), Fault.TRANSIENT),
+        (Answer({"error": "Something went wrong"}), Fault.TRANSIENT),
         (Answer("<html>"), Fault.MALFORMED),
     ],
 )

@@ -42,10 +42,10 @@ async def test_search_survives_a_passing_fault(standin, tools, provider):
         ("deepseek", refusal(401), Fault.FATAL),
         ("deepseek", refusal(400), Fault.FATAL),
         ("deepseek", refusal(402), Fault.FATAL),
-        ("deepseek", refusal(500), Fault.PASSING),
+        ("deepseek", refusal(500), Fault.TRANSIENT),
         ("serper", refusal(400, message="Not enough credits"), Fault.FATAL),
         ("searxng", refusal(403), Fault.FATAL),
-        ("searxng", Answer({"results": [], "unresponsive_engines": [["google", "timeout"]]}), Fault.PASSING),
+        ("searxng", Answer({"results": [], "unresponsive_engines": [["google", "timeout"]]}), Fault.TRANSIENT),
     ],
 )
 async def test_a_providers_fault_never_reaches_the_policy(standin, tools, provider, answer, fault):
@@ -80,7 +80,7 @@ async def test_a_dead_page_is_an_observation(standin, tools, answer):
 async def test_a_page_that_breaks_the_reader_is_told_from_an_outage(standin, tools):
     standin.world.intercept["reader"] = lambda request: KNOWN_PAGE not in request.target and refusal(524)
     assert (await tools().use(BROWSE)).failed
-    for status, fault in ((503, Fault.PASSING), (403, Fault.FATAL), (401, Fault.FATAL), (402, Fault.FATAL)):
+    for status, fault in ((503, Fault.TRANSIENT), (403, Fault.FATAL), (401, Fault.FATAL), (402, Fault.FATAL)):
         standin.world.intercept["reader"] = lambda request, status=status: refusal(status)
         assert await fault_of(tools().use(BROWSE)) is fault
 

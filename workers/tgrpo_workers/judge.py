@@ -17,7 +17,7 @@ async def _whole(judging: Awaitable[Result]) -> Result:
     try:
         return await judging
     except TooLong as error:
-        raise ServiceError(Fault.UNFIT, f"{TOO_LONG} {error}") from None
+        raise ServiceError(Fault.MISCONFIGURED, f"{TOO_LONG} {error}") from None
 
 
 async def match(resources: Resources, request: MatchRequest, job: RunJob) -> Verdict:

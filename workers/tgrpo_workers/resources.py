@@ -101,13 +101,13 @@ class Resources:
     async def trainer(self, job: RunJob) -> HeldTrainer:
         """Returns the run's own trainer. Each live run keeps one, so that runs that share a worker need not restore."""
         config, folder = job.spec.config, Path(job.spec.folder)
-        key = job.order.run, (folder, config.policy, config.local)
+        key = job.run, (folder, config.policy, config.local)
         async with self._making_a_trainer:
             if key not in self._trainers:
                 tokenizer = await self.tokenizer(config)
                 # Made before the others are let go, so that it can share their base model.
                 made = await on_model_thread(lambda: _backend(config).trainer(config, tokenizer, folder))
-                live = {run for run, _ in self._trainers if run != job.order.run and await job.is_running(run)}
+                live = {run for run, _ in self._trainers if run != job.run and await job.is_running(run)}
                 self._trainers = {other: held for other, held in self._trainers.items() if other[0] in live}
                 self._trainers[key] = HeldTrainer(made)
             return self._trainers[key]

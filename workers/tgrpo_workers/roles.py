@@ -78,10 +78,10 @@ async def serve(url: str, environment: Environment, slots: Mapping[Role, int], d
     handlers, capabilities = _handlers(), capabilities_of(environment)
 
     async def handle(job: RunJob) -> Record:
-        kind, handler = handlers[job.order.kind]
+        kind, handler = handlers[job.kind]
         running_with.set(PluginTables(config := job.spec.config))
         job.spec = job.spec.model_copy(update={"config": with_variables(config, kind.needs)})
-        return await handler(resources, kind.request.model_validate(job.order.request), job)
+        return await handler(resources, kind.request.model_validate(job.request), job)
 
     service = Service(handle, RunSpec, capabilities.model_dump(mode="json"), environment.rate_limits())
     async with closing_clients(), asyncio.TaskGroup() as tasks:

@@ -25,8 +25,8 @@ _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enou
 
 async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], Awaitable[Observation]]:
     """Returns the function that runs a job's tool calls, through the shared cache where that is wanted."""
-    toolbox, tools = await resources.toolbox(job.spec.config, job.order.run), job.spec.config.tools
-    searches_locally = registry.line("search", tools.search).is_local
+    toolbox, tools = await resources.toolbox(job.spec.config, job.run), job.spec.config.tools
+    searches_locally = registry.spec("search", tools.search).is_local
     searches_own_data = searches_locally or tools.search in registry.plugins("search")
 
     def is_cached(tool: Tool) -> bool:
@@ -47,7 +47,7 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], A
 
         shown_as = (tools.results, tools.max_result_chars)
         is_the_webs = tool.is_cached and not (searches_own_data and tool.name in (SEARCH, BROWSE))
-        own = [] if is_the_webs else [job.order.run, job.session]  # no other command may be given these results
+        own = [] if is_the_webs else [job.run, job.session]  # no other command may be given these results
         name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)
         return Observation.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
 
@@ -61,8 +61,8 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
         agent = replace(agent, limits=agent.limits.model_copy(update={"max_total_tokens": request.max_tokens}))
     if request.greedy:
         agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
-    if job.order.progress:
-        return await agent.run(Rollout.model_validate(job.order.progress), request.seed)
+    if job.progress:
+        return await agent.run(Rollout.model_validate(job.progress), request.seed)
     return await agent.run(
         begin(agent.renderer, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
     )
@@ -78,13 +78,13 @@ async def list_tools(resources: Resources, _: Text, job: RunJob) -> ServedTools:
 
 
 async def look_up(resources: Resources, query: Text, job: RunJob) -> Text:
-    toolbox = await resources.toolbox(job.spec.config, job.order.run)
+    toolbox = await resources.toolbox(job.spec.config, job.run)
     return Text(text=(await toolbox.use(ToolCall(SEARCH, query.text))).body)
 
 
 async def read_page(resources: Resources, url: Text, job: RunJob) -> Text:
     """Returns a page's text, or nothing for a dead page."""
-    toolbox = await resources.toolbox(job.spec.config, job.order.run)
+    toolbox = await resources.toolbox(job.spec.config, job.run)
     try:
         return Text(text=(await toolbox.context.reader.read(url.text)).text)
     except Unusable:

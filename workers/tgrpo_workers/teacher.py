@@ -29,7 +29,7 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
     start = begin(renderer, task, job.spec.system_prompt, request.question, Weights())
     if thinking_is_on(config):  # the teacher opens its own reasoning, even where the policy's chat template would
         start = start.model_copy(update={"unsent": start.unsent.model_copy(update={"opening": ""})})
-    so_far = Rollout.model_validate(job.order.progress) if job.order.progress else start
+    so_far = Rollout.model_validate(job.progress) if job.progress else start
 
     async def keep(rollout: Rollout) -> None:
         nonlocal so_far
@@ -41,7 +41,7 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
         turn, stop, _ = _turn_of(reply, task).partition(STOP) if task.tools else (_turn_of(reply, task), "", "")
         tokens = [*tokenizer.encode(turn + stop), *[tokenizer.end_token] * (not stop)][: asked.max_tokens]
         if reply.ending == "cut" and not stop and tokens[-1] == tokenizer.end_token:  # the rollout had room for more
-            raise ServiceError(Fault.UNFIT, chat.cut_off(prompt, reply))
+            raise ServiceError(Fault.MISCONFIGURED, chat.cut_off(prompt, reply))
         return Completion(tokens=tokens, logprobs=[0] * len(tokens))
 
     agent = Agent(renderer, task, config.rollout, sample, await tool_user(resources, job), keep)

@@ -55,7 +55,7 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
                 problem = (
                     f"with its prompt, the transcript has {len(example.tokens):,} tokens, and {whose} is {limit:,}"
                 )
-                raise ServiceError(Fault.UNFIT, f"{shown.where}: {problem}. Shorten or remove it.")
+                raise ServiceError(Fault.MISCONFIGURED, f"{shown.where}: {problem}. Shorten or remove it.")
         for number, batch in enumerate(batches):
             rate = settings.learning_rate * (1 - number / len(batches))
             if not job.is_wanted():
@@ -93,7 +93,7 @@ async def _trainer_at(
     held = await resources.trainer(job)
     tokens = sum(len(example.tokens) - 1 for batch in batches for example in batch.examples)
     seconds = round(max(_LEAST_SECONDS, job.spec.timing.timeout_seconds or 0) + tokens / _SLOWEST_TOKENS_A_SECOND)
-    is_local = registry.line("policies", job.spec.config.policy.backend).is_local
+    is_local = registry.spec("policies", job.spec.config.policy.backend).is_local
     async with held.lock, metered("trainer", Usage(calls=len(batches), input_tokens=tokens), endpoint="trainer"):
         holds, held.holds = held.holds, None  # until the next save, so that any error leads to a restore
         with anyio.move_on_after(None if is_local else seconds) as waiting:
@@ -108,5 +108,5 @@ async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> 
     """Saves the trainer's state, unless it is broken. An optimizer can break weights even with a finite gradient."""
     if not all(map(math.isfinite, await held.trainer.probe(opening_of_example(example)))):
         raise not_finite(f"{AFTER_THE_STEP}, the model's logprobs are")
-    saved = await held.trainer.save(f"tgrpo-{job.order.run}-step-{step}-{uuid.uuid4().hex[:6]}")
+    saved = await held.trainer.save(f"tgrpo-{job.run}-step-{step}-{uuid.uuid4().hex[:6]}")
     return saved.model_copy(update={"step": step})

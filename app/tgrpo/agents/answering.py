@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
 from tgrpo.core.concurrency import together
-from tgrpo.core.errors import Unfit
+from tgrpo.core.errors import Misconfigured
 from tgrpo.core.records import Question, Rollout, Weights
 from tgrpo.runtime.jobs import Jobs
 
@@ -18,7 +18,7 @@ async def answer(jobs: Jobs, place: str, question: Question, weights: Weights) -
 def attempted(rollout: Rollout) -> Rollout:
     """Returns the rollout, or raises if the policy had no room to write, which is not the same as a blank answer."""
     if not rollout.calls:
-        raise Unfit(
+        raise Misconfigured(
             f"The prompt has {len(rollout.prompt.tokens):,} tokens, which leaves no room for an answer within "
             "rollout.max_total_tokens and the model's window. Shorten the question."
         )

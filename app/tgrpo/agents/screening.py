@@ -18,7 +18,10 @@ def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_pro
 
     def at_most(question: Question) -> int:
         """Returns an upper bound that needs no tokenising, since a token holds at least one byte."""
-        return sum(len(codec.defuse(message.content).encode()) + _SLACK for message in task.conversation(question))
+        return sum(
+            len(codec.escape_special_tokens(message.content).encode()) + _SLACK
+            for message in task.conversation(question)
+        )
 
     room = limit - tokens(Question(id="", query=""))
     return [index for index, question in enumerate(questions) if at_most(question) > room and tokens(question) > limit]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tgrpo.core import registry
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.intervals import share_interval
 from tgrpo.core.log import log
@@ -33,7 +34,7 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
         )
     workload = replace(ranking_workload(invocation.with_defaults(EVALUATION.values)), kinds=[MATCH])
     judge, failures = workload.spec.config.judge, list[str]()
-    if judge.backend == "local" and not all(
+    if registry.spec("judges", judge.backend).is_local and not all(
         b.question.rubrics or (b.question.answers and judge.show_references) for _, b in pairs
     ):
         raise InputError("The local judge needs rubrics, and some of these questions have none. Name another --judge.")

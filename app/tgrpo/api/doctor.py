@@ -13,6 +13,7 @@ from async_lru import alru_cache
 
 from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError, TgrpoError
 from tgrpo.core.plugins import running_with
@@ -165,7 +166,7 @@ class Checks:
         return f"Semantic Scholar answered with {len(hits)} results"
 
     async def reader(self) -> str:
-        if self.config.tools.search == "corpus":
+        if registry.spec("search", self.config.tools.search).needs_index:
             return "pages come from the index"
         await (await self.resources.toolbox(self.config)).context.reader.read(KNOWN_PAGE)
         limit = self.environment.rate_limits()["reader"]

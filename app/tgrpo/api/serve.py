@@ -22,7 +22,7 @@ from tgrpo.core.threads import in_thread
 from tgrpo.core.values import list_from
 from tgrpo.models.base import SampleRequest
 from tgrpo.models.tokenizer import Codec
-from tgrpo.runtime.calls import Timing, Unmetered, caller
+from tgrpo.runtime.calls import Caller, Timing, caller
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
@@ -114,7 +114,7 @@ async def serve_agent(
         flags = " ".join(f"--set {name}=none" for name in limits)
         raise InputError(f"`serve` counts no spend, so {limits[0]} cannot hold. To serve without it, add {flags}.")
     guard_secrets("API_KEY", key)
-    caller.set(Unmetered(Timing(patience_seconds=30, retry_wait_seconds=config.pipeline.retry_wait_seconds)))
+    caller.set(Caller(Timing(patience_seconds=30, retry_wait_seconds=config.pipeline.retry_wait_seconds)))
     running_with.set(PluginTables(config))
     with _listen(host, port) as listener:
         async with closing_clients():

@@ -4,7 +4,7 @@ TgrpoError
     InputError          bad input or settings, found before anything is paid for (exit status 2)
     Stopped             the run cannot go on for now, and all its work is kept (exit status 3)
         Unanswerable    one job can never succeed
-            Unfit       one job cannot succeed until a setting is changed
+            Misconfigured  one job cannot succeed until a setting is changed
         Outage          one job kept failing for longer than the run's patience
         Halted          a guard, such as a budget, stopped the run, and a setting lets it go on
         StateLost       saved weights are gone
@@ -45,7 +45,7 @@ class Unanswerable(Stopped):
     """One job can never succeed."""
 
 
-class Unfit(Unanswerable):
+class Misconfigured(Unanswerable):
     """One job cannot succeed until the setting that the message names is changed."""
 
 
@@ -81,11 +81,11 @@ JOB_FAILED = (Outage, Unanswerable)
 class Fault(StrEnum):
     """The kind of a failed call, which decides what happens next."""
 
-    PASSING = "passing"  # an outage or a timeout: try again
+    TRANSIENT = "passing"  # an outage or a timeout: try again
     THROTTLED = "throttled"  # HTTP 429: everyone slows down, and no retry is spent
     MALFORMED = "malformed"  # the service answered and billed, but the reply is unusable: try again
     REJECTED = "rejected"  # the service will never accept this request
-    UNFIT = "unfit"  # this request cannot succeed until a setting is changed
+    MISCONFIGURED = "unfit"  # this request cannot succeed until a setting is changed
     FATAL = "fatal"  # a bad key or an empty balance: no request will succeed
     LOST = "lost"  # saved weights are gone
     DIVERGED = "diverged"  # a loss, gradient or logprob is not finite

@@ -1,6 +1,6 @@
 """The tables of tools, tasks, backends, reward methods and benchmarks, and the plugins that add to them.
 
-To add one, write its module and give it a line here. A module is imported only when its line is chosen.
+To add one, write its module and give it a line here. A module is imported only when it is chosen.
 Plugins are found through entry points, so a config or a job can name only code that was installed on purpose.
 """
 
@@ -27,7 +27,7 @@ EXTRAS = {
 
 
 @dataclass(frozen=True)
-class Line:
+class Spec:
     """Where one built-in part is defined, what a worker needs in order to use it, and what it can do."""
 
     target: str  # module:name, within the tgrpo package
@@ -42,6 +42,7 @@ class Line:
     scores_lists: bool = False  # as a judge
     caches_prefixes: bool = False  # a judge's provider bills less for the start of a prompt that it has just read
     can_tie: bool = True
+    has_versioned_models: bool = False  # a name means the same model at any address
     needs_index: bool = False  # it searches the folder that tools.index names
 
 
@@ -49,44 +50,49 @@ JUDGE_URL, _JUDGE_PROXY = "TOURNAMENT_JUDGE_API_URL", "TGRPO_JUDGE_PROXY"
 _JUDGE_KEY = {"TOURNAMENT_JUDGE_API_KEY": "for the judge; write EMPTY if it needs none"}
 _READER = ("JINA_READER_BASE_URL", "JINA_READER_PROXY", "JINA_READER_HTTPS_PROXY", "JINA_HTTPS_PROXY")
 _SCHOLAR = ("TGRPO_SCHOLAR_URL", "TGRPO_SCHOLAR_PROXY")
-_chat_judge = partial(Line, "rewards.judges.chat:build", scores_lists=True, caches_prefixes=True)
-TABLES: dict[Table, dict[str, Line]] = {
+_chat_judge = partial(Spec, "rewards.judges.chat:build", scores_lists=True, caches_prefixes=True)
+TABLES: dict[Table, dict[str, Spec]] = {
     "tools": {
-        "google_search": Line("tools.browsing:GOOGLE_SEARCH"),
-        "browse_webpage": Line("tools.browsing:BROWSE_WEBPAGE", addresses=_READER),
-        "snippet_search": Line("tools.scholarly:SNIPPET_SEARCH", addresses=_SCHOLAR),
-        "paper_search": Line("tools.scholarly:PAPER_SEARCH", addresses=_SCHOLAR),
+        "google_search": Spec("tools.browsing:GOOGLE_SEARCH"),
+        "browse_webpage": Spec("tools.browsing:BROWSE_WEBPAGE", addresses=_READER),
+        "snippet_search": Spec("tools.scholarly:SNIPPET_SEARCH", addresses=_SCHOLAR),
+        "paper_search": Spec("tools.scholarly:PAPER_SEARCH", addresses=_SCHOLAR),
     },
     "tasks": {
-        "research": Line("agents.tasks.research:RESEARCH"),
-        "citing": Line("agents.tasks.citing:CITING"),
-        "chat": Line("agents.tasks.chat:CHAT"),
-        "grounded": Line("agents.tasks.grounded:GROUNDED"),
+        "research": Spec("agents.tasks.research:RESEARCH"),
+        "citing": Spec("agents.tasks.citing:CITING"),
+        "chat": Spec("agents.tasks.chat:CHAT"),
+        "grounded": Spec("agents.tasks.grounded:GROUNDED"),
     },
     "policies": {
-        "trio": Line(
+        "trio": Spec(
             "models.trio:BACKEND",
             {"PYTRIO_API_KEY": "for Trio; `trio login` does as well"},
             ("PYTRIO_BASE_URL", "HF_ENDPOINT"),
             has_training_window=True,
             lora_ranks=range(4, 65),
         ),
-        "tinker": Line(
+        "tinker": Spec(
             "models.tinker.backend:BACKEND",
             {"TINKER_API_KEY": "for Tinker; SkyRL takes tml-local"},
             ("TINKER_BASE_URL", "HF_ENDPOINT"),
             extra="tinker",
         ),
-        "local": Line("models.local.backend:BACKEND", extra="local", is_local=True),
+        "local": Spec("models.local.backend:BACKEND", extra="local", is_local=True),
     },
     "judges": {
-        "jev": Line(
-            "rewards.judges.jev:build", _JUDGE_KEY, (JUDGE_URL, _JUDGE_PROXY), default_model="jev-1.14.0", can_tie=False
+        "jev": Spec(
+            "rewards.judges.jev:build",
+            _JUDGE_KEY,
+            (JUDGE_URL, _JUDGE_PROXY),
+            default_model="jev-1.14.0",
+            can_tie=False,
+            has_versioned_models=True,
         ),
         "chat": _chat_judge({JUDGE_URL: "for the chat judge"} | _JUDGE_KEY, (JUDGE_URL, _JUDGE_PROXY)),
         "openai": _chat_judge({"OPENAI_API_KEY": "for the judge"}, ("OPENAI_BASE_URL", _JUDGE_PROXY)),
         "openrouter": _chat_judge({"OPENROUTER_API_KEY": "for the judge"}, ("OPENROUTER_BASE_URL", _JUDGE_PROXY)),
-        "local": Line(
+        "local": Spec(
             "rewards.judges.local:build",
             extra="local",
             is_local=True,
@@ -95,47 +101,47 @@ TABLES: dict[Table, dict[str, Line]] = {
         ),
     },
     "search": {
-        "deepseek": Line(
+        "deepseek": Spec(
             "tools.web:DeepSeekSearch",
             {"DEEPSEEK_API_KEY": "for tools.search = deepseek"},
             ("DEEPSEEK_SEARCH_URL", "DEEPSEEK_SEARCH_PROXY"),
         ),
-        "serper": Line(
+        "serper": Spec(
             "tools.web:SerperSearch",
             {"SERPER_API_KEY": "for tools.search = serper"},
             ("TGRPO_SERPER_URL", "TGRPO_SERPER_PROXY"),
         ),
-        "searxng": Line(
+        "searxng": Spec(
             "tools.web:SearxngSearch",
             {"TGRPO_SEARXNG_URL": "for tools.search = searxng"},
             ("TGRPO_SEARXNG_URL", "TGRPO_SEARXNG_PROXY"),
             is_free=True,
         ),
-        "corpus": Line("tools.retrieval.corpus:build", is_local=True, needs_index=True),
+        "corpus": Spec("tools.retrieval.corpus:build", is_local=True, needs_index=True),
     },
     "rewards": {
-        "pairwise": Line("rewards.tournament:PAIRWISE"),
-        "pointwise": Line("rewards.methods.pointwise:POINTWISE"),
-        "mixture": Line("rewards.methods.pointwise:MIXTURE"),
-        "exact_match": Line("rewards.methods.references:EXACT_MATCH"),
-        "f1": Line("rewards.methods.references:F1"),
-        "rubric": Line("rewards.methods.rubric:RUBRIC"),
-        "grounded": Line("rewards.methods.grounded:GATED"),
+        "pairwise": Spec("rewards.tournament:PAIRWISE"),
+        "pointwise": Spec("rewards.methods.pointwise:POINTWISE"),
+        "mixture": Spec("rewards.methods.pointwise:MIXTURE"),
+        "exact_match": Spec("rewards.methods.references:EXACT_MATCH"),
+        "f1": Spec("rewards.methods.references:F1"),
+        "rubric": Spec("rewards.methods.rubric:RUBRIC"),
+        "grounded": Spec("rewards.methods.grounded:GATED"),
     },
     "benchmarks": {
-        "simpleqa": Line("evaluation.benchmarks.simpleqa:BENCHMARK"),
-        "2wiki": Line("evaluation.benchmarks.short_answers:TWO_WIKI"),
-        "webwalkerqa": Line("evaluation.benchmarks.short_answers:WEBWALKER"),
-        "researchqa": Line("evaluation.benchmarks.researchqa:BENCHMARK"),
-        "scholarqa": Line("evaluation.benchmarks.scholarqa.scoring:BENCHMARK"),
-        "genetic-diseases": Line("evaluation.benchmarks.genetic_diseases:BENCHMARK"),
-        "healthbench": Line("evaluation.benchmarks.healthbench:BENCHMARK"),
-        "healthbench-hard": Line("evaluation.benchmarks.healthbench:HARD"),
-        "healthbench-consensus": Line("evaluation.benchmarks.healthbench:CONSENSUS"),
-        "race": Line("evaluation.benchmarks.deep_research.scoring:RACE_BENCHMARK"),
-        "fact": Line("evaluation.benchmarks.deep_research.scoring:FACT_BENCHMARK"),
-        "grounded": Line("evaluation.benchmarks.grounded:BENCHMARK"),
-        "rubrics": Line("evaluation.benchmarks.rubrics:BENCHMARK"),
+        "simpleqa": Spec("evaluation.benchmarks.simpleqa:BENCHMARK"),
+        "2wiki": Spec("evaluation.benchmarks.short_answers:TWO_WIKI"),
+        "webwalkerqa": Spec("evaluation.benchmarks.short_answers:WEBWALKER"),
+        "researchqa": Spec("evaluation.benchmarks.researchqa:BENCHMARK"),
+        "scholarqa": Spec("evaluation.benchmarks.scholarqa.scoring:BENCHMARK"),
+        "genetic-diseases": Spec("evaluation.benchmarks.genetic_diseases:BENCHMARK"),
+        "healthbench": Spec("evaluation.benchmarks.healthbench:BENCHMARK"),
+        "healthbench-hard": Spec("evaluation.benchmarks.healthbench:HARD"),
+        "healthbench-consensus": Spec("evaluation.benchmarks.healthbench:CONSENSUS"),
+        "race": Spec("evaluation.benchmarks.deep_research.scoring:RACE_BENCHMARK"),
+        "fact": Spec("evaluation.benchmarks.deep_research.scoring:FACT_BENCHMARK"),
+        "grounded": Spec("evaluation.benchmarks.grounded:BENCHMARK"),
+        "rubrics": Spec("evaluation.benchmarks.rubrics:BENCHMARK"),
     },
 }
 
@@ -151,9 +157,9 @@ def names(table: Table) -> list[str]:
     return list(TABLES[table] | plugins(table))
 
 
-def line(table: Table, name: str | None) -> Line:
-    """Returns a part's line. A plugin's is empty, since it looks after its own keys and packages."""
-    return TABLES[table].get(str(name), Line(""))
+def spec(table: Table, name: str | None) -> Spec:
+    """Returns a part's spec. A plugin's is empty, since it looks after its own keys and packages."""
+    return TABLES[table].get(str(name), Spec(""))
 
 
 def load(table: Table, name: str) -> Any:

@@ -35,7 +35,7 @@ ANSWERS = (
 ID = ("id", "prompt_id", "extra_info.index", "_id", "question_id", "qid")
 NUMBERED_RUBRIC = re.compile(r"(rubric|criterion|criteria)_?#?\d+")
 _KNOWN = frozenset((*BARE_QUERY, *PROMPT, *RUBRICS, *MAYBE_RUBRICS, *ANSWERS, *ID, "chosen", "rejected"))
-_RUBRIC_LIKE = re.compile(r"(?<!l)rubri|criteri|kriteri|checklist|grading|评分")
+_RUBRIC_LIKE = re.compile(r"(?<!l)rubri|criteri|kriteri|checklist|grading|mark(ing)?_scheme|scoring_guide|评分")
 _ABOUT_RUBRICS = re.compile(  # such as rubric_id or grading_model
     r"^(n|num|has)_|_(id|version|source|model|count|type|name|title|url|path|file|date|time|author|by|method|mode|status"
     r"|score|result|weight|point|scale|category|tag|lang|language)s?$"

@@ -48,7 +48,10 @@ class TagRenderer:
         return Prompt(messages=told, tools=tools, tokens=self.codec.encode(text), opening=opening_of(text))
 
     def extend(self, call: ModelCall, messages: Sequence[Message]) -> Prompt:
-        shown = [message.model_copy(update={"content": self.codec.defuse(message.content)}) for message in messages]
+        shown = [
+            message.model_copy(update={"content": self.codec.escape_special_tokens(message.content)})
+            for message in messages
+        ]
         return Prompt(messages=shown, tokens=self.codec.encode(joined(shown)))
 
     def parse(self, sampled: Sequence[int]) -> ParsedReply:

@@ -82,8 +82,11 @@ class Tokenizer:
         return max(int(self._backend.get_vocab_size()), self._padded_size)
 
     def render(self, system: str, conversation: Sequence[Message]) -> str:
-        defused = [message.model_copy(update={"content": self.defuse(message.content)}) for message in conversation]
-        return self._template.render(system, defused)
+        escaped = [
+            message.model_copy(update={"content": self.escape_special_tokens(message.content)})
+            for message in conversation
+        ]
+        return self._template.render(system, escaped)
 
     def encode(self, text: str) -> list[int]:
         return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)  # skips the offsets
@@ -91,7 +94,7 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._backend.decode(list(tokens), skip_special_tokens=False))
 
-    def defuse(self, text: str) -> str:
+    def escape_special_tokens(self, text: str) -> str:
         return self._markup.sub(r"\g<0> ", text)
 
 
@@ -153,5 +156,5 @@ class Codec(Protocol):
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
-    def defuse(self, text: str) -> str:
+    def escape_special_tokens(self, text: str) -> str:
         """Returns `text`, changed so that it encodes to no special token."""

@@ -92,7 +92,7 @@ def _faults(opening: str | None = None) -> Iterator[None]:
             raise ServiceError(Fault.FATAL, f"{message} {EMPTY_BALANCE}") from None
         if code == "actor_capacity_exceeded":
             waiting = "Trio has no free capacity, so the run waits for some, for up to pipeline.patience_seconds"
-            raise ServiceError(Fault.PASSING, f"{waiting} ({code}).") from None
+            raise ServiceError(Fault.TRANSIENT, f"{waiting} ({code}).") from None
         if status in (401, 403) or (code.startswith("auth") and not error.retryable):
             raise ServiceError(Fault.FATAL, f"{message} Check PYTRIO_API_KEY, or run `trio login`.") from None
         missing = status in (404, 410) or re.search("not_found|expired", code)
@@ -102,7 +102,7 @@ def _faults(opening: str | None = None) -> Iterator[None]:
             raise error_for(status or 400, f"{code} {error.message}", message, "--base-model") from None
         if _FATAL_CODES.match(code):
             raise ServiceError(Fault.FATAL, message) from None
-        raise ServiceError(Fault.THROTTLED if status == 429 else Fault.PASSING, message) from None
+        raise ServiceError(Fault.THROTTLED if status == 429 else Fault.TRANSIENT, message) from None
 
 
 class TrioSampler:

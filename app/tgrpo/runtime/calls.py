@@ -75,7 +75,6 @@ class Caller:
         """Counts what a service has billed."""
 
 
-Unmetered = Caller
 caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # noqa: B039 - it has no state
 _call: ContextVar[CallAttempt | None] = ContextVar("call", default=None)
 
@@ -89,7 +88,7 @@ def record(service: str, usage: Usage) -> None:
 def timed_out(name: str, seconds: float, *, had_begun: bool = False) -> ServiceError:
     what = "began a reply, and did not finish it" if had_begun else "did not answer"
     advice = "If it needs longer, raise pipeline.timeout_seconds."
-    return ServiceError(Fault.PASSING, f"{name} {what} within {seconds:g} s. {advice}")
+    return ServiceError(Fault.TRANSIENT, f"{name} {what} within {seconds:g} s. {advice}")
 
 
 def estimate_for(*texts: str, output_tokens: int = 0) -> Usage:
@@ -130,7 +129,7 @@ async def paid_call(
             return await _when_admitted(service, attempt, estimate, name)
         except ServiceError as error:
             error.failing_seconds = failing = failing + error.failing_seconds
-            is_worth_retrying = error.fault in (Fault.PASSING, Fault.MALFORMED)
+            is_worth_retrying = error.fault in (Fault.TRANSIENT, Fault.MALFORMED)
             if not is_worth_retrying or retry == RETRIES or failing >= max(timing.patience_seconds, _LEAST_TIMEOUT):
                 raise
             backoff = timing.retry_wait_seconds * (2**retry + random.random() / 2)

@@ -38,7 +38,7 @@ _MODERATED = (
     r"|data_?inspection|inappropriate content|sensitive content|敏感"
 )
 
-# The first rule that matches decides. PASSING and THROTTLED wait, REJECTED gives up one item, and FATAL stops.
+# The first rule that matches decides. TRANSIENT and THROTTLED wait, REJECTED gives up one item, and FATAL stops.
 _RULES = (
     _Rule(_CLIENT, "in_flight_budget|allocated quota exceeded", Fault.THROTTLED),  # rate limits that look like debts
     _Rule((402,), "", Fault.FATAL, EMPTY_BALANCE),
@@ -50,7 +50,7 @@ _RULES = (
     _Rule((500,), r"context.(length|size|window)", Fault.REJECTED, error=TooLong),
     _Rule((429,), "request too large", Fault.REJECTED, error=TooLong),  # larger than a whole minute's allowance
     _Rule((429,), "", Fault.THROTTLED),
-    _Rule((408, 409, 425, *_SERVER), "", Fault.PASSING),
+    _Rule((408, 409, 425, *_SERVER), "", Fault.TRANSIENT),
     _Rule((400, 422, 451), "", Fault.REJECTED),
     _Rule(_ANY, "", Fault.FATAL, "Check {settings}."),
 )

@@ -130,10 +130,10 @@ class Endpoint:
             raise timed_out(self.name, timeout or 0, had_begun=bool(received)) from None
         except httpx.HTTPError as error:
             if has_too_many_files(error):
-                raise ServiceError(Fault.PASSING, TOO_MANY_FILES) from None
+                raise ServiceError(Fault.TRANSIENT, TOO_MANY_FILES) from None
             cause = scrub(str(error)) or type(error).__name__
             advice = f"Check the network, and {self._settings}."
-            raise ServiceError(Fault.PASSING, f"{self.name} cannot be reached ({cause}). {advice}") from None
+            raise ServiceError(Fault.TRANSIENT, f"{self.name} cannot be reached ({cause}). {advice}") from None
         finally:
             self._idle.append(client)
         # A service can echo only the key that it was sent. Any other text of a page or a verdict must stay as it is.

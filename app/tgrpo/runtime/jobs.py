@@ -19,10 +19,10 @@ from tgrpo.runtime.journal import Journal, Posting, scope_of
 from tgrpo.runtime.keys import KeyBasis, job_key, settings_for
 from tgrpo.runtime.kinds import AnyKind, JobKind, Request, Result
 from tgrpo.runtime.queue.budgets import OverBudget
+from tgrpo.runtime.queue.channel import RunChannel
 from tgrpo.runtime.queue.dispatcher import Dispatcher
-from tgrpo.runtime.queue.mailbox import Mailbox
 from tgrpo.runtime.queue.pending import Route
-from tgrpo.runtime.queue.wire import Letter, WorkerCard
+from tgrpo.runtime.queue.wire import InboxEntry, WorkerInfo
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.spend import is_unpriced
 
@@ -36,7 +36,9 @@ class Jobs:
         """`spend` is what already counts against the budget. It is updated in place."""
         self.journal, self.config, self.spend = journal, spec.config, spend
         self._budget = budget_of(spec.config)
-        self.dispatcher = Dispatcher(Mailbox(redis, run, spec.with_absolute_paths(), spec.timing, self._budget), self)
+        self.dispatcher = Dispatcher(
+            RunChannel(redis, run, spec.with_absolute_paths(), spec.timing, self._budget), self
+        )
         self._has_advanced = False
         self._kinds: dict[str, AnyKind] = {}
         self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
@@ -76,19 +78,19 @@ class Jobs:
         """Returns the keys of the jobs of one kind that have no result yet."""
         return [pending.job for pending in self.dispatcher.pending.values() if pending.route.kind == kind.name]
 
-    def post(self, letters: Sequence[Letter]) -> None:
+    def post(self, entries: Sequence[InboxEntry]) -> None:
         """Journals what workers report."""
         forgotten = {name for name, kind in self._kinds.items() if not kind.is_remembered}
         postings = [
             Posting(
-                letter.report.job,
-                letter.report.kind,
-                letter.report.receipt,
-                letter.report.usage,
-                result=letter.body if letter.report.outcome == "done" and letter.report.kind not in forgotten else None,
-                progress=letter.body if letter.report.outcome == "progress" else None,
+                entry.report.job,
+                entry.report.kind,
+                entry.report.receipt,
+                entry.report.usage,
+                result=entry.body if entry.report.outcome == "done" and entry.report.kind not in forgotten else None,
+                progress=entry.body if entry.report.outcome == "progress" else None,
             )
-            for letter in letters
+            for entry in entries
         ]
         self._has_advanced |= any(posting.result or posting.progress for posting in postings)
         for service, usage in self.journal.post(postings).items():
@@ -109,5 +111,5 @@ class Jobs:
                     "record them as judge, search or tools, or add --set budget.max_cost=none."
                 )
 
-    def lacks(self, route: Route, worker: WorkerCard) -> list[str]:
+    def lacks(self, route: Route, worker: WorkerInfo) -> list[str]:
         return lacks(Capabilities.model_validate(worker.capabilities), self.config, self._kinds[route.kind].needs)

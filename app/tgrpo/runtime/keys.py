@@ -59,10 +59,3 @@ def _sentences_in(value: object) -> Iterator[str]:
             yield from _sentences_in(item)
     elif dataclasses.is_dataclass(value) and not isinstance(value, JobKind):
         yield from _sentences_in(vars(value))
-
-
-def deciding_settings(spec: RunSpec) -> dict[str, Any]:
-    changed = flatten(spec.config.model_dump(exclude_defaults=True))
-    return (
-        {"judge.max_input_tokens": 30_000} | {k: v for k, v in changed.items() if effect_of(k).keys} | spec.fingerprints
-    )

@@ -35,10 +35,6 @@ class JobKind(Generic[Request, Result]):
     is_remembered: bool = True
     reads_pages: bool = False  # it calls the page reader, although its worker needs no key for the tools
 
-    @property
-    def depends_on(self) -> tuple[str, ...]:
-        return ("judge.", "plugins") if self.work == "verdicts" else (f"{self.work}.",)
-
 
 @dataclass(frozen=True, kw_only=True)
 class PromptKind(JobKind[Request, Result]):

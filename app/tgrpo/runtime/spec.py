@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tgrpo.core import registry
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config
 from tgrpo.runtime.calls import Timing
@@ -31,7 +32,9 @@ class RunSpec(Record):
                 update={"base_model": absolute(policy.base_model), "tokenizer": absolute(policy.tokenizer)}
             ),
             "tools": tools.model_copy(update={"index": absolute(tools.index)}),
-            "judge": judge.model_copy(update={"model": absolute(judge.model)}) if judge.backend == "local" else judge,
+            "judge": judge.model_copy(update={"model": absolute(judge.model)})
+            if registry.spec("judges", judge.backend).is_local
+            else judge,
         }
         return self.model_copy(
             update={"config": self.config.model_copy(update=sections), "folder": absolute(self.folder)}

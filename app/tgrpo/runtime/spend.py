@@ -17,12 +17,12 @@ def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
 
 def is_unpriced(service: str, config: Config) -> bool:
     """Returns whether a service may cost money, but has no price. An explicit 0 is a price."""
-    policy_is_local = registry.line("policies", config.policy.backend).is_local
-    search = registry.line("search", config.tools.search)
+    policy_is_local = registry.spec("policies", config.policy.backend).is_local
+    search = registry.spec("search", config.tools.search)
     is_free = {
         "sampler": policy_is_local,
         "trainer": policy_is_local,
-        "judge": registry.line("judges", config.judge.backend).is_local,
+        "judge": registry.spec("judges", config.judge.backend).is_local,
         "search": search.is_local or search.is_free,
         "reader": search.is_local,
         "scholar": True,

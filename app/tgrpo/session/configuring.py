@@ -141,8 +141,9 @@ def spec_for(config: Config, environment: Environment, system_prompt: str = "", 
     """
     addresses = {"server": environment.tgrpo_server_url}
     if not environment.tgrpo_redis_url:  # otherwise only the workers know these
+        is_versioned = registry.spec("judges", config.judge.backend).has_versioned_models
         addresses |= {
-            "judge.server": "" if config.judge.backend == "jev" else environment.judge_access(config.judge.backend)[0],
+            "judge.server": "" if is_versioned else environment.judge_access(config.judge.backend)[0],
             "rubrics.server": environment.judge_access(config.rubrics.backend)[0],
             "teacher.server": environment.judge_access(config.teacher.backend)[0],
             "evaluator.server": environment.race_judge_api_url,

@@ -56,7 +56,7 @@ def reasons_to_stay_on_the_host(config: Config, environment: Environment, variab
     reasons = [
         f"The {name} backend needs torch or this machine's files, and the image has neither."
         for table, name in parts
-        if registry.line(table, name).is_local
+        if registry.spec(table, name).is_local
     ]
     if Path(config.tokenizer).is_dir():
         reasons.append(f"The tokenizer is in {config.tokenizer}, a folder of this machine.")
@@ -68,7 +68,7 @@ def reasons_to_stay_on_the_host(config: Config, environment: Environment, variab
         f"{variable} is a loopback address, which in a container names the container. "
         "To use the stack, give the server an address that containers reach, such as host.docker.internal."
         for part in parts
-        for variable in registry.line(*part).addresses
+        for variable in registry.spec(*part).addresses
         if is_loopback(variables.get(variable, ""))
     ]
     return list(dict.fromkeys(reasons))

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations, permutations
 from pathlib import Path
 
+from tgrpo.core import registry
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.records import Listing, Match
-from tgrpo.core.settings.config import LIST_JUDGES
 from tgrpo.core.text import seed_from
 from tgrpo.data.questions import question_layout
 from tgrpo.data.rows import read_rows
@@ -43,7 +43,7 @@ class LabelledFile:
     @property
     def most_calls(self) -> int:
         sizes = [] if self.has_verdicts else [len(distinct(labelled.answers)) for _, labelled in self.groups]
-        can_list = self.workload.spec.config.judge.backend in LIST_JUDGES
+        can_list = registry.spec("judges", self.workload.spec.config.judge.backend).scores_lists
         return sum(size * (size - 1) + can_list * min(size, _REPEATS[0]) for size in sizes)
 
 
@@ -98,7 +98,7 @@ async def _judged(jobs: Jobs, given: AnswerGroup, group: JudgedGroup, failures: 
     played = filter(None, await together(play(*pair) for pair in permutations(range(len(answers)), 2)))
     lists: dict[int, Sequence[Listing]] = {}
     try:
-        for repeats in _REPEATS if jobs.config.judge.backend in LIST_JUDGES else ():
+        for repeats in _REPEATS if registry.spec("judges", jobs.config.judge.backend).scores_lists else ():
             lists[repeats] = await score_lists(jobs, place, question, answers, repeats, seed_from(place))
     except JOB_FAILED as error:
         log.warning(f"Listwise judging is left out, since it failed on question {question.id}. {error}")

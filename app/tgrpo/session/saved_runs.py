@@ -15,6 +15,7 @@ from tgrpo.session.configuring import EVALUATION, Invocation, inherited
 from tgrpo.session.exports import AGENT_FILE
 from tgrpo.session.folders import find_run, reading_journal
 from tgrpo.session.policy import EvaluatedPolicy
+from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.training.checkpoints import is_local, locate, trained_on_in
 from tgrpo.training.commits import commits_in
 from tgrpo.training.run import Experiment, read_experiment
@@ -30,7 +31,8 @@ class SavedRun:
 
     def policy_at(self, commit: Commit, invocation: Invocation, judge: str = "") -> EvaluatedPolicy:
         """Returns one step's weights under the run's settings. `judge` is BACKEND:MODEL, or empty for the run's own."""
-        own = Layer(str(self.folder), inherited(flatten(self.experiment.config.model_dump())))
+        stored = with_paths_from_here(flatten(self.experiment.config.model_dump()), self.folder)
+        own = Layer(str(self.folder), inherited(stored))
         config, weights = invocation.with_judge(judge).config(own, EVALUATION), locate(commit.weights, self.folder)
         trained_on = partial(trained_on_in, [earlier for earlier in self.commits if earlier.step <= commit.step])
         return EvaluatedPolicy(invocation, config, weights, self.experiment.system_prompt, trained_on=trained_on)

@@ -26,7 +26,7 @@ from tgrpo.runtime.journal import Folder
 from tgrpo.runtime.kinds import ROLES, AnyKind
 from tgrpo.runtime.queue import broker, roster
 from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
-from tgrpo.runtime.queue.wire import WorkerCard
+from tgrpo.runtime.queue.wire import WorkerInfo
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import STATUS_FILE, Progress, Status, status_of
 from tgrpo.session.configuring import Invocation
@@ -55,7 +55,7 @@ def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list
     return lacks(capabilities_of(own_environment(environment, config)), config, parts) + unpriced
 
 
-def missing_in_workers(workers: Sequence[WorkerCard], config: Config, kinds: Kinds) -> list[str]:
+def missing_in_workers(workers: Sequence[WorkerInfo], config: Config, kinds: Kinds) -> list[str]:
     """Returns what is missing in each role that has workers, but none that could serve these kinds of job."""
     problems = []
     for kind in kinds:
@@ -132,7 +132,7 @@ async def _own_workers(environment: Environment, needs: Sequence[tuple[Config, K
         tasks.cancel_scope.cancel()
 
 
-async def reach_workers(redis: Redis) -> list[WorkerCard]:
+async def reach_workers(redis: Redis) -> list[WorkerInfo]:
     """Returns the live workers, or raises with what to do about a Redis that cannot be used."""
     try:
         if await _is_a_cluster(redis):

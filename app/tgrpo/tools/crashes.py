@@ -135,7 +135,7 @@ class CrashGuard(Generic[T]):
         if crash.details and len(self._streak) <= _LONG_STREAK + 1:
             log.warning(f"{self._name} fails on every call.", **_described(call, crash))
         message = f"{self._name} fails on every call. The call {excerpt(call.text)} {crash}. {crash.advice}"
-        error = ServiceError(Fault.PASSING, message)
+        error = ServiceError(Fault.TRANSIENT, message)
         error.failing_seconds = time.monotonic() - since
         raise error
 

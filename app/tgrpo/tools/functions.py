@@ -45,7 +45,7 @@ def tool_from(name: str, function: Callable[..., Any]) -> Tool:
             if deadline.expired():
                 raise too_slow(seconds) from None
             cause = scrub(str(error)) or type(error).__name__
-            raise ServiceError(Fault.PASSING, f"The tool {name} failed: {excerpt(cause)}.") from None
+            raise ServiceError(Fault.TRANSIENT, f"The tool {name} failed: {excerpt(cause)}.") from None
         text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
         return show_text(scrub(text), context.settings.max_result_chars)
 

@@ -11,4 +11,4 @@ def has_live_data(settings: ToolSettings) -> bool:
 
 
 def has_private_data(settings: ToolSettings) -> bool:
-    return has_live_data(settings) or registry.line("search", settings.search).is_local
+    return has_live_data(settings) or registry.spec("search", settings.search).is_local

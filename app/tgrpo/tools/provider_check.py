@@ -28,7 +28,7 @@ class ProviderCheck:
                 if time.monotonic() - self._worked_at > _TRUST_SECONDS:
                     await self._check_provider()
                 raise Unusable(self._excuse) from None
-            if error.fault not in (Fault.PASSING, Fault.MALFORMED):
+            if error.fault not in (Fault.TRANSIENT, Fault.MALFORMED):
                 raise
             await self._check_provider()
             result = await self._once_more(request)  # the outage may have ended just before the probe

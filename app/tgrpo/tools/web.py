@@ -105,5 +105,5 @@ class SearxngSearch(WebSearch):
         words = " ".join(word.lstrip("!:") for word in query[:400].split())
         reply = await self.endpoint.send(self.url, params={"q": words, "format": "json"})
         if not reply.json.get("results") and (down := reply.json.get("unresponsive_engines")):
-            raise ServiceError(Fault.PASSING, f"SearXNG found nothing, and some of its engines are down: {down}")
+            raise ServiceError(Fault.TRANSIENT, f"SearXNG found nothing, and some of its engines are down: {down}")
         return reply

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tgrpo.agents.tasks.base import task_for
+from tgrpo.core import registry
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config
 from tgrpo.rewards.base import method_named
@@ -74,7 +75,7 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     warnings = []
     unlimited = collecting
     for service, rate in limits.items():
-        local = service in ("search", "reader") and config.tools.search == "corpus"
+        local = service in ("search", "reader") and registry.spec("search", config.tools.search).needs_index
         if rate and service in a_step and not local and (seconds := 60 * a_step[service].calls / rate) > unlimited:
             collecting = max(collecting, seconds)
             advice = " A JINA_API_KEY raises it to 500." if service == "reader" and rate == 20 else ""
@@ -84,5 +85,5 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
             )
     updating = trained / _TRAINED_TOKENS_A_SECOND
     step_seconds = max(collecting, updating) if config.pipeline.max_staleness else collecting + updating
-    in_all = None if config.policy.backend == "local" else step_seconds * steps
+    in_all = None if registry.spec("policies", config.policy.backend).is_local else step_seconds * steps
     return Estimate(rollouts * steps, matches * steps, lists * steps, spend_in(steps), in_all, warnings)

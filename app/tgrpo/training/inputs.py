@@ -72,7 +72,7 @@ def recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
 
 
 def index_contents(config: Config) -> dict[str, str]:
-    if config.tools.search != "corpus":
+    if not registry.spec("search", config.tools.search).needs_index:
         return {}
     return {"tools.index": index_content(Path(config.tools.index))}
 
@@ -80,7 +80,7 @@ def index_contents(config: Config) -> dict[str, str]:
 def model_contents(config: Config) -> dict[str, str]:
     """Returns a digest of each model that a setting names by its folder."""
     names = {"policy.base_model": config.policy.base_model, "policy.tokenizer": config.policy.tokenizer}
-    names |= {"judge.model": config.judge.model} if registry.line("judges", config.judge.backend).is_local else {}
+    names |= {"judge.model": config.judge.model} if registry.spec("judges", config.judge.backend).is_local else {}
     return {key: content_of_model(Path(name)) for key, name in names.items() if name and Path(name).is_dir()}
 
 
@@ -100,7 +100,7 @@ def check_each_rewardable(config: Config, questions: list[Question], largest_gro
 
 def _check_for_the_local_judge(config: Config, questions: list[Question], path: Path | str) -> None:
     """It looks for rubrics in an answer, so without them it would tie all that are relevant."""
-    if config.judge.backend == "local" and method_named(config.reward.method).needs_judge:
+    if registry.spec("judges", config.judge.backend).is_local and method_named(config.reward.method).needs_judge:
         require_rubrics([q for q in questions if not (q.answers and config.judge.show_references)], path)
 
 

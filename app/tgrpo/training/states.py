@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from tgrpo.core import registry
-from tgrpo.core.errors import Diverged, Halted, InputError, StateLost, Stopped, Unfit, first_leaf
+from tgrpo.core.errors import Diverged, Halted, InputError, Misconfigured, StateLost, Stopped, first_leaf
 from tgrpo.core.log import log
 from tgrpo.core.records import Commit, Group, Rollout, Weights
 from tgrpo.core.threads import in_thread
@@ -72,14 +72,14 @@ class States:
         request = WarmStartRequest(demonstrations=self._demonstrations, rebuilds=self._rebuilds)
         try:
             update = await self._jobs.call(WARM_START, "step-0", request)
-        except Unfit as error:
+        except Misconfigured as error:
             raise InputError(str(error)) from None
         trained_on = fingerprints(shown.question for shown in self._demonstrations)
         return Commit(weights=update.weights, checkpoint=True, trained_on=trained_on)
 
     async def trainer_window(self) -> int | None:
         """Returns the most tokens that the trainer takes in one sequence, where that may be less than the sampler."""
-        if not registry.line("policies", self._run.config.policy.backend).has_training_window:
+        if not registry.spec("policies", self._run.config.policy.backend).has_training_window:
             return None
         return (await self._jobs.call(WINDOW, "window", self._run.last.weights)).tokens
 

@@ -155,7 +155,7 @@ async def test_a_draining_worker_finishes_its_call_and_hands_back_its_progress(r
 @pytest.mark.parametrize(
     ("fault", "stop", "message", "parked"),
     [
-        (Fault.PASSING, Outage, "test/4/square.* kept failing .*patience_seconds.* the cause", True),
+        (Fault.TRANSIENT, Outage, "test/4/square.* kept failing .*patience_seconds.* the cause", True),
         (Fault.MALFORMED, Unanswerable, "test/4/square.* kept failing", True),
         (Fault.REJECTED, Unanswerable, "test/4/square.* can never succeed. the cause", False),
         (Fault.FATAL, Stopped, "^the cause$", False),
@@ -247,7 +247,7 @@ async def test_the_tool_cache_is_shared_bounded_and_expires(redis_server):
             fetched.append(name)
             await asyncio.sleep(0.1)
             if fail:
-                raise ServiceError(Fault.PASSING, "down")
+                raise ServiceError(Fault.TRANSIENT, "down")
             return name, 100
 
         return await SharedCache(broker.connect(redis_server.url)).get(name, fetch, max_entries=2)

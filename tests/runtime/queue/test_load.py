@@ -16,7 +16,7 @@ from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.payloads import PIECE_BYTES, Packer, Unpacker
 from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.routing import Router
-from tgrpo.runtime.queue.wire import WorkerCard
+from tgrpo.runtime.queue.wire import WorkerInfo
 
 pytestmark = pytest.mark.anyio
 
@@ -211,7 +211,7 @@ def test_a_sticky_job_returns_to_its_worker_unless_it_failed_there():
     router, route = Router(lambda *_: []), Route("update", "trainer", is_sticky=True)
 
     def meet(**busy):
-        cards = (WorkerCard(id=n, role="trainer", slots=4, busy=busy[n], throttled={}, capabilities={}) for n in busy)
+        cards = (WorkerInfo(id=n, role="trainer", slots=4, busy=busy[n], throttled={}, capabilities={}) for n in busy)
         router.meet(list(cards))
 
     def goes_to(failed_at=""):

@@ -43,8 +43,6 @@ def _fields_other_than(*reserved: str) -> AfterValidator:
 
 ToolNames = Annotated[tuple[Annotated[str, _AnyCase], ...], BeforeValidator(_listed)]
 ChatBackend = Annotated[Literal["openai", "openrouter", "chat"], _AnyCase]
-CHAT_JUDGES = ("openai", "openrouter", "chat")
-LIST_JUDGES = (*CHAT_JUDGES, "local")
 JudgeBackend = Annotated[str, _AnyCase, _one_of("judges")]
 ExtraBody = Annotated[
     dict[str, JsonValue], _fields_other_than("model", "messages", "input", "stream", "state", "questions")

@@ -22,7 +22,7 @@ def _of_the_run(config: Config) -> Iterator[str]:
             f"--run-name {config.run.name!r}: use up to 100 letters, digits, dots, dashes or underscores. "
             "To choose the parent folder, use --output-dir."
         )
-    needs_index = registry.line("search", config.tools.search).needs_index
+    needs_index = registry.spec("search", config.tools.search).needs_index
     if needs_index and not config.tools.index:
         yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
     if config.tools.index and not needs_index:
@@ -35,7 +35,7 @@ def _of_the_run(config: Config) -> Iterator[str]:
 
 def _of_the_training(config: Config) -> Iterator[str]:
     policy, optimizer = config.policy, config.optimizer
-    backend = registry.line("policies", policy.backend)
+    backend = registry.spec("policies", policy.backend)
     if (ranks := backend.lora_ranks) and policy.lora_rank not in ranks:
         yield f"policy.lora_rank: {policy.backend.title()} takes a rank from {ranks[0]} to {ranks[-1]}."
     if not backend.is_local and policy.lora_layers:
@@ -49,7 +49,7 @@ def _of_the_training(config: Config) -> Iterator[str]:
 
 
 def _of_the_reward(config: Config) -> Iterator[str]:
-    reward, judge = config.reward, registry.line("judges", config.judge.backend)
+    reward, judge = config.reward, registry.spec("judges", config.judge.backend)
     if reward.matches and reward.schedule != "sparse":
         yield "reward.matches is for reward.schedule = sparse. Set that, or add --set reward.matches=none."
     if reward.both_orders and reward.schedule != "round_robin":

@@ -178,9 +178,11 @@ def _with_judges(config: Config, environment: Environment) -> Config:
         "backend": backend,
         "model": config.judge.model
         or from_environment
-        or registry.line("judges", backend).default_model
+        or registry.spec("judges", backend).default_model
         or (backend if backend in registry.plugins("judges") else ""),
-        "focus": config.judge.focus if "focus" in config.judge.model_fields_set else backend == "local",
+        "focus": config.judge.focus
+        if "focus" in config.judge.model_fields_set
+        else registry.spec("judges", backend).is_local,
     }
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
     evaluator = config.evaluator.model_copy(update={"model": model})

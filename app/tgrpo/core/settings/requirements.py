@@ -119,7 +119,7 @@ def _wrong_vendor(capabilities: Capabilities, config: Config, part: Part) -> lis
     if part not in CHAT_SECTIONS:
         return []
     settings = getattr(config, part)
-    addresses = ["RACE_JUDGE_API_URL"] if part == "evaluator" else registry.line("judges", settings.backend).addresses
+    addresses = ["RACE_JUDGE_API_URL"] if part == "evaluator" else registry.spec("judges", settings.backend).addresses
     variable = next(iter(addresses), "")
     if variable not in capabilities.default_addresses or (vendor := DEFAULT_VENDORS[variable]).serves(settings.model):
         return []
@@ -134,10 +134,10 @@ def _unset(capabilities: Capabilities, variable: str, purpose: str) -> list[str]
 
 
 def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str | None) -> list[str]:
-    line = registry.line(table, name)
-    advice = registry.how_to_install(line.extra)
-    absent = (package for package in registry.EXTRAS.get(line.extra, ()) if package not in capabilities.packages)
-    unset = (problem for needed in line.variables.items() for problem in _unset(capabilities, *needed))
+    spec = registry.spec(table, name)
+    advice = registry.how_to_install(spec.extra)
+    absent = (package for package in registry.EXTRAS.get(spec.extra, ()) if package not in capabilities.packages)
+    unset = (problem for needed in spec.variables.items() for problem in _unset(capabilities, *needed))
     return [*(f"{package} is not installed: {advice}." for package in absent), *unset]
 
 
@@ -168,7 +168,7 @@ def _servers_lack(capabilities: Capabilities, config: Config) -> list[str]:
 
 def _is_named_by_variables(backend: str | None) -> bool:
     """Returns whether a worker's own TOURNAMENT_JUDGE variables say which server this judge is."""
-    return registry.JUDGE_URL in registry.line("judges", backend).addresses
+    return registry.JUDGE_URL in registry.spec("judges", backend).addresses
 
 
 def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
@@ -203,4 +203,4 @@ def _chat_model_lacks(section: str, purpose: str, capabilities: Capabilities, co
     if _is_named_by_variables(backend) and capabilities.judge_backend != backend:
         problem = f"{section}.backend = chat uses the chat judge's address, but TOURNAMENT_JUDGE_BACKEND is not chat."
         return [f"{problem} {_how_to_switch(backend, '', section)}"]
-    return _unset(capabilities, next(iter(registry.line("judges", backend).variables)), purpose)
+    return _unset(capabilities, next(iter(registry.spec("judges", backend).variables)), purpose)

@@ -62,14 +62,14 @@ class Chat:
             record(self._service, reply.usage)
         self._check(sent)
         if reply.ending == "failed":
-            raise ServiceError(Fault.PASSING, f"{name} failed before it finished a reply: {excerpt(sent.text)}")
+            raise ServiceError(Fault.TRANSIENT, f"{name} failed before it finished a reply: {excerpt(sent.text)}")
         if reply.ending == "refused":
             raise ServiceError(Fault.REJECTED, f"{name} declined to answer: {excerpt(sent.text)}")
         if reply.rests_on_less_than(request.whole):
-            raise TooLong(Fault.UNFIT, self._shortened(request, reply.usage.input_tokens))
+            raise TooLong(Fault.MISCONFIGURED, self._shortened(request, reply.usage.input_tokens))
         if reply.ending == "cut" and not may_be_cut:
             raise (TooLong if _filled_window(request, reply) else ServiceError)(
-                Fault.UNFIT, self.cut_off(request, reply)
+                Fault.MISCONFIGURED, self.cut_off(request, reply)
             )
         return reply
 

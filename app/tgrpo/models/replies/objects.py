@@ -8,6 +8,8 @@ from typing import Any
 
 import json_repair
 
+from tgrpo.core.text import valid_text
+
 JsonObject = dict[str, Any]
 Span = tuple[int, int]
 MAX_SLOPPY_CHARS = 64_000  # repair is slow, so only a reply of an ordinary size gets it
@@ -83,7 +85,7 @@ def repaired_json(text: str) -> object:
 def _object_from(pairs: list[tuple[str, Any]]) -> JsonObject:
     found: JsonObject = {}
     for key, given in pairs:
-        value = given.encode(errors="replace").decode() if isinstance(given, str) else given  # half a surrogate pair
+        value = valid_text(given) if isinstance(given, str) else given
         if found.setdefault(key.strip().lower(), value) not in (value,):
             raise ValueError(f"two different values for {key[:40]!r}")
     return found

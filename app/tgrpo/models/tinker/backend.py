@@ -29,9 +29,9 @@ def _skyrl() -> SkyRLSession | None:
     except httpx.HTTPError:
         if address.startswith("https:"):  # it may be reachable only through a proxy that the SDK knows of
             return None
-        raise ServiceError(Fault.PASSING, DOWN) from None
+        raise ServiceError(Fault.TRANSIENT, DOWN) from None
     if front_page.status_code in (502, 503, 504):
-        raise ServiceError(Fault.PASSING, DOWN)
+        raise ServiceError(Fault.TRANSIENT, DOWN)
     return SkyRLSession(address) if _SKYRL_NAME in front_page.text or "skyrl" in front_page.text.lower() else None
 
 
@@ -69,7 +69,7 @@ async def _fetch(url: str, file: Path) -> None:
         cause = (
             f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
         )
-        raise ServiceError(Fault.PASSING, f"The download failed ({cause}).") from None
+        raise ServiceError(Fault.TRANSIENT, f"The download failed ({cause}).") from None
 
 
 BACKEND = PolicyBackend(

@@ -73,4 +73,4 @@ class Session:
             return error_for(400, str(error), message, "--base-model")
         if ours:
             return ServiceError(Fault.FATAL, message)
-        return ServiceError(Fault.THROTTLED if status == 429 else Fault.PASSING, message)
+        return ServiceError(Fault.THROTTLED if status == 429 else Fault.TRANSIENT, message)

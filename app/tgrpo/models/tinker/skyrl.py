@@ -30,12 +30,12 @@ _RESTARTED = "not loaded|unknown model_id|(model|session|future) not found"
 _ADVICE = (
     (
         _RESTARTED,
-        Fault.PASSING,
+        Fault.TRANSIENT,
         "SkyRL has restarted or dropped our adapter, so it is loaded again from the last save.",
     ),
     (
         "Maximum number of LoRA adapters",
-        Fault.PASSING,
+        Fault.TRANSIENT,
         "SkyRL has no free adapter slot. It frees a dead client's after 5 minutes; or raise its max_lora_adapters.",
     ),
     (
@@ -81,7 +81,7 @@ class SkyRLSession(Session):
             self._endpoint.check(await self._endpoint.send(f"{self._api}/healthz"))
         except ServiceError:
             self._is_down = True
-            raise ServiceError(Fault.PASSING, DOWN) from None
+            raise ServiceError(Fault.TRANSIENT, DOWN) from None
         self._is_down = False
 
     def fault(self, error: Exception, opening: str | None) -> ServiceError:

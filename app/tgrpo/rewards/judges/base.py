@@ -44,7 +44,7 @@ class ListJudge(Judge, Protocol):
 
 def judge_endpoint(settings: JudgeSettings, environment: Environment, headers: Mapping[str, str] = {}) -> Endpoint:
     """Returns the connection to a hosted judge, with its key and proxy."""
-    variables = ", ".join(registry.line("judges", settings.backend).variables)
+    variables = ", ".join(registry.spec("judges", settings.backend).variables)
     return Endpoint(
         "The judge",
         settings=f"{variables} and the judge's model",

@@ -20,7 +20,7 @@ async def make_judge(settings: JudgeSettings, environment: Environment) -> Judge
     def build() -> Judge:
         return cast(Judge, registry.load("judges", str(settings.backend))(settings, environment))
 
-    return await (on_model_thread if registry.line("judges", settings.backend).is_local else in_thread)(build)
+    return await (on_model_thread if registry.spec("judges", settings.backend).is_local else in_thread)(build)
 
 
 def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Chat:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tgrpo.core import registry
 from tgrpo.core.concurrency import together
-from tgrpo.core.errors import Stopped, Unanswerable, Unfit, is_too_long
+from tgrpo.core.errors import Misconfigured, Stopped, Unanswerable, is_too_long
 from tgrpo.core.records import CitationCheck, Entry, Evidence, Grade, Group, Listing, Match, Question
 from tgrpo.core.text import seed_from
 from tgrpo.models.prompting import numbered
@@ -24,7 +24,9 @@ def skipped_group(jobs: Jobs, question: Question, error: Unanswerable) -> Group:
     """Leaves out a group that is too long to judge. Any other failure stops the command, unless the user allows it."""
     if not (is_too_long(error) or jobs.config.pipeline.skip_unjudgeable):
         advice = "To leave out groups that cannot be judged, add --set pipeline.skip_unjudgeable=true."
-        raise Stopped(f"Question {question.id}: {error}" + ("" if isinstance(error, Unfit) else f" {advice}")) from None
+        raise Stopped(
+            f"Question {question.id}: {error}" + ("" if isinstance(error, Misconfigured) else f" {advice}")
+        ) from None
     return Group(question=question, skipped=str(error))
 
 
@@ -42,7 +44,7 @@ async def _gather_evidence(jobs: Jobs, place: str, question: Question, size: int
     settings, method = jobs.config.reward, method_named(jobs.config.reward.method)
 
     seed, judge = seed_from(jobs.config.policy.seed, place, question.id), jobs.config.judge
-    warmer = PrefixWarmer(judge.warm_cache and registry.line("judges", judge.backend).caches_prefixes)
+    warmer = PrefixWarmer(judge.warm_cache and registry.spec("judges", judge.backend).caches_prefixes)
     asked = f"{question.query}\n{numbered(question.rubrics)}"
 
     async def answer(slot: int) -> str:

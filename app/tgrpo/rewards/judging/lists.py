@@ -28,7 +28,7 @@ async def score_lists(
         return []
     sizes = [len(text.encode()) + _MARK_BYTES for text in texts]
     room, longest_pair = sum(sizes), sum(sorted(sizes)[-2:])
-    if judge.max_input_tokens and not registry.line("judges", judge.backend).is_local:
+    if judge.max_input_tokens and not registry.spec("judges", judge.backend).is_local:
         fixed = sum(len(text.encode()) for text in about(question, with_references=not question.passages).values())
         room = min(room, (judge.max_input_tokens - FRAME_TOKENS) * BYTES_A_TOKEN - fixed)
 

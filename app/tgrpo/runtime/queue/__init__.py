@@ -4,7 +4,7 @@ Its invariants, each with the modules that keep it:
 1. The coordinator's journal is the only durable state. Redis may lose anything at any time (wire).
 2. A job is sent until it has a result or nobody waits for it, so it may run twice. The first result wins (dispatcher).
 3. Only a job's latest delivery may start it, and not while another holds its lease (leases).
-4. A report leaves Redis only after it is journalled. Until then, a finished job cannot start again (mailbox).
+4. A report leaves Redis only after it is journalled. Until then, a finished job cannot start again (channel).
 5. Every attempt counts as spend, once. A worker resends a report of spend until it is journalled (unconfirmed_spend).
 6. A paid call is reserved in the budget before it starts. After Redis loses the totals, none starts until they have
    been recounted (budgets, recount).

@@ -19,12 +19,12 @@ from tgrpo.core.schema import Record, Usage
 from tgrpo.core.text import duration
 from tgrpo.runtime.queue import roster
 from tgrpo.runtime.queue.budgets import OverBudget
+from tgrpo.runtime.queue.channel import Packed, RunChannel
 from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
-from tgrpo.runtime.queue.mailbox import Mailbox, Packed
 from tgrpo.runtime.queue.payloads import Payload
 from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.routing import Router
-from tgrpo.runtime.queue.wire import Letter, Report, WorkerCard
+from tgrpo.runtime.queue.wire import InboxEntry, Report, WorkerInfo
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Ledger(Protocol):
     @property
     def spend(self) -> Mapping[str, Usage]: ...
 
-    def post(self, letters: Sequence[Letter]) -> None:
+    def post(self, entries: Sequence[InboxEntry]) -> None:
         """Stores reports durably. They leave Redis only afterwards."""
 
     def progress(self, job: str) -> bytes | None:
@@ -47,17 +47,17 @@ class Ledger(Protocol):
     def check_budget(self, kind: str) -> None:
         """Raises `OverBudget` if jobs of this kind cost something, and nothing is left."""
 
-    def lacks(self, route: Route, worker: WorkerCard) -> Sequence[str]:
+    def lacks(self, route: Route, worker: WorkerInfo) -> Sequence[str]:
         """Returns why a worker cannot serve a route's jobs."""
 
 
 class Dispatcher:
     """Keeps track of the jobs that one coordinator is waiting for."""
 
-    def __init__(self, mailbox: Mailbox, ledger: Ledger) -> None:
+    def __init__(self, channel: RunChannel, ledger: Ledger) -> None:
         self.pending: dict[str, Pending] = {}
         self.router = Router(ledger.lacks)
-        self._mailbox, self._ledger, self._settings = mailbox, ledger, mailbox.timing
+        self._channel, self._ledger, self._settings = channel, ledger, channel.timing
         self._futures: dict[str, asyncio.Future[bytes]] = {}
         self._out: dict[Pending, Payload] = {}
         self._parked: set[Pending] = set()
@@ -115,10 +115,10 @@ class Dispatcher:
         last_reached = time.monotonic()
         while True:
             try:
-                await self._mailbox.close()
+                await self._channel.close()
                 async for _ in self._calls_in_flight():
                     last_reached = time.monotonic()
-                return await self._mailbox.forget_budget()
+                return await self._channel.forget_budget()
             except REDIS_DOWN:
                 if time.monotonic() - last_reached > self._settings.lease_seconds:
                     raise
@@ -128,11 +128,11 @@ class Dispatcher:
         """Journals reports, and yields for as long as more may come."""
         started, told = time.monotonic(), False
         while True:
-            running = (await self._mailbox.locate([*self._dropped, *self._out])).count("running")
+            running = (await self._channel.locate([*self._dropped, *self._out])).count("running")
             while await self._receive(0, is_stopping=True):
                 pass
             await self._sync_budget(is_stopping=True)
-            if not running and not self._mailbox.recount.is_on:
+            if not running and not self._channel.recount.is_on:
                 return
             if not told and time.monotonic() - started > 1:
                 log.info("stopping: waiting for calls in flight, so that they are kept", jobs=running)
@@ -142,7 +142,7 @@ class Dispatcher:
 
     async def _sync_budget(self, *, is_stopping: bool = False) -> None:
         holders = {pending.worker for pending in self._out}
-        await self._mailbox.sync_budget(holders, lambda: self._ledger.spend, is_stopping=is_stopping)
+        await self._channel.sync_budget(holders, lambda: self._ledger.spend, is_stopping=is_stopping)
 
     async def _forever(self, step: Callable[[], Awaitable[object]]) -> None:
         while True:
@@ -172,7 +172,7 @@ class Dispatcher:
         self._parked.discard(pending)
         self.router.release(pending)
         if payload := self._out.pop(pending, None):
-            self._mailbox.packer.release(payload, was_lost=was_lost)
+            self._channel.packer.release(payload, was_lost=was_lost)
             self._wake.set()
 
     def _send(self, pending: Pending, *, was_lost: bool = False) -> None:
@@ -188,32 +188,32 @@ class Dispatcher:
         bundles = {worker: list(map(self._packed, jobs)) for worker, jobs in self.router.assign().items()}
         sending = [pending for bundle in bundles.values() for pending, _ in bundle]
         try:
-            await (self._mailbox.send(bundles) if bundles else self._mailbox.packer.sweep())
+            await (self._channel.send(bundles) if bundles else self._channel.packer.sweep())
         except REDIS_DOWN:
             for pending in (each for each in sending if each.state == "sending"):
                 self._send(pending, was_lost=True)
-            self._mailbox.packer.shrink(0)  # a full Redis needs the room for workers' reports
-            await self._mailbox.packer.sweep()
+            self._channel.packer.shrink(0)  # a full Redis needs the room for workers' reports
+            await self._channel.packer.sweep()
             raise
         for pending in (each for each in sending if each.state == "sending"):
             pending.state, pending.missing_since = "queued", None
 
     def _packed(self, pending: Pending) -> Packed:
-        payload = self._out[pending] = self._mailbox.packer.pack(pending.request, self._ledger.progress(pending.job))
+        payload = self._out[pending] = self._channel.packer.pack(pending.request, self._ledger.progress(pending.job))
         return pending, payload
 
-    async def _receive(self, wait_seconds: float, *, is_stopping: bool = False) -> Sequence[Letter]:
-        if letters := await self._mailbox.collect(wait_seconds):
-            self._ledger.post(letters)
+    async def _receive(self, wait_seconds: float, *, is_stopping: bool = False) -> Sequence[InboxEntry]:
+        if entries := await self._channel.collect(wait_seconds):
+            self._ledger.post(entries)
             try:
-                await self._mailbox.acknowledge(letters)
+                await self._channel.acknowledge(entries)
             finally:
-                for letter in () if is_stopping else letters:
-                    self._settle(letter)
-        return letters
+                for entry in () if is_stopping else entries:
+                    self._settle(entry)
+        return entries
 
-    def _settle(self, letter: Letter) -> None:
-        report = letter.report
+    def _settle(self, entry: InboxEntry) -> None:
+        report = entry.report
         pending, future = self.pending.get(report.job), self._futures.get(report.job)
         if pending is None or future is None or future.done() or report.outcome == "spent":
             return
@@ -221,7 +221,7 @@ class Dispatcher:
             pending.progressed()
         elif report.outcome == "done":
             self._take_back(pending)
-            future.set_result(letter.body)
+            future.set_result(entry.body)
         elif report.outcome == "over_budget" and report.delivery == pending.delivery:  # not an earlier coordinator's
             self._take_back(pending)
             raise OverBudget(report.needed)
@@ -229,7 +229,7 @@ class Dispatcher:
             self._park(pending, report, future)
         elif report.outcome == "incomplete" and pending.arrived_incomplete():
             self._take_back(pending, was_lost=True)
-            self._park(pending, report.model_copy(update={"fault": Fault.PASSING, "error": _EVICTED}), future)
+            self._park(pending, report.model_copy(update={"fault": Fault.TRANSIENT, "error": _EVICTED}), future)
         else:
             self._send(pending, was_lost=report.outcome == "incomplete")
 
@@ -248,8 +248,8 @@ class Dispatcher:
 
     async def _check_in(self) -> None:
         await self._sync_budget()  # first, since it takes a lapsed sign of life for a loss
-        await self._mailbox.stay_alive()
-        self.router.meet(await roster.live_workers(self._mailbox.redis))
+        await self._channel.stay_alive()
+        self.router.meet(await roster.live_workers(self._channel.redis))
         self._wake.set()
 
     async def _watch(self) -> None:
@@ -258,10 +258,10 @@ class Dispatcher:
         await self._check_in()
         dropped, self._dropped = self._dropped, []
         if unwanted := [pending.job for pending in dropped if pending.job not in self.pending]:
-            await self._mailbox.recall(unwanted)
+            await self._channel.recall(unwanted)
 
         out = {pending: pending.delivery for pending in self._out if pending.state != "sending"}
-        places, now = await self._mailbox.locate(list(out)), time.monotonic()
+        places, now = await self._channel.locate(list(out)), time.monotonic()
         live = {worker.id for worker in self.router.workers}
         for (pending, delivery), place in zip(out.items(), places, strict=True):
             if pending.delivery == delivery and pending.state in ("queued", "running"):

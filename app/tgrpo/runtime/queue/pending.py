@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tgrpo.core.errors import Diverged, Fault, Outage, StateLost, Stopped, Unanswerable, Unfit
+from tgrpo.core.errors import Diverged, Fault, Misconfigured, Outage, StateLost, Stopped, Unanswerable
 from tgrpo.core.schema import Record
 from tgrpo.core.text import duration
 from tgrpo.runtime.calls import Timing
@@ -79,8 +79,8 @@ class Pending:
             raise Unanswerable(f"Job {self.job} can never succeed. {cause}")
         if fault is Fault.DIVERGED:
             raise Diverged(cause)
-        if fault is Fault.UNFIT:
-            raise Unfit(cause)
+        if fault is Fault.MISCONFIGURED:
+            raise Misconfigured(cause)
         if self.failing_since is None:  # the worker's own tries count, but never so that one long call ends a run
             self.failing_since = now - min(report.failing_seconds, 0.9 * settings.patience_seconds)
         if fault is Fault.LOST and now - self.failing_since >= min(

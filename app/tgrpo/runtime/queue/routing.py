@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from tgrpo.runtime.queue.pending import Pending, Route
-from tgrpo.runtime.queue.wire import WorkerCard
+from tgrpo.runtime.queue.wire import WorkerInfo
 
 
 class Router:
     """Assigns the jobs that are due, oldest first, to the least busy of the workers that can serve them."""
 
-    def __init__(self, lacks: Callable[[Route, WorkerCard], Sequence[str]]) -> None:
+    def __init__(self, lacks: Callable[[Route, WorkerInfo], Sequence[str]]) -> None:
         """`lacks` returns why a worker cannot serve a route's jobs."""
-        self.workers: list[WorkerCard] = []
+        self.workers: list[WorkerInfo] = []
         self._lacks = lacks
         self._reasons: dict[tuple[Route, str], Sequence[str]] = {}
         self._due: defaultdict[Route, list[Pending]] = defaultdict(list)  # heaps
@@ -21,7 +21,7 @@ class Router:
         self._theirs: Counter[str] = Counter()  # and for others, as last announced
         self._last_used: dict[str, str] = {}  # by role
 
-    def meet(self, workers: list[WorkerCard]) -> None:
+    def meet(self, workers: list[WorkerInfo]) -> None:
         """Takes note of who is on the roster now."""
         self.workers, live = workers, {worker.id for worker in workers}
         self._reasons = {key: reasons for key, reasons in self._reasons.items() if key[1] in live}
@@ -65,14 +65,14 @@ class Router:
                 del able[pending.route]
         return bundles
 
-    def _has_room(self, worker: WorkerCard, pending: Pending, is_filling: bool) -> bool:
+    def _has_room(self, worker: WorkerInfo, pending: Pending, is_filling: bool) -> bool:
         """Brief jobs go out ahead of need, and only once many fit, so that a delivery holds several."""
         held = self._ours[worker.id]
         if not pending.route.is_brief:
             return held < worker.slots
         return held < 2 * worker.slots if is_filling else held <= 1.5 * worker.slots
 
-    def _preference_key(self, worker: WorkerCard, pending: Pending) -> tuple[bool, bool, float]:
+    def _preference_key(self, worker: WorkerInfo, pending: Pending) -> tuple[bool, bool, float]:
         is_a_move = pending.route.is_sticky and worker.id != self._last_used.get(worker.role)
         return (
             worker.id == pending.failed_at,
@@ -80,10 +80,10 @@ class Router:
             (self._ours[worker.id] + self._theirs[worker.id]) / worker.slots,
         )
 
-    def _able(self, route: Route) -> list[WorkerCard]:
+    def _able(self, route: Route) -> list[WorkerInfo]:
         return [worker for worker in self.workers if worker.role == route.role and not self._why_not(route, worker)]
 
-    def _why_not(self, route: Route, worker: WorkerCard) -> Sequence[str]:
+    def _why_not(self, route: Route, worker: WorkerInfo) -> Sequence[str]:
         if (route, worker.id) not in self._reasons:
             self._reasons[route, worker.id] = self._lacks(route, worker)
         return self._reasons[route, worker.id]

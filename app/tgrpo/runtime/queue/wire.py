@@ -79,7 +79,7 @@ class Report(Record):
         return self.outcome not in ("spent", "progress")
 
 
-class WorkerCard(Record):
+class WorkerInfo(Record):
     """How a live worker announces itself."""
 
     id: str
@@ -91,7 +91,7 @@ class WorkerCard(Record):
 
 
 @dataclass(frozen=True)
-class Letter:
+class InboxEntry:
     """A report as a coordinator collects it: its place in the inbox, its head, and the result or progress."""
 
     position: bytes

@@ -32,7 +32,7 @@ from tgrpo.runtime.queue.limits import Limits
 from tgrpo.runtime.queue.payloads import Content, Unpacker
 from tgrpo.runtime.queue.scripts import Scripts
 from tgrpo.runtime.queue.unconfirmed_spend import CHECK_SECONDS, UnconfirmedSpend
-from tgrpo.runtime.queue.wire import Delivery, Outcome, Report, RunKeys, WorkerCard
+from tgrpo.runtime.queue.wire import Delivery, Outcome, Report, RunKeys, WorkerInfo
 
 Spec = TypeVar("Spec", bound=Record)
 _REMEMBERED_RUNS = 32
@@ -63,10 +63,6 @@ class Job(Caller, Generic[Spec]):
         self._holder = f"{self.delivery} {RunKeys(self.run).lease(key)}"
         self._usage: dict[str, Usage] = {}
         self._spend = worker.unconfirmed[self.run]
-
-    @property
-    def order(self) -> "Job[Spec]":
-        return self
 
     def is_wanted(self) -> bool:
         return bool(self._leases.run_is_alive) and self.key in self._leases.held and not self._worker.draining
@@ -181,7 +177,7 @@ class Worker(Generic[Spec]):
 
     async def _announce(self) -> None:
         while True:
-            card = WorkerCard(
+            announcement = WorkerInfo(
                 id=self._id,
                 role=self._role,
                 slots=self._slots,
@@ -189,7 +185,7 @@ class Worker(Generic[Spec]):
                 throttled=+self.limits.waiting,
                 capabilities=self._service.capabilities,
             )
-            await patiently(lambda: roster.announce(self.redis, card))  # noqa: B023 - awaited here
+            await patiently(lambda: roster.announce(self.redis, announcement))  # noqa: B023 - awaited here
             await asyncio.sleep(roster.BEAT_SECONDS)
 
     async def _withdraw(self) -> None:
@@ -276,7 +272,7 @@ class Worker(Generic[Spec]):
 
     def _failure(self, job: Job[Spec], error: BaseException) -> ServiceError:
         if has_too_many_files(error):
-            error = ServiceError(Fault.PASSING, TOO_MANY_FILES)
+            error = ServiceError(Fault.TRANSIENT, TOO_MANY_FILES)
         if not isinstance(error, TgrpoError):
             return self._crash(error, job=job.key)
         if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once

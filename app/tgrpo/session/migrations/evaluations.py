@@ -20,7 +20,7 @@ from tgrpo.runtime.keys import PROMPTS, KeyBasis, settings_for
 from tgrpo.runtime.kinds import AnyKind
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.folders import reading_journal
-from tgrpo.session.migrations.keys import _PROMPTS, earlier_settings_for
+from tgrpo.session.migrations.keys import EARLIER_PROMPTS, earlier_settings_for
 from tgrpo.session.policy import EvaluatedPolicy
 
 MARK_PREFIX = "2-"  # sets today's marks apart from those of release 0.2, which hashed the names of classes
@@ -31,7 +31,7 @@ def judging_settings(kinds: Iterable[AnyKind], spec: RunSpec) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for kind in kinds:
         settings |= earlier_settings_for(kind, spec)
-        if revision := settings_for(kind, spec, KeyBasis(prompts=_PROMPTS)).get(PROMPTS):
+        if revision := settings_for(kind, spec, KeyBasis(prompts=EARLIER_PROMPTS)).get(PROMPTS):
             settings[f"{PROMPTS}.{kind.name}"] = revision
     return settings
 

@@ -22,7 +22,7 @@ from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.migrations.questions import format_1_questions
 
 # Their keys named no prompt. These are the revisions of the prompts that they used.
-_PROMPTS = (
+EARLIER_PROMPTS = (
     *("10ab7b372e02bcef", "34ba9d8c7c0846d9", "5cebe9726543f82f", "8c9f65ca380aaf0b", "9b1be92bcf22db0c"),
     *("b6555e4568a4cd2c", "b968e5108bbfb2c6", "ceb01b4140e45e45", "ef7a2c070a71aa02"),
 )
@@ -30,7 +30,7 @@ _LIMIT = "judge.max_input_tokens"  # was in every verdict's key, since answers w
 
 
 def _basis(limit: int | None) -> KeyBasis:
-    return KeyBasis(prompts=_PROMPTS, settings={_LIMIT: limit or 30_000})
+    return KeyBasis(prompts=EARLIER_PROMPTS, settings={_LIMIT: limit or 30_000})
 
 
 def earlier_settings_for(kind: AnyKind, spec: RunSpec) -> dict[str, Any]:

@@ -77,7 +77,7 @@ class McpServer:
                 raise self._refused(reply) from None
             cause = f"failed to {'start' if self._entry.command else 'connect'} ({_kind_of(error)}). {_CHECK_ENTRY}"
         await self._stop(connection)
-        raise ServiceError(Fault.PASSING, f"{self._title} {cause}")
+        raise ServiceError(Fault.TRANSIENT, f"{self._title} {cause}")
 
     def _refused(self, reply: Reply) -> ServiceError:
         message = f"{self._title} answered HTTP {reply.http_status}."
@@ -129,12 +129,12 @@ class McpServer:
             listed = await self._ask(every_page, seconds, is_call=False)
         except MCPError as error:
             cause = excerpt(scrub(str(error)))
-            raise ServiceError(Fault.PASSING, f"{self._title} does not list its tools: {cause}") from None
+            raise ServiceError(Fault.TRANSIENT, f"{self._title} does not list its tools: {cause}") from None
         except Crash as crash:
             if self._connection and not self._connection.requests:
                 await self._stop(self._connection)
             message = f"{self._title} failed to list its tools: the request {crash}. {crash.advice}"
-            raise ServiceError(Fault.PASSING, message) from None
+            raise ServiceError(Fault.TRANSIENT, message) from None
         return [
             ServedTool(
                 name=re.sub(r'[\s"<>]', "_", tool.name),
@@ -159,7 +159,7 @@ class McpServer:
 
         async def has_the_tool() -> None:
             if all(known.tool != tool for known in await self.tools(seconds)):
-                raise ServiceError(Fault.PASSING, f"{self._title} no longer has {tool}.")
+                raise ServiceError(Fault.TRANSIENT, f"{self._title} no longer has {tool}.")
 
         async def attempt() -> str:
             for is_last in (False, True):

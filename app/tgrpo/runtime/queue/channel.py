@@ -17,7 +17,7 @@ from tgrpo.runtime.queue.budgets import Budget
 from tgrpo.runtime.queue.payloads import PIECE_BYTES, Packer, Payload
 from tgrpo.runtime.queue.pending import Pending
 from tgrpo.runtime.queue.recount import Recount
-from tgrpo.runtime.queue.wire import JOURNALLED, KEEP_SECONDS, REPORTED, Delivery, Letter, Report, RunKeys
+from tgrpo.runtime.queue.wire import JOURNALLED, KEEP_SECONDS, REPORTED, Delivery, InboxEntry, Report, RunKeys
 
 Location = Literal["queued", "running", "missing"]
 Packed = tuple[Pending, Payload]
@@ -49,7 +49,7 @@ end
 """
 
 
-class Mailbox:
+class RunChannel:
     """One run's keys in Redis, as its coordinator uses them."""
 
     def __init__(self, redis: Redis, run: str, spec: Record, timing: Timing, budget: Budget) -> None:
@@ -119,14 +119,14 @@ class Mailbox:
         facts = [(self._keys.lease(each.job), broker.queue_name(each.worker), each.delivery) for each in sent]
         return [_LOCATIONS[code] for code in await self._locate([], [value for fact in facts for value in fact])]
 
-    async def collect(self, wait_seconds: float) -> list[Letter]:
+    async def collect(self, wait_seconds: float) -> list[InboxEntry]:
         """Returns the oldest reports. They stay in Redis until acknowledged."""
         streams = await self.redis.xread({self._keys.inbox: "0"}, count=128, block=int(wait_seconds * 1000) or None)
-        entries = streams[0][1] if streams else []
-        return [Letter(place, Report.model_validate_json(data[b"head"]), data[b"body"]) for place, data in entries]
+        found = streams[0][1] if streams else []
+        return [InboxEntry(place, Report.model_validate_json(data[b"head"]), data[b"body"]) for place, data in found]
 
-    async def acknowledge(self, letters: Sequence[Letter]) -> None:
+    async def acknowledge(self, entries: Sequence[InboxEntry]) -> None:
         arguments: list[bytes | str] = [self._keys.lease("")]
-        for letter in letters:
-            arguments += [letter.position, letter.report.job if letter.report.is_final else "", letter.report.receipt]
+        for entry in entries:
+            arguments += [entry.position, entry.report.job if entry.report.is_final else "", entry.report.receipt]
         await self._acknowledge([self._keys.inbox, self._keys.wanted, self._keys.receipts], arguments)
