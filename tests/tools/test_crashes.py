@@ -20,7 +20,7 @@ pytestmark = pytest.mark.anyio
 
 
 def using(function, **settings):
-    toolbox = Toolbox(ToolContext(ToolSettings(**settings), None, None), {"count": tool_from("count", function)})
+    toolbox = Toolbox(ToolContext(ToolSettings(**settings), None, None, None), {"count": tool_from("count", function)})
     return lambda item: toolbox.use(ToolCall("count", item))
 
 

@@ -42,7 +42,7 @@ async def repeat(text: str, times: int = 2):
 )
 async def test_arguments_and_results(name, argument, shown, failed):
     tools = {function.__name__: tool_from(function.__name__, function) for function in (count, repeat)}
-    observation = await Toolbox(ToolContext(ToolSettings(), None, None), tools).use(ToolCall(name, argument))
+    observation = await Toolbox(ToolContext(ToolSettings(), None, None, None), tools).use(ToolCall(name, argument))
     assert (shown in observation.body, observation.failed) == (True, failed)
 
 

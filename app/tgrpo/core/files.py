@@ -18,9 +18,8 @@ from tgrpo.core.open_files import TOO_MANY_FILES, has_too_many_files
 
 MEGABYTE = 2**20
 MAX_DATA_BYTES = 500 * MEGABYTE
-_UNSAFE = re.compile(
-    rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]"
-)  # C1 controls, line ends and overrides
+# C1 controls, line ends and overrides
+_UNSAFE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 @contextmanager

@@ -177,8 +177,3 @@ def require_extra(extra: str, purpose: str) -> None:
     """Raises if an extra is not installed. `purpose` is the subject of the sentence, such as "--merge"."""
     if not all(map(find_spec, EXTRAS[extra])):
         raise InputError(f"{purpose} needs the {extra} extra: {how_to_install(extra)}.")
-
-
-def required_variables() -> set[str]:
-    """Returns every variable that some built-in part needs."""
-    return {name for table in TABLES.values() for entry in table.values() for name in entry.variables}

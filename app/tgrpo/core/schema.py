@@ -53,10 +53,4 @@ class Usage(Record):
         return self.calls * rates.call + read + self.output_tokens * rates.output
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            calls=self.calls + other.calls,
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            errors=self.errors + other.errors,
-            cached_tokens=self.cached_tokens + other.cached_tokens,
-        )
+        return Usage(**{name: count + getattr(other, name) for name, count in self})

@@ -1,6 +1,6 @@
 """The one reader of questions, and what it says of a file before anything is paid for."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ class QuestionReader:
     named: ColumnSettings = _NO_COLUMNS
     row_reader: type[RowReader] = RowReader
     rows: int = 0
-    used: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by field
+    used: dict[str, Counter[str]] = field(default_factory=lambda: {name: Counter() for name, _ in _NO_COLUMNS})
     kept: dict[str, None] = field(default_factory=dict)  # the columns that became metadata
 
     def read(self, row: Mapping[str, Any], where: str, number: int) -> Question:
@@ -38,8 +38,7 @@ class QuestionReader:
         self.rows += 1
         for name, path in reader.used.items():
             self.used[name][path] += 1
-        if question.metadata:
-            self.kept |= dict.fromkeys(question.metadata)
+        self.kept |= dict.fromkeys(question.metadata)
         return question
 
     def read_all(self, rows: Sequence[Row]) -> list[Question]:
@@ -66,16 +65,12 @@ class QuestionReader:
         """Logs in one line what was read."""
         rows = f"{self.rows:,} rows" + (f" as {len(questions):,} questions" if len(questions) != self.rows else "")
         counts = [sum(bool(getattr(question, name)) for question in questions) for name in ("rubrics", "answers")]
-        columns = [f"{name} from {' or '.join(paths)}" for name, paths in sorted(self.used.items(), key=_in_order)]
+        columns = [f"{name} from {' or '.join(paths)}" for name, paths in self.used.items() if paths]
         columns += [f"kept as metadata: {excerpt(', '.join(self.kept))}"] if self.kept else []
         log.info(
             f"Read {rows} of {source}: {counts[0]:,} with rubrics, {counts[1]:,} with reference answers. "
             f"Columns: {'; '.join(columns)}."
         )
-
-
-def _in_order(item: tuple[str, object]) -> int:
-    return list(ColumnSettings.model_fields).index(item[0])
 
 
 def question_layout(data: DataSettings, also: Collection[str] = ()) -> Layout:
@@ -140,17 +135,16 @@ def require_passages(questions: list[Question], path: Path | str) -> list[Questi
 
 
 def require_rubrics(questions: list[Question], path: Path | str) -> list[Question]:
-    _require("rubrics", "rubrics", "Grading needs them; `tgrpo data rubrics` writes some.", questions, path)
-    return questions
+    return _require("rubrics", "rubrics", "Grading needs them; `tgrpo data rubrics` writes some.", questions, path)
 
 
 def require_references(questions: list[Question], path: Path | str) -> list[Question]:
     advice = "These scores need one. To name its column, add --set data.columns.answers=NAME."
-    _require("answers", "reference answer", advice, questions, path)
-    return questions
+    return _require("answers", "reference answer", advice, questions, path)
 
 
-def _require(name: str, what: str, advice: str, questions: Sequence[Question], path: Path | str) -> None:
+def _require(name: str, what: str, advice: str, questions: list[Question], path: Path | str) -> list[Question]:
     if bare := [question.id for question in questions if not getattr(question, name)]:
         others = f", nor have {len(bare) - 1} more" if bare[1:] else ""
         raise InputError(f"{path}: question {bare[0]} has no {what}{others}. {advice}")
+    return questions

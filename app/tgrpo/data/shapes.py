@@ -33,18 +33,15 @@ class RowReader:
         query, messages = self._asked()
         grounded = self._grounded() if self.columns.row.get("passages") is not None else {}
         identity = next(filter(None, (self._text("id", path) for path in self._candidates("id", columns.ID))), None)
+        is_a_table = any(isinstance(value, Cell) for value in self.columns.row.values())
         return Question(
-            id=str(number) if identity is None else _whole(identity) if self._is_a_table else identity,
+            id=str(number) if identity is None else _whole(identity) if is_a_table else identity,
             query=query,
             messages=messages if len(messages) > 1 else [],
             rubrics=self.rubrics(),
             **({"answers": self._answers()} | grounded),
             metadata=self.columns.left_over(),
         )
-
-    @property
-    def _is_a_table(self) -> bool:
-        return any(isinstance(value, Cell) for value in self.columns.row.values())
 
     @property
     def has_question(self) -> bool:

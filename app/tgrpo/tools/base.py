@@ -1,6 +1,6 @@
 """What a tool, a search provider and a page reader provide."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,6 +15,9 @@ class Unusable(Exception):
 
 class WrongArguments(Unusable):
     """The arguments do not fit the tool, so it was not run."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(f"The arguments must be a JSON object that fits the tool. {'; '.join(problems)}".strip())
 
 
 class Search(Protocol):
@@ -45,7 +48,7 @@ class ToolContext:
     settings: ToolSettings
     search: Search
     reader: Reader
-    papers: Papers | None = None
+    papers: Papers
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,3 @@ def text_argument(schema: Mapping[str, Any]) -> str | None:
 
 def one_string(name: str) -> dict[str, Any]:
     return {"properties": {name: {"type": "string"}}, "required": [name]}
-
-
-def wrong_arguments(problems: Sequence[str]) -> Unusable:
-    return WrongArguments(f"The arguments must be a JSON object that fits the tool. {'; '.join(problems)}".strip())

@@ -13,7 +13,7 @@ from tgrpo.core.records import Observation
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.text import excerpt
 from tgrpo.core.threads import in_thread
-from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
+from tgrpo.tools.base import Tool, ToolContext, WrongArguments
 from tgrpo.tools.crashes import too_slow
 from tgrpo.tools.observations import show_text
 
@@ -35,7 +35,7 @@ def tool_from(name: str, function: Callable[..., Any]) -> Tool:
         try:
             arguments = model.model_validate(given)
         except ValidationError as error:
-            raise wrong_arguments([": ".join([*map(str, p["loc"]), p["msg"]]) for p in error.errors()]) from None
+            raise WrongArguments(*[": ".join([*map(str, p["loc"]), p["msg"]]) for p in error.errors()]) from None
         deadline = asyncio.timeout(seconds := context.settings.timeout_seconds)
         try:
             async with deadline:

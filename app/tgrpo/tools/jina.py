@@ -32,7 +32,7 @@ class JinaReader:
             "Jina Reader",
             settings="JINA_API_KEY and JINA_READER_BASE_URL",
             headers=bearer(environment.jina_api_key) | {"Accept": "application/json"},
-            proxy=environment.reader_proxy,
+            proxy=environment.jina_reader_proxy or environment.jina_reader_https_proxy or environment.jina_https_proxy,
             timeout=60,
         )
         self._provider = ProviderCheck(

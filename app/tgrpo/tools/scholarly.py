@@ -12,7 +12,7 @@ from tgrpo.core.settings.environment import Environment
 from tgrpo.core.values import dig, text_at
 from tgrpo.runtime.calls import paid_call, record
 from tgrpo.runtime.http import Endpoint
-from tgrpo.tools.base import Tool, ToolContext, wrong_arguments
+from tgrpo.tools.base import Tool, ToolContext, WrongArguments
 from tgrpo.tools.observations import show_hits
 from tgrpo.tools.provider_check import ProviderCheck
 from tgrpo.tools.web import KNOWN_QUERY
@@ -89,19 +89,18 @@ class SemanticScholar:
 
 def _filters(asked: Mapping[str, Any]) -> dict[str, str]:
     if unknown := sorted(asked.keys() - _ARGUMENTS["properties"]):
-        raise wrong_arguments([f"It has no argument {unknown[0]}."])
+        raise WrongArguments(f"It has no argument {unknown[0]}.")
     year = "".join(str(asked.get("year") or "").replace("–", "-").split())
     if year and not _YEARS.fullmatch(year):
-        raise wrong_arguments(["Write year as 2020, 2015-2020, 2015- or -2015."])
+        raise WrongArguments("Write year as 2020, 2015-2020, 2015- or -2015.")
     given = asked.get("fields_of_study") or []
     fields = ",".join(str(name).strip() for name in (given if isinstance(given, list) else str(given).split(",")))
     return {name: value for name, value in (("year", year), ("fieldsOfStudy", fields[:400])) if value}
 
 
 async def _search(kind: str, context: ToolContext, asked: dict[str, Any]) -> Observation:
-    assert context.papers, "every toolbox has one"
     if not asked["query"].strip():
-        raise wrong_arguments(["The query is empty."])
+        raise WrongArguments("The query is empty.")
     hits = await context.papers.find(kind, asked["query"], context.settings.results, _filters(asked))
     return show_hits(hits, context.settings.max_result_chars)
 

@@ -17,7 +17,7 @@ from tgrpo.core.settings.config import Config, ServedTool, ToolSettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.text import digest, excerpt
 from tgrpo.core.values import dig
-from tgrpo.tools.base import Tool, ToolContext, Unusable, text_argument, wrong_arguments
+from tgrpo.tools.base import Tool, ToolContext, Unusable, WrongArguments, text_argument
 from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
@@ -36,13 +36,11 @@ def tool_named(name: str) -> Tool:
     return found if isinstance(found, Tool) else tool_from(name, found)
 
 
-def extra_tools(settings: ToolSettings) -> list[Tool | ServedTool]:
-    return [*(tool_named(name) for name in settings.extra if name not in settings.served), *settings.definitions]
-
-
 def with_extra_tools(prompt: str, settings: ToolSettings) -> str:
     """Returns a system prompt that also says how to call each further tool."""
-    if not (tools := extra_tools(settings)):
+    own = (tool_named(name) for name in settings.extra if name not in settings.served)
+    tools: list[Tool | ServedTool] = [*own, *settings.definitions]
+    if not tools:
         return prompt
     return "\n".join([prompt, "", "These tools can be called too, and may stand in for a search:", *map(_usage, tools)])
 
@@ -56,10 +54,8 @@ def _usage(tool: Tool | ServedTool) -> str:
         notes = (dig(schema, "properties", name, key) for name in properties for key in ("description", "enum"))
         shown, how = properties[0] if properties else "{}", "".join(f" ({note})" for note in notes if note)
     else:
-        shown, how = (
-            "{...}",
-            f" Its arguments are a JSON object with this schema: {json.dumps(schema, ensure_ascii=False)}",
-        )
+        shown = "{...}"
+        how = f" Its arguments are a JSON object with this schema: {json.dumps(schema, ensure_ascii=False)}"
     return f'- <call_tool name="{tool.name}">{escape_tags(shown)}</call_tool> {escape_tags(tool.description + how)}'
 
 
@@ -108,7 +104,7 @@ def _arguments_of(tool: Tool, written: str) -> dict[str, Any]:
     if name and is_plain and not isinstance(dig(given, name), str):
         return {name: written}
     if not isinstance(given, dict):
-        raise wrong_arguments([])
+        raise WrongArguments
     return given
 
 

@@ -25,8 +25,8 @@ class WebSearch(ABC):
     url_key = "url"
     text_keys: tuple[str, ...] = ("snippet",)
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, name: str, variables: str, headers: dict[str, str], proxy: str) -> None:
+        self.endpoint = Endpoint(name, settings=variables, headers=headers, proxy=proxy, timeout=_TIMEOUT)
         self._provider = ProviderCheck(
             lambda: self._hits(KNOWN_QUERY, 1), "This query could not be searched. Try other words."
         )
@@ -66,10 +66,7 @@ class DeepSeekSearch(WebSearch):
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
         self.url = environment.deepseek_search_url
         variables, headers = "DEEPSEEK_API_KEY and DEEPSEEK_SEARCH_URL", bearer(environment.deepseek_api_key)
-        proxy = environment.deepseek_search_proxy
-        super().__init__(
-            Endpoint("DeepSeek search", settings=variables, headers=headers, proxy=proxy, timeout=_TIMEOUT)
-        )
+        super().__init__("DeepSeek search", variables, headers, environment.deepseek_search_proxy)
 
     async def send(self, query: str, count: int) -> Reply:
         return await self.endpoint.send(self.url, body={"query": query[:128], "count": count, "need_content": False})
@@ -82,8 +79,8 @@ class SerperSearch(WebSearch):
 
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
         self.url = environment.tgrpo_serper_url
-        headers, proxy = {"X-API-KEY": environment.serper_api_key.get_secret_value()}, environment.tgrpo_serper_proxy
-        super().__init__(Endpoint("Serper", settings="SERPER_API_KEY", headers=headers, proxy=proxy, timeout=_TIMEOUT))
+        headers = {"X-API-KEY": environment.serper_api_key.get_secret_value()}
+        super().__init__("Serper", "SERPER_API_KEY", headers, environment.tgrpo_serper_proxy)
 
     async def send(self, query: str, count: int) -> Reply:
         return await self.endpoint.send(self.url, body={"q": query[:400], "num": count})
@@ -97,8 +94,7 @@ class SearxngSearch(WebSearch):
     def __init__(self, settings: ToolSettings, environment: Environment) -> None:
         self.url = environment.tgrpo_searxng_url.rstrip("/").removesuffix("/search") + "/search"
         variables = "TGRPO_SEARXNG_URL, and that search.formats in its settings.yml lists json"
-        proxy = environment.tgrpo_searxng_proxy
-        super().__init__(Endpoint("SearXNG", settings=variables, headers={}, proxy=proxy, timeout=_TIMEOUT))
+        super().__init__("SearXNG", variables, {}, environment.tgrpo_searxng_proxy)
 
     async def send(self, query: str, count: int) -> Reply:
         # A leading "!!" would make SearXNG redirect, and "!" or ":" would choose engines or a language.

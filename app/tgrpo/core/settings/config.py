@@ -75,18 +75,20 @@ class Section(BaseModel):
         return hash(self.model_dump_json())
 
 
-class RunSettings(Section):
+class OperationalSection(Section):
+    """Settings that key no job, and may change when a run is continued."""
+
     effect = OPERATIONAL
 
+
+class RunSettings(OperationalSection):
     name: str = "recipe"
     output_dir: str = "outputs"
     max_steps: Annotated[int, Field(ge=0, le=10**9)] = 20
     save_every: Count = 10
 
 
-class ColumnSettings(Section):
-    effect = OPERATIONAL
-
+class ColumnSettings(OperationalSection):
     query: str = ""
     rubrics: str = ""
     answers: str = ""
@@ -122,9 +124,7 @@ class PolicySettings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
 
 
-class LocalSettings(Section):
-    effect = OPERATIONAL
-
+class LocalSettings(OperationalSection):
     device: Annotated[str, _AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     dtype: Annotated[Literal["auto", "float32", "bfloat16"], _AnyCase, Effect(_POLICY, may_change=True)] = "auto"
     sample_batch: Count = 32
@@ -299,9 +299,7 @@ class WarmStartSettings(Section):
     learning_rate: Positive = 1e-4
 
 
-class ValidationSettings(Section):
-    effect = OPERATIONAL
-
+class ValidationSettings(OperationalSection):
     path: str = ""
     every: Count = 10
     questions: Count = 100
@@ -316,18 +314,14 @@ class EvaluatorSettings(Section):
     extra_body: ExtraBody = {}
 
 
-class ConcurrencySettings(Section):
-    effect = OPERATIONAL
-
+class ConcurrencySettings(OperationalSection):
     rollout: Count = 128
     judge: Count = 32
     score: Count = 16
     trainer: Count = 4
 
 
-class PipelineSettings(Section):
-    effect = OPERATIONAL
-
+class PipelineSettings(OperationalSection):
     max_staleness: Annotated[int, Field(ge=0, le=8), FIXED] = 0
     patience_seconds: Amount = 300
     lease_seconds: Annotated[float, Field(ge=1)] = 8
@@ -338,17 +332,13 @@ class PipelineSettings(Section):
     max_steps_without_signal: Annotated[int, Field(ge=0, le=10**9)] = 3
 
 
-class BudgetSettings(Section):
-    effect = OPERATIONAL
-
+class BudgetSettings(OperationalSection):
     max_cost: Positive | None = None
     max_tokens: Count | None = None
     max_calls: Count | None = None
 
 
-class Price(Section):
-    effect = OPERATIONAL
-
+class Price(OperationalSection):
     call: Amount | None = None
     input: Amount | None = None
     output: Amount | None = None
@@ -365,9 +355,7 @@ class Price(Section):
         return Rates(self.call or 0, (self.input or 0) / 1e6, (self.output or 0) / 1e6, (cached or 0) / 1e6)
 
 
-class PriceSettings(Section):
-    effect = OPERATIONAL
-
+class PriceSettings(OperationalSection):
     currency: str = "USD"
     sampler: Price = Price()
     trainer: Price = Price()
@@ -380,16 +368,12 @@ class PriceSettings(Section):
     reader: Price = Price()
 
 
-class SwanLabSettings(Section):
-    effect = OPERATIONAL
-
+class SwanLabSettings(OperationalSection):
     project: str = "tournament-grpo"
     mode: Annotated[Literal["online", "offline", "local", "disabled"], _AnyCase] = "online"
 
 
-class WandBSettings(Section):
-    effect = OPERATIONAL
-
+class WandBSettings(OperationalSection):
     project: str = "tournament-grpo"
     mode: Annotated[Literal["online", "offline", "disabled"], _AnyCase] = "disabled"
 

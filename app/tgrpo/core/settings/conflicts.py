@@ -10,10 +10,9 @@ from tgrpo.core.settings.config import Config
 _RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
 
-def conflicts_in(config: Config) -> Iterator[str]:
-    """Yields a sentence for each conflict, with its fix."""
-    for check in (_of_the_run, _of_the_training, _of_the_reward):
-        yield from check(config)
+def conflicts_in(config: Config) -> list[str]:
+    """Returns a sentence for each conflict, with its fix."""
+    return [*_of_the_run(config), *_of_the_training(config), *_of_the_reward(config)]
 
 
 def _of_the_run(config: Config) -> Iterator[str]:

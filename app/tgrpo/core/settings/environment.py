@@ -42,9 +42,7 @@ def _key(value: SecretStr) -> SecretStr:
 
 
 Url = Annotated[str, AfterValidator(lambda value: _address(value.strip()))]
-Proxy = Annotated[
-    str, AfterValidator(lambda value: _address(f"http://{value}" if value and "://" not in value else value))
-]
+Proxy = Annotated[str, AfterValidator(lambda url: _address(f"http://{url}" if url and "://" not in url else url))]
 RedisUrl = Annotated[str, AfterValidator(lambda value: _address(value, ("redis", "rediss", "unix")))]
 Key = Annotated[SecretStr, AfterValidator(_key)]
 PerMinute = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -122,10 +120,6 @@ class Environment(BaseSettings):
         path = urlsplit(self.tournament_judge_api_url).path.rstrip("/")
         is_chat = re.search(r"/(completions|responses|openai|v\d\w*)$", path)
         return self.tournament_judge_backend or ("chat" if is_chat else "jev")
-
-    @property
-    def reader_proxy(self) -> str:
-        return self.jina_reader_proxy or self.jina_reader_https_proxy or self.jina_https_proxy
 
     def judge_access(self, backend: str | None) -> tuple[str, SecretStr]:
         """Returns the judge's address and key.

@@ -21,15 +21,13 @@ from tgrpo.core.text import excerpt, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent.parent / "configs"
-_OPTIONAL_TEXTS = (
-    *(f"data.columns.{name}" for name in ColumnSettings.model_fields),
-    "data.sheet",
-    "validation.path",
-    "warm_start.path",
-    "tools.index",
-    "rollout.system_prompt",
-    "policy.tokenizer",
-)
+_EMPTY_VALUES: dict[str, object] = {  # of the optional settings that cannot be None
+    **{f"data.columns.{name}": "" for name in ColumnSettings.model_fields},
+    **dict.fromkeys(("data.sheet", "validation.path", "warm_start.path", "tools.index"), ""),
+    **dict.fromkeys(("rollout.system_prompt", "policy.tokenizer"), ""),
+    **dict.fromkeys(("tools.extra", "tools.cache_extra", "tools.definitions"), ()),
+    **{key: {} for key in OPEN_SETTINGS},
+}
 FILLED_IN = ("judge.backend", "judge.model", "judge.focus", "evaluator.model")
 """The settings that follow from the environment, or from the judge, where nobody names them."""
 _MAX_DEPTH = 50
@@ -66,12 +64,11 @@ def file_layer(name: str) -> Layer:
         shipped = sorted(file.stem for file in SHIPPED.glob("*.toml"))
         raise InputError(f"--config {name}: no such file or config.{suggestion(name, shipped)} Shipped: {shipped}.")
     try:
-        values = flatten(tomllib.loads(read_text(path, MEGABYTE)))
+        return Layer(str(path), flatten(tomllib.loads(read_text(path, MEGABYTE))))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
     except RecursionError:
         raise InputError(f"{path}: its values are nested too deeply. Write plain settings.") from None
-    return Layer(str(path), values)
 
 
 def flag_layers(flags: Mapping[str, Any]) -> list[Layer]:
@@ -128,17 +125,14 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
     try:
         config = Config.model_validate(tree)
     except ValidationError as error:
-        problems = (
-            (".".join(part for part in problem["loc"] if isinstance(part, str)), problem) for problem in error.errors()
-        )
-        lines = (
-            f"{sources.get(key, 'The config')}: {key} = {excerpt(repr(p['input']), 60)}: "
-            f"{p['msg'].removeprefix('Value error, ')}."
-            for key, p in problems
-        )
+        lines = []
+        for problem in error.errors():
+            key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+            given, cause = excerpt(repr(problem["input"]), 60), problem["msg"].removeprefix("Value error, ")
+            lines.append(f"{sources.get(key, 'The config')}: {key} = {given}: {cause}.")
         raise InputError("\n".join(lines)) from None
     config = _with_judges(config, environment)
-    if conflicts := list(conflicts_in(config)):
+    if conflicts := conflicts_in(config):
         raise InputError("\n".join(conflicts))
     return config
 
@@ -152,12 +146,7 @@ def _cleared(key: str, kind: object, value: object) -> object:
     """Returns an optional setting's empty value in place of `none`, and any other value as it is."""
     if str(value).lower() not in ("", "none"):
         return value
-    empty: dict[str, object] = {
-        **dict.fromkeys(_OPTIONAL_TEXTS, ""),
-        **dict.fromkeys(("tools.extra", "tools.cache_extra", "tools.definitions"), ()),
-        **{k: {} for k in OPEN_SETTINGS},
-    }
-    return empty.get(key, None if type(None) in get_args(kind) else value)
+    return _EMPTY_VALUES.get(key, None if type(None) in get_args(kind) else value)
 
 
 def _hint(key: str, known: Iterable[str]) -> str:
@@ -174,16 +163,10 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     """
     backend = config.judge.backend or environment.judge_backend
     from_environment = environment.tournament_judge_model_name if backend == environment.judge_backend else ""
-    resolved = {
-        "backend": backend,
-        "model": config.judge.model
-        or from_environment
-        or registry.spec("judges", backend).default_model
-        or (backend if backend in registry.plugins("judges") else ""),
-        "focus": config.judge.focus
-        if "focus" in config.judge.model_fields_set
-        else registry.spec("judges", backend).is_local,
-    }
+    spec = registry.spec("judges", backend)
+    default_model = spec.default_model or (backend if backend in registry.plugins("judges") else "")
+    focus = config.judge.focus if "focus" in config.judge.model_fields_set else spec.is_local
+    resolved = {"backend": backend, "model": config.judge.model or from_environment or default_model, "focus": focus}
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
     evaluator = config.evaluator.model_copy(update={"model": model})
     return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})

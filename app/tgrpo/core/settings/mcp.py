@@ -24,17 +24,12 @@ from tgrpo.core.text import suggestion
 from tgrpo.core.values import dig, list_at
 
 _EDITORS_FOLDERS = (".vscode", ".cursor", ".zed", ".roo", ".gemini", ".windsurf", ".kilocode", ".amazonq", ".claude")
-_SPELLINGS = {
-    "command": (),
-    "args": (),
+_OTHER_NAMES = {
     "env": ("environment",),
-    "envFile": (),
     "cwd": ("workingDirectory",),
     "url": ("serverUrl", "httpUrl"),
     "headers": ("httpHeaders",),
     "type": ("transport", "transportType"),
-    "enabled": (),
-    "disabled": (),
     "includeTools": ("allowedTools", "enabledTools", "tools"),
     "disabledTools": ("excludeTools", "blockedTools"),
 }
@@ -136,7 +131,8 @@ def mcp_server_names(environment: Environment) -> list[str]:
 
 def _fields(given: dict[str, Any], where: str) -> dict[str, Any]:
     """Returns an entry's fields under the names that `McpEntry` has for them."""
-    own_names = {_plain(name): field for field, others in _SPELLINGS.items() for name in (field, *others)}
+    known = McpEntry.model_fields
+    own_names = {_plain(name): field for field in known for name in (field, *_OTHER_NAMES.get(field, ()))}
     notes = {_plain(name): note for name, note in _WITHOUT_EFFECT.items()}
     if isinstance(command := given.get("command"), dict):  # Zed's older form
         given = given | {"command" if name == "path" else name: value for name, value in command.items()}
@@ -150,7 +146,7 @@ def _fields(given: dict[str, Any], where: str) -> dict[str, Any]:
         elif note := notes.get(_plain(name)):
             log.warning(f'{where}: "{name}" has no effect here. {note}')
         else:
-            raise InputError(f'{where}: "{name}" is not supported.{suggestion(name, _SPELLINGS) or " Remove it."}')
+            raise InputError(f'{where}: "{name}" is not supported.{suggestion(name, known) or " Remove it."}')
     if isinstance(words := fields.get("command"), list) and words and "args" not in fields:
         fields |= {"command": words[0], "args": words[1:]}
     if isinstance(env := fields.get("env"), dict):  # VS Code allows null, for a variable that is not set

@@ -38,7 +38,10 @@ class Variables:
 
     def _look_up(self, found: re.Match[str]) -> str:
         kind, name = found["kind"] or found["bare_kind"], found["name"] or found["bare_name"]
-        if not kind and (place := self._places().get(name)):
+        places: dict[str, Path | str] = {"userHome": Path.home(), "workspaceFolderBasename": self.workspace.name}
+        places |= dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), self.workspace)
+        places |= dict.fromkeys(("pathSeparator", "/"), os.sep)
+        if not kind and (place := places.get(name)):
             return str(place)
         variable, default, why = name, found["default"], ""
         if kind == "input":
@@ -52,11 +55,6 @@ class Variables:
         is_password = kind == "input" and self.inputs.get(name, {}).get("password")
         guard_named_secrets({"password" if is_password else name: str(value)})
         return str(value)
-
-    def _places(self) -> dict[str, Path | str]:
-        places: dict[str, Path | str] = {"userHome": Path.home(), "workspaceFolderBasename": self.workspace.name}
-        places |= dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), self.workspace)
-        return places | dict.fromkeys(("pathSeparator", "/"), os.sep)
 
 
 def guard_named_secrets(values: Mapping[str, str]) -> None:

@@ -1,12 +1,15 @@
 """Whether a process has the keys and packages that a run needs of it."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
@@ -18,13 +21,32 @@ from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.mcp import mcp_server_names
 from tgrpo.core.settings.secrets import CHAT_SECTIONS, readable_variables, unreadable
-from tgrpo.core.settings.vendors import DEFAULT_VENDORS, default_addresses
 from tgrpo.core.text import suggestion
 from tgrpo.core.version import __version__
 
 Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers", "reward"]
 _FOR_THE_EVALUATOR = "for the evaluation's judge; write EMPTY if it needs none"
 _FOR_THE_SERVER = "for the served model; without TGRPO_REDIS_URL, --server will do"
+_NOT_OPENAIS = (
+    r"[^:]*/|(claude|gemini|gemma|deepseek|qwen|qwq|llama|meta-|mistral|mixtral|ministral|magistral|codestral|grok|glm"
+    r"|kimi|moonshot|minimax|command|doubao|ernie|hunyuan|sonar|phi|nova|yi-|jev|gpt-oss)"
+)
+
+
+@dataclass(frozen=True)
+class Vendor:
+    """The service that an address variable stands for while it is unset."""
+
+    name: str
+    host: str
+    other_models: str  # a pattern for the start of the names that it does not serve
+
+
+DEFAULT_VENDORS = {
+    "TOURNAMENT_JUDGE_API_URL": Vendor("TypeSafe", "api.typesafe.ai", "(?!jev)"),
+    "RACE_JUDGE_API_URL": Vendor("DeepSeek", "api.deepseek.com", "(?!deepseek-[^/:]*$)"),
+    "OPENAI_BASE_URL": Vendor("OpenAI", "api.openai.com", _NOT_OPENAIS),
+}
 
 
 class Capabilities(Record):
@@ -60,7 +82,9 @@ def saved_trio_login() -> dict[str, str]:
 def capabilities_of(environment: Environment) -> Capabilities:
     values = {name: value.get_secret_value() if isinstance(value, SecretStr) else value for name, value in environment}
     values["tournament_judge_api_key"] = environment.judge_access("chat")[1].get_secret_value()
-    values = {name: os.environ.get(name.upper()) for name in map(str.lower, registry.required_variables())} | values
+    required = (name for table in registry.TABLES.values() for spec in table.values() for name in spec.variables)
+    values = {name.lower(): os.environ.get(name) for name in required} | values
+    hosts = {name: urlsplit(getattr(environment, name.lower())).hostname for name in DEFAULT_VENDORS}
     try:
         servers, problem = mcp_server_names(environment), ""
     except InputError as error:  # only a run that needs a server minds
@@ -69,7 +93,7 @@ def capabilities_of(environment: Environment) -> Capabilities:
         mcp_servers=servers,
         mcp_problem=problem,
         setting_variables=readable_variables(),
-        default_addresses=default_addresses(environment),
+        default_addresses={name for name, host in hosts.items() if host in (None, DEFAULT_VENDORS[name].host)},
         version=__version__,
         variables={name.upper() for name, value in values.items() if value} | set(saved_trio_login()),
         packages={name for packages in registry.EXTRAS.values() for name in packages if find_spec(name)},
@@ -116,12 +140,15 @@ def _open_settings_of(part: Part, config: Config) -> dict[str, Any]:
 
 
 def _wrong_vendor(capabilities: Capabilities, config: Config, part: Part) -> list[str]:
+    """Tells that a model is not its default vendor's, so that a key meant for another vendor is not sent there."""
     if part not in CHAT_SECTIONS:
         return []
     settings = getattr(config, part)
     addresses = ["RACE_JUDGE_API_URL"] if part == "evaluator" else registry.spec("judges", settings.backend).addresses
     variable = next(iter(addresses), "")
-    if variable not in capabilities.default_addresses or (vendor := DEFAULT_VENDORS[variable]).serves(settings.model):
+    if variable not in capabilities.default_addresses or not settings.model:
+        return []
+    if not re.match((vendor := DEFAULT_VENDORS[variable]).other_models, settings.model, re.IGNORECASE):
         return []
     return [
         f"{part}.model is {settings.model}, which is no model of {vendor.name}, but its key would go to {vendor.host}. "
@@ -144,11 +171,9 @@ def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str 
 def _tools_lack(capabilities: Capabilities, config: Config) -> list[str]:
     if not (tools := registry.load("tasks", config.task.kind).tools):
         return []
-    parts: list[tuple[registry.Table, str]] = [("tools", name) for name in (*tools, *config.tools.extra)]
-    parts.append(("search", config.tools.search))
-    return [problem for part in parts for problem in _backend_lacks(capabilities, *part)] + _servers_lack(
-        capabilities, config
-    )
+    names = (*tools, *config.tools.extra)
+    problems = [problem for name in names for problem in _backend_lacks(capabilities, "tools", name)]
+    return problems + _backend_lacks(capabilities, "search", config.tools.search) + _servers_lack(capabilities, config)
 
 
 def _servers_lack(capabilities: Capabilities, config: Config) -> list[str]:

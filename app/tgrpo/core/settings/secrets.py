@@ -6,7 +6,7 @@ it: by writing it in that setting themselves, or by listing it in TGRPO_SETTING_
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -135,20 +135,15 @@ def with_variables(config: Config, parts: Iterable[str]) -> Config:
     return config
 
 
-class PluginTables(Mapping[str, Any]):
+class PluginTables:
     """A config's `plugins`. A table's variables are read when a plugin asks for it, so no other worker needs them."""
 
     def __init__(self, config: Config) -> None:
         self._tables = config.plugins
 
-    def __getitem__(self, name: str) -> Any:
-        return filled(f"plugins.{name}", self._tables[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tables)
-
-    def __len__(self) -> int:
-        return len(self._tables)
+    def read(self, name: str) -> dict[str, Any]:
+        """Returns a copy of one table, which is empty if the config has none of that name."""
+        return dict(filled(f"plugins.{name}", self._tables.get(name)) or {})
 
 
 def shareable_settings(config: Config) -> dict[str, Any]:

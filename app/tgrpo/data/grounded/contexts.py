@@ -62,14 +62,11 @@ class _Material:
 def _material(question: RawQuestion, passages: int, *, plain: bool) -> _Material | None:
     chunks, evidence = chunks_of(question), [piece for unit in question.evidence for piece in pieces(unit)]
     gold = {index for index, chunk in enumerate(chunks) if any(unit in chunk.text for unit in evidence)}
-    material = _Material(question, chunks, evidence, gold, min(passages, len(chunks) - (0 if plain else len(gold))))
+    size = min(passages, len(chunks) - (0 if plain else len(gold)))
     # Decided before labels are drawn, so that being left out says nothing about a label.
-    too_small = question.needs_all and not plain and len(gold) > material.size
-    return (
-        None
-        if not material.size or too_small or not (question.unanswerable or (gold and question.answers))
-        else material
-    )
+    too_small = not size or (question.needs_all and not plain and len(gold) > size)
+    can_be_labelled = question.unanswerable or (gold and question.answers)
+    return _Material(question, chunks, evidence, gold, size) if can_be_labelled and not too_small else None
 
 
 def build_rows(

@@ -105,10 +105,8 @@ def _pairs(value: Any, one: str, other: str) -> Iterable[Any]:
 
 
 def _hotpot(row: Mapping[str, Any]) -> RawQuestion:
-    context, supporting = (
-        _pairs(row["context"], "title", "sentences"),
-        _pairs(row["supporting_facts"], "title", "sent_id"),
-    )
+    context = _pairs(row["context"], "title", "sentences")
+    supporting = _pairs(row["supporting_facts"], "title", "sent_id")
     paragraphs = {title: [_tidy(sentence) for sentence in sentences] for title, sentences in context}
     facts = (paragraphs[title][n] for title, n in supporting if 0 <= n < len(paragraphs.get(title, ())))
     return RawQuestion(
@@ -122,10 +120,8 @@ def _hotpot(row: Mapping[str, Any]) -> RawQuestion:
 
 
 def _qasper(paper: Mapping[str, Any]) -> Iterator[RawQuestion]:
-    parts = [
-        ("Abstract", [paper["abstract"]]),
-        *((s["section_name"] or "", s["paragraphs"]) for s in paper["full_text"]),
-    ]
+    parts = [("Abstract", [paper["abstract"]])]
+    parts += [(section["section_name"] or "", section["paragraphs"]) for section in paper["full_text"]]
     sections = tuple((_tidy(name), tuple(filter(None, map(_tidy, texts)))) for name, texts in parts)
     units = [unit for _, texts in sections for unit in texts]
     for question in paper["qas"]:

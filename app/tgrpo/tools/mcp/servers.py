@@ -21,7 +21,7 @@ from tgrpo.runtime.calls import paid_call, record
 from tgrpo.runtime.closing import close_at_the_end
 from tgrpo.runtime.faults import error_for
 from tgrpo.runtime.http import Reply
-from tgrpo.tools.base import Tool, ToolContext, Unusable, wrong_arguments
+from tgrpo.tools.base import Tool, ToolContext, Unusable, WrongArguments
 from tgrpo.tools.crashes import Crash, CrashGuard, too_slow
 from tgrpo.tools.observations import show_text
 
@@ -241,4 +241,4 @@ def _check(arguments: dict[str, Any], schema: Mapping[str, Any]) -> None:
     except Exception:
         return
     if problems:
-        raise wrong_arguments(problems)
+        raise WrongArguments(*problems)

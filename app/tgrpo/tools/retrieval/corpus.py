@@ -18,14 +18,7 @@ from tgrpo.core.text import digest
 from tgrpo.core.threads import in_thread
 from tgrpo.runtime.calls import count_call
 from tgrpo.tools.base import Unusable
-from tgrpo.tools.retrieval.index_folder import (
-    DESCRIPTION,
-    FORMAT_VERSION,
-    SKIPPED,
-    describe_index,
-    index_folder,
-    open_documents,
-)
+from tgrpo.tools.retrieval.index_folder import DESCRIPTION, FORMAT_VERSION, SKIPPED, index_folder, open_documents
 from tgrpo.tools.retrieval.search_terms import search_terms
 
 PASSAGE_CHARS = 600
@@ -76,10 +69,9 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         import bm25s
 
-        describe_index(folder)
+        self._store = open_documents(folder)
         self._ranker = bm25s.BM25.load(folder, mmap=True, show_progress=False)
         self._spans = numpy.load(folder / "passages.npy")
-        self._store = open_documents(folder)
         self._busy = threading.Lock()
 
     async def search(self, query: str, count: int) -> list[Source]:
@@ -111,8 +103,7 @@ class Corpus:
     def _document(self, column: str, value: int | str) -> Source | None:
         with self._busy:
             query = f"SELECT title, url, text, date FROM documents WHERE {column} = ?"
-            row = self._store.execute(query, (value,)).fetchone()
-        return Source(title=row[0], url=row[1], text=row[2], date=row[3]) if row else None
+            return next(self._store.execute(query, (value,)), None)
 
 
 def build(settings: ToolSettings, environment: Environment) -> Corpus:

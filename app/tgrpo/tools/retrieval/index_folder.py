@@ -54,15 +54,17 @@ def index_content(folder: Path) -> str:
 
 
 def open_documents(folder: Path) -> sqlite3.Connection:
+    """Checks an index, and opens its documents. A query of their title, url, text and date gives a `Source` a row."""
+    describe_index(folder)
     address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"
-    return sqlite3.connect(address, uri=True, check_same_thread=False)
+    store = sqlite3.connect(address, uri=True, check_same_thread=False)
+    store.row_factory = lambda _, row: Source(title=row[0], url=row[1], text=row[2], date=row[3])
+    return store
 
 
 def documents_in(folder: Path) -> list[Source]:
-    describe_index(folder)
     with closing(open_documents(folder)) as store:
-        rows = store.execute("SELECT title, url, text, date FROM documents ORDER BY number")
-        return [Source(title=title, url=url, text=text, date=date) for title, url, text, date in rows]
+        return list(store.execute("SELECT title, url, text, date FROM documents ORDER BY number"))
 
 
 def copy_index(source: Path, target: Path) -> None:
