@@ -4,7 +4,6 @@ Clients are shared between jobs, so the job that a call belongs to travels in a 
 """
 
 import asyncio
-import itertools
 import math
 import random
 import time
@@ -124,7 +123,7 @@ async def paid_call(
     `endpoint` is whatever tells this service's providers apart, such as an address and a model.
     """
     timing, name, failing = caller.get().timing, f"{service}:{digest(endpoint)}", 0.0
-    for retry in itertools.count():
+    for retry in range(RETRIES + 1):
         try:
             return await _when_admitted(service, attempt, estimate, name)
         except ServiceError as error:

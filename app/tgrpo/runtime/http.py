@@ -1,7 +1,6 @@
 """HTTP to one outside service, with failures sorted into faults."""
 
 import re
-import ssl
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from tgrpo.runtime.closing import close_at_the_end
 from tgrpo.runtime.faults import error_for
 
 MAX_REPLY_BYTES = 20 * 2**20
+_tls = cache(httpx.create_ssl_context)
 # A snippet cut mid-emoji holds half a surrogate pair, which is not valid text. The group matches what must stay.
 _HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 _ERROR_FIELDS = (  # where services explain an error. Other fields may echo the request, which proves nothing.
@@ -89,11 +89,6 @@ def _explanations(value: object, depth: int) -> Iterator[str]:
     elif depth and isinstance(value, dict | list):
         for inner in map(value.get, _ERROR_FIELDS) if isinstance(value, dict) else value:
             yield from _explanations(inner, depth - 1)
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
 
 
 class Endpoint:

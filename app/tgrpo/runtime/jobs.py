@@ -36,9 +36,8 @@ class Jobs:
         """`spend` is what already counts against the budget. It is updated in place."""
         self.journal, self.config, self.spend = journal, spec.config, spend
         self._budget = budget_of(spec.config)
-        self.dispatcher = Dispatcher(
-            RunChannel(redis, run, spec.with_absolute_paths(), spec.timing, self._budget), self
-        )
+        channel = RunChannel(redis, run, spec.with_absolute_paths(), spec.timing, self._budget)
+        self.dispatcher = Dispatcher(channel, self)
         self._has_advanced = False
         self._kinds: dict[str, AnyKind] = {}
         self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
@@ -52,10 +51,8 @@ class Jobs:
         try:
             return await self.dispatcher.run(work)
         except OverBudget as error:  # by now the calls that were in flight have been counted
-            shortfall = shortfall_of(
-                self._budget, self.spend, error.needed, self._spent_before, has_advanced=self._has_advanced
-            )
-            raise shortfall.for_a_run() from None
+            amounts = self.spend, error.needed, self._spent_before
+            raise shortfall_of(self._budget, *amounts, has_advanced=self._has_advanced).for_a_run() from None
 
     def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
         return job_key(kind, place, request, self._settings_for(kind))
@@ -67,9 +64,8 @@ class Jobs:
             self.tool_results[key] = kind.name
         if not kind.is_remembered or (result := self.journal.result(key, kind.result)) is None:
             self._kinds[kind.name] = kind
-            route = Route(
-                kind.name, kind.role, is_brief=kind.role in ("judge", "score"), is_sticky=kind.role == "trainer"
-            )
+            role = kind.role
+            route = Route(kind.name, role, is_brief=role in ("judge", "score"), is_sticky=role == "trainer")
             result = kind.result.model_validate_json(await self.dispatcher.compute(key, route, request))
         self.done[scope_of(key), kind.name] += 1
         return result

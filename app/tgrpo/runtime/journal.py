@@ -221,17 +221,6 @@ class Journal:
         rows = self.rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
         return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
 
-    def has_work(self, *, other_than: Sequence[str] = ()) -> bool:
-        """Returns whether it holds some job's progress or result, leaving aside the results of some kinds."""
-        others = f"SELECT 1 FROM results WHERE coalesce(kind, '') NOT IN ({', '.join('?' * len(other_than))})"
-        return bool(self.rows(f"{others} UNION ALL SELECT 1 FROM progress LIMIT 1", *other_than))
-
-    def set_aside(self, scope: str, prefix: str) -> None:
-        """Keeps a scope's results and spend, but under names that no job has. Call it within `writing`."""
-        for table in ("results", "progress"):
-            self._db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))
-        self._db.execute("UPDATE spend SET scope = ? || scope WHERE scope = ?", (prefix, scope))
-
 
 @dataclass(frozen=True)
 class Folder:

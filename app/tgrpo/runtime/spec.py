@@ -27,15 +27,12 @@ class RunSpec(Record):
             return str(Path(name).resolve()) if name and Path(name).is_dir() else name
 
         policy, tools, judge = self.config.policy, self.config.tools, self.config.judge
-        sections = {
-            "policy": policy.model_copy(
-                update={"base_model": absolute(policy.base_model), "tokenizer": absolute(policy.tokenizer)}
-            ),
+        models = {"base_model": absolute(policy.base_model), "tokenizer": absolute(policy.tokenizer)}
+        sections: dict[str, object] = {
+            "policy": policy.model_copy(update=models),
             "tools": tools.model_copy(update={"index": absolute(tools.index)}),
-            "judge": judge.model_copy(update={"model": absolute(judge.model)})
-            if registry.spec("judges", judge.backend).is_local
-            else judge,
         }
-        return self.model_copy(
-            update={"config": self.config.model_copy(update=sections), "folder": absolute(self.folder)}
-        )
+        if registry.spec("judges", judge.backend).is_local:
+            sections["judge"] = judge.model_copy(update={"model": absolute(judge.model)})
+        config = self.config.model_copy(update=sections)
+        return self.model_copy(update={"config": config, "folder": absolute(self.folder)})

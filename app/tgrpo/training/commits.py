@@ -38,15 +38,19 @@ def amend_commit(journal: Journal, commit: Commit) -> None:
 
 def take_back(journal: Journal, last_kept: int, scopes: Iterable[str] = ()) -> None:
     """Removes the commits after a step, and sets aside the jobs in `scopes`, which rested on them."""
-    prefix = f"taken-back-{uuid.uuid4().hex[:6]}-"
+    prefix = f"taken-back-{uuid.uuid4().hex[:6]}-"  # their results and spend are kept, under names that no job has
     with journal.writing(durable=True) as db:
         db.execute("DELETE FROM commits WHERE step > ?", (last_kept,))
         for scope in scopes:
-            journal.set_aside(scope, prefix)
+            for table in ("results", "progress"):
+                db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))
+            db.execute("UPDATE spend SET scope = ? || scope WHERE scope = ?", (prefix, scope))
 
 
 def has_bought_anything(journal: Journal) -> bool:
-    return journal.has_work(other_than=["window"])
+    """Returns whether the journal holds some job's progress or result, other than the trainer's window."""
+    query = "SELECT 1 FROM results WHERE kind IS NOT 'window' UNION ALL SELECT 1 FROM progress LIMIT 1"
+    return bool(journal.rows(query))
 
 
 def has_verdicts(journal: Journal) -> bool:

@@ -97,17 +97,10 @@ class Coordinator:
     ) -> Played:
         ended = [0.0]
         names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
-        requests = {
-            name: RolloutRequest(
-                question=question,
-                weights=weights,
-                seed=seed_from(self.config.policy.seed, name),
-                max_tokens=self.window,
-            )
-            for name in names
-        }
 
-        async def roll_out(name: str, request: RolloutRequest) -> Rollout:
+        async def roll_out(name: str) -> Rollout:
+            seed = seed_from(self.config.policy.seed, name)
+            request = RolloutRequest(question=question, weights=weights, seed=seed, max_tokens=self.window)
             rollout = await self.jobs.call(STEP_ROLLOUT, name, request)
             ended.append(time.monotonic() - started)
             return rollout
@@ -116,7 +109,7 @@ class Coordinator:
             return (await asyncio.shield(rollouts[slot])).entry
 
         async with asyncio.TaskGroup() as tasks:
-            rollouts = [tasks.create_task(roll_out(*asked)) for asked in requests.items()]
+            rollouts = [tasks.create_task(roll_out(name)) for name in names]
             group = await self.rubrics.judge(place, question, len(names), entry)
         group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
         return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)

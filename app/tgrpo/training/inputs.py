@@ -127,27 +127,23 @@ def read_inputs(config: Config, kept: Mapping[str, list[Any]] = {}) -> Inputs:
     check_rewardable(config, questions, config.rollout.group_size, config.data.path)
     demonstrations, for_validation = list[Demonstration](), list[Question]()
     if config.warm_start.path:
-        demonstrations = kept.get("warm_start.path") or _read_demonstrations(config)
+        demonstrations = kept.get("warm_start.path") or read_demonstrations(
+            Path(config.warm_start.path), task_for(config), config.data, thinks=thinking_is_on(config)
+        )
     if config.validation.path:
         for_validation = read_questions(Path(config.validation.path), config.data, strict=False)
-    _check_for_the_local_judge(config, for_validation[: config.validation.questions], config.validation.path)
+    validated = for_validation[: config.validation.questions]
+    _check_for_the_local_judge(config, validated, config.validation.path)
     if config.reward.is_by_reference_alone:
-        require_references(for_validation[: config.validation.questions], config.validation.path)
+        require_references(validated, config.validation.path)
     if config.task.kind == "grounded":
-        require_passages(for_validation[: config.validation.questions], Path(config.validation.path))
+        require_passages(validated, Path(config.validation.path))
     prompt, source = system_prompt_for(config)
-    contents = {"data.path": content_of(questions)} | (
-        {"warm_start.path": content_of(demonstrations)} if demonstrations else {}
-    )
-    return Inputs(
-        config,
-        questions,
-        demonstrations,
-        for_validation,
-        prompt,
-        source,
-        contents | index_contents(config) | model_contents(config),
-    )
+    contents = {"data.path": content_of(questions)}
+    if demonstrations:
+        contents["warm_start.path"] = content_of(demonstrations)
+    contents |= index_contents(config) | model_contents(config)
+    return Inputs(config, questions, demonstrations, for_validation, prompt, source, contents)
 
 
 def _read_questions(config: Config) -> list[Question]:
@@ -157,11 +153,6 @@ def _read_questions(config: Config) -> list[Question]:
         advice = close or f" Get data with `tgrpo data {command}`, or give your own with --data."
         raise InputError(f"{path} does not exist.{advice}")
     return read_questions(path, config.data)
-
-
-def _read_demonstrations(config: Config) -> list[Demonstration]:
-    path = Path(config.warm_start.path)
-    return read_demonstrations(path, task_for(config), config.data, thinks=thinking_is_on(config))
 
 
 def usable_questions(inputs: Inputs, experiment: Experiment) -> list[Question]:

@@ -20,10 +20,6 @@ _OPENING = b'{"step":'
 _RECIPE_FILES = (TRAIN, JUDGE, "checkpoint-step-*.json", "rollout-step-*.jsonl")
 
 
-def rollouts_name(step: int) -> str:
-    return f"rollout-step-{step}.jsonl"
-
-
 def metrics_line(step: int, metrics: Mapping[str, float]) -> bytes:
     return json_line({"step": step, "metrics": {key: int(x) if x == int(x) else x for key, x in metrics.items()}})
 
@@ -37,26 +33,24 @@ def judge_line(step: int, group: Group, rollouts: Sequence[Rollout]) -> bytes:
         | match.verdict.model_dump(exclude={"winner"})
         for match in group.matches
     ]
-    return json_line(
-        line
-        | {
-            "raw_scores": group.score.wins,
-            "tournament_rewards": group.score.tournament,
-            "format_rewards": group.score.format,
-            "rewards": group.score.rewards,
-            "advantages": group.score.advantages,
-            "matches": matches,
-        }
-        | {f"{name}_rewards": values for name, values in group.score.terms.items()}
-        | ({"no_signal": group.score.no_signal} if group.score.no_signal else {})
-        | ({"rubrics": group.rubrics.model_dump(exclude_defaults=True)} if group.rubrics else {})
-        | (
-            {"lists": [{"candidates": each.slots} | each.verdict.model_dump() for each in group.lists]}
-            if group.lists
-            else {}
-        )
-        | ({"grades": [grade and grade.scores for grade in group.grades]} if group.grades else {})
-    )
+    line |= {
+        "raw_scores": group.score.wins,
+        "tournament_rewards": group.score.tournament,
+        "format_rewards": group.score.format,
+        "rewards": group.score.rewards,
+        "advantages": group.score.advantages,
+        "matches": matches,
+        **{f"{name}_rewards": values for name, values in group.score.terms.items()},
+    }
+    if group.score.no_signal:
+        line["no_signal"] = group.score.no_signal
+    if group.rubrics:
+        line["rubrics"] = group.rubrics.model_dump(exclude_defaults=True)
+    if group.lists:
+        line["lists"] = [{"candidates": each.slots} | each.verdict.model_dump() for each in group.lists]
+    if group.grades:
+        line["grades"] = [grade and grade.scores for grade in group.grades]
+    return json_line(line)
 
 
 def rollout_lines(step: int, group: Group, rollouts: Sequence[Rollout]) -> Iterator[bytes]:

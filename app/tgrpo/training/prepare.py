@@ -18,25 +18,18 @@ BASE_URL = "https://raw.githubusercontent.com/PuffYang/Tournament_GRPO/eea826cf6
 AUTHORS_PROMPT = "raw/prompt.txt"
 _SPLITS = {"train.jsonl": "raw/train_new_train_95.parquet", "val.jsonl": "raw/train_new_val_05.parquet"}
 _BENCH = "deep_research_bench"
+_BENCH_FILES = {
+    "data/prompt_data/query.jsonl": "e7a17889b141d77130b04e16efb3d219d5a10cc8",
+    "data/criteria_data/criteria.jsonl": "ed27360a47b40e6908d3b9098c339978bd8c313b",
+    "data/test_data/cleaned_data/reference.jsonl": "0aed13de1b400d3e3538935f477b6b85c16a6339",
+    "prompt/score_prompt_en.py": "de186abf49eb2c0900478daac95b213ef305dfad",
+    "prompt/score_prompt_zh.py": "50d434aaf6fef406dd61d0a32bdf4743d884b9ea",
+}
 FILES = {
     _SPLITS["train.jsonl"]: Download("data/train_new_train_95.parquet", "4d01a7583db6e0755f86e6fb931a45bc82813afa"),
     _SPLITS["val.jsonl"]: Download("data/train_new_val_05.parquet", "ef153a3b30bf7a58f5e6b99a30a256f332dae491"),
     AUTHORS_PROMPT: Download("prompt.txt", "6a650909b84abdebd347bb7614aac06eabda677b"),
-    f"{_BENCH}/query.jsonl": Download(
-        f"{_BENCH}/data/prompt_data/query.jsonl", "e7a17889b141d77130b04e16efb3d219d5a10cc8"
-    ),
-    f"{_BENCH}/criteria.jsonl": Download(
-        f"{_BENCH}/data/criteria_data/criteria.jsonl", "ed27360a47b40e6908d3b9098c339978bd8c313b"
-    ),
-    f"{_BENCH}/reference.jsonl": Download(
-        f"{_BENCH}/data/test_data/cleaned_data/reference.jsonl", "0aed13de1b400d3e3538935f477b6b85c16a6339"
-    ),
-    f"{_BENCH}/score_prompt_en.py": Download(
-        f"{_BENCH}/prompt/score_prompt_en.py", "de186abf49eb2c0900478daac95b213ef305dfad"
-    ),
-    f"{_BENCH}/score_prompt_zh.py": Download(
-        f"{_BENCH}/prompt/score_prompt_zh.py", "50d434aaf6fef406dd61d0a32bdf4743d884b9ea"
-    ),
+    **{f"{_BENCH}/{Path(path).name}": Download(f"{_BENCH}/{path}", blob) for path, blob in _BENCH_FILES.items()},
 }
 
 

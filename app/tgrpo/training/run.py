@@ -29,8 +29,6 @@ from tgrpo.training.validations import ValidatedAnswers, Validations
 
 # The journal's facts that training broke and the optimizer may be changed, and of the last step that is then kept.
 DIVERGED, LAST_GOOD_STEP = "diverged", "last_good_step"
-
-
 TAKEN_BACK = "taken-back"
 
 
@@ -200,29 +198,22 @@ class Run:
 
     def _write_snapshots(self, commit: Commit) -> None:
         folder, step = self.folder.path, commit.step
-        file = folder / outputs.rollouts_name(step)
+        file = folder / f"rollout-step-{step}.jsonl"
         if commit.metrics and (commit.checkpoint or step == 1) and not file.exists():
             played = ((group, self.journal.results(group.rollouts, Rollout)) for group in groups_in(self.journal, step))
             write_output(file, (line for pair in played for line in outputs.rollout_lines(step, *pair)))
         if commit.checkpoint:
             history = [earlier for earlier in self.commits.values() if earlier.step <= step]
-            content = checkpoint_content(
-                history,
-                self.config,
-                self.experiment.system_prompt,
-                folder,
-                order_of(self.config, self.experiment.contents),
-            )
+            order = order_of(self.config, self.experiment.contents)
+            content = checkpoint_content(history, self.config, self.experiment.system_prompt, folder, order)
             write_output(folder / checkpoint_name(step), json_document(content))
 
     def _mend_files(self) -> None:
         folder, start, last = self.folder.path, self.first.step, self.last.step
         steps = range(start + 1, last + 1)
         whole = outputs.trim(folder / outputs.TRAIN, start, dict.fromkeys(steps, 1))
-        outputs.append(
-            folder / outputs.TRAIN,
-            [outputs.metrics_line(step, self.commits[step].metrics) for step in steps if step > whole],
-        )
+        missing = [outputs.metrics_line(step, self.commits[step].metrics) for step in range(whole + 1, last + 1)]
+        outputs.append(folder / outputs.TRAIN, missing)
         whole = outputs.trim(folder / outputs.JUDGE, start, dict.fromkeys(steps, self.config.data.questions_per_batch))
         for step in range(whole + 1, last + 1):
             self._log_groups(step, *self.played(step))

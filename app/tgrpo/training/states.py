@@ -97,17 +97,15 @@ class States:
             batches, kl = await with_kl(self._jobs, step, self._run.first.weights, batches)
         lag = max((parent.step - rollout.weights.step for rollout, _ in scored), default=0)
         if with_signal := [batch for batch in batches if batch.examples]:
-            advantages = [advantage for _, advantage in scored]
+            replayed = self._run.commits.get(step)
             request = UpdateRequest(
                 step=step,
                 parent=parent,
                 batches=with_signal,
-                advantages=advantages,
+                advantages=[advantage for _, advantage in scored],
                 rebuilds=self._rebuilds,
                 lag=lag,
-                learning_rate=self._run.commits[step].metrics.get("train/learning_rate")
-                if step in self._run.commits
-                else None,
+                learning_rate=replayed.metrics.get("train/learning_rate") if replayed else None,
             )
             update = await self._jobs.call(UPDATE, f"step-{step}", request)
         else:

@@ -31,11 +31,12 @@ async def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str
     `run_id` makes a continued run continue the same tracked run.
     """
     start = {"name": config.run.name, "id": f"tgrpo{run_id}", "folder": str(Path.cwd() / folder)}
-    settings = {"config": _tracked_settings(config) | dict(facts)}
+    # A tracker is a third party, so it gets no settings that describe the user's own systems.
+    shared = {key: value for key, value in shareable_settings(config).items() if not key.startswith(_NOT_TRACKED)}
     async with AsyncExitStack() as stack:
         trackers = {"swanlab": config.swanlab.model_dump(), "wandb": config.wandb.model_dump()}
         children = [
-            await stack.enter_async_context(_child(name, start | settings | tracker))
+            await stack.enter_async_context(_child(name, start | {"config": shared | dict(facts)} | tracker))
             for name, tracker in trackers.items()
             if tracker["mode"] != "disabled"
         ]
@@ -45,11 +46,6 @@ async def tracking(config: Config, folder: Path, run_id: str, facts: Mapping[str
                 send(json_line({"step": step, "metrics": metrics}))
 
         yield track
-
-
-def _tracked_settings(config: Config) -> dict[str, object]:
-    """Returns the settings without those that describe the user's own systems, since a tracker is a third party."""
-    return {key: value for key, value in shareable_settings(config).items() if not key.startswith(_NOT_TRACKED)}
 
 
 @asynccontextmanager

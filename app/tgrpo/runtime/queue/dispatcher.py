@@ -60,7 +60,6 @@ class Dispatcher:
         self._channel, self._ledger, self._settings = channel, ledger, channel.timing
         self._futures: dict[str, asyncio.Future[bytes]] = {}
         self._out: dict[Pending, Payload] = {}
-        self._parked: set[Pending] = set()
         self._dropped: list[Pending] = []  # while they were out
         self._wake, self._numbers = asyncio.Event(), itertools.count()
         self._quiet_until = 0.0
@@ -169,7 +168,6 @@ class Dispatcher:
     def _take_back(self, pending: Pending, *, was_lost: bool = False) -> None:
         """Frees what a job holds in its worker and in Redis."""
         pending.state = "back"
-        self._parked.discard(pending)
         self.router.release(pending)
         if payload := self._out.pop(pending, None):
             self._channel.packer.release(payload, was_lost=was_lost)
@@ -241,7 +239,6 @@ class Dispatcher:
         except Stopped as stop:
             future.set_exception(stop)
         else:
-            self._parked.add(pending)
             if time.monotonic() >= self._quiet_until:
                 self._quiet_until = time.monotonic() + 10
                 log.warning("parked a job, to try it again", job=report.job, cause=report.error)
@@ -268,7 +265,7 @@ class Dispatcher:
                 is_stranded = place == "queued" and pending.worker not in live
                 if is_stranded or pending.is_lost(place, now, self._settings):
                     self._send(pending, was_lost=not is_stranded)
-        for pending in [pending for pending in self._parked if pending.retry_at <= now]:
+        for pending in [each for each in self.pending.values() if each.state == "parked" and each.retry_at <= now]:
             self._send(pending)
 
         for problem in (problems := self.router.problems()) - self._problems.keys():

@@ -10,6 +10,7 @@ from tgrpo.runtime.calls import Timing
 from tgrpo.runtime.queue.wire import Report
 
 _MAX_LOSSES = 10
+_STOPS = {Fault.FATAL: Stopped, Fault.DIVERGED: Diverged, Fault.MISCONFIGURED: Misconfigured}
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,10 @@ class Pending:
     def failed(self, report: Report, now: float, settings: Timing) -> None:
         """Parks the job, or raises if there is no point in trying again."""
         fault, cause = report.fault, report.error
-        if fault is Fault.FATAL:
-            raise Stopped(cause)
+        if fault in _STOPS:
+            raise _STOPS[fault](cause)
         if fault is Fault.REJECTED:
             raise Unanswerable(f"Job {self.job} can never succeed. {cause}")
-        if fault is Fault.DIVERGED:
-            raise Diverged(cause)
-        if fault is Fault.MISCONFIGURED:
-            raise Misconfigured(cause)
         if self.failing_since is None:  # the worker's own tries count, but never so that one long call ends a run
             self.failing_since = now - min(report.failing_seconds, 0.9 * settings.patience_seconds)
         if fault is Fault.LOST and now - self.failing_since >= min(

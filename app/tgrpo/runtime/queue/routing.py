@@ -74,11 +74,8 @@ class Router:
 
     def _preference_key(self, worker: WorkerInfo, pending: Pending) -> tuple[bool, bool, float]:
         is_a_move = pending.route.is_sticky and worker.id != self._last_used.get(worker.role)
-        return (
-            worker.id == pending.failed_at,
-            is_a_move,
-            (self._ours[worker.id] + self._theirs[worker.id]) / worker.slots,
-        )
+        load = (self._ours[worker.id] + self._theirs[worker.id]) / worker.slots
+        return worker.id == pending.failed_at, is_a_move, load
 
     def _able(self, route: Route) -> list[WorkerInfo]:
         return [worker for worker in self.workers if worker.role == route.role and not self._why_not(route, worker)]
