@@ -21,9 +21,9 @@ from tgrpo.data.grounded.contexts import build_rows, chunks_of
 from tgrpo.data.grounded.raw import RawQuestion, read_raw
 from tgrpo.data.grounded.retrievers import bm25, dense, reranking
 from tgrpo.evaluation.benchmarks.bertscore import bert_scores
-from tgrpo.models.learning_rate import learning_rate_at
 from tgrpo.rewards.methods.grounded import gated_reward, is_refusal
 from tgrpo.rewards.overlap import bleu, exact_match, rouge_l
+from tgrpo_workers.trainer import learning_rate_at
 
 CASES = {
     case["name"]: case for case in json.loads((Path(__file__).parents[1] / "golden/grace.json").read_text())["cases"]

@@ -90,7 +90,7 @@ def test_steps_are_kept_from_the_ends_inwards():
     ],
 )
 def test_warnings(later, titles):
-    assert [finding.title for finding in findings([HEALTHY] * 4 + [HEALTHY | later] * 4, Validations())] == titles
+    assert list(findings([HEALTHY] * 4 + [HEALTHY | later] * 4, Validations())) == titles
 
 
 def test_two_runs_side_by_side_with_their_answers_and_evaluations(hosted, standin, page):

@@ -13,7 +13,7 @@ from tgrpo.agents.agent import Agent
 from tgrpo.agents.tasks.base import task_for, tokenizer_for
 from tgrpo.core import registry
 from tgrpo.core.records import Observation, Rollout, ToolCall, Weights
-from tgrpo.core.settings.config import Config, EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
+from tgrpo.core.settings.config import Config, EvaluatorSettings, RubricSettings, TeacherSettings
 from tgrpo.core.settings.environment import Environment, bearer
 from tgrpo.core.threads import in_thread
 from tgrpo.models.base import PolicyBackend, Sampler, Trainer
@@ -21,7 +21,6 @@ from tgrpo.models.chat.client import Chat
 from tgrpo.models.chat.requests import ChatModel
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.tokenizer import Tokenizer
-from tgrpo.rewards.judges.base import Judge
 from tgrpo.rewards.judges.factory import evaluator_chat, make_judge, writer_chat
 from tgrpo.runtime.http import Endpoint
 from tgrpo.runtime.queue.worker import Job
@@ -49,7 +48,7 @@ class Resources:
         self.tokenizer = alru_cache(4, key=lambda config: (config.policy, config.task))(self._tokenizer)
         # An index may be rebuilt in place between runs, so each run has a toolbox of its own.
         self.toolbox = alru_cache(16, key=lambda config, run="": (config.tools, config.task, run))(self._toolbox)
-        self.judge = alru_cache(16)(self._judge)
+        self.judge = alru_cache(16)(partial(make_judge, environment=environment))
         self.evaluator = alru_cache(16)(self._evaluator)
         self.writer = alru_cache(16)(self._writer)
         self.servers = McpServers(environment)
@@ -77,9 +76,6 @@ class Resources:
 
     async def _toolbox(self, config: Config, run: str = "") -> Toolbox:
         return await in_thread(lambda: make_toolbox(config, self._environment, self.servers))
-
-    async def _judge(self, settings: JudgeSettings) -> Judge:
-        return await make_judge(settings, self._environment)
 
     async def _evaluator(self, settings: EvaluatorSettings) -> Chat:
         return evaluator_chat(settings, self._environment)

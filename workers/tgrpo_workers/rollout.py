@@ -63,9 +63,8 @@ async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) ->
         agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
     if job.progress:
         return await agent.run(Rollout.model_validate(job.progress), request.seed)
-    return await agent.run(
-        begin(agent.renderer, agent.task, job.spec.system_prompt, request.question, request.weights), request.seed
-    )
+    start = begin(agent.renderer, agent.task, job.spec.system_prompt, request.question, request.weights)
+    return await agent.run(start, request.seed)
 
 
 async def reference(resources: Resources, request: ReferenceRequest, job: RunJob) -> Logprobs:

@@ -14,15 +14,25 @@ from tgrpo.core.errors import Abandoned, Fault, ServiceError
 from tgrpo.core.log import log
 from tgrpo.core.records import Weights
 from tgrpo.core.schema import Usage
-from tgrpo.models.examples import Batch, Example, examples_of, opening_of_example, supervised_batches, within
+from tgrpo.core.settings.config import OptimizerSettings
+from tgrpo.models.examples import Batch, Example, examples_of, supervised_batches, within
 from tgrpo.models.health import AFTER_THE_STEP, check_gap, not_finite
-from tgrpo.models.learning_rate import learning_rate_at
 from tgrpo.models.metrics import update_metrics
 from tgrpo.runtime.calls import metered, timed_out
 from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 _LEAST_SECONDS, _SLOWEST_TOKENS_A_SECOND = 3600, 100  # a hosted update that takes longer is taken to have hung
+
+
+def learning_rate_at(step: int, settings: OptimizerSettings) -> float:
+    """Returns the rate after a linear warm-up and a cosine that ends at `decay_steps`. Steps count from 1."""
+    if step <= settings.warmup_steps:
+        return settings.learning_rate * step / settings.warmup_steps
+    if settings.decay_steps is None:
+        return settings.learning_rate
+    progress = min((step - 1 - settings.warmup_steps) / (settings.decay_steps - settings.warmup_steps), 1)
+    return settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
 
 async def update(resources: Resources, request: UpdateRequest, job: RunJob) -> Update:
@@ -50,11 +60,9 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
     async with _trainer_at(Weights(), batches, resources, job) as held:
         limit = min(config.rollout.max_total_tokens, held.trainer.max_tokens or config.rollout.max_total_tokens)
         for shown, example in zip(request.demonstrations, examples, strict=True):
-            if len(example.tokens) > limit:
+            if (size := len(example.tokens)) > limit:
                 whose = "rollout.max_total_tokens" if limit == config.rollout.max_total_tokens else "the model's window"
-                problem = (
-                    f"with its prompt, the transcript has {len(example.tokens):,} tokens, and {whose} is {limit:,}"
-                )
+                problem = f"with its prompt, the transcript has {size:,} tokens, and {whose} is {limit:,}"
                 raise ServiceError(Fault.MISCONFIGURED, f"{shown.where}: {problem}. Shorten or remove it.")
         for number, batch in enumerate(batches):
             rate = settings.learning_rate * (1 - number / len(batches))
@@ -106,7 +114,9 @@ async def _trainer_at(
 
 async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> Weights:
     """Saves the trainer's state, unless it is broken. An optimizer can break weights even with a finite gradient."""
-    if not all(map(math.isfinite, await held.trainer.probe(opening_of_example(example)))):
+    tokens = example.tokens[:8]  # enough to see whether weights are broken, at almost no cost
+    opening = Example(tokens=tokens, spans=[(1, len(tokens))], advantage=0)
+    if not all(map(math.isfinite, await held.trainer.probe(opening))):
         raise not_finite(f"{AFTER_THE_STEP}, the model's logprobs are")
     saved = await held.trainer.save(f"tgrpo-{job.run}-step-{step}-{uuid.uuid4().hex[:6]}")
     return saved.model_copy(update={"step": step})

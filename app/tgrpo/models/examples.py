@@ -141,9 +141,3 @@ def supervised_batches(examples: Sequence[Example], epochs: int, size: int, seed
     orders = [draws.sample(examples, len(examples)) for _ in range(epochs)]
     chunks = [order[start : start + size] for order in orders for start in range(0, len(order), size)]
     return [Batch(examples=chunk, divisor=sum(len(example.positions) for example in chunk)) for chunk in chunks]
-
-
-def opening_of_example(example: Example) -> Example:
-    """Returns an example's first few tokens: enough to see whether weights are broken, at almost no cost."""
-    tokens = example.tokens[:8]
-    return Example(tokens=tokens, spans=[(1, len(tokens))], advantage=0)

@@ -22,10 +22,9 @@ def wraps_its_language_model(base_model: str) -> bool:
     """Returns whether the model is published with its text layers beside a vision tower, as Qwen3.5 is."""
     from huggingface_hub import hf_hub_download
 
+    folder = Path(base_model)
     try:
-        file = (
-            Path(base_model, "config.json") if Path(base_model).is_dir() else hf_hub_download(base_model, "config.json")
-        )
+        file = folder / "config.json" if folder.is_dir() else hf_hub_download(base_model, "config.json")
         config = json.loads(Path(file).read_bytes())
     except Exception:  # the hub's errors share no narrower class
         return bool(re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE))
@@ -42,9 +41,8 @@ def copy_adapter(source: Path, target: Path, base_model: str, *, wrapped: bool) 
 
     # The names are in a JSON header before the data, so this needs no torch, whatever the tensors' type.
     with (source / ADAPTER_FILE).open("rb") as old, (target / ADAPTER_FILE).open("wb") as new:
-        header = {
-            renamed(key): entry for key, entry in json.loads(old.read(int.from_bytes(old.read(8), "little"))).items()
-        }
+        size = int.from_bytes(old.read(8), "little")
+        header = {renamed(key): entry for key, entry in json.loads(old.read(size)).items()}
         written = json.dumps(header).encode()
         written += b" " * (-len(written) % 8)
         new.write(len(written).to_bytes(8, "little") + written)

@@ -13,11 +13,8 @@ _SECTIONS = "A section ends only at the line that repeats its opening mark. All 
 
 
 def rubric_line(rubric: Rubric) -> str:
-    labels = ", ".join(
-        filter(
-            None, (rubric.importance, rubric.dimension, "" if rubric.points is None else f"{rubric.points:+g} points")
-        )
-    )
+    points = "" if rubric.points is None else f"{rubric.points:+g} points"
+    labels = ", ".join(filter(None, (rubric.importance, rubric.dimension, points)))
     return (f"[{labels}] " if labels else "") + (f"{rubric.title}: " if rubric.title else "") + rubric.description
 
 

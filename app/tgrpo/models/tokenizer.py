@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -65,10 +64,7 @@ class Tokenizer:
     def _plain_layout(self, settings: Mapping[str, Any]) -> str:
         """Returns a template for a model without one. It begins with the tokens that the tokenizer puts before text."""
         probe = self._backend.encode("a")
-        leading = [
-            token
-            for token, _ in takewhile(lambda pair: pair[1], zip(probe.ids, probe.special_tokens_mask, strict=True))
-        ]
+        leading = probe.ids[: [*probe.special_tokens_mask, 0].index(0)]  # up to the first that is not special
         start = self.decode(leading) or (self._named.get("bos_token", "") if settings.get("add_bos_token") else "")
         return f"{{% raw %}}{start}{{% endraw %}}{_NO_TEMPLATE}"
 

@@ -66,11 +66,15 @@ class Chat:
         if reply.ending == "refused":
             raise ServiceError(Fault.REJECTED, f"{name} declined to answer: {excerpt(sent.text)}")
         if reply.rests_on_less_than(request.whole):
-            raise TooLong(Fault.MISCONFIGURED, self._shortened(request, reply.usage.input_tokens))
-        if reply.ending == "cut" and not may_be_cut:
-            raise (TooLong if _filled_window(request, reply) else ServiceError)(
-                Fault.MISCONFIGURED, self.cut_off(request, reply)
+            window, size = reply.usage.input_tokens, len(request.whole.encode())
+            raise TooLong(
+                Fault.MISCONFIGURED,
+                f"{name} read only {window:,} tokens of a prompt of {size:,} bytes, so its reply does not count. "
+                f"Its window seems to be {window} tokens. Widen it (in Ollama, OLLAMA_CONTEXT_LENGTH).",
             )
+        if reply.ending == "cut" and not may_be_cut:
+            error = TooLong if _filled_window(request, reply) else ServiceError
+            raise error(Fault.MISCONFIGURED, self.cut_off(request, reply))
         return reply
 
     def _check(self, sent: Reply) -> None:
@@ -85,20 +89,11 @@ class Chat:
                     error.args = (f"{error} To set or remove a field of the request, use {setting}.",)
             raise
 
-    def _shortened(self, request: ChatRequest, window: int) -> str:
-        size = len(request.whole.encode())
-        return (
-            f"{self._endpoint.name} read only {window:,} tokens of a prompt of {size:,} bytes, so its reply does not "
-            f"count. Its window seems to be {window} tokens. Widen it (in Ollama, OLLAMA_CONTEXT_LENGTH)."
-        )
-
     def cut_off(self, request: ChatRequest, reply: ChatReply) -> str:
         """Returns what to tell the user of a reply that its limit cut off."""
-        section = self._service
+        section, window = self._service, ""
         if _filled_window(request, reply):
             window = f" It stopped after {reply.usage.output_tokens}, so its window may be full: widen it."
-        else:
-            window = ""
         return (
             f"{self._endpoint.name} gave an unfinished reply (the limit is {request.max_tokens} tokens). "
             f"Raise it with --set {section}.max_output_tokens={4 * request.max_tokens}."

@@ -67,9 +67,7 @@ def _usage(body: dict[str, Any], read: str, written: str) -> Usage:
     output = count_at(body, "usage", written)
     # Most vendors count thinking as output. Gemini and xAI bill it as that, but count it only in the total.
     beyond = count_at(body, "usage", "total_tokens") - counted - output if counted else 0
-    from_anthropic = count_at(body, "usage", "cache_read_input_tokens") or count_at(
-        body, "usage", "cache_creation_input_tokens"
-    )
+    from_anthropic = any(count_at(body, "usage", f"cache_{use}_input_tokens") for use in ("read", "creation"))
     if beyond >= apart > 0 or (from_anthropic and beyond == cached):  # only the total holds the cached tokens
         beyond -= cached
     thinking = max(count_at(body, "usage", *at, "reasoning_tokens") for at in ([f"{written}_details"], []))

@@ -64,26 +64,22 @@ class ChatModel:
         return parts._replace(path=f"{path}/chat/completions").geturl() if is_base else self.url
 
     def body(self, request: ChatRequest, changes: Set[str]) -> dict[str, Any]:
-        optional: dict[str, dict[str, Any]] = {"temperature": {"temperature": 0}}
+        optional: dict[str, Any] = {"temperature": 0}  # each is left out if the server rejects it
         body: dict[str, Any] = {"model": self.name}
         folded = f"{request.system}\n\n{request.user}".strip()
         later = [{"role": role, "content": text} for role, text in request.later]
         if self.uses_responses:
-            body |= {
-                "input": [{"role": "user", "content": folded}, *later] if later else folded,
-                "max_output_tokens": request.max_tokens,
-            }
-            optional["top_p"] = {"top_p": 0.95}
-            optional |= {} if self.thinking else {"reasoning": {"reasoning": {"effort": "none"}}}
+            body["input"] = [{"role": "user", "content": folded}, *later] if later else folded
+            body["max_output_tokens"] = request.max_tokens
+            optional["top_p"] = 0.95
+            optional |= {} if self.thinking else {"reasoning": {"effort": "none"}}
         else:
             texts = {"user": folded} if "system role" in changes else {"system": request.system, "user": request.user}
             body["messages"] = [{"role": role, "content": text} for role, text in texts.items() if text] + later
             body["max_completion_tokens" if "max_tokens" in changes else "max_tokens"] = request.max_tokens
-            optional |= {"logprobs": {"logprobs": True, "top_logprobs": 5}} if request.logprobs else {}
-            optional |= {} if self.thinking else {"thinking": {"thinking": {"type": "disabled"}}}
-        body |= {
-            key: value for name, fields in optional.items() if name not in changes for key, value in fields.items()
-        }
+            optional |= {"logprobs": True, "top_logprobs": 5} if request.logprobs and "logprobs" not in changes else {}
+            optional |= {} if self.thinking else {"thinking": {"type": "disabled"}}
+        body |= {name: value for name, value in optional.items() if name not in changes}
         body |= {"enable_thinking": False} if "enable_thinking" in changes else {}
         return {key: value for key, value in (body | dict(self.extra_body or {})).items() if value is not None}
 

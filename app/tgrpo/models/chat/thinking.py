@@ -4,6 +4,7 @@ import re
 from collections.abc import Set
 from urllib.parse import urlsplit
 
+from tgrpo.core.values import dig
 from tgrpo.models.chat.requests import ChatModel, ChatRequest
 
 _LOW_EFFORT, _NO_EFFORT, _DISABLED = "reasoning_effort=low", "reasoning_effort=none", "thinking.type=disabled"
@@ -33,9 +34,6 @@ def how_to_think_less(model: ChatModel, section: str, changes: Set[str]) -> str:
     if not (field := _NESTED_EFFORT if model.uses_responses else field):
         ways = "; ".join(f"{flag}{field} for {vendors}" for vendors, field in _USUAL.items())
         return f" If the model thinks, it can be told to think less: {ways}."
-    sent: object = model.body(ChatRequest("", "", 1), changes)
-    for key in field.partition("=")[0].split("."):
-        sent = sent.get(key, {}) if isinstance(sent, dict) else {}
-    return (
-        "" if sent in ("none", "minimal", "low", "disabled", False) else f" Or have it think less, with {flag}{field}."
-    )
+    sent = dig(model.body(ChatRequest("", "", 1), changes), *field.partition("=")[0].split("."))
+    is_told = sent in ("none", "minimal", "low", "disabled", False)
+    return "" if is_told else f" Or have it think less, with {flag}{field}."

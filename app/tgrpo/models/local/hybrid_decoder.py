@@ -26,10 +26,8 @@ class HybridDecoder:
         joining = [stream for stream in streams if stream not in self._rows]
         parts, logits = [], []
         if staying:
-            if len(staying) < len(self._rows) or [self._rows[stream] for stream in staying] != list(
-                range(len(staying))
-            ):
-                self._cache.reorder_cache(torch.tensor([self._rows[stream] for stream in staying]))
+            if (order := [self._rows[stream] for stream in staying]) != list(range(len(self._rows))):
+                self._cache.reorder_cache(torch.tensor(order))
             logits.append(self._step(staying))
             parts.append(self._cache)
         read = {prompt: self._read(prompt) for prompt in {tuple(stream.tokens) for stream in joining}}

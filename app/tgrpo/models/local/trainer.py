@@ -98,9 +98,8 @@ class LocalTrainer:
         for key, value in moments.items():
             name, _, moment = key.rpartition("/")
             parameter = self.parameters[name]
-            self._optimizer.state[parameter][moment] = value.to(
-                "cpu" if moment == "step" else parameter.device, copy=True
-            )
+            device = "cpu" if moment == "step" else parameter.device
+            self._optimizer.state[parameter][moment] = value.to(device, copy=True)
 
     def backward(self, batch: Batch) -> list[list[float]]:
         """Leaves the batch's gradient on the parameters."""
@@ -116,13 +115,10 @@ class LocalTrainer:
     def _logprobs(self, tree: Pack, batch: Batch) -> dict[int, torch.Tensor]:
         """Returns each member's logprobs at its trained positions. Logits are computed nowhere else."""
         device, first = self.model.device, batch.examples[0]
-        trained = {
-            member: [
-                (path[position], batch.examples[member].tokens[position + 1])
-                for position in batch.examples[member].positions
-            ]
-            for member, path in tree.paths.items()
-        }
+        trained = {}  # for each member, the node and the target of each of its trained positions
+        for member, path in tree.paths.items():
+            example = batch.examples[member]
+            trained[member] = [(path[position], example.tokens[position + 1]) for position in example.positions]
         rows = {pair: row for row, pair in enumerate(dict.fromkeys(chain.from_iterable(trained.values())))}
         nodes, targets = zip(*rows, strict=True)
         tokens = torch.tensor([tree.tokens], device=device)
@@ -172,9 +168,8 @@ def _loss(example: Example, logprobs: torch.Tensor, clip: Clip | None) -> torch.
     if clip is None:
         return -(advantages * logprobs).sum()
     ratio = (logprobs - torch.tensor(example.logprobs, device=logprobs.device)).clamp(max=20).exp()
-    return -(
-        advantages * torch.where(advantages > 0, ratio.clamp(max=clip.high), ratio.clamp(clip.low, clip.dual))
-    ).sum()
+    clipped = torch.where(advantages > 0, ratio.clamp(max=clip.high), ratio.clamp(clip.low, clip.dual))
+    return -(advantages * clipped).sum()
 
 
 def _lora(base: Any, policy: PolicySettings) -> Any:

@@ -65,11 +65,10 @@ async def _fetch(url: str, file: Path) -> None:
             with file.open("wb") as opened:
                 async for chunk in response.raise_for_status().aiter_bytes():
                     opened.write(chunk)
-    except httpx.HTTPError as error:  # its own text would show the signed address
-        cause = (
-            f"HTTP {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
-        )
-        raise ServiceError(Fault.TRANSIENT, f"The download failed ({cause}).") from None
+    except httpx.HTTPStatusError as error:  # the errors' own text would show the signed address
+        raise ServiceError(Fault.TRANSIENT, f"The download failed (HTTP {error.response.status_code}).") from None
+    except httpx.HTTPError as error:
+        raise ServiceError(Fault.TRANSIENT, f"The download failed ({type(error).__name__}).") from None
 
 
 BACKEND = PolicyBackend(

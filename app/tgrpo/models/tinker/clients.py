@@ -27,6 +27,7 @@ class TinkerSampler:
     def __init__(self, session: Session, base_model: str) -> None:
         self._session, self._base_model = session, base_model
         self._client = alru_cache(maxsize=12)(self._open_client)
+        self._defaults: dict[str, Any] = {}  # for the sampling fields that a request leaves out
 
     async def context_window(self, weights: Weights) -> int | None:
         return None
@@ -43,9 +44,6 @@ class TinkerSampler:
         """Yields a client that samples from these weights."""
         yield await self._client(weights.sampler_path)
 
-    def _fields(self, request: SampleRequest) -> dict[str, Any]:
-        return hosted.sampling_fields(request)
-
     async def _ask(self, weights: Weights, tokens: Sequence[int], fields: dict[str, Any], **options: bool) -> Any:
         prompt, parameters = tinker.ModelInput.from_ints(list(tokens)), tinker.SamplingParams(**fields)
         async with self._serving(weights) as client:
@@ -53,7 +51,7 @@ class TinkerSampler:
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
         async def attempt() -> Completion:
-            reply = await self._ask(weights, request.prompt, self._fields(request))
+            reply = await self._ask(weights, request.prompt, self._defaults | hosted.sampling_fields(request))
             return hosted.completion_of(self._session.name, request, reply.sequences)
 
         return await self._paid(attempt, request.usage(request.max_tokens))

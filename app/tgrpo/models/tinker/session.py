@@ -36,19 +36,15 @@ class Session:
         """Returns the result of what `start` asks of the service client. `opening` is a save that it reads."""
 
         async def result() -> Any:
-            service = self._open()
+            if (service := self._service) is None:
+                service = self._service = tinker.ServiceClient()
+                close_at_the_end(self.close)
             return await (await in_thread(lambda: start(service)))  # the SDK may block on the network to begin a call
 
         try:
             return await self.watch(result())
         except (tinker.TinkerError, ValueError) as error:
             raise self.fault(error, opening) from None
-
-    def _open(self) -> Any:
-        if self._service is None:
-            self._service = tinker.ServiceClient()
-            close_at_the_end(self.close)
-        return self._service
 
     async def close(self) -> None:
         """Ends the session, whose heartbeat would otherwise last as long as the process."""
@@ -68,9 +64,8 @@ class Session:
             return ServiceError(Fault.LOST, f"The save {opening} is gone. {message}")
         if status in (401, 402, 403):
             return error_for(status, "", message, "TINKER_API_KEY")
-        ours = status is None and not isinstance(error, tinker.APIConnectionError | tinker.RequestFailedError)
         if status in (400, 413, 422) or "user" in str(getattr(error, "category", "")).lower():
             return error_for(400, str(error), message, "--base-model")
-        if ours:
+        if status is None and not isinstance(error, tinker.APIConnectionError | tinker.RequestFailedError):
             return ServiceError(Fault.FATAL, message)
         return ServiceError(Fault.THROTTLED if status == 429 else Fault.TRANSIENT, message)

@@ -15,7 +15,7 @@ from tgrpo.core.log import log
 from tgrpo.core.records import Weights
 from tgrpo.core.settings.config import OptimizerSettings, PolicySettings
 from tgrpo.models import hosted
-from tgrpo.models.base import SampleRequest, StepResult
+from tgrpo.models.base import StepResult
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.tinker.clients import LossRequest, TinkerSampler, TinkerTrainer, delete_save
 from tgrpo.models.tinker.session import Session
@@ -26,25 +26,18 @@ T = TypeVar("T")
 MAX_BETA2 = 0.99  # its JAX backend keeps Adam's betas in bfloat16, where 0.999 is 1 and the weights turn NaN
 DOWN = "The training server at TINKER_BASE_URL cannot be reached. Start it again; the run waits for a while."
 _CHECK_SECONDS = 3
-_RESTARTED = "not loaded|unknown model_id|(model|session|future) not found"
-_ADVICE = (
-    (
-        _RESTARTED,
-        Fault.TRANSIENT,
-        "SkyRL has restarted or dropped our adapter, so it is loaded again from the last save.",
+_TRANSIENT = {  # the advice, by the words of the server's error
+    "not loaded|unknown model_id|(model|session|future) not found": (
+        "SkyRL has restarted or dropped our adapter, so it is loaded again from the last save."
     ),
-    (
-        "Maximum number of LoRA adapters",
-        Fault.TRANSIENT,
-        "SkyRL has no free adapter slot. It frees a dead client's after 5 minutes; or raise its max_lora_adapters.",
+    "Maximum number of LoRA adapters": (
+        "SkyRL has no free adapter slot. It frees a dead client's after 5 minutes; or raise its max_lora_adapters."
     ),
-    (
-        "second LoRA adapter",
-        Fault.FATAL,
-        "SkyRL's fsdp backend holds one adapter, and a run needs two. Use megatron or jax.",
-    ),
-    ("LoRA rank .* must be between", Fault.FATAL, "Lower --lora-rank, or raise SkyRL's max_lora_rank."),
-)
+}
+_FATAL = {
+    "second LoRA adapter": "SkyRL's fsdp backend holds one adapter, and a run needs two. Use megatron or jax.",
+    "LoRA rank .* must be between": "Lower --lora-rank, or raise SkyRL's max_lora_rank.",
+}
 
 
 class SkyRLSession(Session):
@@ -90,24 +83,16 @@ class SkyRLSession(Session):
             self._service = None
         elif opening and re.search("(model|checkpoint) not found", words, re.IGNORECASE):
             return ServiceError(Fault.LOST, f"SkyRL no longer has the save {opening}.")
-        known = (
-            ServiceError(fault, advice)
-            for pattern, fault, advice in _ADVICE
-            if re.search(pattern, words, re.IGNORECASE)
-        )
-        return next(known, None) or super().fault(error, opening)
+        for pattern, advice in (_TRANSIENT | _FATAL).items():
+            if re.search(pattern, words, re.IGNORECASE):
+                return ServiceError(Fault.FATAL if pattern in _FATAL else Fault.TRANSIENT, advice)
+        return super().fault(error, opening)
 
     async def release(self, model: str) -> None:
         """Frees an adapter's slot. Its saves stay. If this fails, the server frees it when the session ends."""
         self.loaded.discard(model)
         with suppress(ServiceError):
             await self._endpoint.send(f"{self._api}/unload_model", body={"model_id": model})
-
-    def hold(self, model: str) -> None:
-        """Notes an adapter that this process has loaded, to release it at the end."""
-        if not self.loaded:
-            close_at_the_end(lambda: asyncio.gather(*map(self.release, list(self.loaded))))
-        self.loaded.add(model)
 
     async def open_adapter(self, policy: PolicySettings, weights: Weights) -> Any:
         """Returns a training client whose adapter holds these weights.
@@ -117,7 +102,9 @@ class SkyRLSession(Session):
         client = await self.call(
             lambda service: service.create_lora_training_client(policy.base_model, policy.lora_rank, policy.seed)
         )
-        self.hold(client.model_id)
+        if not self.loaded:  # what this process loads is released at the end
+            close_at_the_end(lambda: asyncio.gather(*map(self.release, list(self.loaded))))
+        self.loaded.add(client.model_id)
         try:
             if path := weights.state_path:
                 asked = {"model_id": client.model_id, "path": path, "optimizer": weights.has_optimizer}
@@ -147,12 +134,10 @@ class SkyRLSampler(TinkerSampler):
 
     def __init__(self, session: SkyRLSession, policy: PolicySettings, end_tokens: frozenset[int]) -> None:
         super().__init__(session, policy.base_model)
-        self._policy, self._end_tokens = policy, sorted(end_tokens)
+        self._policy = policy
+        self._defaults = {"stop": sorted(end_tokens)}  # unless told, it writes on past the end token
         self._copies: dict[str, Weights] = {}  # by the state that they were loaded from, the least recently used first
         self._users, self._loading = Counter[str](), asyncio.Lock()
-
-    def _fields(self, request: SampleRequest) -> dict[str, Any]:
-        return {"stop": self._end_tokens} | super()._fields(request)  # unless told, it writes on past the end token
 
     @asynccontextmanager
     async def _serving(self, weights: Weights) -> AsyncIterator[Any]:
@@ -180,7 +165,7 @@ class SkyRLSampler(TinkerSampler):
         saved = await self._session.call(
             lambda _: client.save_weights_for_sampler(f"tgrpo-copy-{uuid.uuid4().hex[:8]}")
         )
-        close_at_the_end(lambda: self._delete_if_kept(saved.path))
+        close_at_the_end(lambda: self._drop(state))
         return Weights(sampler_path=saved.path, owner=client.model_id)
 
     async def _drop(self, state: str) -> None:
@@ -189,19 +174,12 @@ class SkyRLSampler(TinkerSampler):
             with suppress(ServiceError):
                 await delete_save(self._session, str(copy.sampler_path))
 
-    async def _delete_if_kept(self, path: str) -> None:
-        for state in [state for state, copy in self._copies.items() if copy.sampler_path == path]:
-            await self._drop(state)
-
 
 class SkyRLTrainer(TinkerTrainer):
     """Trains in one adapter slot at a time."""
 
     _session: SkyRLSession
-
-    def __init__(self, session: SkyRLSession, policy: PolicySettings) -> None:
-        super().__init__(session, policy)
-        self._has_warned = False
+    _has_warned = False
 
     async def restore(self, weights: Weights) -> None:
         # The adapter that made the save is this run's own, and may have been left behind by a killed process.

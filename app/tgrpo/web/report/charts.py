@@ -73,9 +73,5 @@ def line_chart(
             drawn, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
     svg = drawn.getvalue()
-    return Chart(
-        title,
-        note,
-        legend,
-        re.sub(r"<defs>\s*<style.*?</defs>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL),
-    )
+    svg = re.sub(r"<defs>\s*<style.*?</defs>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL)
+    return Chart(title, note, legend, svg)

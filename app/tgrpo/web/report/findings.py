@@ -2,25 +2,16 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from tgrpo.training.validations import WIN_RATE, Validations, describe
 
 MIN_STEPS = 4
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A warning for the top of the report."""
-
-    title: str
-    detail: str
-
-
-def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> list[Finding]:
-    """Returns the warnings that a run deserves. Trends compare the first quarter of the steps with the last."""
+def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> dict[str, str]:
+    """Returns the warnings that a run deserves, by title. Trends compare its first quarter with its last."""
     if not steps:
-        return []
+        return {}
     window = max(len(steps) // 4, min(2, len(steps)))
 
     def ends(name: str) -> tuple[float, float]:
@@ -29,45 +20,35 @@ def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> 
         )
         return (early if len(steps) >= MIN_STEPS else late), late
 
-    found = []
+    found = {}
     early, late = ends("rollout/answer_chars")
     if late > 1.5 * early > 0:
-        detail = f"From {early:,.0f} to {late:,.0f} characters. Check that the judge is not simply rewarding length."
-        found.append(Finding("Answers are growing", detail))
+        found["Answers are growing"] = (
+            f"From {early:,.0f} to {late:,.0f} characters. Check that the judge is not simply rewarding length."
+        )
     elif late < 0.5 * early:
-        found.append(Finding("Answers are shrinking", f"From {early:,.0f} to {late:,.0f} characters."))
+        found["Answers are shrinking"] = f"From {early:,.0f} to {late:,.0f} characters."
     early, late = ends("rollout/search_calls")
     if late < 0.5 * early:
-        detail = f"From {early:.1f} to {late:.1f} a rollout. The policy may be learning to answer without evidence."
-        found.append(Finding("Searches are vanishing", detail))
+        found["Searches are vanishing"] = (
+            f"From {early:.1f} to {late:.1f} a rollout. The policy may be learning to answer without evidence."
+        )
     if (late := ends("reward/degenerate_group_rate")[1]) >= 0.5:
-        detail = f"In {late:.0%} of recent groups every rollout got the same reward, so they taught nothing."
-        found.append(Finding("Groups are without signal", detail))
+        found["Groups are without signal"] = (
+            f"In {late:.0%} of recent groups every rollout got the same reward, so they taught nothing."
+        )
     early, late = ends("format/ok")
     if late < early - 0.2:
-        found.append(
-            Finding(
-                "The format is collapsing", f"Valid in {early:.0%} of early rollouts and {late:.0%} of recent ones."
-            )
-        )
+        found["The format is collapsing"] = f"Valid in {early:.0%} of early rollouts and {late:.0%} of recent ones."
     early, late = ends("reward/has_answer")
     if late > early + 0.2:
-        detail = (
+        found["The policy answers more often"] = (
             f"From {early:.0%} to {late:.0%}. That raises reward and benchmark scores without any answer being better."
         )
-        found.append(Finding("The policy answers more often", detail))
     if (late := ends("tools/error_rate")[1]) >= 0.3:
-        found.append(
-            Finding("Many tool calls fail", f"{late:.0%} of recent calls led to a dead page or were malformed.")
-        )
+        found["Many tool calls fail"] = f"{late:.0%} of recent calls led to a dead page or were malformed."
     if skipped := sum(step.get("reward/skipped_groups", 0) for step in steps):
-        found.append(
-            Finding("Groups were skipped", f"{skipped:.0f} groups could not be judged, and were not trained on.")
-        )
+        found["Groups were skipped"] = f"{skipped:.0f} groups could not be judged, and were not trained on."
     if validations.steps and (latest := validations.steps[max(validations.steps)])[f"{WIN_RATE}_high"] < 0.5:
-        found.append(
-            Finding(
-                "The policy is worse than at the start", f"Its win rate on held-out questions is {describe(latest)}."
-            )
-        )
+        found["The policy is worse than at the start"] = f"Its win rate on held-out questions is {describe(latest)}."
     return found

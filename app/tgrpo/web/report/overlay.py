@@ -9,11 +9,15 @@ from tgrpo.core.settings.secrets import shareable_settings
 from tgrpo.evaluation.results import folder_name
 from tgrpo.session.folders import reading_journal
 from tgrpo.training.validations import WIN_RATE
-from tgrpo.web.report.charts import COLOURS, Chart, Steps, line_chart
+from tgrpo.web.report.charts import COLOURS, Chart, line_chart
 from tgrpo.web.report.history import History, read_history
 from tgrpo.web.report.rendering import write_page
 
 _CURVES = {
+    WIN_RATE: (
+        "Validation win rate",
+        "Each against its own starting weights and under its own judge, with 95% intervals.",
+    ),
     "reward/mean": ("Reward", "A tournament's mean is about constant, so it cannot show which run is better."),
     "format/ok": ("Valid format", "Share of rollouts."),
     "reward/has_answer": ("Answered", "Share of rollouts."),
@@ -38,14 +42,7 @@ def write_overlay(folders: Sequence[Path]) -> Path:
     for folder in folders:
         with reading_journal(folder) as journal:
             runs[str(folder) if names.count(folder.name) > 1 else folder.name] = read_history(folder, journal)
-    note = "Each against its own starting weights and under its own judge, with 95% intervals."
-    charts = [
-        _overlaid(WIN_RATE, "Validation win rate", note, {name: run.validated for name, run in runs.items()}),
-        *(
-            _overlaid(metric, *texts, {name: run.steps for name, run in runs.items()})
-            for metric, texts in _CURVES.items()
-        ),
-    ]
+    charts = [_overlaid(metric, title, note, runs) for metric, (title, note) in _CURVES.items()]
     content = {
         "runs": runs,
         "charts": [chart for chart in charts if chart],
@@ -56,10 +53,10 @@ def write_overlay(folders: Sequence[Path]) -> Path:
     return write_page("overlay.html", content, folders[0].parent / f"{folder_name('-vs-'.join(names))}.html")
 
 
-def _overlaid(metric: str, title: str, note: str, runs: Mapping[str, Steps]) -> Chart | None:
+def _overlaid(metric: str, title: str, note: str, runs: Mapping[str, History]) -> Chart | None:
     merged: dict[int, dict[str, float]] = {}
-    for number, steps in enumerate(runs.values()):
-        for step, metrics in steps.items():
+    for number, run in enumerate(runs.values()):
+        for step, metrics in (run.validated if metric == WIN_RATE else run.steps).items():
             present = (ending for ending in ("", "_low", "_high") if metric + ending in metrics)
             merged.setdefault(step, {}).update({f"{number}{ending}": metrics[metric + ending] for ending in present})
     series = {str(number): name for number, name in enumerate(runs)}

@@ -47,6 +47,8 @@ def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str,
         raise InputError(f"--step {unknown[0]}: {folder} has no such committed step.")
     audit = asyncio.run(audit_of(journal))
     seconds = {label: sum(metrics[name] for metrics in steps.values()) for name, label in _STAGES.items()}
+    failures = sorted({name for m in steps.values() for name in m if name.startswith("format/")} - {"format/ok"})
+    held_out = folder / "held-out.json"
     return {
         "run": run,
         "config": config,
@@ -59,86 +61,48 @@ def _content(folder: Path, journal: Journal, wanted: Sequence[int]) -> dict[str,
         "audit_rows": audit_rows(audit),
         "studies": paid_studies(folder),
         "too_short_for_trends": len(steps) < MIN_STEPS,
-        "held_out": _side_file(folder / "held-out.json"),
-        "charts": _charts(steps, run.validated, config.tools.extra_names),
+        "held_out": orjson.loads(held_out.read_bytes()) if held_out.is_file() else None,
+        "charts": _charts(steps, run.validated, failures, config.tools.extra_names),
         "stages": [
             (label, duration(total), total / sum(seconds.values())) for label, total in seconds.items() if total
         ],
         "spend": [(name, usage, cost_of(name, usage, config.prices)) for name, usage in sorted(spend.items())],
-        "formats": [
-            (name[7:], statistics.fmean(m.get(name, 0) for m in steps.values())) for name in _format_names(steps)
-        ],
+        "formats": [(name[7:], statistics.fmean(m.get(name, 0) for m in steps.values())) for name in failures],
         "packed": packed_steps(journal, list(steps), wanted),
         "settings": shareable_settings(config),
     }
 
 
-def _side_file(path: Path) -> Any:
-    return orjson.loads(path.read_bytes()) if path.is_file() else None
-
-
-def _format_names(steps: Steps) -> list[str]:
-    return sorted(
-        {name for metrics in steps.values() for name in metrics if name.startswith("format/")} - {"format/ok"}
-    )
-
-
-def _charts(steps: Steps, validated: Steps, tools: Sequence[str]) -> list[Chart]:
-    failures = {name: name[7:] for name in _format_names(steps)}
-    charts = [
-        line_chart(
-            "Validation win rate",
-            "Against the starting weights, in both orders, with 95% intervals.",
-            validated,
-            {WIN_RATE: "all questions", f"{WIN_RATE}_both_answered": "both answered"},
-            share=True,
-        ),
-        line_chart(
-            "Reward",
+def _charts(steps: Steps, validated: Steps, failures: Sequence[str], tools: Sequence[str]) -> list[Chart]:
+    rates = {WIN_RATE: "all questions", f"{WIN_RATE}_both_answered": "both answered"}
+    terms = {f"reward/{term}": term for term in _TERMS if any(m.get(f"reward/{term}") for m in steps.values())}
+    shares = {"reward/has_answer": "answered", "reward/degenerate_group_rate": "groups without signal"}
+    calls = {"rollout/search_calls": "searches", "rollout/browse_calls": "pages"}
+    curves = {  # each chart's note, and the label of each of its metrics
+        "Validation win rate": ("Against the starting weights, in both orders, with 95% intervals.", rates),
+        "Reward": (
             "A tournament's mean is about constant, so it cannot show progress.",
-            steps,
-            {"reward/mean": "total"}
-            | {f"reward/{term}": term for term in _TERMS if any(m.get(f"reward/{term}") for m in steps.values())},
+            {"reward/mean": "total"} | terms,
         ),
-        line_chart(
-            "Answers and signal",
-            "Shares of rollouts, and of groups whose rewards were all equal.",
-            steps,
-            {"reward/has_answer": "answered", "reward/degenerate_group_rate": "groups without signal"},
-            share=True,
-        ),
-        line_chart(
-            "Answer length", "Characters, of answers that are not blank.", steps, {"rollout/answer_chars": "length"}
-        ),
-        line_chart(
-            "Tool calls",
-            "For each rollout.",
-            steps,
-            {"rollout/search_calls": "searches", "rollout/browse_calls": "pages"}
-            | {f"tools/{name}_calls": name for name in tools},
-        ),
-        line_chart(
-            "Format failures",
-            "Share of rollouts, by the first rule broken.",
-            {step: dict.fromkeys(failures, 0.0) | dict(metrics) for step, metrics in steps.items()},
-            failures,
-        ),
-        line_chart("Loss", "Advantages sum to zero, so it stays near 0.", steps, {"train/loss": "loss"}),
-        line_chart("Gradient norm", "Before clipping.", steps, {"train/grad_norm": "norm"}),
-        line_chart(
-            "Entropy", "Nats a sampled token. Near 0, exploration has ended.", steps, {"train/entropy": "entropy"}
-        ),
-        line_chart(
-            "Sampler against trainer",
+        "Answers and signal": ("Shares of rollouts, and of groups whose rewards were all equal.", shares),
+        "Answer length": ("Characters, of answers that are not blank.", {"rollout/answer_chars": "length"}),
+        "Tool calls": ("For each rollout.", calls | {f"tools/{name}_calls": name for name in tools}),
+        "Format failures": ("Share of rollouts, by the first rule broken.", {name: name[7:] for name in failures}),
+        "Loss": ("Advantages sum to zero, so it stays near 0.", {"train/loss": "loss"}),
+        "Gradient norm": ("Before clipping.", {"train/grad_norm": "norm"}),
+        "Entropy": ("Nats a sampled token. Near 0, exploration has ended.", {"train/entropy": "entropy"}),
+        "Sampler against trainer": (
             "The mean gap between their logprobs. It should be near 0 unless steps overlap.",
-            steps,
             {"train/logprob_gap": "gap"},
         ),
-        line_chart(
-            "Evolving rubrics",
+        "Evolving rubrics": (
             "Over each step's questions.",
-            steps,
             {f"rubrics/{name}": name for name in ("added", "kept", "retired")},
         ),
-    ]
+    }
+    steps = {step: dict.fromkeys(failures, 0.0) | dict(metrics) for step, metrics in steps.items()}
+    charts = (
+        line_chart(title, note, validated if WIN_RATE in series else steps, series, share=series in (rates, shares))
+        for title, (note, series) in curves.items()
+    )
     return [chart for chart in charts if chart]

@@ -24,10 +24,8 @@ class Refusal(Exception):
     def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         kind = "server_error" if status >= 500 else "invalid_request_error"
-        self.status, self.body = (
-            status,
-            {"error": {"message": scrub(message), "type": kind, "param": param, "code": code}},
-        )
+        self.status = status
+        self.body = {"error": {"message": scrub(message), "type": kind, "param": param, "code": code}}
 
 
 class _StreamOptions(BaseModel):
