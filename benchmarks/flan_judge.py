@@ -7,8 +7,8 @@ import json
 from collections import defaultdict
 from itertools import permutations
 
+from tgrpo.core.private_folders import cache_folder
 from tgrpo.core.text import digest
-from tgrpo.session.workload import cache_folder
 
 MODEL = "google/flan-t5-large"
 PROMPT = (

@@ -15,7 +15,6 @@ from tgrpo.api.data import rows_with
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.ownership import check_output
-from tgrpo.core.private_folders import cache_folder, project_folder
 from tgrpo.core.records import Message, Question, Rollout
 from tgrpo.core.text import digest, excerpt, valid_text
 from tgrpo.data.spreadsheets import SUFFIXES, write_rows
@@ -23,9 +22,8 @@ from tgrpo.models.tags import BROWSE, SEARCH, transcript_of
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
-from tgrpo.session.workload import Workload, folder_for, one_command, tell_of_failures
+from tgrpo.session.workload import Workload, folder_for, home_for, one_command, tell_of_failures
 from tgrpo.tools.observations import sources_in
-from tgrpo.tools.privacy import has_private_data
 
 FAILED = "failed"  # the finish of a question that a service would not answer
 
@@ -66,8 +64,8 @@ async def ask_question(
             answering.cancel()
 
     query = valid_text(question.strip())
-    home = project_folder if has_private_data(policy.config.tools) else cache_folder
-    with _kept_if_stopped(home() / "unfinished" / digest(str(Path.cwd()), policy.settings, query)) as folder:
+    kept = home_for(policy.config) / "unfinished" / digest(str(Path.cwd()), policy.settings, query)
+    with _kept_if_stopped(kept) as folder:
         (rollout,) = await Workload(invocation, folder, policy.spec, [ROLLOUT]).for_each(
             [query], research, "researching"
         )

@@ -32,14 +32,8 @@ class AuditReport:
 
     audit: Audit
     studies: Studies  # every paid study of the run so far, by title
-
-    @property
-    def shares(self) -> list[tuple[str, str]]:
-        return audit_rows(self.audit)
-
-    @property
-    def shows_no_fault(self) -> bool:
-        return not self.audit.findings and self.audit.groups >= MIN_GROUPS
+    shares: list[tuple[str, str]]  # the audit's rows, for a table
+    shows_no_fault: bool
 
 
 def with_judge_of(invocation: Invocation, name: str, output_dir: Path) -> Invocation:
@@ -65,7 +59,8 @@ async def audit_run(
         keep_studies(run.folder, {f"Replayed under {judge}": figures})
     if length_prompts:
         keep_studies(run.folder, await _length_studies(latest(), folder, played, length_prompts))
-    return AuditReport(audit, paid_studies(run.folder))
+    shows_no_fault = not audit.findings and audit.groups >= MIN_GROUPS
+    return AuditReport(audit, paid_studies(run.folder), audit_rows(audit), shows_no_fault)
 
 
 async def _replay(

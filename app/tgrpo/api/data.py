@@ -10,7 +10,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.files import writing_to
 from tgrpo.core.ownership import Recogniser, check_output, write_lines
 from tgrpo.core.records import Question
-from tgrpo.core.settings.config import DataSettings, PolicySettings
+from tgrpo.core.settings.config import Config, DataSettings, PolicySettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.data import healthbench
 from tgrpo.data.documents import read_documents
@@ -22,11 +22,20 @@ from tgrpo.tools.retrieval.index_folder import SKIPPED, index_folder
 from tgrpo.training import prepare
 
 _SKIPPED_SHOWN = 20
+_WRITER = "written_by"  # the column that marks a row as model-written
 
 
 def rows_with(*names: str) -> Recogniser:
     """Recognises a file by the columns that all its rows have."""
     return lambda file: all(row.keys() >= set(names) for _, row in read_rows(file))
+
+
+def written_by(config: Config) -> dict[str, str]:
+    return {_WRITER: f"model: {config.teacher.model}"}
+
+
+def is_a_teachers(file: Path) -> bool:
+    return any(_WRITER in row for _, row in read_rows(file))
 
 
 def fetch_recipe(

@@ -131,10 +131,9 @@ class DeepResearchSteps:
         write_output(file, json_document(summary))
         figures = {key: value for key, value in summary.items() if "/" in key}
         await send_to_trackers(self._policy, self._folder, digest(str(file), dict(summary)), figures)
-        if not (failed := [row for row in rows if row.get("status") == "missing"]):
-            return Summary(file, figures)
-        if all(row.get("status") in ("missing", "blank") for row in rows):
-            return Summary(file, figures, f"No report could be judged. {failed[0]['error']}")
-        advice = "Run this again to retry them."
-        log.warning(f"{len(failed)} tasks have no score. {advice}", first=failed[0]["id"], cause=failed[0]["error"])
+        if failed := [row for row in rows if row.get("status") == "missing"]:
+            if all(row.get("status") in ("missing", "blank") for row in rows):
+                return Summary(file, figures, f"No report could be judged. {failed[0]['error']}")
+            advice = "Run this again to retry them."
+            log.warning(f"{len(failed)} tasks have no score. {advice}", first=failed[0]["id"], cause=failed[0]["error"])
         return Summary(file, figures)

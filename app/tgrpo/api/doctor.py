@@ -203,15 +203,14 @@ async def _attempt(check: Callable[[], Awaitable[str]], seconds: float = _SECOND
 
 async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) -> list[Diagnosis]:
     """Checks the config's services side by side, and then a rollout. `show` gets each outcome on the way."""
-    checks = Checks(
-        invocation.environment, await in_thread(lambda: with_tool_definitions(invocation, invocation.config()))
-    )
+    config = await in_thread(lambda: with_tool_definitions(invocation, invocation.config()))
+    checks = Checks(invocation.environment, config)
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
-    chosen += [checks.rubrics] if checks.config.rubrics.evolve else []
-    chosen += [checks.judge] if method_named(checks.config.reward.method).needs_judge else []
-    chosen += [checks.lists] if checks.config.reward.schedule == "listwise" else []
-    chosen += [checks.search, checks.reader] if task_for(checks.config).tools else []
-    chosen += [checks.scholar] if checks.config.tools.searches_papers else []
+    chosen += [checks.rubrics] if config.rubrics.evolve else []
+    chosen += [checks.judge] if method_named(config.reward.method).needs_judge else []
+    chosen += [checks.lists] if config.reward.schedule == "listwise" else []
+    chosen += [checks.search, checks.reader] if task_for(config).tools else []
+    chosen += [checks.scholar] if config.tools.searches_papers else []
     async with closing_clients():
         for result in (results := await asyncio.gather(*map(_attempt, chosen))):
             show(result)

@@ -77,11 +77,9 @@ def _base_model(config: Config) -> str:
 
 
 def _how_to_download(policy: EvaluatedPolicy) -> str:
-    if not policy.weights.sampler_path or is_local(policy.weights.sampler_path):
+    if not (path := policy.weights.sampler_path) or is_local(path):
         return ""
-    return str(registry.load("policies", policy.config.policy.backend).how_to_download).format(
-        path=policy.weights.sampler_path
-    )
+    return str(registry.load("policies", policy.config.policy.backend).how_to_download).format(path=path)
 
 
 async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *, merge: bool) -> tuple[str, list[str]]:
@@ -98,15 +96,15 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
         if merge:
             raise Stopped(why) from None
         return "hosted", [why, "Until then, the folder uses them where they are hosted."]
-    adapter = scratch / "adapter" if merge else folder
-    wrapped = await in_thread(lambda: wraps_its_language_model(_base_model(config)))
-    copy_adapter(source, adapter, _base_model(config), wrapped=wrapped)
+    adapter, base_model = scratch / "adapter" if merge else folder, _base_model(config)
+    wrapped = await in_thread(lambda: wraps_its_language_model(base_model))
+    copy_adapter(source, adapter, base_model, wrapped=wrapped)
     if wrapped:
-        copy_adapter(source, adapter / TEXT_ONLY_FOLDER, _base_model(config), wrapped=False)
+        copy_adapter(source, adapter / TEXT_ONLY_FOLDER, base_model, wrapped=False)
     if merge:
         from tgrpo.models.local.merging import write_merged
 
-        await on_model_thread(lambda: write_merged(_base_model(config), adapter, folder))
+        await on_model_thread(lambda: write_merged(base_model, adapter, folder))
     tokenizer = await in_thread(lambda: load_tokenizer(config.tokenizer, policy.invocation.environment.tgrpo_model_hub))
     for name in TOKENIZER_FILES:
         if (tokenizer.folder / name).is_file():
@@ -171,15 +169,8 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
     use = "wrapped adapter" if (folder / TEXT_ONLY_FOLDER).exists() else kind
-    text = card(
-        config,
-        weights.step,
-        use,
-        [tool.name for tool in tools],
-        history,
-        _how_to_download(policy),
-        with_index=with_index,
-    )
+    names = [tool.name for tool in tools]
+    text = card(config, weights.step, use, names, history, _how_to_download(policy), with_index=with_index)
     (folder / "README.md").write_bytes(text.encode())
 
 

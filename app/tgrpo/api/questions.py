@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+from tgrpo.api.data import is_a_teachers, written_by
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.ownership import check_output, write_lines
@@ -15,7 +16,6 @@ from tgrpo.core.threads import in_thread
 from tgrpo.data.questions import as_row
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
-from tgrpo.session.teacher import is_a_teachers, written_by
 from tgrpo.session.workload import Workload
 from tgrpo.tools.retrieval.corpus import passage_spans
 from tgrpo.tools.retrieval.index_folder import documents_in

@@ -3,29 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
-from tgrpo.core.settings.config import Config
 from tgrpo.core.threads import in_thread
-from tgrpo.data.questions import QuestionReader, columns_in, question_layout
-from tgrpo.data.rows import Row, stream_rows
-from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS, AnswerGroup
+from tgrpo.data.rows import Row
+from tgrpo.rewards.given_groups import AnswerGroup
 from tgrpo.rewards.judging.ranking import Ranking, rank_group
 from tgrpo.rewards.schedules import most_calls
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.ranking import (
-    check_groups,
-    checked_groups,
-    groups_from,
-    ranking_workload,
-    stop_if_none_was_judged,
-    warn_about,
-)
+from tgrpo.session.ranking import checked_groups, ranking_workload, stop_if_none_was_judged, stream_groups, warn_about
 from tgrpo.session.streaming import in_order
 from tgrpo.session.workload import Workload
-from tgrpo.training.inputs import check_each_rewardable
 
 _WINDOW_GROUPS, _WINDOW_MATCHES, _WINDOW_CHARS = 512, 2048, 2**25  # the most that is read and not yet written
 
@@ -43,29 +32,8 @@ async def rank_file(invocation: Invocation, file: Path, emit: Callable[[Ranking]
     A file is checked whole before anything is paid for. A pipe is checked a row at a time.
     """
     workload = ranking_workload(invocation)
-    config = workload.spec.config
-    groups, total = await in_thread(lambda: (_file_groups if file.is_file() else _piped_groups)(config, file))
+    groups, total = await in_thread(lambda: stream_groups(workload.spec.config, file))
     await _rank(workload, groups, total, emit)
-
-
-def _file_groups(config: Config, file: Path) -> tuple[Iterator[AnswerGroup], int]:
-    rows = partial(stream_rows, file, question_layout(config.data, CANDIDATE_COLUMNS))
-    reader = QuestionReader(columns_in(rows(), config.data.columns, file, strict=True))
-    total = check_groups(config, groups_from(config, rows(), reader), reader, file, report=True)
-    return groups_from(config, rows(), QuestionReader(reader.named)), total
-
-
-def _piped_groups(config: Config, pipe: Path) -> tuple[Iterator[AnswerGroup], int]:
-    """The first row stands for all: it must fill the named columns, and have what the settings use."""
-    rows = stream_rows(pipe, question_layout(config.data, CANDIDATE_COLUMNS))
-    checked_groups(config, first := [next(rows)], pipe)
-
-    def checked() -> Iterator[AnswerGroup]:
-        for group in groups_from(config, chain(first, rows), QuestionReader(config.data.columns)):
-            check_each_rewardable(config, [group.question], len(group.entries), pipe)
-            yield group
-
-    return checked(), 0
 
 
 async def _rank(workload: Workload, groups: Iterator[AnswerGroup], total: int, emit: Callable[[Ranking], None]) -> None:

@@ -6,9 +6,7 @@ from pathlib import Path
 from tgrpo.core.errors import JOB_FAILED, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.ownership import check_output, write_lines
-from tgrpo.core.private_folders import cache_folder, project_folder
 from tgrpo.core.records import Question
-from tgrpo.core.settings.config import Config
 from tgrpo.core.text import digest
 from tgrpo.data.questions import QuestionReader, as_row, read_questions
 from tgrpo.data.rows import read_rows
@@ -17,9 +15,8 @@ from tgrpo.rewards.jobs import FIRST_RUBRICS
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.kinds import Text
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
-from tgrpo.session.workload import Workload, one_command
+from tgrpo.session.workload import Workload, home_for, one_command
 from tgrpo.tools.jobs import LOOK_UP
-from tgrpo.tools.privacy import has_private_data
 
 _SEARCH = {"task.kind": "research", "reward.method": "pairwise", "tools.results": 8, "tools.max_result_chars": 12000}
 
@@ -28,11 +25,6 @@ def _holds_only(questions: list[Question], file: Path) -> bool:
     """Returns whether a file holds no question but these, as an earlier output of this command does."""
     earlier = QuestionReader().read_all(read_rows(file))
     return {question.query for question in earlier} <= {question.query for question in questions}
-
-
-def _folder_for(file: Path, config: Config) -> Path:
-    home = project_folder if has_private_data(config.tools) else cache_folder
-    return home() / "rubrics" / digest(str(file.resolve()))
 
 
 async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> None:
@@ -53,8 +45,8 @@ async def write_rubrics(invocation: Invocation, file: Path, output: Path) -> Non
             return question
         return question.model_copy(update={"rubrics": written.rubrics})
 
-    spec = spec_for(config, invocation.environment)
-    workload = Workload(invocation, _folder_for(file, config), spec, (LOOK_UP, FIRST_RUBRICS))
+    folder = home_for(config) / "rubrics" / digest(str(file.resolve()))  # noqa: ASYNC240
+    workload = Workload(invocation, folder, spec_for(config, invocation.environment), (LOOK_UP, FIRST_RUBRICS))
     with one_command():
         done = await workload.for_each(questions, with_rubrics, "writing rubrics")
         write_lines(output, map(as_row, done))

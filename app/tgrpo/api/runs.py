@@ -32,12 +32,9 @@ class RunOverview:
     unpriced: str  # the words on services that the cost leaves out, if any
     status: Status | None  # the latest that its coordinator saved
     metrics_file: Path
+    command_to_continue: str
     checkpoint: Path | None
     best: str  # a sentence on the best validated checkpoint, if there is one
-
-    @property
-    def command_to_continue(self) -> str:
-        return command_to_continue(self.folder)
 
 
 def overview(name: str, output_dir: Path) -> RunOverview:
@@ -64,6 +61,7 @@ def overview(name: str, output_dir: Path) -> RunOverview:
         unpriced=left_out(spend, config),
         status=status,
         metrics_file=folder / outputs.TRAIN,
+        command_to_continue=command_to_continue(folder),
         checkpoint=folder / checkpoint_name(saved[-1]) if saved else None,
         best=_best_checkpoint(validations),
     )

@@ -8,7 +8,7 @@ from tgrpo.core.files import json_document
 from tgrpo.core.ownership import write_output
 from tgrpo.evaluation.base import ScoreRow
 from tgrpo.evaluation.selection import Selection, best_step, means_by_step
-from tgrpo.session.evaluation_plan import EvaluationPlan
+from tgrpo.session.evaluation_plan import EvaluationPlan, check_ready
 from tgrpo.session.selection_plan import SelectionPlan
 from tgrpo.session.workers import one_pool
 from tgrpo.session.workload import one_command
@@ -18,8 +18,8 @@ async def select_checkpoints(plans: Sequence[SelectionPlan], output_dir: Path) -
     """Returns each run's selection, and the charts."""
     from tgrpo.web.report.figures import check_figures, write_figures  # matplotlib is slow to import
 
+    check_ready(evaluations := [each for plan in plans for each in plan.at_most])
     check_figures(output_dir)
-    evaluations = [each for plan in plans for each in plan.at_most]
     with one_command():
         async with one_pool(evaluations[0].policy.invocation, [(e.policy.config, e.kinds) for e in evaluations]):
             selections = [await _select(plan, output_dir) for plan in plans]

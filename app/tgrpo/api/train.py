@@ -1,4 +1,4 @@
-"""Training: from a caller's settings to an open run on the queue."""
+"""Training: from a plan to an open run on the queue, or to a forecast of what that would cost."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -12,22 +12,24 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
+from tgrpo.core.settings.config import flatten
 from tgrpo.core.threads import in_thread
 from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spec import RunSpec
-from tgrpo.session.folders import hold_folder
+from tgrpo.runtime.spend import total_cost
+from tgrpo.session.folders import hold_folder, reading_journal
 from tgrpo.session.kept_inputs import keep_inputs
 from tgrpo.session.starting_weights import with_own_weights
 from tgrpo.session.training_plan import Plan
-from tgrpo.session.workers import on_the_queue
+from tgrpo.session.workers import KEYLESS_HINT, missing_here, on_the_queue
 from tgrpo.training import outputs
 from tgrpo.training.checkpoints import checkpoint_name
-from tgrpo.training.commits import (
-    commits_in,
-)
+from tgrpo.training.commits import commits_in
 from tgrpo.training.coordinator import Coordinator
 from tgrpo.training.demo.measure import LABELS, measure
 from tgrpo.training.demo.world import make_world
+from tgrpo.training.estimate import Estimate, estimate
 from tgrpo.training.inputs import usable_questions
 from tgrpo.training.jobs import training_kinds
 from tgrpo.training.narration import log_step
@@ -45,6 +47,52 @@ class TrainingRun:
     folder: Path
     metrics: list[dict[str, float]]  # a dict for each step, with its number under "step"
     checkpoint: Path | None  # the latest checkpoint file; None if the run took no step
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a dry run shows."""
+
+    settings: dict[str, Any]  # by dotted key
+    folder: Path
+    steps_done: int
+    steps_left: int
+    questions: int
+    too_long: int
+    prompt_source: str
+    estimate: Estimate
+    is_partial: bool  # the estimate leaves out citation checks, evolving rubrics and the KL penalty
+    cost: float | None
+    currency: str
+    warnings: list[str]
+
+
+def forecast(plan: Plan) -> Forecast:
+    config, environment = plan.inputs.config, plan.invocation.environment
+    recorded, commits = None, []
+    if (plan.folder / JOURNAL).is_file():
+        with reading_journal(plan.folder) as journal:
+            recorded = recorded_experiment(journal, config)
+            commits = commits_in(journal) if recorded else []
+    done = max((commit.step for commit in commits), default=plan.checkpoint.start.step if plan.checkpoint else 0)
+    experiment, left = plan.experiment(recorded), max(config.run.max_steps - done, 0)
+    validation_set(plan.inputs, experiment, commits)
+    expected = estimate(config, left, environment.rate_limits())
+    missing = missing_here(environment, config, training_kinds(config))
+    return Forecast(
+        settings=flatten(config.model_dump()),
+        folder=plan.folder,
+        steps_done=done,
+        steps_left=left,
+        questions=len(plan.inputs.questions) - len(experiment.overlong),
+        too_long=len(experiment.overlong),
+        prompt_source=experiment.prompt_source,
+        estimate=expected,
+        is_partial=bool(config.reward.method == "rubric" or config.rubrics.evolve or config.optimizer.kl_coefficient),
+        cost=total_cost(expected.spend, config.prices),
+        currency=config.prices.currency,
+        warnings=[*expected.warnings, *missing, *([KEYLESS_HINT] if missing else [])],
+    )
 
 
 async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tgrpo.agents.jobs import TEACH, RolloutRequest
 from tgrpo.agents.tasks.base import Task, task_for, thinking_is_on
+from tgrpo.api.data import is_a_teachers, written_by
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.ownership import check_output, write_lines
@@ -14,7 +15,6 @@ from tgrpo.data.questions import read_questions
 from tgrpo.models.tags import transcript_of
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
-from tgrpo.session.teacher import is_a_teachers, written_by
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.session.workload import Workload, folder_for, one_command
 from tgrpo.training.inputs import system_prompt_for

@@ -14,8 +14,6 @@ from tgrpo.cli.options import Assignments, ConfigName, command_group
 
 OutputFile = Annotated[Path, typer.Option(help="The JSONL file to write.")]
 OutputFolder = Annotated[Path, typer.Option(help="Where the files go.")]
-
-
 QuestionsFile = Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")]
 Teacher = Annotated[str, typer.Option(metavar="BACKEND:MODEL", help="Who writes.", show_default="openai:gpt-4.1")]
 
@@ -57,7 +55,7 @@ def index(
 
     set_up_logging("text")
     with closing(ProgressDisplay()) as display:
-        _report(index_documents(source, output, display.show_progress))
+        _report(index_documents(source, output, display.show))
 
 
 def questions(
@@ -76,9 +74,8 @@ def questions(
 ) -> None:
     """Have a teacher write questions with rubrics from your documents. A rerun pays only for what is missing."""
     from tgrpo.api.questions import write_questions
-    from tgrpo.session.teacher import with_teacher
 
-    invocation = with_teacher(start(config, assignments), teacher)
+    invocation = start(config, assignments).with_teacher(teacher)
     run_async(write_questions(invocation, index, output, count, held_out, per_excerpt))
 
 
@@ -92,9 +89,8 @@ def transcripts(
 ) -> None:
     """Have a teacher run the agent, and keep the well-formed transcripts for a warm start. Give the run's config."""
     from tgrpo.api.transcripts import write_transcripts
-    from tgrpo.session.teacher import with_teacher
 
-    run_async(write_transcripts(with_teacher(start(config, assignments), teacher), file, output, limit))
+    run_async(write_transcripts(start(config, assignments).with_teacher(teacher), file, output, limit))
 
 
 def healthbench(

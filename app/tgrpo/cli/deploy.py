@@ -1,9 +1,9 @@
-"""`tgrpo export` and `tgrpo serve`"""
+"""`tgrpo export`, `tgrpo serve` and `tgrpo worker`"""
 
 import asyncio
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,3 +43,22 @@ def serve(
 
     invocation, drain = start(config, assignments, base_model=base_model), asyncio.Event()
     run_async(serve_agent(invocation, checkpoint, host, port, api_key, drain), drain.set)
+
+
+def worker(
+    role: Annotated[Literal["rollout", "judge", "score", "trainer", "all"], typer.Argument(help="The queue to serve.")],
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Jobs at a time.", show_default="rollout 128, judge 32")
+    ] = None,
+) -> None:
+    """Serve jobs from the Redis at TGRPO_REDIS_URL. SIGTERM lets calls in flight finish first."""
+    from tgrpo.core.log import log
+    from tgrpo.session.workers import serve_jobs
+
+    environment, drain = start().environment, asyncio.Event()
+
+    def on_terminate() -> None:
+        log.info("draining: calls in flight will finish, and unfinished jobs will go back")
+        drain.set()
+
+    run_async(serve_jobs(environment, role, concurrency, drain), on_terminate)

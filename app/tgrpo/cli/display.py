@@ -14,7 +14,7 @@ from tgrpo.core.text import duration
 
 if TYPE_CHECKING:
     from tgrpo.core.schema import Usage
-    from tgrpo.runtime.status import Progress, Status
+    from tgrpo.runtime.status import Progress
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -55,10 +55,7 @@ class ProgressDisplay:
         self._live = Live(console=errors, auto_refresh=False, transient=True, redirect_stdout=False)
         self._logged, self._drawn = time.monotonic(), 0.0
 
-    def show(self, status: "Status") -> None:
-        self.show_progress(status.progress, status.bottleneck)
-
-    def show_progress(self, progress: "Progress", note: str = "") -> None:
+    def show(self, progress: "Progress", note: str = "") -> None:
         from tgrpo.core.log import log
 
         if errors.is_terminal and (time.monotonic() - self._drawn > 0.1 or not progress.total):

@@ -105,9 +105,7 @@ def select(
     from tgrpo.api.selection import select_checkpoints
     from tgrpo.session.selection_plan import plan_selections
 
-    plans = plan_selections(
-        start(None, assignments), runs, judge or [], (val, test), limit, output_dir, dry_run=dry_run
-    )
+    plans = plan_selections(start(None, assignments), runs, judge or [], (val, test), limit, output_dir)
     if dry_run:
         show_forecasts([forecast_of(plan.run, plan.at_most) for plan in plans])
         return

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from tgrpo.cli.console import errors, plain, set_up_logging
+from tgrpo.cli.console import remark, set_up_logging
 from tgrpo.cli.display import ProgressDisplay
 from tgrpo.core.errors import Halted, Stopped, TgrpoError, first_leaf
 
@@ -43,7 +43,7 @@ def start(config: str | None = None, assignments: Sequence[str] | None = None, *
     set_up_logging(invocation.environment.tgrpo_log_format)
     for name, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    return replace(invocation, show_status=_display.show)
+    return replace(invocation, show_status=lambda status: _display.show(status.progress, status.bottleneck))
 
 
 def run_async(work: Coroutine[Any, Any, T], on_terminate: Callable[[], None] | None = None) -> T:
@@ -100,9 +100,9 @@ def _with_setting(arguments: Sequence[str], assignment: str) -> list[str]:
 
 
 def explain(error: TgrpoError) -> int:
-    errors.print(plain(f"{'Stopped' if isinstance(error, Stopped) else 'Error'}: {error}", "red"))
+    remark(f"{'Stopped' if isinstance(error, Stopped) else 'Error'}: {error}", "red")
     if isinstance(error, Stopped):
-        errors.print(plain(how_to_continue(error)))
+        remark(how_to_continue(error))
     return error.exit_status
 
 

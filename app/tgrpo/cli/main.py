@@ -7,17 +7,16 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tgrpo.cli import ask, audit, data, deploy, doctor, evaluate, rank, runs, train, worker
-from tgrpo.cli.console import errors, plain
+from tgrpo.cli import ask, audit, data, deploy, doctor, evaluate, rank, runs, train
+from tgrpo.cli.console import OutputClosed, remark, set_up_streams
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
-from tgrpo.cli.streams import OutputClosed, set_up_streams
 from tgrpo.core.errors import TgrpoError, Unwritable
 from tgrpo.core.version import __version__
 
 cli = command_group(
     *(train.demo, train.train, runs.runs, runs.status, runs.report, audit.audit),
-    *(ask.ask, deploy.export, deploy.serve, worker.worker, rank.rank, doctor.doctor),
+    *(ask.ask, deploy.export, deploy.serve, deploy.worker, rank.rank, doctor.doctor),
     add_completion=False,
     pretty_exceptions_enable=False,
 )
@@ -52,8 +51,8 @@ def main() -> NoReturn:
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # met by a library
             leave(explain(Unwritable(f"The disk is full ({error.strerror}). Free some disk space.")))
-        errors.print(plain(traceback.format_exc()))
+        remark(traceback.format_exc())
         status = 1
     if status == INTERRUPTED and sys.argv[1:2] not in (["worker"], ["serve"]):
-        errors.print(plain("Interrupted. All finished work is kept, and the same command continues it."))
+        remark("Interrupted. All finished work is kept, and the same command continues it.")
     leave(status)

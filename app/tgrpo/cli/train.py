@@ -17,10 +17,11 @@ from tgrpo.core.errors import Stopped, TgrpoError
 from tgrpo.core.text import duration
 
 if TYPE_CHECKING:
-    from tgrpo.session.forecast import Forecast
+    from tgrpo.api.train import Forecast
 
 
 def train(
+    context: typer.Context,
     config: ConfigName = None,
     assignments: Assignments = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="the config's name")] = None,
@@ -42,27 +43,11 @@ def train(
     ] = False,
 ) -> None:
     """Train with Tournament-GRPO. The same command, or --run-name alone, continues the run."""
-    from tgrpo.api.train import run_training
-    from tgrpo.session.forecast import forecast
+    from tgrpo.api.train import forecast, run_training
+    from tgrpo.core.settings.config import FLAGS
     from tgrpo.session.training_plan import plan_training
 
-    invocation = start(
-        config,
-        assignments,
-        run_name=run_name,
-        data=data,
-        max_steps=max_steps,
-        questions_per_batch=questions_per_batch,
-        group_size=group_size,
-        learning_rate=learning_rate,
-        save_every=save_every,
-        base_model=base_model,
-        lora_rank=lora_rank,
-        seed=seed,
-        output_dir=output_dir,
-        swanlab_project=swanlab_project,
-        swanlab_mode=swanlab_mode,
-    )
+    invocation = start(config, assignments, **{flag: context.params[flag] for flag in FLAGS})
     plan = plan_training(invocation, resume, dry_run=dry_run)
     if dry_run:
         _show_forecast(forecast(plan))

@@ -38,8 +38,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
         files = {int(f.stem[16:]): f for f in path.glob("checkpoint-step-*.json") if f.stem[16:].isdigit()}
         if not files:
             raise InputError(f"{path} holds no checkpoint-step-N.json yet.")
+        if (commits := _commits_of(path)) and commits[-1].step < max(files):
+            log.warning(
+                f"Using the checkpoint of step {max(files)}, although the journal of {path} ends at step "
+                f"{commits[-1].step}. It seems to have been copied without {JOURNAL}-wal."
+            )
         path = files[max(files)]
-        _warn_if_journal_ends_before(max(files), path.parent)
     try:
         file = CheckpointFile.model_validate(read_rows(path)[0][1])
         flags = {
@@ -74,15 +78,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
     )
 
 
-def _warn_if_journal_ends_before(step: int, folder: Path) -> None:
+def _commits_of(folder: Path) -> list[Commit]:
     with suppress(TgrpoError):  # a checkpoint outlives its journal
         if (folder / JOURNAL).is_file():
             with reading_journal(folder) as journal:
-                if (commits := commits_in(journal)) and commits[-1].step < step:
-                    log.warning(
-                        f"Using the checkpoint of step {step}, although the journal of {folder} ends at step "
-                        f"{commits[-1].step}. It seems to have been copied without {JOURNAL}-wal."
-                    )
+                return commits_in(journal)
+    return []
 
 
 def _read_export(folder: Path) -> Checkpoint:
@@ -92,21 +93,17 @@ def _read_export(folder: Path) -> Checkpoint:
         file = CheckpointFile.model_validate(exported.checkpoint)
     except ValidationError:
         raise InputError(f"{path} is damaged, or a newer tgrpo wrote it. Upgrade, or export the run again.") from None
-    settings, weights = as_begun(file.settings), Weights(step=file.step, has_optimizer=False)
-    paths = {"hosted": (file.state_path, file.sampler_path), "adapter": (here, here)}.get(
-        exported.weights, (None, None)
-    )
+    paths = {"hosted": (file.state_path, file.sampler_path), "adapter": (here, here)}
+    state_path, sampler_path = paths.get(exported.weights, (None, None))
+    weights = Weights(step=file.step, state_path=state_path, sampler_path=sampler_path, has_optimizer=False)
+    settings = as_begun(file.settings)
     if exported.weights in ("adapter", "merged"):
         settings |= {"policy.backend": "local"}
     if exported.weights == "merged":
         settings |= {"policy.base_model": here, "policy.tokenizer": ""}
     if settings.get("tools.index") and index_folder(folder / INDEX_FOLDER).own_files():
         settings |= {"tools.index": str(folder / INDEX_FOLDER)}
-    start = Commit(
-        weights=weights.model_copy(update=dict(zip(("state_path", "sampler_path"), paths, strict=True))),
-        cursor=file.cursor or 0,
-        buffers=file.buffers,
-    )
+    start = Commit(weights=weights, cursor=file.cursor or 0, buffers=file.buffers)
     flags = {key: settings[key] for key in FLAGS.values() if key in settings}
     return Checkpoint(
         path,
@@ -137,10 +134,7 @@ def _trained_on(file: CheckpointFile, settings: Mapping[str, Any], cursor: int, 
     """A file of an earlier release does not list its questions, so its run's journal is asked, or else its data."""
     if file.trained_on is not None:
         return file.trained_on
-    with suppress(TgrpoError):
-        if (folder / JOURNAL).is_file():
-            with reading_journal(folder) as journal:
-                history = [commit for commit in commits_in(journal) if commit.step <= file.step]
-            if history and history[-1].step == file.step:
-                return trained_on_in(history)
+    history = [commit for commit in _commits_of(folder) if commit.step <= file.step]
+    if history and history[-1].step == file.step:
+        return trained_on_in(history)
     return trained_on_at_most(settings, cursor)

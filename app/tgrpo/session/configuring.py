@@ -66,9 +66,9 @@ class Invocation:
         """The settings that the caller named, by dotted key."""
         return merged(self.overrides)
 
-    def with_defaults(self, settings: Mapping[str, Any]) -> Self:
+    def with_defaults(self, settings: Mapping[str, Any], source: str = "this command") -> Self:
         """Returns this with settings that beat the config, but not the caller."""
-        return replace(self, overrides=(Layer("this command", settings), *self.overrides))
+        return replace(self, overrides=(Layer(source, settings), *self.overrides))
 
     def with_fixed(self, settings: Mapping[str, Any]) -> Self:
         """Returns this with settings that the caller cannot change."""
@@ -85,7 +85,16 @@ class Invocation:
                 f"--judge {judge}: write BACKEND:MODEL, such as openai:gpt-4.1-mini, or one of {backends}."
             )
         values = {"judge.backend": backend, "judge.model": model, "judge.max_input_tokens": None}
-        return replace(self, overrides=(Layer("--judge", values), *self.overrides))
+        return self.with_defaults(values, "--judge")
+
+    def with_teacher(self, teacher: str) -> Self:
+        """Returns this with the teacher that --teacher names as BACKEND:MODEL, if it names one."""
+        if not teacher:
+            return self
+        backend, colon, model = teacher.partition(":")
+        if not colon:
+            raise InputError(f"--teacher {teacher}: write BACKEND:MODEL, such as openai:gpt-4.1-mini.")
+        return self.with_defaults({"teacher.backend": backend, "teacher.model": model}, "--teacher")
 
     def layers(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> list[Layer]:
         """Returns the layers of settings, of which later ones win.

@@ -277,10 +277,8 @@ def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> E
         policy = at_its_start(policy, options.checkpoint)
     templates: Templates = {k: v for file in options.prompts for k, v in templates_in(file, benchmark.prompts).items()}
     cases = [replace(case, templates=templates) for case in _cases(benchmark, options.data, policy)]
-    given, in_data = None, len(cases)
-    kept = {
-        question.id for question in policy.held_out((case.question for case in cases), options.data or benchmark.data)
-    }
+    given, in_data, data = None, len(cases), options.data or benchmark.data
+    kept = {question.id for question in policy.held_out((case.question for case in cases), data)}
     cases = [case for case in cases if case.question.id in kept]
     if options.answers:
         given = answered = read_given_answers(options.answers, [case.question for case in cases])
@@ -289,9 +287,7 @@ def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> E
     if benchmark.needs_citations and not cites:
         advice = "They need task.kind = citing." if given is None else 'Give each row its "sources".'
         log.warning(f"{name} scores citations, and these answers will earn nothing for them. {advice}")
-    return EvaluationPlan(
-        name, benchmark, options.data or benchmark.data, cases, policy, given, options, in_data - len(cases)
-    )
+    return EvaluationPlan(name, benchmark, data, cases, policy, given, options, in_data - len(cases))
 
 
 def _cases(benchmark: Benchmark[Any], data: Path | None, policy: EvaluatedPolicy) -> Sequence[Case[Any]]:

@@ -2,24 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from tgrpo.agents.tasks.base import task_for, thinking_is_on
 from tgrpo.core.errors import Stopped
 from tgrpo.core.log import log
+from tgrpo.core.private_folders import cache_folder
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import Config
 from tgrpo.core.text import digest
-from tgrpo.data.questions import QuestionReader, columns_in
-from tgrpo.data.rows import Row
-from tgrpo.rewards.given_groups import AnswerGroup, answer_groups_from
+from tgrpo.data.questions import QuestionReader, columns_in, question_layout
+from tgrpo.data.rows import Row, stream_rows
+from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
 from tgrpo.rewards.jobs import judging_kinds
 from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.session.configuring import Invocation, spec_for
 from tgrpo.session.migrations.keys import adopt_verdict_cache
 from tgrpo.session.tool_definitions import with_tool_definitions
-from tgrpo.session.workload import Workload, cache_folder
-from tgrpo.training.inputs import check_rewardable
+from tgrpo.session.workload import Workload
+from tgrpo.training.inputs import check_each_rewardable, check_rewardable
 from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 
@@ -38,15 +41,37 @@ def checked_groups(
 ) -> list[AnswerGroup]:
     """Reads the rows, and raises if the config's reward could not be computed for one of them."""
     reader = QuestionReader(columns_in(rows, config.data.columns, source, strict=True))
-    check_groups(config, groups := list(groups_from(config, rows, reader)), reader, source, report=report)
+    _check_groups(config, groups := list(_groups_from(config, rows, reader)), reader, source, report=report)
     return groups
 
 
-def groups_from(config: Config, rows: Iterable[Row], reader: QuestionReader) -> Iterator[AnswerGroup]:
+def stream_groups(config: Config, file: Path) -> tuple[Iterator[AnswerGroup], int]:
+    """Returns the checked groups of a file, and their number. That of a pipe is 0."""
+    rows = partial(stream_rows, file, question_layout(config.data, CANDIDATE_COLUMNS))
+    if not file.is_file():
+        return _piped_groups(config, rows(), file), 0
+    reader = QuestionReader(columns_in(rows(), config.data.columns, file, strict=True))
+    total = _check_groups(config, _groups_from(config, rows(), reader), reader, file, report=True)
+    return _groups_from(config, rows(), QuestionReader(reader.named)), total
+
+
+def _piped_groups(config: Config, rows: Iterator[Row], pipe: Path) -> Iterator[AnswerGroup]:
+    """The first row stands for all: it must fill the named columns, and have what the settings use."""
+    checked_groups(config, first := [next(rows)], pipe)
+
+    def checked() -> Iterator[AnswerGroup]:
+        for group in _groups_from(config, chain(first, rows), QuestionReader(config.data.columns)):
+            check_each_rewardable(config, [group.question], len(group.entries), pipe)
+            yield group
+
+    return checked()
+
+
+def _groups_from(config: Config, rows: Iterable[Row], reader: QuestionReader) -> Iterator[AnswerGroup]:
     return answer_groups_from(rows, task_for(config), reader, thinks=thinking_is_on(config))
 
 
-def check_groups(
+def _check_groups(
     config: Config, groups: Iterable[AnswerGroup], reader: QuestionReader, source: Path | str, *, report: bool
 ) -> int:
     """Checks and counts groups, without keeping their texts."""

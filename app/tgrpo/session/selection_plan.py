@@ -8,7 +8,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.data.questions import read_questions, require_rubrics
 from tgrpo.evaluation.base import Case, benchmark_named
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.evaluation_plan import EvaluationOptions, EvaluationPlan, check_ready, with_distinct_ids
+from tgrpo.session.evaluation_plan import EvaluationOptions, EvaluationPlan, with_distinct_ids
 from tgrpo.session.saved_runs import SavedRun, open_saved_run
 
 ByJudgeAndStep = dict[str, dict[int, EvaluationPlan]]
@@ -36,8 +36,6 @@ def plan_selections(
     files: tuple[Path, Path],
     limit: int | None,
     output_dir: Path,
-    *,
-    dry_run: bool = False,
 ) -> list[SelectionPlan]:
     """`files` hold the validation and the test questions. Those that any of the runs trained on are left out."""
     runs = {run.folder.resolve().name: run for run in map(open_saved_run, names)}
@@ -70,7 +68,4 @@ def plan_selections(
         return {name: {judge: by_step(name, run, judge) for judge in judges} for name, run in runs.items()}
 
     validation, test = map(evaluations_on, files)
-    plans = [SelectionPlan(name, validation[name], test[name]) for name in runs]
-    if not dry_run:
-        check_ready([each for plan in plans for each in plan.at_most])
-    return plans
+    return [SelectionPlan(name, validation[name], test[name]) for name in runs]

@@ -21,7 +21,7 @@ from tgrpo.session import container
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.container import Additions, reasons_to_stay_on_the_host
-from tgrpo.session.training_plan import training_config
+from tgrpo.session.training_plan import training_layers
 
 _DECIDING_FLAGS = ("--config", "--resume", "--base-model", "--run-name", "--output-dir")
 
@@ -48,7 +48,7 @@ def _config_of(arguments: Sequence[str]) -> Config:
     name, resume, *values = (next(reversed(_values_of(flag, arguments)), None) for flag in _DECIDING_FLAGS)
     flags = dict(zip(("base_model", "run_name", "output_dir"), values, strict=True))
     invocation = Invocation.from_command(name, _values_of("--set", arguments), flags)
-    return training_config(invocation, read_checkpoint(Path(resume)) if resume else None)
+    return invocation.config_from(training_layers(invocation, read_checkpoint(Path(resume)) if resume else None))
 
 
 def _compose(*arguments: str) -> list[str]:

@@ -48,12 +48,9 @@ def with_own_weights(experiment: Experiment, checkpoint: Checkpoint, run_folder:
             shutil.copyfile(file, target)
 
     def moved(path: str) -> str:
-        is_inside = path and Path(path).resolve().is_relative_to(source.resolve())
-        return (
-            str((run_folder / own).resolve() / Path(path).resolve().relative_to(source.resolve()))
-            if is_inside
-            else path
-        )
+        if path and Path(path).resolve().is_relative_to(source.resolve()):
+            return str((run_folder / own).resolve() / Path(path).resolve().relative_to(source.resolve()))
+        return path
 
     config = experiment.config
     sections = {

@@ -20,10 +20,7 @@ from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.session.workers import missing_here, refuse
 from tgrpo.training.checkpoints import Checkpoint
-from tgrpo.training.commits import (
-    has_bought_anything,
-    has_verdicts,
-)
+from tgrpo.training.commits import has_bought_anything, has_verdicts
 from tgrpo.training.experiment import check_learning_rates, settle_experiment
 from tgrpo.training.inputs import Inputs, read_inputs
 from tgrpo.training.jobs import training_kinds
@@ -52,7 +49,7 @@ class Plan:
 def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run: bool = False) -> Plan:
     """Reads and checks a run's inputs. Everything that is missing is reported at once."""
     checkpoint = read_checkpoint(resume) if resume else None
-    layers = _layers(invocation, checkpoint)
+    layers = training_layers(invocation, checkpoint)
     config = invocation.config_from(layers)
     with _journal_of(Path(config.run.output_dir, config.run.name)) as journal:
         begun = _begun(journal) if journal else None
@@ -73,11 +70,7 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
     return Plan(invocation, inputs, checkpoint, tuple(key for key in FILLED_IN if key not in merged(layers)))
 
 
-def training_config(invocation: Invocation, checkpoint: Checkpoint | None) -> Config:
-    return invocation.config_from(_layers(invocation, checkpoint))
-
-
-def _layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:
+def training_layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:
     """Returns the layers of a run's settings. A run that is continued takes the place of a checkpoint among them."""
     place = _beside_the_recipes_run(checkpoint)
     is_named = "run.name" in invocation.given or "run.output_dir" in invocation.given

@@ -30,13 +30,18 @@ from tgrpo.tools.privacy import has_live_data, has_private_data
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-__all__ = ["Workload", "cache_folder", "folder_for", "one_command", "tell_of_failures"]
+_AT_ONCE = 64
 _live_results: ContextVar[dict[Path, dict[str, str]] | None] = ContextVar("live_results", default=None)
 
 
+def home_for(config: Config) -> Path:
+    """Returns where commands keep their work: in the project, if the config's tools return private data."""
+    return project_folder() if has_private_data(config.tools) else cache_folder()
+
+
 def folder_for(name: str, config: Config, subject: object) -> Path:
-    """Returns a command's folder: in the project, and for this subject alone, if its tools return private data."""
-    return project_folder() / name / digest(subject) if has_private_data(config.tools) else cache_folder() / name
+    """Returns a command's folder, which is for this subject alone if its tools return private data."""
+    return home_for(config) / name / (digest(subject) if has_private_data(config.tools) else "")
 
 
 @contextmanager
@@ -90,12 +95,7 @@ class Workload:
             raise refuse(missing)
 
     async def for_each(
-        self,
-        items: Sequence[Item],
-        work: Callable[[Jobs, Item], Coroutine[Any, Any, Outcome]],
-        phase: str,
-        *,
-        at_once: int = 64,
+        self, items: Sequence[Item], work: Callable[[Jobs, Item], Coroutine[Any, Any, Outcome]], phase: str
     ) -> list[Outcome]:
         """Returns each item's outcome."""
         done = 0
@@ -108,7 +108,7 @@ class Workload:
             return outcome
 
         return await self.run(
-            lambda jobs: together((one(jobs, item) for item in items), at_once), phase, lambda: (done, len(items))
+            lambda jobs: together((one(jobs, item) for item in items), _AT_ONCE), phase, lambda: (done, len(items))
         )
 
     async def evaluate(self, runner: Runner, phase: str) -> None:
