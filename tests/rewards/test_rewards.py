@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from tgrpo.core.records import Entry, Evidence, Match, Question, Verdict
 from tgrpo.core.settings.config import RewardSettings
-from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.schedules import round_robin_pairs
-from tgrpo.rewards.scoring import score_group
+from tgrpo.rewards.scoring import advantages, score_group
 from tgrpo.rewards.tournament import walkover
 
 

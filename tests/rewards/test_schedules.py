@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from tests.simulation import noisy_judge, rewards_under, simulate, verdict_of
 from tgrpo.core.records import Match
 from tgrpo.core.settings.config import RewardSettings
-from tgrpo.rewards.advantages import advantages
 from tgrpo.rewards.methods.pointwise import mixture, on_tourno_scale
 from tgrpo.rewards.ratings import count_wins, elo_ratings
 from tgrpo.rewards.schedules import most_calls, sparse_pairs
+from tgrpo.rewards.scoring import advantages
 from tgrpo.rewards.signal import judged
 from tgrpo.rewards.tournament import min_max, tournament_rewards
 

@@ -40,10 +40,6 @@ class Case(Generic[Material]):
     judge_digest: str = ""  # of the judge's settings and server
 
 
-async def _no_more_scores(cases: Sequence[Case[Any]], rows: Sequence[ScoreRow]) -> Sequence[ScoreRow]:
-    return ()
-
-
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Generic[Material]):
     """A set of questions, and the way that answers to them are scored."""
@@ -53,7 +49,7 @@ class Benchmark(Generic[Material]):
     metrics: tuple[str, ...]  # the fields of a row that are averaged, with the headline first
     summarise: Callable[[Sequence[ScoreRow]], Mapping[str, Any]] = lambda rows: {}  # any figures beside those means
     # Once all have been answered: returns rows with any scores that are quicker to compute for many at once.
-    score_together: Callable[[Sequence[Case[Any]], Sequence[ScoreRow]], Awaitable[Sequence[ScoreRow]]] = _no_more_scores
+    score_together: Callable[[Sequence[Case[Any]], Sequence[ScoreRow]], Awaitable[Sequence[ScoreRow]]] | None = None
     calls: Callable[[Case[Material]], float] = lambda case: 1  # to a judge, for one answer, about
     data: Path  # where its data is unless the caller says otherwise
     published: tuple[Published, ...] = ()  # the files to download if the caller names none

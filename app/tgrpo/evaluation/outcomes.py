@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import orjson
 from pydantic import ValidationError
 
 from tgrpo.core.errors import InputError
@@ -15,7 +14,7 @@ from tgrpo.data.rows import read_rows
 from tgrpo.evaluation.benchmarks.deep_research.files import read_articles, read_race_results
 from tgrpo.evaluation.benchmarks.deep_research.race import DIMENSIONS, OVERALL, RaceResult
 from tgrpo.evaluation.comparison import Outcome
-from tgrpo.evaluation.results import folder_name
+from tgrpo.evaluation.results import folder_name, stored_object
 from tgrpo.evaluation.summary import RESULTS, SUMMARY, read_summary
 
 
@@ -40,10 +39,7 @@ def _steps_summary(file: Path) -> dict[str, Any]:
     """Returns the summary beside a file of RACE or FACT results, or the judge that its folder names."""
     folder = file.resolve().parent
     named = {"judge": folder.name} if folder.parent.name in ("race", "fact") else {}
-    try:
-        return named | dict(orjson.loads(file.with_name(file.name.replace(RESULTS, SUMMARY)).read_bytes()))
-    except (OSError, TypeError, ValueError):
-        return named
+    return named | stored_object(file.with_name(file.name.replace(RESULTS, SUMMARY)))
 
 
 def _with_judge(outcome: Outcome, row: Mapping[str, Any], summary: Mapping[str, Any]) -> Outcome:
@@ -73,11 +69,8 @@ def race_outcome(result: RaceResult, query: str = "", answers: Mapping[str, str]
 
 def _tested_folder(folder: Path) -> Path | None:
     """Returns the test evaluation, under the first judge, of a run's folder that `eval select` wrote."""
-    try:
-        tested = Path(next(iter(orjson.loads((folder / "results.json").read_bytes())["test_folders"].values())))
-    except (OSError, KeyError, TypeError, ValueError):
-        return None
-    return folder.joinpath(*tested.parts[-2:])
+    tested = list(stored_object(folder / "results.json").get("test_folders", {}).values())
+    return folder.joinpath(*Path(tested[0]).parts[-2:]) if tested and isinstance(tested[0], str) else None
 
 
 def _results_file(path: Path) -> Path:

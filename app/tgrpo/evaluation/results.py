@@ -42,12 +42,18 @@ def stored_rows(file: Path) -> Rows:
         return {}
 
 
+def stored_object(file: Path) -> dict[str, Any]:
+    """Returns a JSON file's object, or an empty one if it is absent or damaged."""
+    try:
+        return dict(orjson.loads(file.read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return {}
+
+
 def settings_in(folder: Path) -> dict[str, Any]:
     """Returns the settings that a folder was claimed for, if any."""
-    try:
-        return dict(orjson.loads((folder / SETTINGS).read_bytes())["settings"])
-    except (OSError, KeyError, TypeError, ValueError):
-        return {}
+    settings = stored_object(folder / SETTINGS).get("settings")
+    return settings if isinstance(settings, dict) else {}
 
 
 def claim_for(settings: dict[str, Any], folder: Path) -> None:

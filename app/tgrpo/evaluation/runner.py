@@ -49,7 +49,8 @@ class Runner:
     async def run(self, jobs: Jobs) -> None:
         await together((self._add_row(jobs, case) for case in self._left), self._plan.at_once)
         self.save()
-        self.new_rows += await self._plan.benchmark.score_together(self._plan.cases, self.rows)
+        if score_together := self._plan.benchmark.score_together:
+            self.new_rows += await score_together(self._plan.cases, self.rows)
 
     def save(self) -> None:
         started = time.monotonic()

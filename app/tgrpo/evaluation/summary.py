@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from tgrpo.core.intervals import score_interval
 from tgrpo.evaluation.base import EVALUATIONS, Benchmark, ScoreRow
+from tgrpo.evaluation.results import stored_object
 
 SUMMARY, RESULTS = "summary.json", "results.jsonl"
 _COUNTED = ("scored", "checked", "blank")  # the states of the rows that are in the means; "checked" is FACT's word
@@ -39,11 +38,8 @@ def summary_of(benchmark: Benchmark[Any], rows: Sequence[ScoreRow], facts: Mappi
 
 def read_summary(folder: Path) -> dict[str, Any]:
     """Returns the summary that `tgrpo eval run` left in a folder, or an empty one."""
-    try:
-        summary = orjson.loads((folder / SUMMARY).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return summary if isinstance(summary, dict) and {"benchmark", "intervals"} <= summary.keys() else {}
+    summary = stored_object(folder / SUMMARY)
+    return summary if {"benchmark", "intervals"} <= summary.keys() else {}
 
 
 def summaries_under(output_dir: Path) -> dict[Path, dict[str, Any]]:

@@ -1,11 +1,13 @@
 """The jobs that reward a group: the judge's verdicts, new rubrics, and scoring."""
 
+from collections.abc import Callable
+
 from tgrpo.core.records import Evidence, Grade, ListVerdict, Question, Score, Verdict
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
-from tgrpo.runtime.kinds import AnyKind, JobKind, Request, Result, Text, prompt_kind
+from tgrpo.runtime.kinds import AnyKind, JobKind, PromptKind, Request, Result, Text, prompt_kind
 
 
 class MatchRequest(Record):
@@ -40,25 +42,15 @@ def _verdict_kind(name: str, request: type[Request], result: type[Result]) -> Jo
     return JobKind(name, "judge", request, result, ("judge",), "verdicts", judged_texts, prompts)
 
 
+def _rubrics_kind(name: str, prompt: str, read: Callable[[str], Rubrics]) -> PromptKind[Text, Rubrics]:
+    return prompt_kind(name, Text, Rubrics, lambda asked: (prompt, asked.text), lambda _, reply: read(reply), "rubrics")
+
+
 MATCH = _verdict_kind("match", MatchRequest, Verdict)
 LIST = _verdict_kind("list", ListRequest, ListVerdict)
 GRADE = _verdict_kind("grade", GradeRequest, Grade)
-CONTRAST = prompt_kind(
-    "contrast",
-    Text,
-    Rubrics,
-    lambda asked: (CONTRAST_PROMPT, asked.text),
-    lambda _, reply: read_contrast(reply),
-    "rubrics",
-)
-FIRST_RUBRICS = prompt_kind(
-    "first_rubrics",
-    Text,
-    Rubrics,
-    lambda asked: (FIRST_PROMPT, asked.text),
-    lambda _, reply: read_first(reply),
-    "rubrics",
-)
+CONTRAST = _rubrics_kind("contrast", CONTRAST_PROMPT, read_contrast)
+FIRST_RUBRICS = _rubrics_kind("first_rubrics", FIRST_PROMPT, read_first)
 # Scoring is not remembered, so that an edited reward takes effect.
 SCORE = JobKind("score", "score", Evidence, Score, ("reward",), is_free=True, is_remembered=False)
 

@@ -43,7 +43,7 @@ def listed_strengths(answers: Sequence[str], lists: Sequence[Listing]) -> list[f
     for the last place. A liking is fitted only where the orders can tell it from strength.
     """
     entrants = distinct(answers)
-    if not lists or _follows_position(lists):
+    if not lists or (_places_explain(lists) and not _answers_explain(lists)):
         return [0.0] * len(entrants)
     cells = [(number, place, each) for number, each in enumerate(lists) for place in range(len(each.slots))]
     design = numpy.zeros((len(cells), len(entrants) + len(lists)))
@@ -75,10 +75,6 @@ def _answers_explain(lists: Sequence[Listing]) -> bool:
     return _is_consistent([list(zip(each.slots, each.verdict.scores, strict=True)) for each in lists])
 
 
-def _follows_position(lists: Sequence[Listing]) -> bool:
-    return _places_explain(lists) and not _answers_explain(lists)
-
-
 def may_follow_position(lists: Sequence[Listing]) -> bool:
     """Returns whether the scores fit both a true ranking and a judge that picks a position. Another order tells."""
     return _favours_a_place(lists) and _places_explain(lists) and _answers_explain(lists)
@@ -97,12 +93,8 @@ def _favours_a_place(lists: Sequence[Listing]) -> bool:
 
 def implied_matches(lists: Sequence[Listing]) -> list[Match]:
     """Returns what each list says of each pair in it, with the answer that stood earlier as the first."""
-    matches = []
-    for each in lists:
-        placed = list(zip(each.slots, each.verdict.scores, strict=True))
-        for place, (first, one) in enumerate(placed):
-            for second, two in placed[place + 1 :]:
-                matches.append(
-                    Match(first=first, second=second, verdict=Verdict(winner=None if one == two else int(two > one)))
-                )
-    return matches
+    return [
+        Match(first=first, second=second, verdict=Verdict(winner=None if one == two else int(two > one)))
+        for each in lists
+        for (first, one), (second, two) in combinations(zip(each.slots, each.verdict.scores, strict=True), 2)
+    ]

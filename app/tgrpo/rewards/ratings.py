@@ -53,13 +53,13 @@ def fitted_strengths(entrants: int, matches: Sequence[Match], *, soft: bool) -> 
     design = numpy.zeros((len(matches), entrants + 1))
     for row, match in enumerate(matches):
         design[row, [match.first, match.second, entrants]] = 1, -1, 1
+    shares = [_first_share(match) for match in matches]
+    one_position = len(set(shares)) == 1  # position explains every verdict
     if soft and has_probabilities(matches):
         chances = numpy.array([match.verdict.p_first for match in matches])
-        strengths = _least_squares(design, chances, needs_proof=len(set(map(_first_share, matches))) == 1)
-    elif len(set(map(_first_share, matches))) == 1:  # position explains every verdict
-        return [0.0] * entrants
+        strengths = _least_squares(design, chances, needs_proof=one_position)
     else:
-        strengths = _bradley_terry(design, numpy.array([_first_share(match) for match in matches]))
+        strengths = numpy.zeros(entrants) if one_position else _bradley_terry(design, numpy.array(shares))
     return strengths.round(9).tolist() if numpy.ptp(strengths) >= _SMALLEST_GAP else [0.0] * entrants
 
 

@@ -1,17 +1,38 @@
 """From all that is known about a group to its rewards and advantages."""
 
 import math
+import statistics
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from tgrpo.core.records import Evidence, NoSignal, Score
 from tgrpo.core.settings.config import RewardSettings
-from tgrpo.rewards.advantages import advantages, is_known
 from tgrpo.rewards.base import format_rewards, method_named
 from tgrpo.rewards.listwise import why_lists_have_no_signal
 from tgrpo.rewards.methods.references import reference_terms
 from tgrpo.rewards.ratings import count_wins, has_probabilities
-from tgrpo.rewards.signal import judged
-from tgrpo.rewards.tournament import tournament_fault
+from tgrpo.rewards.signal import judged, why_no_signal
+
+_ROUNDING = 1e-9  # rewards closer than this differ by arithmetic, not by merit
+
+
+def is_known(reward: float | None) -> TypeGuard[float]:
+    return reward is not None and math.isfinite(reward)
+
+
+def advantages(rewards: Sequence[float | None], *, divide_by_std: bool = True) -> list[float]:
+    """Returns reward - mean, by default over (sample std + 1e-6).
+
+    A missing or non-finite reward is left out of the mean and the std, and gets 0, so it is not trained on.
+    """
+    known = {index: reward for index, reward in enumerate(rewards) if is_known(reward)}
+    result = [0.0] * len(rewards)
+    if known and max(known.values()) - min(known.values()) > _ROUNDING:
+        mean, spread = statistics.fmean(known.values()), statistics.stdev(known.values())
+        for index, reward in known.items():
+            if abs(reward - mean) > _ROUNDING:
+                result[index] = (reward - mean) / (spread + 1e-6 if divide_by_std else 1)
+    return result
 
 
 def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
@@ -53,7 +74,7 @@ def _no_signal(evidence: Evidence, tournament: Sequence[float], relative: Sequen
     if evidence.lists:
         cause = why_lists_have_no_signal(answers, evidence.lists)
     else:
-        cause = tournament_fault(answers, evidence.matches, evidence.rematch)
+        cause = why_no_signal(answers, evidence.matches, evidence.rematch)
     is_level = len({won for won, answer in zip(tournament, answers, strict=True) if answer}) == 1
     if cause == "one_position" and is_level:
         return cause

@@ -1,8 +1,7 @@
 """Whether a group's verdicts say anything about its answers, so that chance is never paid as merit."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from tgrpo.core.records import Match, NoSignal
@@ -22,14 +21,12 @@ def decisive(matches: Sequence[Match]) -> list[Match]:
     return [match for match in judged(matches) if match.winner is not None]
 
 
-def picks_one_position(matches: Sequence[Match]) -> bool:
+def _picks_one_position(matches: Sequence[Match]) -> bool:
     return len({match.verdict.winner for match in decisive(matches)}) == 1
 
 
-def follows_position(answers: Sequence[str], matches: Sequence[Match]) -> bool:
-    """Returns whether the judge always picked one position, although no ranking of the answers could explain that."""
-    if not picks_one_position(matches):
-        return False
+def _has_cycle(answers: Sequence[str], matches: Sequence[Match]) -> bool:
+    """Returns whether no ranking of the answers could explain that one position won every decisive match."""
     order = TopologicalSorter[str]()
     for match in decisive(matches):
         order.add(answers[match.first], answers[match.second])
@@ -40,17 +37,22 @@ def follows_position(answers: Sequence[str], matches: Sequence[Match]) -> bool:
     return False
 
 
-def why_no_signal(answers: Sequence[str], matches: Sequence[Match]) -> NoSignal:
+def needs_rematch(answers: Sequence[str], matches: Sequence[Match]) -> bool:
+    return _picks_one_position(matches) and not _has_cycle(answers, matches)
+
+
+def why_no_signal(answers: Sequence[str], matches: Sequence[Match], rematch: Match | None = None) -> NoSignal:
     """Returns why a tournament cannot tell its real answers apart, or "" if it can."""
+    matches = [*matches, rematch] if rematch else matches
     if len(distinct(answers)) < 2:
         return "identical" if any(answers) else "blank"
     if not decisive(matches):
         return "ties"
-    return "one_position" if follows_position(answers, matches) else ""
+    return "one_position" if _picks_one_position(matches) and _has_cycle(answers, matches) else ""
 
 
-def equals_among(answers: Sequence[str], matches: Sequence[Match]) -> list[Hashable]:
-    """Returns a label for each answer. Copies share one, and so do answers that only ever tied with each other."""
+def shared_by_equals(ratings: Sequence[float], answers: Sequence[str], matches: Sequence[Match]) -> list[float]:
+    """Returns for each answer the mean rating of its equals: copies, and answers that only ever tied with it."""
     labels = {answer: answer for answer in answers}
     for match in judged(matches):
         if match.winner is None:
@@ -58,12 +60,6 @@ def equals_among(answers: Sequence[str], matches: Sequence[Match]) -> list[Hasha
             labels = {answer: one if label == other else label for answer, label in labels.items()}
     pairs = ((labels[answers[match.first]], labels[answers[match.second]]) for match in decisive(matches))
     told_apart = {one for one, other in pairs if one == other}
-    return [answer if labels[answer] in told_apart else labels[answer] for answer in answers]
-
-
-def shared(ratings: Sequence[float], labels: Sequence[Hashable]) -> list[float]:
-    """Returns, for each entrant, the mean rating of all that have its label."""
-    members = defaultdict(list)
-    for label, rating in zip(labels, ratings, strict=True):
-        members[label].append(rating)
-    return [round(statistics.fmean(members[label]), 9) for label in labels]
+    final = [answer if labels[answer] in told_apart else labels[answer] for answer in answers]
+    rated = list(zip(final, ratings, strict=True))
+    return [round(statistics.fmean(rating for other, rating in rated if other == label), 9) for label in final]

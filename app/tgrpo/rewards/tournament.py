@@ -3,22 +3,13 @@
 import random
 from collections.abc import Awaitable, Callable, Sequence
 
-from tgrpo.core.records import Evidence, Match, NoSignal, Verdict
+from tgrpo.core.records import Evidence, Match, Verdict
 from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.base import Method, Terms, with_format
 from tgrpo.rewards.listwise import listed_strengths
 from tgrpo.rewards.ratings import count_wins, elo_ratings, fitted_strengths
 from tgrpo.rewards.schedules import Play, play_schedule
-from tgrpo.rewards.signal import (
-    decisive,
-    distinct,
-    equals_among,
-    follows_position,
-    judged,
-    picks_one_position,
-    shared,
-    why_no_signal,
-)
+from tgrpo.rewards.signal import decisive, distinct, judged, needs_rematch, shared_by_equals, why_no_signal
 
 
 def walkover(first: int, second: int, answers: tuple[str, str]) -> Match | None:
@@ -61,7 +52,7 @@ async def play_rematch(
     settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match], play: Play
 ) -> Match | None:
     """Plays one match in the other order, if the verdicts fit both a true ranking and a judge that picks a position."""
-    if settings.is_fitted or not picks_one_position(matches) or follows_position(answers, matches):
+    if settings.is_fitted or not needs_rematch(answers, matches):
         return None
     last = decisive(matches)[-1]
     return await play(last.second, last.first)
@@ -72,21 +63,16 @@ def min_max(values: Sequence[float], if_equal: float = 0.5) -> list[float]:
     return [(value - low) / (high - low) if high > low else if_equal for value in values]
 
 
-def tournament_fault(answers: Sequence[str], matches: Sequence[Match], rematch: Match | None) -> NoSignal:
-    """Returns why the verdicts cannot tell the real answers apart, or "" if they can."""
-    return why_no_signal(answers, [*matches, rematch] if rematch else matches)
-
-
 def tournament_rewards(
     settings: RewardSettings, answers: Sequence[str], matches: Sequence[Match], rematch: Match | None = None
 ) -> list[float]:
     """Returns each answer's reward from 0 to 1. Answers that the judge did not tell apart get the same one."""
     if settings.is_fitted:
         return _fitted_rewards(answers, matches, soft=settings.verdicts == "soft")
-    if tournament_fault(answers, matches, rematch):
+    if why_no_signal(answers, matches, rematch):
         return [0.5 if all(answers) else float(bool(answer)) for answer in answers]
     ratings = (elo_ratings if settings.schedule == "elo" else count_wins)(len(answers), matches)
-    ratings = shared(ratings, equals_among(answers, matches))
+    ratings = shared_by_equals(ratings, answers, matches)
     return [scaled if answer else 0.0 for answer, scaled in zip(answers, min_max(ratings), strict=True)]
 
 

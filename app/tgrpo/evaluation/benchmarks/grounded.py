@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from tgrpo.agents.tasks.grounded import REFUSAL
-from tgrpo.core.errors import JOB_FAILED
+from tgrpo.core.errors import JOB_FAILED, InputError
 from tgrpo.core.intervals import score_interval
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.schema import Record
+from tgrpo.core.text import excerpt
 from tgrpo.core.threads import in_thread
 from tgrpo.core.values import truth_from
 from tgrpo.data.questions import require_passages
 from tgrpo.evaluation.base import Benchmark, Case, ReadQuestions, ScoreRow
-from tgrpo.evaluation.benchmarks.bertscore import bert_scores
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.prompting import sections
 from tgrpo.models.replies import read_json
@@ -82,6 +82,26 @@ async def _score(jobs: Jobs, case: Case[None], entry: Entry, *, llm_judge: bool 
     return row
 
 
+def bert_scores(model: str, answers: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
+    """Returns BERTScore's F1 against the best reference. A blank answer scores 0. It needs the `local` extra."""
+    import bert_score
+
+    given = [index for index, answer in enumerate(answers) if answer and any(references[index])]
+    if not given:
+        return [0.0] * len(answers)
+    try:
+        pairs = [answers[index] for index in given], [list(filter(None, references[index])) for index in given]
+        _, _, f1 = bert_score.score(
+            *pairs, model_type=model, num_layers=bert_score.utils.model2layers[model.rpartition("/")[2]]
+        )
+    except (KeyError, OSError) as error:
+        raise InputError(
+            f"--bertscore {model}: bert-score does not know it, or cannot load it: {excerpt(str(error))}"
+        ) from None
+    found = dict(zip(given, f1.tolist(), strict=True))
+    return [found.get(index, 0.0) for index in range(len(answers))]
+
+
 async def _with_bertscore(model: str, cases: Sequence[Case[None]], rows: Sequence[ScoreRow]) -> list[ScoreRow]:
     references = {case.question.id: references_for(case.question) for case in cases}
     rows = [row for row in rows if row["id"] in references and "side" in row and "bertscore" not in row]
@@ -95,7 +115,7 @@ def grounded_benchmark(*, llm_judge: bool, bertscore: str) -> Benchmark[None]:
     return replace(
         BENCHMARK,
         score=partial(_score, llm_judge=llm_judge),
-        score_together=partial(_with_bertscore, bertscore) if bertscore else BENCHMARK.score_together,
+        score_together=partial(_with_bertscore, bertscore) if bertscore else None,
         metrics=(*BENCHMARK.metrics, *["accuracy"] * llm_judge, *["bertscore"] * bool(bertscore)),
         calls=lambda case: llm_judge,
         other_kinds=(SAME_MEANING,) * llm_judge,
@@ -106,13 +126,11 @@ def _summarise(rows: Sequence[ScoreRow]) -> dict[str, dict[str, float]]:
     """Returns, by metric, the mean of each side, of those two means, and of all rows. A missing score is left out."""
     rows = [row for row in rows if "side" in row]
     sides = [row["side"] for row in rows]
-    scores = [{name: value for name, value in row.items() if name in _SCORES} for row in rows]
+    names = dict.fromkeys(name for row in rows for name in row if name in _SCORES)
+    columns = {name: [row.get(name) for row in rows] for name in names}
     always = {
         f"always_{what}": [float(side == right) for side in sides]
         for what, right in (("answer", "answerable"), ("abstain", "unanswerable"))
-    }
-    columns = {
-        name: [row.get(name) for row in scores] for name in dict.fromkeys(name for row in scores for name in row)
     }
     summary = {}
     for name, values in (columns | always).items():

@@ -85,10 +85,8 @@ def _is_worth_trying(option: RewardSettings, size: int) -> bool:
 
 
 def _written(option: RewardSettings) -> str:
-    given = option.model_dump(exclude_unset=True)
-    return " ".join(
-        f"reward.{key}={str(given[key]).lower()}" for key in sorted(given, key=lambda key: key != "schedule")
-    )
+    given = {"schedule": option.schedule} | option.model_dump(exclude_unset=True)  # the schedule comes first
+    return " ".join(f"reward.{key}={str(value).lower()}" for key, value in given.items())
 
 
 def _reseated(group: JudgedGroup, seed: int) -> JudgedGroup:

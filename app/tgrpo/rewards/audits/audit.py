@@ -12,7 +12,7 @@ from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.audits.replay import correlation, replay, sparse_sizes
 from tgrpo.rewards.ratings import has_probabilities
 from tgrpo.rewards.schedules import most_calls
-from tgrpo.rewards.signal import judged
+from tgrpo.rewards.signal import decisive, judged
 from tgrpo.rewards.tournament import tournament_rewards
 
 MIN_GROUPS = 8
@@ -53,17 +53,13 @@ class Audit(Record):
 def share(outcomes_by_group: Sequence[Sequence[bool]]) -> Interval | None:
     """Returns the share of true outcomes. Matches of one group share answers, so whole groups are resampled."""
     groups = [outcomes for outcomes in outcomes_by_group if outcomes]
-    return (
-        ratio_interval([sum(group) for group in groups], [len(group) for group in groups], _LEVEL) if groups else None
-    )
+    return ratio_interval(list(map(sum, groups)), list(map(len, groups)), _LEVEL) if groups else None
 
 
 def _decided(tournament: Tournament) -> list[Match]:
     """Returns the matches with a winner, each ordered pair of texts once, since copies share one verdict."""
     answers = tournament.answers
-    return list(
-        {(answers[m.first], answers[m.second]): m for m in judged(tournament.matches) if m.winner is not None}.values()
-    )
+    return list({(answers[m.first], answers[m.second]): m for m in decisive(tournament.matches)}.values())
 
 
 def _longer_won(tournament: Tournament) -> Iterator[bool]:
@@ -106,10 +102,8 @@ async def alternatives_to(settings: RewardSettings, tournaments: Sequence[Tourna
     size, soft = len(usable[0][1]), all(has_probabilities(judged(t.matches)) for t in tournaments)
     alternatives = []
     for label, option in _cheaper(size, most_calls(settings, size), soft=soft).items():
-        agreements = [await _agreement(*pair, option, seed) for seed, pair in enumerate(usable)]
-        alternatives.append(
-            Alternative(label=label, calls=most_calls(option, size), agreement=statistics.fmean(agreements))
-        )
+        agreement = statistics.fmean([await _agreement(*pair, option, seed) for seed, pair in enumerate(usable)])
+        alternatives.append(Alternative(label=label, calls=most_calls(option, size), agreement=agreement))
     return sorted(alternatives, key=lambda alternative: (alternative.calls, -alternative.agreement))
 
 

@@ -106,13 +106,10 @@ def _shares_won(size: int, votes: Sequence[tuple[tuple[int, int], Verdict]]) -> 
 def take_labels(row: Row) -> tuple[Row, Labels]:
     """Returns the row without its labels, so that no judge can see them, and the labels."""
     where, cells = row
-    names = {name: column_name(name) for name in cells}
-    taken = {
-        name
-        for name, plain in names.items()
-        if plain in (*LABEL_COLUMNS, *_VERDICTS) or _NUMBERED_SCORE.fullmatch(plain)
-    }
-    rest = {name: value for name, value in cells.items() if name not in taken}
-    return (where, rest), Labels(
-        where, {names[name]: cells[name] for name in taken}, {"chosen", "rejected"} <= rest.keys()
-    )
+    rest, taken = {}, {}
+    for name, value in cells.items():
+        if (plain := column_name(name)) in (*LABEL_COLUMNS, *_VERDICTS) or _NUMBERED_SCORE.fullmatch(plain):
+            taken[plain] = value
+        else:
+            rest[name] = value
+    return (where, rest), Labels(where, taken, {"chosen", "rejected"} <= rest.keys())

@@ -79,12 +79,10 @@ async def length_trials(
     answers = sorted(
         (len(rollout.calls[-1].sampled), rollout.entry.answer) for rollout in rollouts if rollout.entry.answer
     )
+    samples: list[tuple[float, float]] = []
     try:
         scores = await together(score(answer) for _, answer in answers)
-    except JOB_FAILED:
-        return [], None
-    samples = [(float(tokens), value) for (tokens, _), value in zip(answers, scores, strict=True)]
-    try:
+        samples = [(float(tokens), value) for (tokens, _), value in zip(answers, scores, strict=True)]
         by_factor = await together(rephrased(answers[len(answers) // 2][1], factor) for factor in FACTORS if answers)
     except JOB_FAILED:
         return samples, None

@@ -163,5 +163,4 @@ def _p_first(deciding: Any, *, may_tie: bool) -> float | None:
 def build(settings: JudgeSettings, environment: Environment) -> ChatJudge:
     url, _ = environment.judge_access(settings.backend)
     model = ChatModel(url, settings.model, extra_body=settings.extra_body)
-    chat = Chat("judge", judge_endpoint(settings, environment), model)
-    return ChatJudge(chat, settings)
+    return ChatJudge(Chat("judge", judge_endpoint(settings, environment), model), settings)

@@ -1,7 +1,7 @@
 """Jev, TypeSafe's System One model: a two-way choice for a match, and one for each rubric in a grading."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from tgrpo.core.errors import TooLong
 from tgrpo.core.records import Grade, Question, Verdict
@@ -15,7 +15,6 @@ from tgrpo.rewards.judges.limits import check_limit
 from tgrpo.runtime.calls import estimate_for, paid_call, record
 from tgrpo.runtime.http import Endpoint, Reply
 
-T = TypeVar("T")
 _OUTPUT_TOKENS = 64  # to reserve: a reply is only its choices
 DEFAULT_URL = "https://api.typesafe.ai/v1/systemone"
 LONG_CONTEXT_HEADER = {"TypeSafe-Danger-Zone-Long-Context": "true"}
@@ -36,7 +35,8 @@ class JevJudge:
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         state = self._state(question) | {"answer_1": first, "answer_2": second}
-        return await self._paid(lambda: self._choose(state), *state.values(), COMPARE_INSTRUCTIONS)
+        (verdict,), _ = await self._ask(state, {"winner": _WINNER}, *state.values(), COMPARE_INSTRUCTIONS)
+        return verdict
 
     async def grade(self, question: Question, answer: str) -> Grade:
         """Grades all rubrics in one call.
@@ -51,16 +51,20 @@ class JevJudge:
             }
             for number, rubric in enumerate(question.rubrics, 1)
         }
+        state = {name: text for name, text in self._state(question).items() if name != "rubrics"} | {"answer": answer}
+        choices, output = await self._ask(state, asked, question.query, answer, str(asked))
+        return Grade(scores=[float(c.winner == 0) if c.p_first is None else c.p_first for c in choices], output=output)
 
-        async def attempt() -> Grade:
-            state = {name: text for name, text in self._state(question).items() if name != "rubrics"}
-            reply, _ = await self._post(state | {"answer": answer}, asked)
-            choices = [self._choice(reply, name) for name in asked]
-            return Grade(scores=[1.0 - index if p is None else p for index, p in choices], output=reply.text)
+    async def _ask(self, state: Mapping[str, str], asked: Mapping[str, Any], *read: str) -> tuple[list[Verdict], str]:
+        """Returns the choice for each question, and the whole reply. `read` are the texts that the call is sized by."""
+        body = {"model": self._settings.model, "state": state, "questions": asked} | self._settings.extra_body
 
-        return await self._paid(attempt, question.query, answer, str(asked))
+        async def attempt() -> tuple[list[Verdict], str]:
+            reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
+            tokens = {name: count_at(reply.json, "usage", name) for name in ("input_tokens", "output_tokens")}
+            record("judge", usage := Usage(calls=1, **tokens))
+            return [self._choice(reply, name, usage) for name in asked], reply.text
 
-    async def _paid(self, attempt: Callable[[], Awaitable[T]], *read: str) -> T:
         check_limit(self._settings, *read)
         estimate = estimate_for(*read, output_tokens=_OUTPUT_TOKENS)
         try:
@@ -72,26 +76,15 @@ class JevJudge:
         parts = about(question, with_references=self._settings.show_references)
         return {name.replace(" ", "_"): text for name, text in parts.items()}
 
-    async def _choose(self, state: Mapping[str, str]) -> Verdict:
-        reply, usage = await self._post(state, {"winner": _WINNER})
-        winner, p_first = self._choice(reply, "winner")
-        return Verdict(winner=winner, p_first=p_first, output=reply.text, usage=usage)
-
-    async def _post(self, state: Mapping[str, str], questions: Mapping[str, object]) -> tuple[Reply, Usage]:
-        body = {"model": self._settings.model, "state": state, "questions": questions} | self._settings.extra_body
-        reply = self._endpoint.check(await self._endpoint.send(self._url, body=body))
-        read, written = (count_at(reply.json, "usage", name) for name in ("input_tokens", "output_tokens"))
-        record("judge", usage := Usage(calls=1, input_tokens=read, output_tokens=written))
-        return reply, usage
-
-    def _choice(self, reply: Reply, name: str) -> tuple[int, float | None]:
+    def _choice(self, reply: Reply, name: str, usage: Usage) -> Verdict:
         """Returns the index of the label chosen, and the probability of the first."""
         answer = dig(reply.json, "answers", name)
         if (choice := str(dig(answer, "choice"))) not in ("1", "2"):
             raise self._endpoint.malformed(f"no choice of 1 or 2 for {name}", reply.text)
         one, two = (dig(answer, "probabilities", label) for label in "12")
         usable = all(isinstance(p, int | float) and 0 <= p <= 1 for p in (one, two)) and one + two > 0
-        return int(choice) - 1, one / (one + two) if usable else None
+        p_first = one / (one + two) if usable else None
+        return Verdict(winner=int(choice) - 1, p_first=p_first, output=reply.text, usage=usage)
 
 
 def build(settings: JudgeSettings, environment: Environment) -> JevJudge:

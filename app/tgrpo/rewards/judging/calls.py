@@ -10,7 +10,6 @@ from tgrpo.core.errors import Outage, Unanswerable
 from tgrpo.core.records import CitationCheck, Entry, Grade, Match, Question, Rubric
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.rewards.jobs import GRADE, MATCH, GradeRequest, ListRequest, MatchRequest
-from tgrpo.rewards.methods.rubric import claim_f1
 from tgrpo.rewards.tournament import walkover
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.kinds import JobKind, Result
@@ -79,9 +78,9 @@ async def check_citations(jobs: Jobs, place: str, question: Question, entry: Ent
     async def f1(claim: Claim) -> float:
         if sources := [entry.sources[name] for name in claim.ids if name in entry.sources]:
             supported, relevant = await scores("Sources:\n\n" + "\n\n".join(sources), [_SUPPORTED, _RELEVANT], claim)
-            return claim_f1(recall=supported, precision=relevant >= 0.5)
+            return 2 * supported / (supported + 1) if relevant >= 0.5 else 0.0  # recall is support; precision is 1 or 0
         (needs_source,) = await scores(question.query, [_NEEDS_SOURCE], claim)
-        return claim_f1(recall=needs_source < 0.5, precision=1)
+        return float(needs_source < 0.5)
 
     claims = claims_in(entry.answer)
     checked = claims if entry.sources and jobs.config.reward.citations else []

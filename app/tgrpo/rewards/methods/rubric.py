@@ -14,10 +14,6 @@ def rubric_reward(rubrics: Sequence[Rubric], grade: Grade) -> float:
     return earned / max(sum(rubric.weight for rubric in rubrics if rubric.weight > 0), 1)
 
 
-def claim_f1(recall: float, precision: float) -> float:
-    return 2 * recall * precision / (recall + precision) if recall + precision else 0.0
-
-
 def citation_reward(entry: Entry, check: CitationCheck) -> float:
     if not entry.sources or not check.claims:
         return 0.0

@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 
 from tgrpo.core.errors import TgrpoError
 
-T = TypeVar("T")
-
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -23,7 +21,7 @@ class TrainerProcesses:
         self.count: int = module.get_world_size() if self._distributed else 1
         self.has_unreachable_peers = not self._distributed and os.environ.get("WORLD_SIZE", "1") != "1"
 
-    def gather(self, value: T) -> list[T]:
+    def gather(self, value: Item) -> list[Item]:
         """Returns every process's value, in the order of the processes."""
         values = [value] * self.count
         if self._distributed:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tgrpo.core.intervals import ratio_interval
 from tgrpo.core.schema import Record
 from tgrpo.core.values import list_from, number_from
+from tgrpo.evaluation.prompts import numbered_lines
 from tgrpo.models.prompting import sections
 from tgrpo.models.replies import JsonObject, read_json
 from tgrpo.runtime.kinds import Text, prompt_kind
@@ -67,11 +68,6 @@ class FactResult(Record):
     error: str = ""
 
 
-def statements_prompt(statements: Sequence[str], page: str | None = None) -> str:
-    numbered = "\n".join(f"{number}. {' '.join(text.split())}" for number, text in enumerate(statements, 1))
-    return sections(({} if page is None else {"page": page}) | {"statements": numbered})
-
-
 def read_citations(output: str) -> Citations:
     return read_json(output, ["citations"], lambda found: Citations(citations=list_from(found["citations"])))
 
@@ -104,14 +100,14 @@ DISTINCT = prompt_kind(
     "distinct",
     Statements,
     Statements,
-    lambda asked: (_KEEP_DISTINCT, statements_prompt(asked.statements)),
+    lambda asked: (_KEEP_DISTINCT, sections({"statements": numbered_lines(asked.statements)})),
     lambda asked, reply: Statements(statements=read_distinct(asked.statements, reply)),
 )
 CHECK_SUPPORT = prompt_kind(
     "check_support",
     CheckRequest,
     Support,
-    lambda asked: (_CHECK, statements_prompt(asked.statements, asked.page)),
+    lambda asked: (_CHECK, sections({"page": asked.page, "statements": numbered_lines(asked.statements)})),
     lambda asked, reply: read_support(asked.statements, reply),
 )
 

@@ -43,8 +43,8 @@ def _task(where: str, fields: dict[str, Any]) -> BenchTask:
         raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
 
 
-def read_tasks(folder: Path, limit: int | None = None) -> list[BenchTask]:
-    return [_task(*row) for row in _by_id(_bench_file(folder, "query.jsonl")).values()][:limit]
+def read_tasks(folder: Path) -> list[BenchTask]:
+    return [_task(*row) for row in _by_id(_bench_file(folder, "query.jsonl")).values()]
 
 
 def with_criteria(folder: Path, tasks: list[BenchTask]) -> list[BenchTask]:

@@ -11,34 +11,9 @@ from tgrpo.core.errors import JOB_FAILED, Unanswerable, is_too_long
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import CUT_MARK, digest
 from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
+from tgrpo.evaluation.benchmarks.deep_research import fact, files, race
 from tgrpo.evaluation.benchmarks.deep_research.cleaning import CLEAN, without_citations
-from tgrpo.evaluation.benchmarks.deep_research.fact import (
-    CHECK_SUPPORT,
-    DISTINCT,
-    FIND_CITATIONS,
-    CheckRequest,
-    FactResult,
-    Statements,
-    by_url,
-    fact_summary,
-)
-from tgrpo.evaluation.benchmarks.deep_research.files import (
-    authors_race_template,
-    race_result_from,
-    read_references,
-    read_tasks,
-    with_criteria,
-)
-from tgrpo.evaluation.benchmarks.deep_research.race import (
-    DIMENSIONS,
-    OVERALL,
-    RACE,
-    BenchTask,
-    RaceRequest,
-    RaceResult,
-    race_prompt,
-    race_summary,
-)
+from tgrpo.evaluation.benchmarks.deep_research.race import DIMENSIONS, OVERALL, RACE, BenchTask
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.kinds import Text
 from tgrpo.tools.jobs import READ_PAGE
@@ -61,9 +36,9 @@ def question_of(task: BenchTask) -> Question:
 
 
 def race_cases(folder: Path, tasks: list[BenchTask]) -> list[Case[RaceMaterial]]:
-    tasks = with_criteria(folder, tasks)
-    references = read_references(folder, tasks)
-    templates = {language: authors_race_template(folder, language) for language in ("en", "zh")}
+    tasks = files.with_criteria(folder, tasks)
+    references = files.read_references(folder, tasks)
+    templates = {language: files.authors_race_template(folder, language) for language in ("en", "zh")}
     return [
         Case(question_of(task), RaceMaterial(task, references[str(task.id)], templates[task.language]))
         for task in tasks
@@ -81,28 +56,28 @@ async def _as_article(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreR
 async def score_race(jobs: Jobs, case: Case[RaceMaterial], entry: Entry, *, clean: bool = False) -> ScoreRow:
     task, material = case.material.task, case.material
     judge, mark = jobs.config.evaluator.model, digest(case.judge_digest, material.authors_template, clean)
-    result = partial(RaceResult, id=task.id, prompt=task.prompt, judge=judge, judge_digest=mark)
+    result = partial(race.RaceResult, id=task.id, prompt=task.prompt, judge=judge, judge_digest=mark)
     if not entry.answer:
         return result(status="blank", scores=dict.fromkeys((*DIMENSIONS, OVERALL), 0.0)).line()
     try:
         article = await without_citations(jobs, entry.answer) if clean else entry.answer
-        prompt = race_prompt(task, article, material.reference, material.authors_template)
-        score = await jobs.call(RACE, "race", RaceRequest(task=task, prompt=prompt))
+        prompt = race.race_prompt(task, article, material.reference, material.authors_template)
+        score = await jobs.call(RACE, "race", race.RaceRequest(task=task, prompt=prompt))
     except JOB_FAILED as error:
         return result(status="missing", error=str(error)).line()
     return result(scores=score.scores, reworded_criteria=score.reworded, omitted_criteria=score.omitted).line()
 
 
 async def score_fact(jobs: Jobs, case: Case[BenchTask], entry: Entry) -> ScoreRow:
-    result = partial(FactResult, id=case.material.id, judge_digest=case.judge_digest)
+    result = partial(fact.FactResult, id=case.material.id, judge_digest=case.judge_digest)
     if not entry.answer:
         return result(status="blank").model_dump()
     try:
-        citations = await jobs.call(FIND_CITATIONS, "find_citations", Text(text=entry.answer))
+        citations = await jobs.call(fact.FIND_CITATIONS, "find_citations", Text(text=entry.answer))
     except JOB_FAILED as error:
         return result(status="missing", error=str(error)).model_dump()
     failures: list[str] = []
-    checked = await together(_check_source(jobs, *source, failures) for source in by_url(citations).items())
+    checked = await together(_check_source(jobs, *source, failures) for source in fact.by_url(citations).items())
     counts = Counter(outcome for outcomes in checked for outcome in outcomes)
     return result(**counts, error=min(failures, default="")).model_dump()
 
@@ -124,7 +99,8 @@ async def _check_source(jobs: Jobs, url: str, statements: Sequence[str], failure
 async def _support(jobs: Jobs, page: str, statements: Sequence[str]) -> Sequence[str]:
     """A page that is too long for the evaluator is read in halves, either of which may support a statement."""
     try:
-        return (await jobs.call(CHECK_SUPPORT, "check_support", CheckRequest(page=page, statements=statements))).results
+        request = fact.CheckRequest(page=page, statements=statements)
+        return (await jobs.call(fact.CHECK_SUPPORT, "check_support", request)).results
     except Unanswerable as error:
         if len(page) < 4 * _OVERLAP_CHARS or not is_too_long(error):
             raise
@@ -135,15 +111,15 @@ async def _support(jobs: Jobs, page: str, statements: Sequence[str]) -> Sequence
 
 async def _distinct(jobs: Jobs, statements: Sequence[str]) -> Sequence[str]:
     try:
-        return (await jobs.call(DISTINCT, "distinct", Statements(statements=statements))).statements
+        return (await jobs.call(fact.DISTINCT, "distinct", fact.Statements(statements=statements))).statements
     except JOB_FAILED:
         return statements
 
 
 RACE_BENCHMARK = Benchmark(
-    load=lambda folder, _: race_cases(folder, read_tasks(folder)),
+    load=lambda folder, _: race_cases(folder, files.read_tasks(folder)),
     score=score_race,
-    summarise=lambda rows: race_summary([race_result_from(row) for row in rows]),
+    summarise=lambda rows: race.race_summary([files.race_result_from(row) for row in rows]),
     data=DATA,
     folder=FOLDER,
     metrics=(OVERALL, *DIMENSIONS),
@@ -151,14 +127,14 @@ RACE_BENCHMARK = Benchmark(
     optional_kinds=(CLEAN,),
 )
 FACT_BENCHMARK = Benchmark(
-    load=lambda folder, _: task_cases(read_tasks(folder)),
+    load=lambda folder, _: task_cases(files.read_tasks(folder)),
     score=score_fact,
-    summarise=lambda rows: fact_summary([FactResult.model_validate(row) for row in rows]),
+    summarise=lambda rows: fact.fact_summary([fact.FactResult.model_validate(row) for row in rows]),
     data=DATA,
     folder=FOLDER,
     metrics=("supported",),
     calls=lambda case: 1 + 2 * _USUAL_PAGES,
-    other_kinds=(FIND_CITATIONS, DISTINCT, CHECK_SUPPORT, READ_PAGE),
+    other_kinds=(fact.FIND_CITATIONS, fact.DISTINCT, fact.CHECK_SUPPORT, READ_PAGE),
 )
 REPORTS = Benchmark(load=FACT_BENCHMARK.load, score=_as_article, metrics=(), data=DATA)
 """The tasks with no scoring: `eval generate` only keeps the reports."""

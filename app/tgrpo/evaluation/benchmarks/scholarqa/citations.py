@@ -18,10 +18,8 @@ from tgrpo.runtime.jobs import Jobs
 class CheckedClaim:
     """What the judge found of one claim."""
 
-    is_supported: bool = False
-    cited: int = 0
-    supporting: int = 0
-    title_only: int = 0  # of the supporting sources
+    recall: float = 0.0
+    precision: float | None = None  # None if it cites nothing
 
 
 def _claim(item: object) -> dict[str, Any]:
@@ -53,21 +51,16 @@ async def checked_claims(jobs: Jobs, templates: Templates, section: Section) -> 
     checked = []
     for claim in await CLAIMS.ask(jobs, templates, section.text, shown):
         real = [section.references[name] for name in claim["supporting"] if name in section.references]
-        checked.append(
-            CheckedClaim(
-                is_supported=bool(real) and claim["is_fully_supported"],
-                cited=len({*claim["supporting"], *claim["non_supporting"]}),
-                supporting=len(real),
-                title_only=sum(reference.is_title_only for reference in real),
-            )
-        )
+        title_only = sum(reference.is_title_only for reference in real)
+        cited = len({*claim["supporting"], *claim["non_supporting"]})
+        recall = (bool(real) and claim["is_fully_supported"]) * (0.5 if title_only == len(real) else 1)
+        checked.append(CheckedClaim(recall, (len(real) - title_only / 2) / cited if cited else None))
     return checked
 
 
 def citation_scores(claims: Sequence[CheckedClaim]) -> dict[str, float]:
-    recalls = [claim.is_supported * (0.5 if claim.title_only == claim.supporting else 1) for claim in claims]
-    precisions = [(claim.supporting - claim.title_only / 2) / claim.cited for claim in claims if claim.cited]
+    precisions = [claim.precision for claim in claims if claim.precision is not None]
     return {
-        "citation_recall": statistics.fmean(recalls or [0]),
+        "citation_recall": statistics.fmean([claim.recall for claim in claims] or [0]),
         "citation_precision": statistics.fmean(precisions or [0]),
     }

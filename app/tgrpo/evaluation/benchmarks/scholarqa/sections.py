@@ -1,7 +1,6 @@
 """A cited report as ScholarQA reads it: sections, each with the sources that it cites."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tgrpo.agents.tasks.citing import with_bracketed_ids
@@ -39,15 +38,12 @@ def _reference(source: str, section: str) -> Reference:
     return Reference(snippet, is_title_only=False)
 
 
-def _section_texts(answer: str) -> Iterator[str]:
-    """Yields what stands under each heading. Before the first heading, each paragraph is a section."""
-    opening, *headed = re.split(r"(?:\A|\n\n)#.*", answer)
-    yield from filter(None, map(str.strip, [*opening.split("\n\n"), *headed]))
-
-
 def sections_of(entry: Entry) -> list[Section]:
+    """Returns what stands under each heading. Before the first heading, each paragraph is a section."""
+    opening, *headed = re.split(r"(?:\A|\n\n)#.*", entry.answer)
+    texts = [with_bracketed_ids(text.strip()) for text in [*opening.split("\n\n"), *headed] if text.strip()]
     sections = []
-    for text in map(with_bracketed_ids, _section_texts(entry.answer)):
+    for text in texts:
         real = (name for name in dict.fromkeys(_BRACKETED.findall(text)) if name in entry.sources)
         sections.append(Section(text, {name: _reference(entry.sources[name], text) for name in real}))
     return sections
