@@ -79,10 +79,9 @@ class Loop:
             self.config.rollout,
             lambda asked: self.sampler.sample(weights, asked),
             use_tool,
-            between,
         )
         start = begin(agent.renderer, RESEARCH, RESEARCH.system_prompt, question, weights)
-        rollout = await agent.run(start, seed_from(self.config.policy.seed, name))
+        rollout = await agent.run(start, seed_from(self.config.policy.seed, name), between)
         await between(rollout, leaving=True)
         return rollout
 

@@ -29,9 +29,7 @@ class Script:
     def __init__(self, tokenizer, *turns, task=RESEARCH, **limits):
         self.turns = [tokenizer.encode(turn) if isinstance(turn, str) else turn for turn in turns]
         self.requests, self.calls, self.kept = [], [], []
-        self.agent = Agent(
-            task.renderer(tokenizer), task, RolloutSettings(**limits), self.sample, self.use_tool, self.keep
-        )
+        self.agent = Agent(task.renderer(tokenizer), task, RolloutSettings(**limits), self.sample, self.use_tool)
         self.start = begin(
             self.agent.renderer, task, "Answer like <answer>x</answer>.", Question(id="", query="Why?"), Weights()
         )
@@ -49,7 +47,7 @@ class Script:
         self.kept.append(rollout)
 
     async def run(self, start=None):
-        return await self.agent.run(start or self.start, seed=0)
+        return await self.agent.run(start or self.start, seed=0, keep=self.keep)
 
 
 def trained(rollout):

@@ -23,7 +23,7 @@ def sampled(text, opening=""):
 
 def from_a_trainer(text, prompt="Why?"):
     samples = samples_from([prompt], [text], {})
-    ((_, row),) = GroupFinder(1).rows(samples, known_whole=True, may_be_a_slice=False)
+    ((_, row),) = GroupFinder(1).rows(samples, may_be_a_slice=False)
     return row["answers"][0]
 
 

@@ -12,7 +12,7 @@ from async_lru import alru_cache
 from tgrpo.agents.agent import Agent
 from tgrpo.agents.tasks.base import task_for, tokenizer_for
 from tgrpo.core import registry
-from tgrpo.core.records import Observation, Rollout, ToolCall, Weights
+from tgrpo.core.records import Observation, ToolCall, Weights
 from tgrpo.core.settings.config import Config, EvaluatorSettings, RubricSettings, TeacherSettings
 from tgrpo.core.settings.environment import Environment, bearer
 from tgrpo.core.threads import in_thread
@@ -58,18 +58,14 @@ class Resources:
         self._making_a_trainer = asyncio.Lock()
 
     async def agent(
-        self,
-        config: Config,
-        weights: Weights,
-        use_tool: Callable[[ToolCall], Awaitable[Observation]],
-        keep: Callable[[Rollout], Awaitable[None]],
+        self, config: Config, weights: Weights, use_tool: Callable[[ToolCall], Awaitable[Observation]]
     ) -> Agent:
         """Returns the run's agent under some weights, with its limits lowered to the model's window."""
         tokenizer, sampler = await self.tokenizer(config), await self.sampler(config)
         longest = min(config.rollout.max_total_tokens, await sampler.context_window(weights) or 2**31)
         limits = config.rollout.model_copy(update={"max_total_tokens": longest})
         task = task_for(config)
-        return Agent(task.renderer(tokenizer), task, limits, partial(sampler.sample, weights), use_tool, keep)
+        return Agent(task.renderer(tokenizer), task, limits, partial(sampler.sample, weights), use_tool)
 
     async def _tokenizer(self, config: Config) -> Tokenizer:
         return await in_thread(lambda: tokenizer_for(config, self._environment.tgrpo_model_hub))

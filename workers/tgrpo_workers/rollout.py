@@ -56,15 +56,15 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], A
 
 async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
     config, use_tool = job.spec.config, await tool_user(resources, job)
-    agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool, job.keep)
+    agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool)
     if request.max_tokens and request.max_tokens < agent.limits.max_total_tokens:
         agent = replace(agent, limits=agent.limits.model_copy(update={"max_total_tokens": request.max_tokens}))
     if request.greedy:
         agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
     if job.progress:
-        return await agent.run(Rollout.model_validate(job.progress), request.seed)
+        return await agent.run(Rollout.model_validate(job.progress), request.seed, job.keep)
     start = begin(agent.renderer, agent.task, job.spec.system_prompt, request.question, request.weights)
-    return await agent.run(start, request.seed)
+    return await agent.run(start, request.seed, job.keep)
 
 
 async def reference(resources: Resources, request: ReferenceRequest, job: RunJob) -> Logprobs:

@@ -44,8 +44,8 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
             raise ServiceError(Fault.MISCONFIGURED, chat.cut_off(prompt, reply))
         return Completion(tokens=tokens, logprobs=[0] * len(tokens))
 
-    agent = Agent(renderer, task, config.rollout, sample, await tool_user(resources, job), keep)
-    return await agent.run(so_far, request.seed)
+    agent = Agent(renderer, task, config.rollout, sample, await tool_user(resources, job))
+    return await agent.run(so_far, request.seed, keep)
 
 
 def _request(spec: RunSpec, task: Task, question: Question, so_far: Rollout) -> ChatRequest:

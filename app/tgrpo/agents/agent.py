@@ -33,10 +33,11 @@ class Agent:
     limits: RolloutSettings
     sample: Callable[[SampleRequest], Awaitable[Completion]]
     use_tool: Callable[[ToolCall], Awaitable[Observation]]
-    keep: Callable[[Rollout], Awaitable[None]]  # hears of each reply and result, so that a retry can go on from it
 
-    async def run(self, rollout: Rollout, seed: int) -> Rollout:
-        """Takes a new or a half-finished rollout to its end."""
+    async def run(
+        self, rollout: Rollout, seed: int, keep: Callable[[Rollout], Awaitable[None]] | None = None
+    ) -> Rollout:
+        """Takes a new or a half-finished rollout to its end. `keep` gets it after each reply and each result."""
         while True:
             if rollout.calls and not rollout.unsent.messages:
                 rollout, finish = await self._add_result(rollout)
@@ -44,7 +45,8 @@ class Agent:
                 rollout, finish = await self._add_call(rollout, seed)
             if finish:
                 return self._finished(rollout, finish)
-            await self.keep(rollout)
+            if keep:
+                await keep(rollout)
 
     def _room(self, rollout: Rollout) -> int:
         limit = min(self.limits.max_response_tokens, self.limits.max_total_tokens - len(rollout.prompt.tokens))

@@ -5,21 +5,23 @@ from collections.abc import Sequence
 from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import Task
 from tgrpo.core.records import Question, Weights
-from tgrpo.models.tokenizer import Codec
+from tgrpo.models.tokenizer import Tokenizer
 
 _SLACK = 32  # for a message's own markup, and tokens that merge differently beside it
 
 
-def overlong(questions: Sequence[Question], codec: Codec, task: Task, system_prompt: str, limit: int) -> list[int]:
+def overlong(
+    questions: Sequence[Question], tokenizer: Tokenizer, task: Task, system_prompt: str, limit: int
+) -> list[int]:
     """Returns the indices of the questions whose chat-rendered prompt exceeds `limit` tokens."""
 
     def tokens(question: Question) -> int:
-        return len(begin(task.renderer(codec), task, system_prompt, question, Weights()).prompt.tokens)
+        return len(begin(task.renderer(tokenizer), task, system_prompt, question, Weights()).prompt.tokens)
 
     def at_most(question: Question) -> int:
         """Returns an upper bound that needs no tokenising, since a token holds at least one byte."""
         return sum(
-            len(codec.escape_special_tokens(message.content).encode()) + _SLACK
+            len(tokenizer.escape_special_tokens(message.content).encode()) + _SLACK
             for message in task.conversation(question)
         )
 

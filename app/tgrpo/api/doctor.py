@@ -17,7 +17,7 @@ from tgrpo.core import registry
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError, TgrpoError
 from tgrpo.core.plugins import running_with
-from tgrpo.core.records import Message, Rollout, Verdict, Weights
+from tgrpo.core.records import Message, Verdict, Weights
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import Part, capabilities_of, lacks
@@ -133,10 +133,7 @@ class Checks:
         config, toolbox = self.config, await self.resources.toolbox(self.config)
         inputs = await self._inputs()
 
-        async def keep(_: Rollout) -> None:
-            return None
-
-        agent = await self.resources.agent(config, Weights(), toolbox.use, keep)
+        agent = await self.resources.agent(config, Weights(), toolbox.use)
         question = min(inputs.questions[:20], key=lambda asked: len(asked.query))
         start = begin(agent.renderer, agent.task, inputs.system_prompt, question, Weights())
         rollout = await agent.run(start, config.policy.seed)

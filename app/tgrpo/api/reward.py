@@ -58,7 +58,7 @@ class TournamentReward:
             finder, reasons = GroupFinder(size), why_unranked(samples, size)
             self._explain(reasons)
         ranked = [sample for sample, reason in zip(samples, reasons, strict=True) if not reason]
-        rows = finder.rows(ranked, known_whole=False, may_be_a_slice=trainer.has_unreachable_peers)
+        rows = finder.rows(ranked, may_be_a_slice=trainer.has_unreachable_peers)
         groups = (
             checked_groups(self._workload.spec.config, rows, "completions", report=not self._running) if rows else []
         )

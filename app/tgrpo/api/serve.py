@@ -21,7 +21,7 @@ from tgrpo.core.settings.secrets import PluginTables
 from tgrpo.core.threads import in_thread
 from tgrpo.core.values import list_from
 from tgrpo.models.base import SampleRequest
-from tgrpo.models.tokenizer import Codec
+from tgrpo.models.tokenizer import Tokenizer
 from tgrpo.runtime.calls import Caller, Timing, caller
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.session.configuring import Invocation
@@ -42,11 +42,8 @@ class ServedAgent:
         self._slots = asyncio.Semaphore(policy.config.concurrency.rollout)
 
     async def _agent(self) -> Agent:
-        async def keep(_: Rollout) -> None:
-            return None
-
         toolbox = await self._resources.toolbox(self._config)
-        return await self._resources.agent(self._config, self._policy.weights, toolbox.use, keep)
+        return await self._resources.agent(self._config, self._policy.weights, toolbox.use)
 
     async def warm_up(self) -> None:
         """Loads the weights and starts the tool servers, so that what is wrong shows before any request."""
@@ -77,12 +74,12 @@ class ServedAgent:
 
             async with self._slots:
                 seed = secrets.randbits(31) if request.seed is None else request.seed % 2**31
-                return _reply(await replace(agent, keep=keep).run(start, seed), request, tokenizer)
+                return _reply(await agent.run(start, seed, keep), request, tokenizer)
 
         return work
 
 
-def _reply(rollout: Rollout, request: ChatCompletionRequest, codec: Codec) -> Reply:
+def _reply(rollout: Rollout, request: ChatCompletionRequest, tokenizer: Tokenizer) -> Reply:
     """Returns the answer. A request's limit and stop strings apply to that, and not to the research before it."""
     answer, was_cut = rollout.entry.answer, rollout.finish is not Finish.NO_TOOL_CALL
     if not answer:
@@ -90,8 +87,8 @@ def _reply(rollout: Rollout, request: ChatCompletionRequest, codec: Codec) -> Re
     for stop in filter(None, list_from(request.stop)):
         answer = answer.partition(stop)[0]
     limit = request.token_limit
-    if limit and len(tokens := codec.encode(answer)) > limit:
-        answer, was_cut = codec.decode(tokens[:limit]).rstrip("\ufffd"), True
+    if limit and len(tokens := tokenizer.encode(answer)) > limit:
+        answer, was_cut = tokenizer.decode(tokens[:limit]).rstrip("\ufffd"), True
     read = len(rollout.prompt.tokens) + rollout.response_tokens - rollout.sampled_tokens
     return Reply(answer, "length" if was_cut else "stop", read, rollout.sampled_tokens)
 

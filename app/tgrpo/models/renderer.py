@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tgrpo.core.records import Message, ModelCall, Prompt, Rollout
 from tgrpo.models.tags import after_opening, call_in, joined, opening_of, split_transcript
-from tgrpo.models.tokenizer import Codec
+from tgrpo.models.tokenizer import Tokenizer
 
 
 class ParsedReply(NamedTuple):
@@ -38,29 +38,29 @@ class Renderer(Protocol):
 class TagRenderer:
     """The tag protocol. The system prompt describes the tools, and a reply's content keeps its tags."""
 
-    codec: Codec
+    tokenizer: Tokenizer
     stop: str | None = None
     reads_calls: bool = False  # without tools, a call is only text
 
     def render(self, system: str, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Prompt:
-        text = self.codec.render(system, messages)
+        text = self.tokenizer.render(system, messages)
         told = [Message(role="system", content=system), *messages] if system else messages
-        return Prompt(messages=told, tools=tools, tokens=self.codec.encode(text), opening=opening_of(text))
+        return Prompt(messages=told, tools=tools, tokens=self.tokenizer.encode(text), opening=opening_of(text))
 
     def extend(self, call: ModelCall, messages: Sequence[Message]) -> Prompt:
         shown = [
-            message.model_copy(update={"content": self.codec.escape_special_tokens(message.content)})
+            message.model_copy(update={"content": self.tokenizer.escape_special_tokens(message.content)})
             for message in messages
         ]
-        return Prompt(messages=shown, tokens=self.codec.encode(joined(shown)))
+        return Prompt(messages=shown, tokens=self.tokenizer.encode(joined(shown)))
 
     def parse(self, sampled: Sequence[int]) -> ParsedReply:
         # Some samplers run past the end token when they are given a stop string, and some past the stop string.
-        end = next((index for index, token in enumerate(sampled) if token in self.codec.end_tokens), len(sampled))
-        text, length = self.codec.decode(sampled[:end]), min(end + 1, len(sampled))
+        end = next((index for index, token in enumerate(sampled) if token in self.tokenizer.end_tokens), len(sampled))
+        text, length = self.tokenizer.decode(sampled[:end]), min(end + 1, len(sampled))
         if (stop := self.stop) and text.partition(stop)[2]:
-            length = bisect_left(range(length), True, key=lambda count: stop in self.codec.decode(sampled[:count]))
-            text = self.codec.decode(sampled[: min(end, length)])
+            length = bisect_left(range(length), True, key=lambda count: stop in self.tokenizer.decode(sampled[:count]))
+            text = self.tokenizer.decode(sampled[: min(end, length)])
         call = call_in(text) if self.reads_calls else None
         return ParsedReply(
             Message(role="assistant", content=text, tool_calls=[call] if call else ()), length, length > end
@@ -72,5 +72,5 @@ class TagRenderer:
             if message.role == "tool":
                 rollout = rollout.model_copy(update={"unsent": self.extend(rollout.calls[-1], [message])})
             else:
-                rollout = rollout.with_call(self.codec.encode(message.content), (), message)
+                rollout = rollout.with_call(self.tokenizer.encode(message.content), (), message)
         return rollout.with_call([end_token], (), Message(role="assistant", content=""))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import orjson
 import tokenizers
@@ -137,20 +137,3 @@ def _template_source(folder: Path, settings: dict[str, Any]) -> str:
         return file.read_text(encoding="utf-8")
     source = settings.get("chat_template") or _json(folder / "chat_template.json").get("chat_template") or ""
     return str(source if isinstance(source, str) else {item["name"]: item["template"] for item in source}["default"])
-
-
-class Codec(Protocol):
-    """The part of a tokenizer that a task needs."""
-
-    @property
-    def end_tokens(self) -> frozenset[int]: ...
-
-    def render(self, system: str, conversation: Sequence[Message]) -> str:
-        """Returns the chat prompt, up to where the assistant begins."""
-
-    def encode(self, text: str) -> list[int]: ...
-
-    def decode(self, tokens: Sequence[int]) -> str: ...
-
-    def escape_special_tokens(self, text: str) -> str:
-        """Returns `text`, changed so that it encodes to no special token."""

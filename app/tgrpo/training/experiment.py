@@ -8,7 +8,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.records import Commit
 from tgrpo.core.settings.config import HIGHEST_LEARNING_RATE, RUINOUS_LEARNING_RATE, Config
-from tgrpo.models.tokenizer import Codec
+from tgrpo.models.tokenizer import Tokenizer
 from tgrpo.tools.toolbox import with_extra_tools
 from tgrpo.training.checkpoints import Checkpoint, is_local, order_of
 from tgrpo.training.inputs import Inputs, recipes_prompt
@@ -35,7 +35,7 @@ def check_learning_rates(config: Config, begun_with: Config | None) -> None:
 
 
 def settle_experiment(
-    inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, codec: Callable[[], Codec]
+    inputs: Inputs, recorded: Experiment | None, checkpoint: Checkpoint | None, tokenizer: Callable[[], Tokenizer]
 ) -> Experiment:
     """Returns the experiment to continue or to begin.
 
@@ -59,7 +59,7 @@ def settle_experiment(
         elif source == "built-in" and checkpoint.is_the_recipes:
             prompt, source = _prompt_beside(checkpoint, config) or (prompt, source)
     limit = min(config.data.max_prompt_tokens, config.rollout.max_total_tokens - 1)
-    skipped = overlong(inputs.questions, codec(), task_for(config), prompt, limit)
+    skipped = overlong(inputs.questions, tokenizer(), task_for(config), prompt, limit)
     if (usable := len(inputs.questions) - len(skipped)) < config.data.questions_per_batch:
         raise InputError(
             f"{config.data.path} has {usable} usable questions ({len(skipped)} more are over {limit} prompt tokens), "

@@ -12,7 +12,7 @@ from tgrpo.core.records import Question
 from tgrpo.data.downloads import Download, fetch
 from tgrpo.data.questions import QuestionReader
 from tgrpo.data.rows import read_rows
-from tgrpo.models.tokenizer import Codec
+from tgrpo.models.tokenizer import Tokenizer
 
 BASE_URL = "https://raw.githubusercontent.com/PuffYang/Tournament_GRPO/eea826cf66705cac9ec81823f746d0ccd6074228"
 AUTHORS_PROMPT = "raw/prompt.txt"
@@ -40,7 +40,7 @@ def _is_drawn_from(questions: list[Question], file: Path) -> bool:
 
 
 def prepare(
-    folder: Path, base_url: str, codec: Codec, max_prompt_tokens: int, files: Mapping[str, Download] = FILES
+    folder: Path, base_url: str, tokenizer: Tokenizer, max_prompt_tokens: int, files: Mapping[str, Download] = FILES
 ) -> Iterator[str]:
     """Does the work, and yields a line about each file."""
     for name, download in files.items():
@@ -50,7 +50,7 @@ def prepare(
     for name, raw in _SPLITS.items():
         rows = read_rows(folder / raw)
         questions = [question.without_extras() for question in QuestionReader().read_all(rows)]
-        skipped = set(overlong(questions, codec, RESEARCH, prompt, max_prompt_tokens))
+        skipped = set(overlong(questions, tokenizer, RESEARCH, prompt, max_prompt_tokens))
         lines = [
             json_line(question.model_dump(exclude_defaults=True) | {"data_source": row.get("data_source")})
             for index, (question, (_, row)) in enumerate(zip(questions, rows, strict=True))

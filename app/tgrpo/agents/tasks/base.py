@@ -9,7 +9,7 @@ from tgrpo.core.records import Entry, Message, Question
 from tgrpo.core.settings.config import Config
 from tgrpo.models.renderer import TagRenderer
 from tgrpo.models.tags import THINKING_SWITCHES, as_sampled, call_in
-from tgrpo.models.tokenizer import Codec, Tokenizer, load_tokenizer
+from tgrpo.models.tokenizer import Tokenizer, load_tokenizer
 
 Reading = Callable[[Sequence[Message], str, Sequence[str]], Entry]
 """From a response's messages, any tag that the chat template left open, and the tools on offer, to its entry."""
@@ -33,8 +33,8 @@ class Task:
     thinks: bool = False  # whether its format asks for reasoning, so that a template's switch for it is turned on
     cites: bool = False  # whether answers cite search hits, which must then never run into each other
 
-    def renderer(self, codec: Codec) -> TagRenderer:
-        return TagRenderer(codec, self.stop, reads_calls=bool(self.tools))
+    def renderer(self, tokenizer: Tokenizer) -> TagRenderer:
+        return TagRenderer(tokenizer, self.stop, reads_calls=bool(self.tools))
 
     def read(self, response: Sequence[Message], opening: str = "") -> Entry:
         """Returns a response's answer, its count of tool calls, and the first format rule that it broke."""

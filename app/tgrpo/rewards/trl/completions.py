@@ -76,18 +76,17 @@ class GroupFinder:
         """Without a `size`, the first batch shows it."""
         self._size, self._is_set = size, size is not None
 
-    def rows(self, samples: Sequence[Sample], *, known_whole: bool, may_be_a_slice: bool) -> list[Row]:
+    def rows(self, samples: Sequence[Sample], *, may_be_a_slice: bool) -> list[Row]:
         """Returns a row for each group, as `tgrpo rank` reads them.
 
-        `known_whole` means that the caller never splits a group. `may_be_a_slice` means that other processes may hold
-        the rest of the batch.
+        `may_be_a_slice` means that other processes may hold the rest of the batch.
         """
         together = (list(run) for _, run in groupby(samples, _asked))
         runs = [(run[0][0], [answer for _, answer in run]) for run in together]
         if not runs:
             return []
         lengths, rows = [len(answers) for _, answers in runs], list[Row]()
-        size = self._size_for(lengths, known_whole=known_whole and not may_be_a_slice, may_be_a_slice=may_be_a_slice)
+        size = self._size_for(lengths, may_be_a_slice=may_be_a_slice)
         for question, answers in runs:
             for start in range(0, len(answers), size):  # a prompt may come twice in a row
                 group = answers[start : start + size]
@@ -95,12 +94,12 @@ class GroupFinder:
                 rows.append((f"the group at completions[{len(rows) * size}]", question | texts | {"id": ""}))
         return rows
 
-    def _size_for(self, lengths: Sequence[int], *, known_whole: bool, may_be_a_slice: bool) -> int:
+    def _size_for(self, lengths: Sequence[int], *, may_be_a_slice: bool) -> int:
         common = math.gcd(*lengths)
-        if self._size and common % self._size == 0 and (self._is_set or not known_whole):
+        if self._size and common % self._size == 0:
             return self._size
-        if known_whole or (self._size is None and len(set(lengths)) == 1 and not may_be_a_slice):
-            self._size = self._size or common
+        if self._size is None and len(set(lengths)) == 1 and not may_be_a_slice:
+            self._size = common
             return common
         advice = "" if self._is_set else f" Give the size of a whole group as {_GROUP_SIZE}."
         expected = f"groups of {self._size}" if self._size else "groups of one size"
