@@ -27,19 +27,19 @@ _BUDGET = {"budget__max_tokens": 10**12}  # never reached, but every call makes 
 _CRASHING = """
 import os, sys
 from tgrpo.cli.main import main
-from tgrpo.runs.journal import Journal
+from tgrpo.training import run
 
-commit = Journal.commit
+commit = run.add_commit
 
-def crashing(self, record, groups=()):
+def crashing(journal, record, groups=()):
     moment = open("crash").read() if os.path.exists("crash") and groups else None
     if moment != "before":
-        commit(self, record, groups)
+        commit(journal, record, groups)
     if moment:
         os.remove("crash")
         os.kill(os.getpid(), 9)
 
-Journal.commit = crashing
+run.add_commit = crashing
 main()
 """
 

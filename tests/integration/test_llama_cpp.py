@@ -66,7 +66,8 @@ def rank(user, answers, *flags, status=0):
 
 def test_hard_verdicts_and_soft_ones_from_its_logprobs(user):
     hard = json.loads(rank(user, ANSWERS[:2], *IN_FORM).out)
-    assert (sorted(hard["rewards"]), hard["requests"]) == ([0, 1], 1)
+    assert (sum(hard["rewards"]), hard["requests"]) == (1, 2)  # a pair is played in both orders
+    assert sorted(hard["rewards"]) == ([0.5, 0.5] if "no_signal" in hard else [0, 1])
     soft = json.loads(rank(user, ANSWERS, *IN_FORM, *settings(reward__verdicts="soft", reward__both_orders=True)).out)
     assert (soft["requests"], "hard_fallback" in soft, sum(soft["advantages"])) == (
         6,
@@ -96,7 +97,8 @@ def test_listwise_scores_and_a_group_past_the_window(user):
     reports = [f"{answer} It is said so along the river. " * 12 for answer in ANSWERS]
     split = rank(user, reports, *in_form(2), *settings(judge__max_input_tokens=850, reward__repeats=1))
     assert json.loads(split.out)["requests"] == 2
-    assert "A long group is then split" in rank(user, [report * 4 for report in reports], *in_form(3), status=3).err
+    past_the_window = rank(user, [report * 4 for report in reports], *in_form(2), *settings(reward__repeats=1))
+    assert sum(json.loads(past_the_window.out)["advantages"]) == pytest.approx(0, abs=1e-6)
 
 
 def test_its_prefix_cache_is_hit_and_counted(user):
@@ -114,7 +116,7 @@ def test_the_doctor_shows_both_orders(user):
 
 def test_a_reply_cut_off_by_its_limit_is_no_verdict(user):
     stopped = rank(user, ANSWERS[:2], *IN_FORM, *settings(judge__max_output_tokens=3), status=3)
-    assert ("Raise judge.max_output_tokens" in stopped.err, stopped.out) == (True, "")
+    assert ("--set judge.max_output_tokens=12" in stopped.err, stopped.out) == (True, "")
 
 
 def test_a_prompt_past_its_window_gets_no_verdict(user):

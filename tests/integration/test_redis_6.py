@@ -10,7 +10,7 @@ from tests.harness import ROOT
 def test_the_queue_and_the_api_work_on_redis_6_0(servers):
     environment = os.environ | {"PATH": f"{servers / 'redis6/bin'}{os.pathsep}{os.environ['PATH']}"}
     assert "v=6.0." in subprocess.check_output(["redis-server", "--version"], env=environment, text=True)
-    tests = ["tests/queue", "tests/api/test_reward.py"]
+    tests = ["tests/runtime/queue", "tests/api/test_reward.py"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-n2", *tests], cwd=ROOT, env=environment, capture_output=True, text=True
     )
