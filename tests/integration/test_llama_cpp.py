@@ -97,8 +97,10 @@ def test_listwise_scores_and_a_group_past_the_window(user):
     reports = [f"{answer} It is said so along the river. " * 12 for answer in ANSWERS]
     split = rank(user, reports, *in_form(2), *settings(judge__max_input_tokens=850, reward__repeats=1))
     assert json.loads(split.out)["requests"] == 2
-    past_the_window = rank(user, [report * 4 for report in reports], *in_form(2), *settings(reward__repeats=1))
-    assert sum(json.loads(past_the_window.out)["advantages"]) == pytest.approx(0, abs=1e-6)
+    two_fit = [f"{answer} It is said so along the river. " * 20 for answer in ANSWERS]
+    split = rank(user, two_fit, *in_form(2), *settings(reward__repeats=1))
+    assert sum(json.loads(split.out)["advantages"]) == pytest.approx(0, abs=1e-6)
+    assert "never cut" in rank(user, [report * 4 for report in reports], *in_form(2), status=3).err
 
 
 def test_its_prefix_cache_is_hit_and_counted(user):
