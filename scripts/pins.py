@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 PINS = "constraints.txt"
+UV = find_uv_bin()  # found before any thread starts, since sysconfig is not thread-safe
 PYTHONS = ("3.11.0", "3.11.2", "3.11.13", "3.12.0", "3.13.0")
 PLATFORMS = {  # by uv's names. The oldest systems that torch has wheels for are glibc 2.28 and macOS 14.
     "x86_64-manylinux_2_28": {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": "x86_64"},
@@ -60,7 +61,7 @@ def resolve(project: Path, *flags: str) -> subprocess.CompletedProcess[str]:
         for name, value in os.environ.items()
         if not name.startswith("UV_") or name.startswith(_UV_CONNECTION_VARIABLES)
     }
-    command = [find_uv_bin(), "pip", "compile", "pyproject.toml", *flags, "--all-extras", "--no-config"]
+    command = [UV, "pip", "compile", "pyproject.toml", *flags, "--all-extras", "--no-config"]
     command += ["--python", sys.executable, "--no-annotate", "--only-binary", ":all:"]
     command += [f"--no-binary={name}" for name in PURE_PYTHON_SOURCES]
     variables["MACOSX_DEPLOYMENT_TARGET"] = "14.0"
