@@ -8,7 +8,7 @@ from huggingface_hub import snapshot_download
 from hypothesis import settings
 
 from tests.harness import RedisServer, Workspace
-from tests.standin import MODEL, StandIn
+from tests.standin import MODEL, StandIn, trio
 from tgrpo.core import registry
 from tgrpo.core.errors import ServiceError
 from tgrpo.core.records import Question, Rubric
@@ -95,6 +95,22 @@ def standin():
     with StandIn() as server:
         yield server
     assert not +server.trio.faults
+
+
+@pytest.fixture
+def lower_trainer_logprobs(standin, monkeypatch):
+    """Gives a function that puts the trainer's logprobs so many nats below the sampler's."""
+    apply, logprobs_of = standin.trio.apply, trio.logprobs_of
+
+    def lower(nats):
+        async def with_another_model(*event):
+            with monkeypatch.context() as patch:
+                patch.setattr(trio, "logprobs_of", lambda *tokens: [value - nats for value in logprobs_of(*tokens)])
+                return await apply(*event)
+
+        standin.trio.apply = with_another_model
+
+    return lower
 
 
 @pytest.fixture

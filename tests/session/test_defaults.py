@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.conftest import file_with
 from tests.harness import ROOT, read_jsonl, settings, train, write_jsonl
-from tests.standin import MODEL, trio
+from tests.standin import MODEL
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Commit, Question, Weights
 from tgrpo.data.held_out import fingerprint
@@ -138,15 +138,9 @@ def test_both_windows_cap_a_rollout_so_that_each_is_trained_whole(hosted, standi
     assert step["train/examples"] == sum(bool(rollout["advantage"]) for rollout in rollouts)
 
 
-def test_a_step_whose_trainer_and_sampler_disagree_is_not_committed(hosted, standin, monkeypatch):
-    apply, logprobs_of = standin.trio.apply, trio.logprobs_of
-
-    async def with_another_model(*event):
-        with monkeypatch.context() as patch:
-            patch.setattr(trio, "logprobs_of", lambda *tokens: [value - 8 for value in logprobs_of(*tokens)])
-            return await apply(*event)
-
-    standin.trio.apply = with_another_model
+def test_a_step_whose_trainer_and_sampler_disagree_is_not_committed(hosted, standin, lower_trainer_logprobs):
+    apply = standin.trio.apply
+    lower_trainer_logprobs(8)
     assert "differ from the sampler's by 8.00 nats" in hosted.run(*train(steps=1), status=3).err
     assert (hosted.metrics(), standin.trio.saves) == ([], {})
     standin.trio.apply = apply

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.harness import read_jsonl, train, write_jsonl
-from tests.standin import Answer, trio
+from tests.standin import Answer
 from tgrpo.core.errors import InputError
 from tgrpo.models.base import StepResult
 from tgrpo.models.examples import Batch, Clip, Example
@@ -83,15 +83,8 @@ def test_an_update_after_which_nothing_is_answered_can_be_taken_back(hosted, sta
     assert ["4e-05" in str(step) for step in standin.trio.optimizer_steps[2:]] == [True, False, False]  # a replay first
 
 
-def test_a_gap_between_sampler_and_trainer_is_warned_of_once_and_plotted(hosted, standin, monkeypatch):
-    apply, logprobs_of = standin.trio.apply, trio.logprobs_of
-
-    async def with_another_model(*event):
-        with monkeypatch.context() as patch:
-            patch.setattr(trio, "logprobs_of", lambda *tokens: [value - 0.5 for value in logprobs_of(*tokens)])
-            return await apply(*event)
-
-    standin.trio.apply = with_another_model
+def test_a_gap_between_sampler_and_trainer_is_warned_of_once_and_plotted(hosted, lower_trainer_logprobs):
+    lower_trainer_logprobs(0.5)
     assert hosted.run(*train(steps=2)).err.count("differ from the sampler's by 0.50") == 1
     assert all(0.5 < step["train/entropy"] < 1 for step in hosted.metrics())
     page = Path(hosted.run("report", "run").out.strip()).read_text()

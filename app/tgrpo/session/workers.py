@@ -55,6 +55,12 @@ def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list
     return lacks(capabilities_of(own_environment(environment, config)), config, parts) + unpriced
 
 
+def require_here(environment: Environment, needs: Sequence[tuple[Config, Kinds]]) -> None:
+    """Raises with all that is `missing_here` for these configs and kinds of job."""
+    if missing := [line for config, kinds in needs for line in missing_here(environment, config, kinds)]:
+        raise refuse(list(dict.fromkeys(missing)))
+
+
 def missing_in_workers(workers: Sequence[WorkerInfo], config: Config, kinds: Kinds) -> list[str]:
     """Returns what is missing in each role that has workers, but none that could serve these kinds of job."""
     problems = []
@@ -107,8 +113,7 @@ async def one_pool(invocation: Invocation, needs: Sequence[tuple[Config, Kinds]]
     With several needs, all the work inside the block shares them.
     """
     environment = invocation.environment
-    if missing := [line for config, kinds in needs for line in missing_here(environment, config, kinds)]:
-        raise refuse(list(dict.fromkeys(missing)))
+    require_here(environment, needs)
     try:
         async with closing_clients(), AsyncExitStack() as stack:
             if (redis := _pool.get()) is None:

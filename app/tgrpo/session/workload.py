@@ -25,7 +25,7 @@ from tgrpo.runtime.status import Progress
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.folders import hold_folder
 from tgrpo.session.migrations.journal import migrate
-from tgrpo.session.workers import Kinds, missing_here, on_the_queue, refuse
+from tgrpo.session.workers import Kinds, on_the_queue, require_here
 from tgrpo.tools.privacy import has_live_data, has_private_data
 
 Item = TypeVar("Item")
@@ -91,8 +91,7 @@ class Workload:
 
     def check(self) -> None:
         """Raises if this process lacks a key or a package that the work needs."""
-        if missing := missing_here(self.invocation.environment, self.spec.config, self.kinds):
-            raise refuse(missing)
+        require_here(self.invocation.environment, [(self.spec.config, self.kinds)])
 
     async def for_each(
         self, items: Sequence[Item], work: Callable[[Jobs, Item], Coroutine[Any, Any, Outcome]], phase: str
