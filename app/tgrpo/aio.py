@@ -17,8 +17,9 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.threads import in_thread
 from tgrpo.data.rows import python_rows
 from tgrpo.rewards.judging.ranking import Ranking
+from tgrpo.session.benchmark_run import EvaluationOptions
 from tgrpo.session.configuring import Invocation, PathName, Settings
-from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
+from tgrpo.session.evaluation_plan import plan_evaluations
 from tgrpo.session.training_plan import plan_training
 
 __all__ = ["ask", "evaluate", "rank", "train"]

@@ -17,8 +17,9 @@ from tgrpo.core.records import Commit, Question, Weights
 from tgrpo.data.held_out import fingerprint
 from tgrpo.data.order import drawn
 from tgrpo.data.questions import read_questions
+from tgrpo.session.benchmark_run import EvaluationOptions
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
+from tgrpo.session.evaluation_plan import plan_evaluations
 from tgrpo.session.policy import policy_to_evaluate
 from tgrpo.session.training_plan import plan_training
 from tgrpo.training.checkpoints import checkpoint_content

@@ -15,7 +15,7 @@ from tgrpo.core.text import digest
 from tgrpo.evaluation.base import ScoreRow
 from tgrpo.evaluation.summary import SUMMARY, summary_of
 from tgrpo.runtime.spend import left_out, total_cost
-from tgrpo.session.evaluation_plan import EvaluationPlan
+from tgrpo.session.benchmark_run import EvaluationPlan
 from tgrpo.session.policy import EvaluatedPolicy
 from tgrpo.session.workers import one_pool
 from tgrpo.session.workload import one_command

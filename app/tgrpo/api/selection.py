@@ -8,7 +8,8 @@ from tgrpo.core.files import json_document
 from tgrpo.core.ownership import write_output
 from tgrpo.evaluation.base import ScoreRow
 from tgrpo.evaluation.selection import Selection, best_step, means_by_step
-from tgrpo.session.evaluation_plan import EvaluationPlan, check_ready
+from tgrpo.session.benchmark_run import EvaluationPlan
+from tgrpo.session.evaluation_plan import check_ready
 from tgrpo.session.selection_plan import SelectionPlan
 from tgrpo.session.workers import one_pool
 from tgrpo.session.workload import one_command

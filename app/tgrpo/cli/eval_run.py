@@ -65,7 +65,8 @@ def run(
 ) -> None:
     """Answer and score benchmarks, or your own questions. A rerun pays only for what is missing."""
     from tgrpo.api.evaluate import forecast_of, run_evaluations
-    from tgrpo.session.evaluation_plan import EvaluationOptions, plan_evaluations
+    from tgrpo.session.benchmark_run import EvaluationOptions
+    from tgrpo.session.evaluation_plan import plan_evaluations
 
     assignments = [*(assignments or []), *["validation.include_trained=true"] * include_trained]
     invocation = start(config, assignments, base_model=base_model, output_dir=output_dir)

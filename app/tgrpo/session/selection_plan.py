@@ -7,8 +7,9 @@ from pathlib import Path
 from tgrpo.core.errors import InputError
 from tgrpo.data.questions import read_questions, require_rubrics
 from tgrpo.evaluation.base import Case, benchmark_named
+from tgrpo.session.benchmark_run import EvaluationOptions, EvaluationPlan
 from tgrpo.session.configuring import Invocation
-from tgrpo.session.evaluation_plan import EvaluationOptions, EvaluationPlan, with_distinct_ids
+from tgrpo.session.evaluation_plan import with_distinct_ids
 from tgrpo.session.saved_runs import SavedRun, open_saved_run
 
 ByJudgeAndStep = dict[str, dict[int, EvaluationPlan]]
