@@ -6,10 +6,13 @@ OTHERS = (
     "agreement",
     "chaos",
     "demo",
+    "evidence",
     "loading",
+    "not_found",
     "long_sequence",
     "parsers",
     "skyrl_learning",
+    "support",
     "trl_step",
     "two_gaussians",
 )

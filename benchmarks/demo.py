@@ -21,8 +21,9 @@ def demo(*arguments):
 
 
 def main():
-    header("Run", *LABELS, "time", "peak memory")
+    names = [name for name in LABELS if name not in ("invented", "not_found")]
+    header("Run", *names, "time", "peak memory")
     for config, seed in product(("demo", "demo-two-facts"), (1, 2, 3)):
         results, *costs = demo("--config", config, "--seed", seed)
         before, after = results["before"], results["after"]
-        row(f"{config}, seed {seed}", *(f"{before[name]:.2f} → {after[name]:.2f}" for name in LABELS), *costs)
+        row(f"{config}, seed {seed}", *(f"{before[name]:.2f} → {after[name]:.2f}" for name in names), *costs)

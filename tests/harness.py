@@ -38,6 +38,16 @@ def write_jsonl(path, rows):
     return Path(path)
 
 
+def looked_up(result, answer, query="ferry", **reply):
+    """An answer after one search, as OpenAI's messages."""
+    call = {"id": "c1", "type": "function", "function": {"name": "search", "arguments": json.dumps({"query": query})}}
+    return [
+        {"role": "assistant", "content": None, "tool_calls": [call], **reply},
+        {"role": "tool", "tool_call_id": "c1", "content": result},
+        {"role": "assistant", "content": answer},
+    ]
+
+
 class RedisServer:
     def __init__(self, password=""):
         with socket.create_server(("127.0.0.1", 0)) as free:

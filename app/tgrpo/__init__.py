@@ -27,6 +27,8 @@ if TYPE_CHECKING:
         Question as Question,
         Rubric as Rubric,
         Source as Source,
+        ToolUse as ToolUse,
+        Trajectory as Trajectory,
         Verdict as Verdict,
     )
     from tgrpo.core.schema import Usage as Usage
@@ -49,7 +51,7 @@ _MODULES = {
     "core.errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError"),
     "rewards.judging.ranking": ("Ranking",),
     "core.plugins": ("plugin_settings",),
-    "core.records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Source", "Verdict"),
+    "core.records": ("Entry", "Evidence", "Grade", "Question", "Rubric", "Source", "ToolUse", "Trajectory", "Verdict"),
     "rewards.base": ("Method",),
     "core.schema": ("Usage",),
     "runtime.calls": ("paid_call", "record"),

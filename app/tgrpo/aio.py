@@ -18,7 +18,7 @@ from tgrpo.core.threads import in_thread
 from tgrpo.data.rows import python_rows
 from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.session.benchmark_run import EvaluationOptions
-from tgrpo.session.configuring import Invocation, PathName, Settings
+from tgrpo.session.configuring import Functions, Invocation, PathName, Settings
 from tgrpo.session.evaluation_plan import plan_evaluations
 from tgrpo.session.training_plan import plan_training
 
@@ -26,25 +26,35 @@ __all__ = ["ask", "evaluate", "rank", "train"]
 
 
 async def train(
-    config: PathName | None = None, settings: Settings = None, *, resume: PathName | None = None
+    config: PathName | None = None,
+    settings: Settings = None,
+    *,
+    resume: PathName | None = None,
+    rewards: Functions = (),
 ) -> TrainingRun:
-    """Trains, by default with the recipe's config, and returns the finished run.
+    """Trains, by default with the default settings, and returns the finished run.
 
     Given only the `run.name` of a stopped run, it continues that run with its own settings.
-    `resume` is a checkpoint file that a new run starts from.
+    `resume` is a checkpoint file that a new run starts from. `rewards` are functions of a question and a trajectory,
+    whose values are added to the reward.
     """
-    invocation = Invocation.from_python(config, settings)
+    invocation = Invocation.from_python(config, settings, rewards)
     return await run_training(await in_thread(lambda: plan_training(invocation, _path(resume))))
 
 
 async def rank(
-    groups: Iterable[Mapping[str, Any]], config: PathName | None = None, settings: Settings = None
+    groups: Iterable[Mapping[str, Any]],
+    config: PathName | None = None,
+    settings: Settings = None,
+    *,
+    rewards: Functions = (),
 ) -> list[Ranking]:
     """Returns the rewards and advantages of each group, in order. Verdicts are paid for once.
 
-    A group is a dict with `query`, optional `rubrics`, and 2 to 64 `answers` or `transcripts`.
+    A group is a dict with `query`, optional `rubrics`, and 2 to 64 `answers` or `transcripts`. An answer is a text,
+    or a list of messages with its tool calls and their results.
     """
-    return await rank_rows(Invocation.from_python(config, settings), python_rows(groups, "groups"), "groups")
+    return await rank_rows(Invocation.from_python(config, settings, rewards), python_rows(groups, "groups"), "groups")
 
 
 async def ask(

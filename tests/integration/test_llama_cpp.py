@@ -8,7 +8,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.harness import settings, wait_until, write_jsonl
+from tests.harness import looked_up, settings, wait_until, write_jsonl
 from tests.integration.gguf_file import write_gguf
 from tests.standin import MODEL
 
@@ -125,3 +125,25 @@ def test_a_prompt_past_its_window_gets_no_verdict(user):
     reports = [f"{answer} It is said so along the river. " * 200 for answer in ANSWERS[:2]]
     error = rank(user, reports, *IN_FORM, status=3).err
     assert all(words in error for words in ("context size", "never cut"))
+
+
+def test_trajectories_past_its_window_are_judged_and_their_support_is_checked(user):
+    filler = " ".join(f"Gauge {n} stood at {n % 7} metres." for n in range(1500))
+    page = f"{filler} The Orla ferry stops in March because of river ice. {filler}"
+    answers = [looked_up(page, "The ferry stops because of river ice."), looked_up("No results.", "The crew is away.")]
+    judged = json.loads(rank(user, answers, *IN_FORM).out)
+    assert (sum(judged["rewards"]), judged["requests"]) == (1, 2)
+
+    grade = {"type": "integer", "minimum": 0, "maximum": 2}
+    scores = {"type": "object", "properties": {"1": grade, "2": grade}, "required": ["1", "2"]}
+    schema = SCHEMA | {"properties": {"scores": scores | {"additionalProperties": False}}, "required": ["scores"]}
+    group = {"query": "Why does it stop?", "reference_answers": ["Ice"], "answers": answers}
+    flags = settings(
+        reward__method="f1", reward__support_weight=1, judge__extra_body=json.dumps({"json_schema": schema})
+    )
+    checked = json.loads(user.run("rank", write_jsonl("support.jsonl", [group]), *flags).out)
+    assert set(checked["terms"]["support"]) <= {0, 0.5, 1}
+    assert len(checked["unsupported_claims"]) == 2
+    (status,) = (user.folder / "home/.cache/tgrpo/verdicts").glob("*/status.json")
+    spent = json.loads(status.read_text())["spend"]["judge"]
+    assert (spent["calls"], spent["errors"] > 0) == (2, True)  # the whole page was refused

@@ -44,7 +44,7 @@ class Judges:
     def _grading(self, prompt):
         rubrics = re.findall(r"^(\d+)\. (.*)", section(prompt, "rubrics"), re.MULTILINE)
         numbered = {number: round(2 * self.p_met(section(prompt, "answer"), text)) for number, text in rubrics[::-1]}
-        return chat_reply(json.dumps({"scores": numbered}))
+        return chat_reply(json.dumps({"scores": numbered}), prompt_tokens=len(prompt) // 4)
 
     def _listing(self, prompt):
         """It adds 3 points to whatever comes first."""

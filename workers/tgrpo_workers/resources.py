@@ -21,7 +21,7 @@ from tgrpo.models.chat.client import Chat
 from tgrpo.models.chat.requests import ChatModel
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.tokenizer import Tokenizer
-from tgrpo.rewards.judges.factory import evaluator_chat, make_judge, writer_chat
+from tgrpo.rewards.judges.factory import evaluator_chat, make_entailment_model, make_judge, writer_chat
 from tgrpo.runtime.http import Endpoint
 from tgrpo.runtime.queue.worker import Job
 from tgrpo.runtime.spec import RunSpec
@@ -49,6 +49,7 @@ class Resources:
         # An index may be rebuilt in place between runs, so each run has a toolbox of its own.
         self.toolbox = alru_cache(16, key=lambda config, run="": (config.tools, config.task, run))(self._toolbox)
         self.judge = alru_cache(16)(partial(make_judge, environment=environment))
+        self.entailment = alru_cache(2)(make_entailment_model)
         self.evaluator = alru_cache(16)(self._evaluator)
         self.writer = alru_cache(16)(self._writer)
         self.servers = McpServers(environment)

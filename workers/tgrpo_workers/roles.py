@@ -16,7 +16,7 @@ from tgrpo.core.settings.requirements import capabilities_of
 from tgrpo.core.settings.secrets import PluginTables, with_variables
 from tgrpo.evaluation.base import benchmark_named
 from tgrpo.rewards.audits.studies import REPHRASE
-from tgrpo.rewards.jobs import CONTRAST, FIRST_RUBRICS, GRADE, LIST, MATCH, SCORE
+from tgrpo.rewards.jobs import CONTRAST, ENTAIL, FIRST_RUBRICS, FUNCTION, GRADE, LIST, MATCH, SCORE
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.kinds import AnyKind, PromptKind, Role
 from tgrpo.runtime.queue import broker
@@ -41,7 +41,9 @@ _HANDLERS: dict[AnyKind, Handler] = {
     MATCH: judge.match,
     LIST: judge.score_list,
     GRADE: judge.grade,
+    ENTAIL: judge.entail,
     SCORE: score.score,
+    FUNCTION: score.function,
     UPDATE: trainer.update,
     WARM_START: trainer.warm_start,
     WINDOW: trainer.window,

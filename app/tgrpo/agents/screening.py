@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import Task
 from tgrpo.core.records import Question, Weights
+from tgrpo.models.tags import in_tags
 from tgrpo.models.tokenizer import Tokenizer
 
 _SLACK = 32  # for a message's own markup, and tokens that merge differently beside it
@@ -22,7 +23,7 @@ def overlong(
         """Returns an upper bound that needs no tokenising, since a token holds at least one byte."""
         return sum(
             len(tokenizer.escape_special_tokens(message.content).encode()) + _SLACK
-            for message in task.conversation(question)
+            for message in in_tags(task.conversation(question))
         )
 
     room = limit - tokens(Question(id="", query=""))

@@ -67,7 +67,7 @@ async def _replay(
     policy: EvaluatedPolicy, folder: Path, played: Played, sample: int, *, swapped: bool
 ) -> dict[str, float]:
     matches = [
-        PlayedMatch(question, (tournament.answers[match.first], tournament.answers[match.second]), match)
+        PlayedMatch(question, (tournament.entries[match.first], tournament.entries[match.second]), match)
         for question, tournament in played
         for match in judged(tournament.matches)
     ]

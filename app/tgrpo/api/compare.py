@@ -9,9 +9,10 @@ from tgrpo.core import registry
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
 from tgrpo.core.intervals import share_interval
 from tgrpo.core.log import log
+from tgrpo.core.records import Entry, Trajectory
 from tgrpo.evaluation.comparison import Comparison, HeadToHead, Pair, compare, conclusion, paired
 from tgrpo.evaluation.outcomes import read_outcomes
-from tgrpo.rewards.jobs import MATCH
+from tgrpo.rewards.jobs import MATCH, support_kinds
 from tgrpo.rewards.judging.duels import share_won
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation
@@ -32,7 +33,8 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
             f"--head-to-head needs both sides' answers to at least 2 questions, and these results hold {len(pairs)}. "
             "Those of `tgrpo eval run` always have their answers."
         )
-    workload = replace(ranking_workload(invocation.with_defaults(EVALUATION.values)), kinds=[MATCH])
+    workload = ranking_workload(invocation.with_defaults(EVALUATION.values))
+    workload = replace(workload, kinds=[MATCH, *support_kinds(workload.spec.config)])
     judge, failures = workload.spec.config.judge, list[str]()
     if registry.spec("judges", judge.backend).is_local and not all(
         b.question.rubrics or (b.question.answers and judge.show_references) for _, b in pairs
@@ -42,9 +44,12 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
         f"{judge.backend}:{judge.model} will play {len(pairs):,} pairs both ways. --judge or --config names another."
     )
 
+    if judge.sees == "trajectory" and any((a.evidence is None) != (b.evidence is None) for a, b in pairs):
+        log.warning("Only one side's results hold its tool calls, so the judge sees both sides' answers alone.")
+
     async def share(jobs: Jobs, pair: Pair) -> float | None:
         try:
-            return await share_won(jobs, "duel", pair[1].question, pair[1].answer or "", pair[0].answer or "")
+            return (await share_won(jobs, "duel", pair[1].question, *_entries(pair)[::-1])).share
         except JOB_FAILED as error:
             failures.append(str(error))
             return None
@@ -61,3 +66,10 @@ async def _head_to_head(invocation: Invocation, all_pairs: Sequence[Pair]) -> He
         failed=len(failures),
         judge=f"{judge.backend}:{judge.model}",
     )
+
+
+def _entries(pair: Pair) -> list[Entry]:
+    """Evidence is shown only if both sides have theirs, since an answer without any would look invented."""
+    has_evidence = all(side.evidence is not None for side in pair)
+    trajectories = (Trajectory(messages=(), evidence=side.evidence) if has_evidence else None for side in pair)
+    return [Entry(answer=side.answer or "", trajectory=each) for side, each in zip(pair, trajectories, strict=True)]

@@ -5,8 +5,8 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
-from typing import cast
 
 import anyio
 from async_lru import alru_cache
@@ -15,27 +15,33 @@ from tgrpo.agents.agent import begin
 from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
 from tgrpo.core.concurrency import together
-from tgrpo.core.errors import InputError, TgrpoError
+from tgrpo.core.errors import InputError, ServiceError, TgrpoError
 from tgrpo.core.plugins import running_with
-from tgrpo.core.records import Message, Verdict, Weights
+from tgrpo.core.records import Briefing, Message, Verdict, Weights
 from tgrpo.core.settings.config import Config
-from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import Part, capabilities_of, lacks
 from tgrpo.core.settings.secrets import PluginTables, with_variables
 from tgrpo.core.text import cut_middle, duration, excerpt
 from tgrpo.core.threads import in_thread
 from tgrpo.models.base import SampleRequest
 from tgrpo.models.chat.requests import ChatRequest
+from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.tags import transcript_of
 from tgrpo.rewards.base import method_named
-from tgrpo.rewards.judges.base import ListJudge
+from tgrpo.rewards.briefing import guidance, sees_evidence
+from tgrpo.rewards.jobs import ENTAIL, FunctionRequest, judging_kinds
+from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, worded
+from tgrpo.rewards.judges.chat import instructions_for
 from tgrpo.rewards.judging.calls import EASY_MATCH
+from tgrpo.rewards.judging.functions import sample_entry
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.kinds import ROLES
 from tgrpo.runtime.queue import broker
+from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.private_redis import private_redis
 from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.user_functions import reward_code
 from tgrpo.session.workers import missing_in_workers, own_environment, reach_workers
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.jina import KNOWN_PAGE
@@ -43,6 +49,7 @@ from tgrpo.tools.scholarly import SemanticScholar
 from tgrpo.training.inputs import Inputs, read_inputs
 from tgrpo.training.jobs import training_kinds
 from tgrpo_workers.resources import Resources
+from tgrpo_workers.score import value_of
 
 _SECONDS, _ROLLOUT_SECONDS = 180, 900
 
@@ -67,8 +74,9 @@ class _Remark(Exception):
 class Checks:
     """Each check makes one small real call, and returns a line about it or raises."""
 
-    def __init__(self, environment: Environment, config: Config) -> None:
-        self.environment, self.config = own_environment(environment, config), config
+    def __init__(self, invocation: Invocation, config: Config) -> None:
+        self.environment, self.config = own_environment(invocation.environment, config), config
+        self._code = cache(partial(reward_code, invocation, config))
         self.resources = Resources(self.environment, sampling_slots=1)
         self._inputs = alru_cache(1)(self._read_inputs)
         running_with.set(PluginTables(config))
@@ -89,7 +97,8 @@ class Checks:
             return "a private server starts"
         workers = await reach_workers(broker.connect(self.environment.tgrpo_redis_url))
         absent = [f"No worker serves the {role} queue." for role in ROLES if all(w.role != role for w in workers)]
-        if problems := absent + missing_in_workers(workers, self.config, training_kinds(self.config)):
+        spec = RunSpec(config=self.config, code=self._code())
+        if problems := absent + missing_in_workers(workers, spec, training_kinds(self.config)):
             raise InputError(" ".join(problems))
         return f"{len(workers)} workers serve all queues"
 
@@ -108,7 +117,9 @@ class Checks:
         self._require("judge")
         judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge)
         question, worse, better = EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second
-        first, second = await together([judge.compare(question, better, worse), judge.compare(question, worse, better)])
+        told = [Briefing(guidance=guidance(self.config.judge))] if self.config.judge.instructions else []
+        orders = ((better, worse), (worse, better))
+        first, second = await together(judge.compare(question, *order, *told) for order in orders)
         model, replies = self.config.judge.model, _reply("first", first) + _reply("second", second)
         if first.winner == second.winner and first.winner is not None:
             position = ("first", "second")[first.winner]
@@ -120,9 +131,42 @@ class Checks:
         chances = "no probabilities" if first.p_first is None else "probabilities"
         return f"{model} picked the better of an easy pair both ways round, and gives {chances}{replies}"
 
+    async def instructions(self) -> str:
+        judge, method = self.config.judge, method_named(self.config.reward.method)
+        grades, with_evidence = not method.plays_matches, sees_evidence(judge) and bool(self.config.tool_names)
+        briefing = Briefing(guidance=guidance(judge, grades=grades, with_evidence=with_evidence))
+        if registry.spec("judges", judge.backend).scores_lists:
+            told = instructions_for(judge, briefing, lists=self.config.reward.schedule == "listwise", grades=grades)
+        else:
+            told = worded(GRADE_INSTRUCTIONS if grades else COMPARE_INSTRUCTIONS, briefing)
+        return f"the judge sees {'tool calls, results and ' * with_evidence}answers, and is told:\n{told}"
+
+    async def support(self) -> str:
+        self._require("support")
+        model = await self.resources.entailment(self.config.support.model)
+        claims, source = ["Rain is falling in Paris.", "Paris is dry and sunny."], "It rains in Paris today."
+        true, false = await on_model_thread(lambda: model.scores("", claims, [source]))
+        line = f"{self.config.support.model} gave a true claim {true:.2f} and a false one {false:.2f}"
+        if not true > 0.5 > false:
+            raise _Remark("WARN", line)
+        return line
+
+    async def functions(self) -> str:
+        functions, question = (await in_thread(self._code))["functions"], (await self._inputs()).questions[0]
+        if self.environment.tgrpo_redis_url:
+            raise _Remark("skip", "they run in the score workers, which try them when a run starts")
+        sample, values = sample_entry(question, self.config).trajectory, []
+        for code in functions:
+            request = FunctionRequest(code=code, question=question, trajectory=sample)
+            try:
+                values.append(f"{code.name} = {(await value_of(request, self.config.reward.timeout_seconds)).value}")
+            except ServiceError as error:
+                raise InputError(f"{code} failed on a sample rollout. {error}") from None
+        return f"on a sample rollout, {', '.join(values)}"
+
     async def lists(self) -> str:
         self._require("judge")
-        judge = cast(ListJudge, await self.resources.judge(with_variables(self.config, ["judge"]).judge))
+        judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge)
         worse, better = (await judge.score_list(EASY_MATCH.question, [EASY_MATCH.first, EASY_MATCH.second])).scores
         line = f"in an easy list, the better answer scored {better:g} and the worse {worse:g}"
         if better <= worse:
@@ -201,10 +245,17 @@ async def _attempt(check: Callable[[], Awaitable[str]], seconds: float = _SECOND
 async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) -> list[Diagnosis]:
     """Checks the config's services side by side, and then a rollout. `show` gets each outcome on the way."""
     config = await in_thread(lambda: with_tool_definitions(invocation, invocation.config()))
-    checks = Checks(invocation.environment, config)
+    checks = Checks(invocation, config)
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
     chosen += [checks.rubrics] if config.rubrics.evolve else []
-    chosen += [checks.judge] if method_named(config.reward.method).needs_judge else []
+    chosen += [checks.judge] if any("judge" in kind.needs for kind in judging_kinds(config)) else []
+    is_ours = (
+        config.judge.backend in registry.TABLES["judges"]
+        and registry.spec("judges", config.judge.backend).reads_evidence
+    )
+    chosen += [checks.instructions] if is_ours and checks.judge in chosen else []
+    chosen += [checks.support] if ENTAIL in judging_kinds(config) and config.tool_names else []
+    chosen += [checks.functions] if config.reward.functions else []
     chosen += [checks.lists] if config.reward.schedule == "listwise" else []
     chosen += [checks.search, checks.reader] if task_for(config).tools else []
     chosen += [checks.scholar] if config.tools.searches_papers else []

@@ -42,11 +42,24 @@ async def _rank(workload: Workload, groups: Iterator[AnswerGroup], total: int, e
 
     def emit_and_note(ranking: Ranking) -> None:
         emit(ranking)
-        outlines.append(replace(ranking, rewards=None, advantages=None, answers=[], format=None, format_reasons=None))
+        outlines.append(
+            replace(
+                ranking,
+                rewards=None,
+                advantages=None,
+                answers=[],
+                format=None,
+                format_reasons=None,
+                terms={},
+                unsupported_claims=None,
+            )
+        )
 
     def share(group: AnswerGroup) -> float:
         matches = most_calls(workload.spec.config.reward, len(group.entries))
-        chars = len(group.question.query) + sum(len(entry.answer) for entry in group.entries)
+        chars = len(group.question.query) + sum(
+            len(e.answer) + 2 * sum(len(use.result) for use in e.evidence) for e in group.entries
+        )
         return max(1 / _WINDOW_GROUPS, matches / _WINDOW_MATCHES, chars / _WINDOW_CHARS)
 
     async def work(jobs: Jobs) -> None:

@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from tgrpo.rewards.trl.batches import ALL_CUT_OFF, blank_if_unfinished, group_si
 from tgrpo.rewards.trl.completions import GroupFinder, samples_from
 from tgrpo.rewards.trl.distributed import TrainerProcesses
 from tgrpo.session.background import BackgroundLoop
-from tgrpo.session.configuring import Invocation, PathName, Settings
+from tgrpo.session.configuring import Functions, Invocation, PathName, Settings
 from tgrpo.session.ranker import Ranker
 from tgrpo.session.ranking import checked_groups, ranking_workload
 
@@ -29,10 +30,10 @@ class TournamentReward:
     `close`, or until the program ends. Verdicts are remembered on disk, so a restarted trainer does not pay again.
     """
 
-    def __init__(self, config: PathName | None = None, settings: Settings = None) -> None:
+    def __init__(self, config: PathName | None = None, settings: Settings = None, *, rewards: Functions = ()) -> None:
         self.__name__ = "tournament"  # trainers log a reward under its function's name
-        self._arguments = (config, settings)
-        invocation = Invocation.from_python(config, settings)
+        invocation = Invocation.from_python(config, settings, rewards)
+        self._arguments = (config, settings, [invocation.objects.get(name, name) for name in invocation.rewards])
         self._workload = ranking_workload(invocation)
         self._workload.check()
         named = invocation.given | (dict(file_layer(invocation.config_name).values) if invocation.config_name else {})
@@ -103,7 +104,8 @@ class TournamentReward:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles only the arguments. A copy starts its own Redis and workers, and shares the remembered verdicts."""
-        return TournamentReward, self._arguments
+        config, settings, rewards = self._arguments
+        return partial(TournamentReward, rewards=rewards), (config, settings)
 
 
 def _rewards_of(ranking: Ranking, cut: Sequence[bool], format_weight: float) -> Sequence[float | None]:

@@ -14,6 +14,8 @@ from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
 from tgrpo.core.settings.config import flatten
 from tgrpo.core.threads import in_thread
+from tgrpo.rewards.judging.functions import try_functions
+from tgrpo.rewards.judging.sources import try_entailment
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spec import RunSpec
@@ -27,8 +29,8 @@ from tgrpo.training import outputs
 from tgrpo.training.checkpoints import checkpoint_name
 from tgrpo.training.commits import commits_in
 from tgrpo.training.coordinator import Coordinator
+from tgrpo.training.demo.files import world_of
 from tgrpo.training.demo.measure import LABELS, measure
-from tgrpo.training.demo.world import make_world
 from tgrpo.training.estimate import Estimate, estimate
 from tgrpo.training.inputs import usable_questions
 from tgrpo.training.jobs import training_kinds
@@ -99,6 +101,8 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
     """Trains to the last step. `afterwards` then runs with the same workers."""
 
     async def work(jobs: Jobs) -> None:
+        await try_functions(jobs, questions[0])
+        await try_entailment(jobs)
         states, validator = States(run, jobs, plan.inputs.demonstrations), Validator(run, jobs, validation)
         await Coordinator(run, jobs, states, validator, questions).train()
         if afterwards:
@@ -106,7 +110,9 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
 
     async with _open_run(plan) as (run, validation):
         questions = usable_questions(plan.inputs, run.experiment)
-        spec = RunSpec(config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder))
+        spec = RunSpec(
+            config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder), code=plan.code
+        )
         kinds, spend = training_kinds(run.config), run.journal.spend()
         await on_the_queue(plan.invocation, run.folder, spec, kinds, work, spend=spend, progress=TrainingProgress(run))
     metrics = [{"step": commit.step, **commit.metrics} for commit in run.commits.values() if commit.metrics]
@@ -151,7 +157,8 @@ async def _open_run(plan: Plan) -> AsyncIterator[tuple[Run, ValidationSet]]:
 
 async def run_demo(plan: Plan) -> dict[str, Any]:
     """Trains, and returns what it writes to held-out.json."""
-    asks, results = make_world(facts=len(plan.inputs.questions[0].rubrics) or 1).held_out, dict[str, Any]()
+    asks = world_of(plan.invocation.config_name, facts=len(plan.inputs.questions[0].rubrics) or 1).held_out
+    results: dict[str, Any] = {}
     questions = [ask.question for ask in asks]
 
     async def answer_held_out(jobs: Jobs, run: Run) -> None:
@@ -159,7 +166,7 @@ async def run_demo(plan: Plan) -> dict[str, Any]:
         results.update(
             questions=len(asks),
             steps=run.last.step,
-            labels=LABELS,
+            labels={name: LABELS[name] for name in measure(asks, before)},
             before=measure(asks, before),
             after=measure(asks, after),
             examples=[

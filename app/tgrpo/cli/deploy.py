@@ -50,6 +50,10 @@ def worker(
     concurrency: Annotated[
         int | None, typer.Option(min=1, max=4096, help="Jobs at a time.", show_default="rollout 128, judge 32")
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py:NAME", help="A function that jobs may run here. Repeat for more."),
+    ] = None,
 ) -> None:
     """Serve jobs from the Redis at TGRPO_REDIS_URL. SIGTERM lets calls in flight finish first."""
     from tgrpo.core.log import log
@@ -61,4 +65,4 @@ def worker(
         log.info("draining: calls in flight will finish, and unfinished jobs will go back")
         drain.set()
 
-    run_async(serve_jobs(environment, role, concurrency, drain), on_terminate)
+    run_async(serve_jobs(environment, role, concurrency, drain, allow or ()), on_terminate)

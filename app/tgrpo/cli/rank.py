@@ -12,7 +12,7 @@ from tgrpo.cli.options import Assignments, ConfigName
 if TYPE_CHECKING:
     from tgrpo.rewards.judging.ranking import Ranking
 
-_ALWAYS_SHOWN = ("rewards", "advantages", "answers", "format", "requests")
+_ALWAYS_SHOWN = ("id", "terms", "rewards", "advantages", "answers", "format", "requests")
 
 
 def rank(

@@ -61,7 +61,7 @@ def demo(
     max_steps: Annotated[int | None, typer.Option(help="RL steps in all.")] = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="demo, or demo-seed-N")] = None,
     output_dir: Annotated[str | None, typer.Option(help="The folder that holds runs.", show_default="outputs")] = None,
-    config: Annotated[Literal["demo", "demo-two-facts"], typer.Option(help="The task.")] = "demo",
+    config: Annotated[Literal["demo", "demo-two-facts", "demo-not-found"], typer.Option(help="The task.")] = "demo",
     assignments: Assignments = None,
 ) -> None:
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""

@@ -39,6 +39,7 @@ class ToolCall:
     tool: str  # empty when the call does not name a tool in the prescribed way
     argument: str
     id: str = ""
+    is_plain: bool = False  # it was written in the tag protocol, so its argument may be plain text and not JSON
 
 
 class Message(Record):
@@ -50,6 +51,9 @@ class Message(Record):
     tool_call_id: str = Field("", exclude_if=not_)  # these three describe a tool's result
     tool: str = Field("", exclude_if=not_)
     failed: bool = Field(False, exclude_if=not_)
+
+    def with_content(self, content: str) -> "Message":
+        return self.model_copy(update={"content": content})
 
     def in_openai_form(self) -> dict[str, Any]:
         calls = [
@@ -73,6 +77,10 @@ class Question(Record):
 
     def __hash__(self) -> int:
         return hash((self.id, self.query))
+
+    @property
+    def conversation(self) -> Sequence[Message]:
+        return self.messages or [Message(role="user", content=self.query)]
 
     def without_extras(self) -> "Question":
         """Returns it without metadata and, outside the grounded task, without references."""
@@ -110,12 +118,22 @@ class ModelCall(Record):
     reply: Message
 
 
+class ToolUse(Record):
+    """A tool's result, with the call that it answered. What an agent was told in a user's turn has no tool."""
+
+    tool: str = ""
+    arguments: str = ""  # JSON, unless the policy wrote something else
+    result: str
+    failed: bool = False
+
+
 class Trajectory(Record):
     """A rollout without its tokens."""
 
     messages: tuple[dict[str, Any], ...]  # in OpenAI's form: the chain that ends in the last call, then any unsent
     answer: str = ""
     error: str = ""  # what ended the rollout before the agent was done, such as "max_turns"
+    evidence: tuple[ToolUse, ...] = ()  # all that the agent was told beyond its prompt and the question
 
 
 class Finish(StrEnum):
@@ -136,6 +154,17 @@ class Entry(Record):
     calls: int = 0  # of tools, that got a result
     sources: dict[str, str] = {}  # by id, in the citing task
     quote: str | None = None  # the grounded task's evidence; None if it abstained
+    trajectory: Trajectory | None = Field(None, exclude_if=not_)  # added for judging; a rollout does not store it
+    shown_with: str = Field("", exclude_if=not_)  # a digest of the evidence that the judge sees with the answer
+
+    @property
+    def evidence(self) -> tuple[ToolUse, ...]:
+        return self.trajectory.evidence if self.trajectory else ()
+
+    @property
+    def entrant(self) -> str:
+        """A text that is empty for a blank answer, and equal for entries that the judge could not tell apart."""
+        return f"{self.answer}\0{self.shown_with}" if self.shown_with else self.answer
 
 
 class Rollout(Record):
@@ -178,6 +207,17 @@ class Rollout(Record):
         return [*sent, *self.unsent.messages][len(self.prompt.messages) :]
 
     @property
+    def messages(self) -> list[Message]:
+        """The chain's messages and any unsent. A reply has the start that the chat template wrote for it."""
+        whole = ((*c.prompt.messages, c.reply.with_content(c.prompt.opening + c.reply.content)) for c in self.chain)
+        return [*(message for messages in whole for message in messages), *self.unsent.messages]
+
+    @property
+    def error(self) -> str:
+        """What ended it before the agent was done."""
+        return "" if self.finish in (None, Finish.NO_TOOL_CALL) else str(self.finish)
+
+    @property
     def results(self) -> list[Message]:
         return [message for message in self.response if message.role == "tool"]
 
@@ -191,18 +231,6 @@ class Rollout(Record):
         prompts = sum(len(call.prompt.tokens) for call in self.calls) + len(self.unsent.tokens)
         return prompts - len(self.prompt.tokens) + self.sampled_tokens
 
-    @property
-    def trajectory(self) -> Trajectory:
-        messages = []
-        for call in self.chain:
-            whole_reply = call.reply.model_copy(update={"content": call.prompt.opening + call.reply.content})
-            messages += [*call.prompt.messages, whole_reply]
-        return Trajectory(
-            messages=[message.in_openai_form() for message in (*messages, *self.unsent.messages)],
-            answer=self.entry.answer,
-            error="" if self.finish in (None, Finish.NO_TOOL_CALL) else str(self.finish),
-        )
-
 
 class Completion(Record):
     """The tokens that a sampler drew, with the logprob of each."""
@@ -215,6 +243,13 @@ class Completion(Record):
         if len(self.tokens) != len(self.logprobs):
             raise ValueError(f"{len(self.tokens)} tokens came with {len(self.logprobs)} logprobs")
         return self
+
+
+class Briefing(Record):
+    """What a judge is shown beside the question and the answers."""
+
+    guidance: str = ""  # takes the place of its built-in criteria
+    evidence: tuple[dict[str, str], ...] = ()  # for each answer, the sections that stand before it, by name
 
 
 class Verdict(Record):
@@ -270,6 +305,19 @@ class CitationCheck(Record):
     claims: tuple[float, ...] = ()  # the F1 of each
 
 
+class Support(Record):
+    """How far an answer's own tool results support its claims."""
+
+    claims: int = 0
+    unsupported: tuple[str, ...] = ()
+    credit: float = 0  # the supported share, in which repeats and a pasted run earn once
+    says_not_found: bool = False  # and nothing else
+
+    @property
+    def share(self) -> float | None:
+        return 1 - len(self.unsupported) / self.claims if self.claims else None
+
+
 class RubricChange(Record):
     """How a group changed its question's evolving rubrics."""
 
@@ -288,6 +336,8 @@ class Evidence(Record):
     citations: tuple[CitationCheck, ...] = ()
     rematch: Match | None = None  # one match again in the other order, to test the judge. It earns no win.
     lists: tuple[Listing, ...] = ()  # in place of matches, under the listwise schedule
+    support: tuple[Support | None, ...] = ()  # None for a blank answer; empty if it is off, or nothing was looked up
+    functions: dict[str, tuple[float | None, ...]] = {}  # the values of the user's reward functions, by name
 
 
 class Score(Record):
@@ -316,6 +366,7 @@ class Group(Record):
     rematch: Match | None = None
     replaced: int = 0  # groups without signal that were played in this place before it
     lists: tuple[Listing, ...] = ()
+    support: tuple[Support | None, ...] = ()
 
 
 class Commit(Record):

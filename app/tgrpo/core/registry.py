@@ -42,6 +42,7 @@ class Spec:
     scores_lists: bool = False  # as a judge
     caches_prefixes: bool = False  # a judge's provider bills less for the start of a prompt that it has just read
     can_tie: bool = True
+    reads_evidence: bool = True  # a judge that does not sees only answers, and follows no instructions
     has_versioned_models: bool = False  # a name means the same model at any address
     needs_index: bool = False  # it searches the folder that tools.index names
 
@@ -98,6 +99,7 @@ TABLES: dict[Table, dict[str, Spec]] = {
             is_local=True,
             default_model="cross-encoder/ms-marco-MiniLM-L6-v2",
             scores_lists=True,
+            reads_evidence=False,
         ),
     },
     "search": {

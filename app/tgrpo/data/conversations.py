@@ -1,12 +1,21 @@
 """Conversations, in OpenAI's layout or ShareGPT's."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from tgrpo.core.errors import InputError
-from tgrpo.core.records import Message
-from tgrpo.data.values import as_object
+from tgrpo.core.records import Message, ToolCall
+from tgrpo.core.values import list_from
+from tgrpo.data.values import as_object, unquoted
 
-_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
+T = TypeVar("T")
+_ROLES = {
+    **dict.fromkeys(("gpt", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("function", "observation", "ipython"), "tool"),
+    "human": "user",
+    "developer": "system",
+}
 
 
 def is_conversation(value: object) -> bool:
@@ -26,20 +35,62 @@ def text_of(message: object, where: str) -> str:
 
 
 def messages_from(items: Sequence[object], where: str) -> list[Message]:
-    messages = []
-    for item in items:
+    """Reads messages with their tool calls and results. A call without an id gets one, which its result then has."""
+    messages, unanswered = list[Message](), list[ToolCall]()
+    for number, item in enumerate(items):
         fields = as_object(item)
-        role = str(fields.get("role", fields.get("from"))).strip().lower()
-        if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant"):
+        written = str(fields.get("role", fields.get("from"))).strip().lower()
+        if (role := _ROLES.get(written, written)) not in ("system", "user", "assistant", "tool"):
             raise InputError(
-                f'{where}: each message needs a "role" of system, user or assistant, and a text "content".'
+                f'{where}: each message needs a "role" of system, user, assistant or tool, and a text "content".'
             )
-        messages.append(Message.model_validate({"role": role, "content": text_of(item, where)}))
+        if role == "tool":
+            named = str(fields.get("tool_call_id") or "")
+            call = next((call for call in unanswered if named in ("", call.id)), ToolCall("", "", named))
+            unanswered = [other for other in unanswered if other is not call]
+            about = {"tool_call_id": call.id, "tool": call.tool or str(fields.get("name") or "")}
+            messages.append(Message(role="tool", content=_result_in(fields, where), **about))
+            continue
+        content, calls = text_of(item, where), list_from(fields.get("tool_calls") or fields.get("function_call"))
+        if written == "function_call":  # ShareGPT's, whose text is the call
+            content, calls = "", list_from(unquoted(content))
+        unanswered = [_call_from(call, f"call_{number}_{place}", where) for place, call in enumerate(calls)]
+        messages.append(Message(role=role, content=content, tool_calls=unanswered if role == "assistant" else ()))
     return messages
 
 
+def _call_from(given: object, own_id: str, where: str) -> ToolCall:
+    fields = as_object(given)
+    function = as_object(fields.get("function")) or fields
+    if not isinstance(name := function.get("name"), str):
+        raise InputError(f'{where}: each of "tool_calls" needs a "function" with a "name" and "arguments".')
+    arguments = function.get("arguments", function.get("args")) or {}
+    return ToolCall(name, _as_json_text(arguments), str(fields.get("id") or own_id))
+
+
+def _result_in(fields: Mapping[str, Any], where: str) -> str:
+    """Some trainers keep what a tool returned as it was: a number, a list or an object."""
+    content = fields.get("content", fields.get("value"))
+    has_parts = isinstance(content, list) and all({"type", "text"} <= as_object(part).keys() for part in content)
+    return text_of(fields, where) if content is None or has_parts else _as_json_text(content)
+
+
+def _as_json_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def before_the_reply(messages: Sequence[T], role_of: Callable[[T], str]) -> list[T]:
+    """Returns a conversation up to the user's last message, without the tool calls and the reply that followed."""
+    last = max((number for number, message in enumerate(messages) if role_of(message) in ("user", "human")), default=-1)
+    return list(messages[: last + 1])
+
+
 def as_query(messages: Sequence[Message]) -> str:
-    """Returns a conversation as a judge is shown it."""
-    if len(messages) == 1:
-        return messages[0].content.strip()
-    return "\n\n".join(f"{message.role}: {message.content}" for message in messages).strip()
+    """Returns a conversation as a judge is shown it. What a tool returned is quoted, so it cannot pass for a turn."""
+
+    def shown(message: Message) -> str:
+        calls = (f"(calls {json.dumps([call.tool, call.argument], ensure_ascii=False)})" for call in message.tool_calls)
+        text = json.dumps(message.content, ensure_ascii=False) if message.role == "tool" else message.content
+        return f"{message.role}: {' '.join([*[text] * bool(text), *calls])}"
+
+    return messages[0].content.strip() if len(messages) == 1 else "\n\n".join(map(shown, messages)).strip()

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from tgrpo.core.errors import InputError
@@ -12,7 +13,7 @@ from tgrpo.core.text import excerpt
 from tgrpo.core.values import list_from
 from tgrpo.data import columns
 from tgrpo.data.columns import Columns
-from tgrpo.data.conversations import as_query, is_conversation, messages_from
+from tgrpo.data.conversations import as_query, before_the_reply, is_conversation, messages_from
 from tgrpo.data.rubric_lists import POINTS_KEYS, points_from, rubrics_from
 from tgrpo.data.tables import Cell, column_name
 from tgrpo.data.values import as_object, as_text, is_empty, unquoted
@@ -100,9 +101,11 @@ class RowReader:
     def _conversation(self, path: str) -> list[Message]:
         messages = messages_from(unquoted(self._use("query", path)), self._where)  # type: ignore[arg-type]
         if messages[-1].role == "assistant":
-            self._reply = messages.pop().content.strip()
-        if not messages or messages[-1].role != "user" or not as_query(messages):
-            raise InputError(f"{self._where}: the conversation must end with the user's message.")
+            self._reply = "" if messages[-1].tool_calls else messages[-1].content.strip()
+            has_tools = any(message.tool_calls or message.role == "tool" for message in messages[-2:])
+            messages = before_the_reply(messages, attrgetter("role")) if has_tools else messages[:-1]
+        if not messages or messages[-1].role not in ("user", "tool") or not as_query(messages):
+            raise InputError(f"{self._where}: the conversation must end with the user's message, or a tool's result.")
         return messages
 
     def _no_question(self) -> InputError:

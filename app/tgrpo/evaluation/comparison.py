@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.intervals import Interval, mean_interval
-from tgrpo.core.records import Question
+from tgrpo.core.records import Question, ToolUse
 from tgrpo.core.schema import Record
 
 _FEWEST_DIFFERING = 6  # with fewer, even a clean sweep comes up by chance more than once in twenty
@@ -24,6 +24,7 @@ class Outcome:
     answer: str | None = None  # None if the file does not hold it
     judge: str = ""  # as it is shown
     judging: Mapping[str, object] = field(default_factory=dict)  # all that the files say of how it was judged
+    evidence: Sequence[ToolUse] | None = None  # None if the file does not say which tools were used
 
 
 Pair = tuple[Outcome, Outcome]

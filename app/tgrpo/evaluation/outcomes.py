@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tgrpo.core.errors import InputError
-from tgrpo.core.records import Question
+from tgrpo.core.records import Question, ToolUse
 from tgrpo.core.text import digest
 from tgrpo.data.rows import read_rows
 from tgrpo.evaluation.benchmarks.deep_research.files import read_articles, read_race_results
@@ -103,6 +103,7 @@ def _outcome(where: str, row: Mapping[str, Any], metrics: Sequence[str]) -> Outc
             rubrics=row.get("rubrics", ()),
             answers=row.get("references", ()),
         )
-    except (KeyError, ValidationError):
+        evidence = [ToolUse.model_validate(use) for use in row["tool_calls"]] if "tool_calls" in row else None
+    except (KeyError, TypeError, ValidationError):
         raise InputError(f'{where}: this is not a row of results with an "id". Name what `tgrpo eval` wrote.') from None
-    return Outcome(question, status, {} if status == "missing" else scores, answer)
+    return Outcome(question, status, {} if status == "missing" else scores, answer, evidence=evidence)

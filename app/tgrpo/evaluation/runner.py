@@ -73,6 +73,8 @@ class Runner:
                 return row | {"status": "unscored"}
             row |= {"answer": entry.answer, "status": "scored" if entry.answer else "blank"}
             row |= {} if plan.answers_are_given else {"format": entry.format}
+            if entry.trajectory:  # for a judge that compares two evaluations
+                row["tool_calls"] = [use.model_dump(exclude_defaults=True) for use in entry.evidence]
             return row | await plan.benchmark.score(jobs, case, entry)
         except JOB_FAILED as error:
             return row | {"status": "missing", "error": str(error)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from tgrpo.core.records import Message, ModelCall, Prompt, Rollout
-from tgrpo.models.tags import after_opening, call_in, joined, opening_of, split_transcript
+from tgrpo.models.tags import after_opening, call_in, in_tags, joined, opening_of, split_transcript
 from tgrpo.models.tokenizer import Tokenizer
 
 
@@ -43,7 +43,7 @@ class TagRenderer:
     reads_calls: bool = False  # without tools, a call is only text
 
     def render(self, system: str, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Prompt:
-        text = self.tokenizer.render(system, messages)
+        text = self.tokenizer.render(system, in_tags(messages))
         told = [Message(role="system", content=system), *messages] if system else messages
         return Prompt(messages=told, tools=tools, tokens=self.tokenizer.encode(text), opening=opening_of(text))
 

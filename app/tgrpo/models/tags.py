@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tgrpo.core.records import Message, Rollout, ToolCall
 from tgrpo.models.reasoning import before_end_token, unopened_closer, without_reasoning
@@ -26,6 +27,39 @@ def as_text(role: str, content: str) -> str:
 
 def joined(response: Sequence[Message]) -> str:
     return "".join(as_text(message.role, message.content) for message in response)
+
+
+def in_tags(conversation: Sequence[Message]) -> list[Message]:
+    """Returns a conversation whose earlier tool calls and results are written into the assistant's turns.
+
+    Results that end the conversation become a user's turn, so that it is the assistant's turn next.
+    """
+    if not any(message.tool_calls or message.role == "tool" for message in conversation):
+        return list(conversation)
+    turns: list[Message] = []
+    for number, message in enumerate(conversation):
+        text = message.content + "".join(f'<call_tool name="{c.tool}">{c.argument}{STOP}' for c in message.tool_calls)
+        role = message.role
+        if role == "tool":
+            text = as_text(role, TAG.sub(r"< \g<1>\g<2>\g<3>>", text))
+            role = "user" if all(later.role == "tool" for later in conversation[number:]) else "assistant"
+        if turns and turns[-1].role == role and (role == "assistant" or message.role == "tool"):
+            text = turns.pop().content + text
+        turns.append(Message(role=role, content=text))
+    return turns
+
+
+def with_calls(response: Sequence[Message]) -> list[Message]:
+    """Returns a transcript's messages with each call read from its turn, and each result without its tags."""
+    messages = []
+    for number, message in enumerate(response):
+        if message.role == "tool":
+            content = message.content.strip().removeprefix("<tool_output>").removesuffix("</tool_output>").strip()
+            messages.append(Message(role="tool", content=content, tool_call_id=f"call_{number // 2}"))
+        else:
+            calls = [replace(call, id=f"call_{number // 2}")] if (call := call_in(message.content)) else []
+            messages.append(Message(role="assistant", content=message.content, tool_calls=calls))
+    return messages
 
 
 def transcript_of(rollout: Rollout) -> str:
@@ -64,7 +98,7 @@ def call_in(turn: str) -> ToolCall | None:
     openings = [tag for tag in TAG.finditer(before) if tag[2] == "call_tool" and not tag[1]]
     if not stop or not openings:
         return None
-    return ToolCall(tool_named(openings[-1][3] or ""), before[openings[-1].end() :].strip())
+    return ToolCall(tool_named(openings[-1][3] or ""), before[openings[-1].end() :].strip(), is_plain=True)
 
 
 def split_transcript(transcript: str) -> list[Message]:

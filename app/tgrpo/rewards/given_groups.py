@@ -1,20 +1,24 @@
 """Groups of answers to rank."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from tgrpo.agents.tasks.base import Task
+from tgrpo.agents.tasks.base import task_for, thinking_is_on
+from tgrpo.agents.trajectories import with_trajectory
 from tgrpo.core.errors import InputError
-from tgrpo.core.records import Entry, Question
-from tgrpo.core.settings.config import ColumnSettings
-from tgrpo.data.conversations import is_conversation, text_of
+from tgrpo.core.records import Entry, Message, Question
+from tgrpo.core.settings.config import ColumnSettings, Config
+from tgrpo.data.conversations import before_the_reply, is_conversation, messages_from
 from tgrpo.data.questions import QuestionReader
 from tgrpo.data.rows import Row
 from tgrpo.data.shapes import RowReader
 from tgrpo.data.tables import column_name
 from tgrpo.data.values import as_object, as_text, unquoted
+from tgrpo.models.reasoning import before_end_token, without_reasoning
+from tgrpo.models.tags import as_sampled, with_calls
 
 MAX_GROUP = 64
 CANDIDATE_COLUMNS = ("answers", "transcripts", "completions", "responses", "candidates")
@@ -31,25 +35,61 @@ class AnswerGroup:
     has_format: bool  # bare answers have none to check
 
 
-def answer_groups_from(
-    rows: Iterable[Row], task: Task, reader: QuestionReader, *, thinks: bool = True
-) -> Iterator[AnswerGroup]:
-    """Reads rows of a question with its answers, its whole transcripts, or a chosen and a rejected answer."""
+def answer_groups_from(rows: Iterable[Row], config: Config, reader: QuestionReader) -> Iterator[AnswerGroup]:
+    """Reads rows of a question with its answers, its whole transcripts, or a chosen and a rejected answer.
+
+    An answer is a text, or messages with tool calls and results. Those may begin with the question.
+    """
     for number, (where, given) in enumerate(rows):
         row = dict(given)
-        column, texts = _take_candidates(row, where, reader.named.answers)
-        if not isinstance(texts, list) or not all(text is None or isinstance(text, str) for text in texts):
-            raise InputError(f'{where}: "{column}" must be a list of texts.')
-        if not 2 <= len(texts) <= MAX_GROUP:
-            raise InputError(f'{where}: "{column}" must hold 2 to {MAX_GROUP} texts, not {len(texts)}.')
-        has_format = column == "transcripts"
-        entries = [
-            task.read_transcript(text or "", thinks=thinks)
-            if has_format
-            else Entry(answer=(text or "").strip(), format="none")
-            for text in texts
-        ]
-        yield AnswerGroup(reader.read(row, where, number), entries, has_format)
+        column, items = _take_candidates(row, where, reader.named.answers)
+        items = list(map(_as_messages, items)) if isinstance(items, list) else items
+        if not isinstance(items, list) or not all(isinstance(i, str | None) or is_conversation(i) for i in items):
+            raise InputError(f'{where}: "{column}" must be a list of texts, or of lists of messages.')
+        if not 2 <= len(items) <= MAX_GROUP:
+            raise InputError(f'{where}: "{column}" must hold 2 to {MAX_GROUP} texts, not {len(items)}.')
+        if all(isinstance(item, list) for item in items) and not RowReader(row, where, reader.named).has_question:
+            row |= {"messages": asked} if (asked := _shared_opening(items)) else {}
+        question = reader.read(row, where, number)
+        has_format = column == "transcripts" and not any(isinstance(item, list) for item in items)
+        entries = [_entry(item or "", question, config, where, is_transcript=column == "transcripts") for item in items]
+        yield AnswerGroup(question, entries, has_format)
+
+
+def _as_messages(item: object) -> object:
+    """Returns the messages that an item holds or spells out, and any other item as it is."""
+    found = unquoted(item)
+    found = as_object(found).get("messages", [found]) if isinstance(found, dict) else found
+    has_roles = isinstance(found, list) and found and all(as_object(each).keys() & {"role", "from"} for each in found)
+    return found if has_roles or not isinstance(item, str) else item
+
+
+def _role_of(message: object) -> str:
+    fields = as_object(message)
+    return str(fields.get("role", fields.get("from"))).strip().lower()
+
+
+def _shared_opening(conversations: Sequence[list[object]]) -> list[object]:
+    same = takewhile(
+        lambda turns: all(turn == turns[0] for turn in turns), zip(*(c[:-1] for c in conversations), strict=False)
+    )
+    return before_the_reply([turns[0] for turns in same], _role_of)
+
+
+def _entry(item: str | list[object], question: Question, config: Config, where: str, *, is_transcript: bool) -> Entry:
+    if isinstance(item, list):
+        messages = messages_from(item, where)
+        has_answer = messages[-1].role == "assistant" and not messages[-1].tool_calls
+        answer = without_reasoning(before_end_token(messages[-1].content)[0]) if has_answer else ""
+        entry = Entry(answer=answer.strip(), format="none", calls=sum(each.role == "tool" for each in messages))
+    elif is_transcript:
+        response, opening = as_sampled(item, thinks=thinking_is_on(config))
+        entry = task_for(config).read(response, opening)
+        messages = with_calls(response) if config.tool_names else response
+    else:
+        entry, messages = Entry(answer=item.strip(), format="none"), [Message(role="assistant", content=item)]
+    has_question = bool(messages) and messages[0].role in ("system", "user")
+    return with_trajectory(entry, messages if has_question else [*question.conversation, *messages], question, config)
 
 
 def number_in(name: str) -> int:
@@ -87,9 +127,9 @@ def _reply(row: dict[str, Any], name: str, where: str) -> object:
     side = unquoted(value)
     side = [side] if isinstance(side, dict) and as_object(side).keys() & {"role", "from"} else side
     if isinstance(side, list) and is_conversation(side):
-        if not has_prompt and side[:-1]:
-            row["messages"] = side[:-1]
-        return text_of(side[-1], where)
+        if not has_prompt and (asked := before_the_reply(side[:-1], _role_of)):
+            row["messages"] = asked
+        return side
     if isinstance(value, str) and value.lstrip().startswith("Human:") and _LAST_TURN in value:
         dialogue, _, value = value.rpartition(_LAST_TURN)
         if not has_prompt:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from tgrpo.core.records import Evidence, Grade, ListVerdict, Question, Score, Verdict
+from tgrpo.core.records import Briefing, Evidence, Grade, ListVerdict, Question, Score, Trajectory, Verdict
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config
+from tgrpo.core.user_code import Code
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.evolution import CONTRAST_PROMPT, FIRST_PROMPT, Rubrics, read_contrast, read_first
 from tgrpo.runtime.kinds import AnyKind, JobKind, PromptKind, Request, Result, Text, prompt_kind
@@ -16,6 +17,7 @@ class MatchRequest(Record):
     question: Question
     first: str
     second: str
+    briefing: Briefing = Briefing()
 
 
 class ListRequest(Record):
@@ -23,6 +25,7 @@ class ListRequest(Record):
 
     question: Question
     answers: tuple[str, ...]
+    briefing: Briefing = Briefing()
 
 
 class GradeRequest(Record):
@@ -30,6 +33,27 @@ class GradeRequest(Record):
 
     question: Question
     answer: str
+    briefing: Briefing = Briefing()
+
+
+class EntailmentRequest(Record):
+    """Asks the local entailment model for the chance that some sources support each claim."""
+
+    question: str
+    claims: tuple[str, ...]
+    sources: tuple[str, ...]
+
+
+class FunctionRequest(Record):
+    """Asks for a user's reward function's value on one rollout."""
+
+    code: Code
+    question: Question
+    trajectory: Trajectory
+
+
+class FunctionValue(Record):
+    value: float | None
 
 
 def judged_texts(request: Record) -> object:
@@ -51,10 +75,25 @@ LIST = _verdict_kind("list", ListRequest, ListVerdict)
 GRADE = _verdict_kind("grade", GradeRequest, Grade)
 CONTRAST = _rubrics_kind("contrast", CONTRAST_PROMPT, read_contrast)
 FIRST_RUBRICS = _rubrics_kind("first_rubrics", FIRST_PROMPT, read_first)
+ENTAIL = JobKind("entail", "judge", EntailmentRequest, Grade, ("support",), "support")
 # Scoring is not remembered, so that an edited reward takes effect.
 SCORE = JobKind("score", "score", Evidence, Score, ("reward",), is_free=True, is_remembered=False)
+FUNCTION = JobKind(
+    "function", "score", FunctionRequest, FunctionValue, ("functions",), is_free=True, is_remembered=False
+)
+
+
+def support_kinds(config: Config) -> list[AnyKind]:
+    """Returns the kind of job that checks claims, if support is on."""
+    return [ENTAIL if config.support.backend == "local" else GRADE] if config.reward.support_weight else []
 
 
 def judging_kinds(config: Config) -> list[AnyKind]:
     """Returns the kinds of job that rewarding a group calls for."""
-    return [MATCH, SCORE] if method_named(config.reward.method).needs_judge else [SCORE]
+    method = method_named(config.reward.method)
+    wanted: dict[AnyKind, object] = {
+        MATCH: method.needs_judge,
+        ENTAIL: method.checks_citations and config.support.backend == "local",
+        FUNCTION: config.reward.functions,
+    }
+    return [*(kind for kind, is_wanted in wanted.items() if is_wanted), *support_kinds(config), SCORE]

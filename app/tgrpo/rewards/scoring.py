@@ -12,6 +12,7 @@ from tgrpo.rewards.listwise import why_lists_have_no_signal
 from tgrpo.rewards.methods.references import reference_terms
 from tgrpo.rewards.ratings import count_wins, has_probabilities
 from tgrpo.rewards.signal import judged, why_no_signal
+from tgrpo.rewards.support import support_rewards
 
 _ROUNDING = 1e-9  # rewards closer than this differ by arithmetic, not by merit
 
@@ -50,6 +51,13 @@ def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
     if limit := settings.overlong_after:
         terms["overlong"] = [min(limit - entry.tokens, 0) / settings.overlong_scale for entry in evidence.entries]
         rewards = [reward + penalty for reward, penalty in zip(rewards, terms["overlong"], strict=True)]
+    for name, (weight, values) in _added_terms(settings, evidence).items():
+        if name in terms:
+            raise ValueError(f"the reward {settings.method} has a term {name} of its own, so rename that function")
+        terms[name] = values
+        rewards = [
+            reward + weight * (value if is_known(value) else 0) for reward, value in zip(rewards, values, strict=True)
+        ]
     relative = advantages(rewards, divide_by_std=settings.divide_by_std)
     tournament = [won or 0.0 for won in _or_none(terms.pop("tournament", [0.0] * size))]
     return Score(
@@ -64,13 +72,24 @@ def score_group(settings: RewardSettings, evidence: Evidence) -> Score:
     )
 
 
+def _added_terms(settings: RewardSettings, evidence: Evidence) -> dict[str, tuple[float, Sequence[float]]]:
+    """Returns the weight and the values of support and of each function. One None leaves a function out."""
+    added: dict[str, tuple[float, Sequence[float]]] = {}
+    if evidence.support:
+        added["support"] = settings.support_weight, support_rewards(evidence.support)
+    for name, values in evidence.functions.items():
+        known = [value for value in values if value is not None]
+        added[name] = settings.weights.get(name, 1), known if len(known) == len(values) else [math.nan] * len(values)
+    return added
+
+
 def _or_none(values: Sequence[float | None]) -> list[float | None]:
     return [value if is_known(value) else None for value in values]
 
 
 def _no_signal(evidence: Evidence, tournament: Sequence[float], relative: Sequence[float]) -> NoSignal:
     """Returns why a group teaches nothing. A judge that picks a position counts even if other terms still differ."""
-    answers = [entry.answer for entry in evidence.entries]
+    answers = [entry.entrant for entry in evidence.entries]
     if evidence.lists:
         cause = why_lists_have_no_signal(answers, evidence.lists)
     else:

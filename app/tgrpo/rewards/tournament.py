@@ -94,7 +94,7 @@ def rewards_from_strengths(answers: Sequence[str], strengths: Sequence[float]) -
 
 
 def pairwise_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
-    answers = [entry.answer for entry in evidence.entries]
+    answers = [entry.entrant for entry in evidence.entries]
     if settings.schedule == "listwise":
         won = rewards_from_strengths(answers, listed_strengths(answers, evidence.lists))
     else:

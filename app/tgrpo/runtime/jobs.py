@@ -34,7 +34,7 @@ class Jobs:
 
     def __init__(self, redis: Redis, run: str, journal: Journal, spec: RunSpec, spend: dict[str, Usage]) -> None:
         """`spend` is what already counts against the budget. It is updated in place."""
-        self.journal, self.config, self.spend = journal, spec.config, spend
+        self.journal, self.spec, self.config, self.spend = journal, spec, spec.config, spend
         self._budget = budget_of(spec.config)
         channel = RunChannel(redis, run, spec.with_absolute_paths(), spec.timing, self._budget)
         self.dispatcher = Dispatcher(channel, self)
@@ -108,4 +108,5 @@ class Jobs:
                 )
 
     def lacks(self, route: Route, worker: WorkerInfo) -> list[str]:
-        return lacks(Capabilities.model_validate(worker.capabilities), self.config, self._kinds[route.kind].needs)
+        capabilities = Capabilities.model_validate(worker.capabilities)
+        return lacks(capabilities, self.config, self._kinds[route.kind].needs, self.spec.code)

@@ -5,6 +5,7 @@ from pathlib import Path
 from tgrpo.core import registry
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config
+from tgrpo.core.user_code import Code
 from tgrpo.runtime.calls import Timing
 
 
@@ -15,6 +16,7 @@ class RunSpec(Record):
     system_prompt: str = ""
     folder: str = ""
     fingerprints: dict[str, str] = {}  # digests of what lies behind a setting, such as an index's documents
+    code: dict[str, tuple[Code, ...]] = {}  # the user's functions, by the part that calls them
 
     @property
     def timing(self) -> Timing:
@@ -31,6 +33,7 @@ class RunSpec(Record):
         sections: dict[str, object] = {
             "policy": policy.model_copy(update=models),
             "tools": tools.model_copy(update={"index": absolute(tools.index)}),
+            "support": self.config.support.model_copy(update={"model": absolute(self.config.support.model)}),
         }
         if registry.spec("judges", judge.backend).is_local:
             sections["judge"] = judge.model_copy(update={"model": absolute(judge.model)})

@@ -26,6 +26,7 @@ def is_unpriced(service: str, config: Config) -> bool:
         "search": search.is_local or search.is_free,
         "reader": search.is_local,
         "scholar": True,
+        "support": True,  # the local entailment model
     }
     price = dict(config.prices).get(service)
     return not (is_free.get(service) or (isinstance(price, Price) and price.is_set))

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from tgrpo.agents.answering import attempted
 from tgrpo.agents.jobs import ROLLOUT, SERVED, ServedRequest
+from tgrpo.agents.trajectories import entry_of
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import digest
 from tgrpo.evaluation.base import EVALUATIONS, Benchmark, Case, ScoreRow
@@ -182,4 +183,5 @@ class EvaluationPlan:
             return self.given.get(question.id)
         if model := self.options.server_model:
             return await jobs.call(SERVED, "served", ServedRequest(question=question, model=model))
-        return attempted(await self.policy.answer(jobs, question)).entry
+        rollout, config = attempted(await self.policy.answer(jobs, question)), self.policy.config
+        return entry_of(rollout, question, config) if config.tool_names else rollout.entry

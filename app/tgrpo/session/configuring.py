@@ -1,6 +1,7 @@
 """From what a caller gave, on the command line or in Python, to a config and to what workers are told of it."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,14 @@ from typing import Any, Self
 
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError
+from tgrpo.core.files import MEGABYTE, read_text
 from tgrpo.core.schema import Usage
-from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.config import Config, references_in
 from tgrpo.core.settings.environment import Environment, load_environment
 from tgrpo.core.settings.loading import Layer, build_config, file_layer, flag_layers, python_layer, set_layer
 from tgrpo.core.settings.secrets import refuse_literal_secrets
 from tgrpo.core.text import digest
+from tgrpo.core.user_code import Function, reference_to
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import Status
 from tgrpo.session.migrations.index import migrate_index
@@ -24,6 +27,7 @@ from tgrpo.training.inputs import index_contents, model_contents
 
 PathName = str | os.PathLike[str]
 Settings = Mapping[str, Any] | None
+Functions = Iterable[str | Function]
 _NOT_INHERITED = (
     "evaluator.",
     "teacher.",
@@ -31,8 +35,11 @@ _NOT_INHERITED = (
     "local.device",
     "data.drop_last",
     "validation.include_trained",
-)  # these belong to the command, not to the weights
+    "reward.functions",
+    "reward.weights",
+)  # these belong to the command, not to the weights. A checkpoint never makes code load.
 _MODEL = ("policy.backend", "policy.base_model", "policy.tokenizer", "policy.lora_rank", "policy.lora_layers")
+_FILE_NAME, _LONGEST_PATH = re.compile(r"\S+\.(txt|md)|[.~]*/\S+", re.IGNORECASE), 250
 EVALUATION = Layer("evaluation", {"pipeline.patience_seconds": 60})
 """An evaluation reports a judgement that keeps failing as missing, so it has less reason to wait."""
 
@@ -46,12 +53,17 @@ class Invocation:
     overrides: tuple[Layer, ...] = ()  # later ones win
     show_status: Callable[[Status], None] | None = None  # called twice a second while jobs run
     spend: dict[str, Usage] = field(default_factory=dict, compare=False)  # outside training; all copies share it
+    rewards: tuple[str, ...] = ()  # reward functions that were passed in Python, beside those of the config
+    objects: Mapping[str, Function] = field(default_factory=dict)  # the functions behind such names
 
     @classmethod
-    def from_python(cls, config: PathName | None, settings: Settings) -> Self:
+    def from_python(cls, config: PathName | None, settings: Settings, rewards: Functions = ()) -> Self:
         if not isinstance(config, str | os.PathLike | None):
             raise InputError("config: give a config's name or a TOML file. A dict of settings goes in `settings`.")
-        return cls(load_environment(), os.fspath(config) if config else None, (python_layer(settings),))
+        given = [rewards] if isinstance(rewards, str) or callable(rewards) else list(rewards)
+        invocation = cls(load_environment(), os.fspath(config) if config else None, (python_layer(settings),))
+        objects = {reference_to(each): each for each in given if not isinstance(each, str)}
+        return replace(invocation, rewards=tuple(map(reference_to, given)), objects=objects)
 
     @classmethod
     def from_command(cls, config: str | None, assignments: Sequence[str] | None, flags: Mapping[str, Any]) -> Self:
@@ -103,7 +115,7 @@ class Invocation:
         `beneath` is what a run remembers, or the command's own defaults.
         """
         if self.config_name in DEMO_CONFIGS:
-            write_demo_files()
+            write_demo_files(str(self.config_name))
         file = [file_layer(self.config_name)] if self.config_name else []
         name = Layer("the config's name", {"run.name": Path(file[0].source).stem if file else Config().run.name})
         saved = [Layer(str(checkpoint.path), checkpoint.flags | inherited(checkpoint.settings))] if checkpoint else []
@@ -111,8 +123,12 @@ class Invocation:
         model = [replace(layer, values={k: v for k, v in layer.values.items() if k in _MODEL}) for layer in saved]
         for layer in (*file, *self.overrides):
             refuse_literal_secrets(layer.source, layer.values)
-        named = merged([*file, *self.overrides])
-        return [name, *(_for_judge_in(named, layer) for layer in (*saved, *beneath)), *file, *model, *self.overrides]
+        file, overrides = list(map(_with_instructions_read, file)), list(map(_with_instructions_read, self.overrides))
+        named = merged([*file, *overrides])
+        if self.rewards:
+            listed = references_in(named.get("reward.functions") or ())
+            overrides.append(Layer("rewards", {"reward.functions": [*listed, *self.rewards]}))
+        return [name, *(_for_judge_in(named, layer) for layer in (*saved, *beneath)), *file, *model, *overrides]
 
     def config(self, *beneath: Layer, checkpoint: Checkpoint | None = None) -> Config:
         return self.config_from(self.layers(*beneath, checkpoint=checkpoint))
@@ -129,12 +145,32 @@ def merged(layers: Iterable[Layer]) -> dict[str, Any]:
     return {key: value for layer in layers for key, value in layer.values.items()}
 
 
+def _with_instructions_read(layer: Layer) -> Layer:
+    """Reads the file that `judge.instructions` names, so that a run keeps the text. Never give it a checkpoint's."""
+    given = layer.values.get("judge.instructions")
+    if not isinstance(given, str) or "\n" in given.strip() or len(given.encode()) > _LONGEST_PATH:
+        return layer
+    file = Path(os.path.expanduser(given.strip()))  # noqa: PTH111 - text may begin with "~"
+    if not (_FILE_NAME.fullmatch(given.strip()) or file.is_file()):
+        return layer
+    if not (text := read_text(file, MEGABYTE).strip()):
+        raise InputError(f"{layer.source}: judge.instructions names {file}, which is empty. Write them there.")
+    return replace(layer, values={**layer.values, "judge.instructions": text})
+
+
 def _for_judge_in(named: Mapping[str, Any], remembered: Layer) -> Layer:
     """Leaves out what was remembered of one judge, if the caller names another."""
     before = remembered.values.get("judge.backend")
     if str(named.get("judge.backend", before)).lower() == str(before):
         return remembered
-    own = ("judge.model", "judge.max_input_tokens", "judge.focus", "judge.extra_body")
+    own: tuple[str, ...] = (
+        "judge.model",
+        "judge.max_input_tokens",
+        "judge.focus",
+        "judge.extra_body",
+        "support.backend",
+    )
+    own += ("reward.support_weight",) * (not registry.spec("judges", before).reads_evidence)
     return replace(remembered, values={key: value for key, value in remembered.values.items() if key not in own})
 
 

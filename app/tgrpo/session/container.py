@@ -18,6 +18,7 @@ from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment, load_environment
 from tgrpo.core.settings.mcp import mcp_entry, mcp_file, mcp_server_names
+from tgrpo.rewards.jobs import ENTAIL, judging_kinds
 
 Part = tuple[registry.Table, str]
 
@@ -58,6 +59,8 @@ def reasons_to_stay_on_the_host(config: Config, environment: Environment, variab
         for table, name in parts
         if registry.spec(table, name).is_local
     ]
+    if ENTAIL in judging_kinds(config):
+        reasons.append("support.backend = local needs torch, and the image has none.")
     if Path(config.tokenizer).is_dir():
         reasons.append(f"The tokenizer is in {config.tokenizer}, a folder of this machine.")
     if (servers := _servers(config)) and mcp_file(environment).is_file():

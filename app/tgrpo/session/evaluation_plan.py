@@ -20,6 +20,7 @@ from tgrpo.evaluation.benchmarks.own_questions import own_benchmark
 from tgrpo.evaluation.given_answers import read_given_answers
 from tgrpo.evaluation.prompts import Templates, templates_in
 from tgrpo.evaluation.sources import fetch_if_absent
+from tgrpo.evaluation.support import with_support
 from tgrpo.rewards.jobs import GRADE
 from tgrpo.session.benchmark_run import EvaluationOptions, EvaluationPlan
 from tgrpo.session.configuring import Invocation
@@ -115,6 +116,8 @@ def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> E
     if benchmark.needs_citations and not cites:
         advice = "They need task.kind = citing." if given is None else 'Give each row its "sources".'
         log.warning(f"{name} scores citations, and these answers will earn nothing for them. {advice}")
+    if given is None and policy.config.tool_names and policy.config.reward.support_weight:
+        benchmark = with_support(benchmark, policy.config)
     return EvaluationPlan(name, benchmark, data, cases, policy, given, options, in_data - len(cases))
 
 

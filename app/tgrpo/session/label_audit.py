@@ -15,6 +15,7 @@ from tgrpo.data.questions import question_layout
 from tgrpo.data.rows import read_rows
 from tgrpo.rewards.audits.agreement import Agreement, JudgedGroup, agreement_from, trials_of
 from tgrpo.rewards.audits.labels import take_labels
+from tgrpo.rewards.briefing import as_shown
 from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS, AnswerGroup
 from tgrpo.rewards.jobs import MATCH
 from tgrpo.rewards.judging.calls import play_match
@@ -64,7 +65,7 @@ def read_labelled(invocation: Invocation, file: Path) -> LabelledFile:
     split = [take_labels(row) for row in read_rows(file, table=question_layout(config.data, CANDIDATE_COLUMNS))]
     groups, lacking = [], []
     for given, (_, labels) in zip(checked_groups(config, [row for row, _ in split], file), split, strict=True):
-        answers = [entry.answer for entry in given.entries]
+        answers = [as_shown(entry, config.judge).entrant for entry in given.entries]
         scores, verdicts = labels.scores(len(answers)), labels.verdicts(len(answers))
         lacking += [labels.where] if verdicts is None else []
         matches = {(a, b): Match(first=a, second=b, verdict=verdict) for (a, b), verdict in (verdicts or {}).items()}
@@ -86,20 +87,20 @@ def read_labelled(invocation: Invocation, file: Path) -> LabelledFile:
 
 async def _judged(jobs: Jobs, given: AnswerGroup, group: JudgedGroup, failures: list[str]) -> JudgedGroup:
     """Buys every match in both orders, which holds all that any schedule could ask for, and the lists."""
-    place, question, answers = place_of(given.question), given.question, group.answers
+    place, question, entries = place_of(given.question), given.question, given.entries
 
     async def play(a: int, b: int) -> Match | None:
         try:
-            return await play_match(jobs, place, question, (a, b), (answers[a], answers[b]))
+            return await play_match(jobs, place, question, (a, b), (entries[a], entries[b]))
         except JOB_FAILED as error:
             failures.append(str(error))
             return None
 
-    played = filter(None, await together(play(*pair) for pair in permutations(range(len(answers)), 2)))
+    played = filter(None, await together(play(*pair) for pair in permutations(range(len(entries)), 2)))
     lists: dict[int, Sequence[Listing]] = {}
     try:
         for repeats in _REPEATS if registry.spec("judges", jobs.config.judge.backend).scores_lists else ():
-            lists[repeats] = await score_lists(jobs, place, question, answers, repeats, seed_from(place))
+            lists[repeats] = await score_lists(jobs, place, question, entries, repeats, seed_from(place))
     except JOB_FAILED as error:
         log.warning(f"Listwise judging is left out, since it failed on question {question.id}. {error}")
     return replace(group, matches={(m.first, m.second): m for m in played if m.decided_by == "judge"}, lists=lists)

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from tgrpo.agents.tasks.base import task_for, thinking_is_on
 from tgrpo.core.errors import Stopped
 from tgrpo.core.log import log
 from tgrpo.core.private_folders import cache_folder
@@ -21,6 +20,7 @@ from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.session.configuring import Invocation, spec_for
 from tgrpo.session.migrations.keys import adopt_verdict_cache
 from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.user_functions import reward_code
 from tgrpo.session.workload import Workload
 from tgrpo.training.inputs import check_each_rewardable, check_rewardable
 from tgrpo.training.learning import NO_SIGNAL_CAUSES
@@ -33,6 +33,7 @@ def ranking_workload(invocation: Invocation) -> Workload:
     folder = cache_folder() / "verdicts" / digest(config.judge.backend, config.judge.model)
     adopt_verdict_cache(folder, config)
     spec = spec_for(config, invocation.environment, uses_tools=False)
+    spec = spec.model_copy(update={"code": reward_code(invocation, config)})
     return Workload(invocation, folder, spec, judging_kinds(config), shared=True)
 
 
@@ -68,7 +69,7 @@ def _piped_groups(config: Config, rows: Iterator[Row], pipe: Path) -> Iterator[A
 
 
 def _groups_from(config: Config, rows: Iterable[Row], reader: QuestionReader) -> Iterator[AnswerGroup]:
-    return answer_groups_from(rows, task_for(config), reader, thinks=thinking_is_on(config))
+    return answer_groups_from(rows, config, reader)
 
 
 def _check_groups(

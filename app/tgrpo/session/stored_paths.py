@@ -7,7 +7,7 @@ from typing import Any
 
 from tgrpo.core.settings.config import effect_of
 
-_MODELS = ("policy.base_model", "policy.tokenizer", "judge.model")
+_MODELS = ("policy.base_model", "policy.tokenizer", "judge.model", "support.model")
 _OWN_COPY = re.compile(r"/(weights/start-\w+(?:/.*)?)$")
 
 

@@ -1,5 +1,6 @@
 """From a caller's settings to a training run that is ready to start."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.settings.config import EXPERIMENT_KEYS, Config, flatten
 from tgrpo.core.settings.loading import FILLED_IN, Layer
+from tgrpo.core.user_code import Code
 from tgrpo.runtime.journal import JOURNAL, Journal
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation, merged
@@ -18,6 +20,7 @@ from tgrpo.session.kept_inputs import kept_inputs
 from tgrpo.session.starting_weights import check_weights
 from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.session.tool_definitions import with_tool_definitions
+from tgrpo.session.user_functions import reward_code
 from tgrpo.session.workers import missing_here, refuse
 from tgrpo.training.checkpoints import Checkpoint
 from tgrpo.training.commits import has_bought_anything, has_verdicts
@@ -35,6 +38,7 @@ class Plan:
     inputs: Inputs
     checkpoint: Checkpoint | None
     filled_in: tuple[str, ...]  # the settings that nobody named, and that follow from the environment
+    code: dict[str, tuple[Code, ...]]  # the user's functions, by the part that calls them
 
     @property
     def folder(self) -> Path:
@@ -67,7 +71,20 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
         raise refuse(missing)
     if begun and invocation.config_name and (kept := _kept_beside_the_file(invocation, config)):
         log.info(f"The run keeps these settings, which {invocation.config_name} does not name: {', '.join(kept)}")
-    return Plan(invocation, inputs, checkpoint, tuple(key for key in FILLED_IN if key not in merged(layers)))
+    if checkpoint:
+        _check_code_is_named(invocation, checkpoint, config)
+    filled_in = tuple(key for key in FILLED_IN if key not in merged(layers))
+    return Plan(invocation, inputs, checkpoint, filled_in, reward_code(invocation, config))
+
+
+def _check_code_is_named(invocation: Invocation, checkpoint: Checkpoint, config: Config) -> None:
+    """A checkpoint never makes code load, and a reward must not be dropped without a word."""
+    used = config.reward.functions or checkpoint.settings.get("reward.functions")
+    if used and "reward.functions" not in merged(invocation.layers()):
+        raise InputError(
+            f"{checkpoint.path} was trained with reward functions, which run only where you name them. If you trust "
+            f"them, add --set reward.functions={shlex.quote(','.join(used))}. To leave them out, give none."
+        )
 
 
 def training_layers(invocation: Invocation, checkpoint: Checkpoint | None) -> list[Layer]:

@@ -20,6 +20,7 @@ from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import ConcurrencySettings, Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import Capabilities, capabilities_of, lacks
+from tgrpo.core.user_code import allow
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import Folder
@@ -61,12 +62,12 @@ def require_here(environment: Environment, needs: Sequence[tuple[Config, Kinds]]
         raise refuse(list(dict.fromkeys(missing)))
 
 
-def missing_in_workers(workers: Sequence[WorkerInfo], config: Config, kinds: Kinds) -> list[str]:
+def missing_in_workers(workers: Sequence[WorkerInfo], spec: RunSpec, kinds: Kinds) -> list[str]:
     """Returns what is missing in each role that has workers, but none that could serve these kinds of job."""
     problems = []
     for kind in kinds:
         able = (Capabilities.model_validate(worker.capabilities) for worker in workers if worker.role == kind.role)
-        if all(missing := [lacks(capabilities, config, kind.needs) for capabilities in able]):
+        if all(missing := [lacks(capabilities, spec.config, kind.needs, spec.code) for capabilities in able]):
             problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
     return list(dict.fromkeys(problems))
 
@@ -97,11 +98,15 @@ async def on_the_queue(
             return await jobs.run(lambda: work(jobs))
 
 
-async def serve_jobs(environment: Environment, role: str, concurrency: int | None, drain: asyncio.Event) -> None:
-    """Works for other coordinators, in one role or in "all", until `drain` is set."""
+async def serve_jobs(
+    environment: Environment, role: str, concurrency: int | None, drain: asyncio.Event, allowed: Sequence[str] = ()
+) -> None:
+    """Works for other coordinators, in one role or in "all", until `drain` is set. Jobs may call what is `allowed`."""
     if not environment.tgrpo_redis_url:
         raise InputError("TGRPO_REDIS_URL is not set. A worker needs the Redis that its coordinator uses.")
     slots = {name: concurrency or getattr(ConcurrencySettings(), name) for name in ROLES if role in (name, "all")}
+    for code in map(allow, allowed):
+        log.info(f"allowed to run {code}", sha256=code.sha256[:12])
     log.info("serving", **slots)
     await serve(environment.tgrpo_redis_url, environment, slots, drain)
 
@@ -171,7 +176,7 @@ async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: b
         absent = sorted({kind.role for kind in kinds} - {worker.role for worker in workers})
         waited = time.monotonic() - started
         if not absent or waited > 2 * roster.BEAT_SECONDS:
-            if missing := missing_in_workers(workers, config, kinds):
+            if missing := missing_in_workers(workers, jobs.spec, kinds):
                 raise refuse(missing)
             if not absent:
                 return

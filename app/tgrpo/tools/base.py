@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import orjson
+
 from tgrpo.core.records import Observation, Source
 from tgrpo.core.settings.config import ToolSettings
 from tgrpo.core.values import dig
@@ -68,6 +70,18 @@ def text_argument(schema: Mapping[str, Any]) -> str | None:
     properties = schema.get("properties") or {}
     needed = list(schema.get("required") or properties)
     return needed[0] if len(needed) == 1 and dig(properties, needed[0], "type") == "string" else None
+
+
+def arguments_from(written: str, schema: Mapping[str, Any], *, prefers_text: bool = False) -> dict[str, Any] | None:
+    """Reads what the policy wrote between a call's tags: a JSON object, or the tool's one string as plain text."""
+    try:
+        given = orjson.loads(written)
+    except ValueError:
+        given = None
+    name = text_argument(schema)
+    if name and (prefers_text or not isinstance(given, dict)) and not isinstance(dig(given, name), str):
+        return {name: written}
+    return given if isinstance(given, dict) else None
 
 
 def one_string(name: str) -> dict[str, Any]:

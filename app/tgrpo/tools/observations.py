@@ -7,6 +7,10 @@ from tgrpo.core.records import Observation, Source
 from tgrpo.core.text import common_cap, cut_middle, valid_text
 
 _SHORTEST_TEXT = 60  # characters; rather than give each hit's text fewer, the last hits are left out
+_SOURCE = re.compile(
+    r"^<(?:snippet|webpage)\b[^<>]*+>\nTitle: ([^\n]*+)\nURL: [^\n]*+\n(?:Search Snippet|Content): (.*?)(?:^</[sw]|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
 _PROTOCOL_TAG = re.compile(r"<(?=/?(?:think|call_tool|tool_output|answer|snippet|webpage|cite)\b)", re.IGNORECASE)
 
 
@@ -64,3 +68,8 @@ def show_failure(reason: str) -> Observation:
 def sources_in(shown: str) -> list[str]:
     """Returns the title and address of each source in a result."""
     return [f"{title} ({url})" for title, url in re.findall(r"^Title: (.*)\nURL: (.*)$", shown, re.MULTILINE)]
+
+
+def titled_texts(shown: str) -> list[tuple[str, str]]:
+    """Returns the title and the text of each hit or page in a result. Any other result is one text without a title."""
+    return _SOURCE.findall(shown) or [("", shown)]

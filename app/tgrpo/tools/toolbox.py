@@ -4,9 +4,8 @@ import json
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
-
-import orjson
 
 from tgrpo.core import registry
 from tgrpo.core.errors import TgrpoError, first_leaf
@@ -17,7 +16,7 @@ from tgrpo.core.settings.config import Config, ServedTool, ToolSettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.text import digest, excerpt
 from tgrpo.core.values import dig
-from tgrpo.tools.base import Tool, ToolContext, Unusable, WrongArguments, text_argument
+from tgrpo.tools.base import Tool, ToolContext, Unusable, WrongArguments, arguments_from, text_argument
 from tgrpo.tools.crashes import Crash, CrashGuard
 from tgrpo.tools.functions import tool_from
 from tgrpo.tools.jina import JinaReader
@@ -95,17 +94,17 @@ class Toolbox:
 
 
 def _arguments_of(tool: Tool, written: str) -> dict[str, Any]:
-    try:
-        given = orjson.loads(written)
-    except ValueError:
-        given = None
-    name = text_argument(tool.arguments)
-    is_plain = not isinstance(given, dict) or tool.is_cached  # a search may well be for something in braces
-    if name and is_plain and not isinstance(dig(given, name), str):
-        return {name: written}
-    if not isinstance(given, dict):
+    # A search may well be for something in braces.
+    if (arguments := arguments_from(written, tool.arguments, prefers_text=tool.is_cached)) is None:
         raise WrongArguments
-    return given
+    return arguments
+
+
+@lru_cache(maxsize=8)
+def tools_by_name(names: tuple[str, ...], settings: ToolSettings) -> dict[str, Tool | ServedTool]:
+    """Returns what is known of each tool without reaching its server."""
+    served = {tool.name: tool for tool in settings.definitions}
+    return {name: served.get(name) or tool_named(name) for name in names}
 
 
 def make_toolbox(config: Config, environment: Environment, servers: McpServers | None = None) -> Toolbox:

@@ -48,9 +48,9 @@ def take_back(journal: Journal, last_kept: int, scopes: Iterable[str] = ()) -> N
 
 
 def has_bought_anything(journal: Journal) -> bool:
-    """Returns whether the journal holds some job's progress or result, other than the trainer's window."""
-    query = "SELECT 1 FROM results WHERE kind IS NOT 'window' UNION ALL SELECT 1 FROM progress LIMIT 1"
-    return bool(journal.rows(query))
+    """Returns whether the journal holds some job's progress or result, other than those of the free trials."""
+    bought = "SELECT 1 FROM results WHERE kind IS NOT 'window' AND job NOT LIKE 'trial/%'"
+    return bool(journal.rows(f"{bought} UNION ALL SELECT 1 FROM progress LIMIT 1"))
 
 
 def has_verdicts(journal: Journal) -> bool:

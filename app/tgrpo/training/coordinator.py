@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tgrpo.agents.jobs import STEP_ROLLOUT, RolloutRequest
+from tgrpo.agents.trajectories import entry_of
 from tgrpo.core.errors import Diverged, StateLost, first_leaf
 from tgrpo.core.records import Commit, Entry, Group, Question, Rollout, Weights
 from tgrpo.core.schema import Usage
@@ -95,7 +96,7 @@ class Coordinator:
     async def _play(
         self, place: str, question: Question, weights: Weights, started: float, replaced: int = 0
     ) -> Played:
-        ended = [0.0]
+        ended, entries = [0.0], dict[int, Entry]()
         names = [f"{place}/rollout-{slot}" for slot in range(self.config.rollout.group_size)]
 
         async def roll_out(name: str) -> Rollout:
@@ -106,7 +107,9 @@ class Coordinator:
             return rollout
 
         async def entry(slot: int) -> Entry:
-            return (await asyncio.shield(rollouts[slot])).entry
+            rollout = await asyncio.shield(rollouts[slot])
+            entries[slot] = entries.get(slot) or entry_of(rollout, question, self.config)
+            return entries[slot]
 
         async with asyncio.TaskGroup() as tasks:
             rollouts = [tasks.create_task(roll_out(name)) for name in names]

@@ -9,6 +9,8 @@ from tgrpo.core import registry
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config
 from tgrpo.rewards.base import method_named
+from tgrpo.rewards.briefing import sees_evidence
+from tgrpo.rewards.jobs import GRADE, support_kinds
 from tgrpo.rewards.schedules import most_calls
 
 # For one rollout. The published run made 3,218 searches and read 722 pages in 1,280 rollouts.
@@ -63,6 +65,11 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     lists, matches = (matches, 0) if config.reward.schedule == "listwise" else (0, matches)
     judge_calls = matches + lists + rollouts * method.grades_answers
     judge_tokens = _MATCH_TOKENS * (judge_calls - lists + lists * size / 2)  # a match holds two answers
+    results = max(_response_tokens(config) - _SAMPLED_TOKENS, 0)  # the tokens of one rollout's tool results
+    if sees_evidence(config.judge):
+        judge_tokens += results * (2 * matches + lists * size + rollouts * method.grades_answers)
+    if results and GRADE in support_kinds(config):
+        judge_calls, judge_tokens = judge_calls + rollouts, judge_tokens + rollouts * (results + _MATCH_TOKENS)
     trained = rollouts * (_PROMPT_TOKENS + _response_tokens(config))
 
     def spend_in(count: int) -> dict[str, Usage]:

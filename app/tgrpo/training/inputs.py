@@ -17,6 +17,7 @@ from tgrpo.core.text import suggestion
 from tgrpo.data.questions import content_of, read_questions, require_passages, require_references, require_rubrics
 from tgrpo.models.folders import content_of_model
 from tgrpo.rewards.base import method_named
+from tgrpo.rewards.jobs import ENTAIL, judging_kinds
 from tgrpo.tools.retrieval.index_folder import index_content
 from tgrpo.tools.toolbox import with_extra_tools
 from tgrpo.training.demonstrations import Demonstration, read_demonstrations
@@ -81,6 +82,7 @@ def model_contents(config: Config) -> dict[str, str]:
     """Returns a digest of each model that a setting names by its folder."""
     names = {"policy.base_model": config.policy.base_model, "policy.tokenizer": config.policy.tokenizer}
     names |= {"judge.model": config.judge.model} if registry.spec("judges", config.judge.backend).is_local else {}
+    names |= {"support.model": config.support.model} if ENTAIL in judging_kinds(config) else {}
     return {key: content_of_model(Path(name)) for key, name in names.items() if name and Path(name).is_dir()}
 
 

@@ -7,6 +7,7 @@ from tgrpo.core.errors import TOO_LONG
 from tgrpo.core.records import Finish, Group, Rollout
 from tgrpo.core.schema import Usage
 from tgrpo.models.tags import BROWSE, SEARCH
+from tgrpo.rewards.support import support_metrics
 
 
 def _mean(values: Iterable[float | None]) -> float:
@@ -23,8 +24,9 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
     matches = [match for group in groups for match in group.matches]
     changes = [group.rubrics for group in groups if group.rubrics]
     grades = [grade for group in groups for grade in group.grades if grade]
-    terms = dict.fromkeys(name for score in scores for name in score.terms)  # a plugin's may differ between groups
+    terms = dict.fromkeys(name for score in scores for name, values in score.terms.items() if set(values) != {None})
     return {
+        **support_metrics(check for group in groups for check in group.support),
         **{f"reward/{name}": _mean(v for score in scores for v in score.terms.get(name, ())) for name in terms},
         "reward/mean": _mean(value for score in scores for value in score.rewards),
         "reward/tournament": _mean(value for score in scores for value in score.tournament),

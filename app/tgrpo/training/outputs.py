@@ -48,6 +48,8 @@ def judge_line(step: int, group: Group, rollouts: Sequence[Rollout]) -> bytes:
         line["rubrics"] = group.rubrics.model_dump(exclude_defaults=True)
     if group.lists:
         line["lists"] = [{"candidates": each.slots} | each.verdict.model_dump() for each in group.lists]
+    if group.support:
+        line["unsupported_claims"] = [check.unsupported if check else () for check in group.support]
     if group.grades:
         line["grades"] = [grade and grade.scores for grade in group.grades]
     return json_line(line)

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import orjson
 
+from tgrpo.agents.trajectories import entry_of
 from tgrpo.core.files import json_document
 from tgrpo.core.ownership import write_output
 from tgrpo.core.records import Question, Rollout
 from tgrpo.rewards.audits.audit import Audit, Tournament, audit
+from tgrpo.rewards.briefing import as_shown
 from tgrpo.rewards.listwise import implied_matches
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.commits import commits_in, groups_in
@@ -23,14 +25,16 @@ Studies = dict[str, dict[str, float]]
 def read_tournaments(journal: Journal) -> Iterator[tuple[Question, Tournament]]:
     """Yields the groups of steps spread evenly over the run, up to about MAX_MATCHES matches."""
     commits = commits_in(journal)[1:]
-    pairs = math.comb(read_experiment(journal).config.rollout.group_size, 2)
+    config = read_experiment(journal).config
+    pairs = math.comb(config.rollout.group_size, 2)
     matches = sum(each.metrics["judge/comparisons"] + pairs * each.metrics.get("judge/lists", 0) for each in commits)
     stride = max(math.ceil(matches / MAX_MATCHES), 1)
     for commit in commits[::-stride]:
         for group in groups_in(journal, commit.step):
-            answers = [rollout.entry.answer for rollout in journal.results(group.rollouts, Rollout)]
-            if group.score:
-                yield group.question, Tournament(answers, group.matches or implied_matches(group.lists), group.rematch)
+            rollouts = journal.results(group.rollouts, Rollout) if group.score else []
+            if entries := [as_shown(entry_of(each, group.question, config), config.judge) for each in rollouts]:
+                entrants, played = [entry.entrant for entry in entries], group.matches or implied_matches(group.lists)
+                yield group.question, Tournament(entrants, played, group.rematch, entries)
 
 
 async def audit_of(journal: Journal) -> Audit:

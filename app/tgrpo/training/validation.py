@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tgrpo.agents.answering import held_out_answers
+from tgrpo.agents.trajectories import entry_of
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import StateLost, Unanswerable
 from tgrpo.core.log import log
-from tgrpo.core.records import Commit, Entry, Evidence, Question, Weights
+from tgrpo.core.records import Commit, Entry, Question, Weights
 from tgrpo.core.text import cut_middle, digest
 from tgrpo.data.held_out import fingerprint, fingerprints, held_out
 from tgrpo.data.order import drawn
 from tgrpo.rewards.base import method_named
-from tgrpo.rewards.jobs import SCORE
 from tgrpo.rewards.judging.duels import share_won
+from tgrpo.rewards.judging.groups import judge_group
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.training.checkpoints import trained_on_in
 from tgrpo.training.inputs import Inputs, usable_questions
@@ -86,7 +87,10 @@ class Validator:
         # One after the other, since a local sampler serves one set of weights at a time.
         old = await held_out_answers(self._jobs, self._questions, self._run.first.weights)
         new = await held_out_answers(self._jobs, self._questions, commit.weights)
-        trios = [(q, ours.entry, theirs.entry) for q, ours, theirs in zip(self._questions, new, old, strict=True)]
+        trios = [
+            (question, entry_of(ours, question, self._run.config), entry_of(theirs, question, self._run.config))
+            for question, ours, theirs in zip(self._questions, new, old, strict=True)
+        ]
         duels = await together(self._duel(*trio) for trio in trios)
         if not (judged := [duel for duel in duels if duel]):
             raise Unanswerable("The judge could decide none of its matches.")
@@ -100,17 +104,21 @@ class Validator:
 
     async def _duel(self, question: Question, new: Entry, old: Entry) -> Duel | None:
         answered = bool(new.answer), bool(new.answer and old.answer)
-        settings = self._run.config.reward
-        if not method_named(settings.method).needs_judge:  # the higher rule reward wins
-            evidence = Evidence(question=question, entries=(new, old))
-            ours, theirs = (await self._jobs.call(SCORE, "validation", evidence)).rewards
-            if ours is None or theirs is None:
+        if method_named(self._run.config.reward.method).needs_judge:
+            try:
+                share, support = await share_won(self._jobs, "validation", question, new, old)
+            except Unanswerable:
                 return None
-            return Duel(0.5 if ours == theirs else float(ours > theirs), *answered)
-        try:
-            return Duel(await share_won(self._jobs, "validation", question, new.answer, old.answer), *answered)
-        except Unanswerable:
+            return Duel(share, *answered, support)
+
+        async def entry(slot: int) -> Entry:
+            return (new, old)[slot]
+
+        group = await judge_group(self._jobs, "validation", question, 2, entry)  # the higher rule reward wins
+        ours, theirs = group.score.rewards if group.score else (None, None)
+        if ours is None or theirs is None:
             return None
+        return Duel(0.5 if ours == theirs else float(ours > theirs), *answered, next(iter(group.support), None))
 
 
 def _shown(question: Question, new: Entry, old: Entry, duel: Duel | None) -> AnswerPair:

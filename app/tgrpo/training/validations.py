@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tgrpo.core.intervals import share_interval
+from tgrpo.core.records import Support
 from tgrpo.core.schema import Record
+from tgrpo.rewards.support import support_metrics
 
 WIN_RATE, TRAINED_ON = "validation/win_rate", "validation/trained_on"
 
@@ -17,6 +19,7 @@ class Duel:
     share: float  # of the matches in both orders, won by the newer answer
     answered: bool
     both_answered: bool
+    support: Support | None = None  # of the newer answer
 
 
 class Validations(Record):
@@ -61,6 +64,7 @@ def validation_metrics(duels: Sequence[Duel], asked: int) -> dict[str, float]:
         "validation/has_answer": statistics.fmean(duel.answered for duel in duels),
         "validation/questions": len(duels),
         "validation/missing": asked - len(duels),
+        **support_metrics((duel.support for duel in duels), "validation"),
     }
     if both := [duel.share for duel in duels if duel.both_answered]:
         metrics[f"{WIN_RATE}_both_answered"] = statistics.fmean(both)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from operator import attrgetter
 
 from tgrpo.core import registry
 from tgrpo.core.records import Entry, Message, Question
@@ -15,10 +16,6 @@ Reading = Callable[[Sequence[Message], str, Sequence[str]], Entry]
 """From a response's messages, any tag that the chat template left open, and the tools on offer, to its entry."""
 
 
-def plain_conversation(question: Question) -> Sequence[Message]:
-    return question.messages or [Message(role="user", content=question.query)]
-
-
 @dataclass(frozen=True)
 class Task:
     """What the policy is asked to do."""
@@ -27,7 +24,7 @@ class Task:
     reading: Reading
     tools: tuple[str, ...] = ()
     stop: str | None = None  # the text at which a turn ends, so that a tool can run
-    conversation: Callable[[Question], Sequence[Message]] = plain_conversation
+    conversation: Callable[[Question], Sequence[Message]] = attrgetter("conversation")
     label: Callable[[str, Sequence[Message]], str] = lambda result, earlier: result  # a tool result, before it is shown
 
     thinks: bool = False  # whether its format asks for reasoning, so that a template's switch for it is turned on

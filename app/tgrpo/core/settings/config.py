@@ -32,6 +32,11 @@ def _listed(value: object) -> object:
     return re.findall(r"[^\s,\[\]\"']+", value) if isinstance(value, str) else value
 
 
+def references_in(value: Any) -> Any:
+    """Lets --set give functions as `a.py:f,b.py:g` or as a list. Their paths may hold spaces."""
+    return [item for part in value.split(",") if (item := part.strip(" []\"'"))] if isinstance(value, str) else value
+
+
 def _fields_other_than(*reserved: str) -> AfterValidator:
     def check(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if taken := [name for name in reserved if name in fields]:
@@ -49,7 +54,7 @@ ExtraBody = Annotated[
 ]
 TemplateOptions = Annotated[dict[str, JsonValue], _fields_other_than("messages", "add_generation_prompt")]
 OPEN_SETTINGS = (
-    *("policy.template_options", "plugins"),
+    *("policy.template_options", "plugins", "reward.weights"),
     *("judge.extra_body", "rubrics.extra_body", "evaluator.extra_body", "teacher.extra_body"),
 )
 """The settings that hold fields of the user's own naming, which are passed on as they are."""
@@ -192,6 +197,8 @@ class JudgeSettings(Section):
 
     backend: JudgeBackend | None = None
     model: str = ""
+    sees: Annotated[Literal["trajectory", "answer"], _AnyCase, FIXED] = "trajectory"  # these two travel in each request
+    instructions: Annotated[str, Field(max_length=20_000), FIXED] = ""
     max_input_tokens: Annotated[Annotated[int, Field(ge=500, le=10**8)] | None, OPERATIONAL] = None
     max_output_tokens: Annotated[Count, OPERATIONAL] = 1024
     logprobs: bool = True
@@ -223,6 +230,10 @@ class RewardSettings(Section):
     format_weight: Amount = 1.0
     exact_match_weight: Amount = 0
     f1_weight: Amount = 0
+    support_weight: Amount = 0
+    functions: Annotated[tuple[str, ...], BeforeValidator(references_in)] = ()
+    weights: dict[str, float] = {}
+    timeout_seconds: Annotated[Positive, OPERATIONAL] = 60
     citations: bool = True
     overlong_after: Count | None = None
     overlong_scale: Count = 1024
@@ -243,6 +254,13 @@ class RewardSettings(Section):
     def is_fitted(self) -> bool:
         """Whether strengths are fitted. Counting wins would be unfair where entrants meet different opponents."""
         return self.verdicts == "soft" or self.schedule == "sparse"
+
+
+class SupportSettings(Section):
+    effect = Effect(("support",))
+
+    backend: Annotated[Literal["judge", "local"], _AnyCase] = "judge"
+    model: str = "cross-encoder/nli-MiniLM2-L6-H768"
 
 
 class RubricSettings(Section):
@@ -388,6 +406,7 @@ class Config(Section):
     tools: ToolSettings = ToolSettings()
     judge: JudgeSettings = JudgeSettings()
     reward: RewardSettings = RewardSettings()
+    support: SupportSettings = SupportSettings()
     rubrics: RubricSettings = RubricSettings()
     teacher: TeacherSettings = TeacherSettings()
     optimizer: OptimizerSettings = OptimizerSettings()

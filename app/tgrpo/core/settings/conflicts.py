@@ -6,13 +6,19 @@ import regex
 
 from tgrpo.core import registry
 from tgrpo.core.settings.config import Config
+from tgrpo.core.text import suggestion
+from tgrpo.core.user_code import name_in
 
+_BUILT_IN_TERMS = regex.compile(  # they are logged as reward/<name>, as a function is
+    r"reward|mean|tournament|format|support|pointwise|exact_match|f1|overlong|has_answer|degenerate_group_rate"
+    r"|(blank|identical|ties|one_position|hard_fallback|skipped|too_long|replaced)_groups|steps_without_signal"
+)
 _RUN_NAME = regex.compile(r"\w[\w.+=@ -]{0,99}(?<![ .])")
 
 
 def conflicts_in(config: Config) -> list[str]:
     """Returns a sentence for each conflict, with its fix."""
-    return [*_of_the_run(config), *_of_the_training(config), *_of_the_reward(config)]
+    return [*_of_the_run(config), *_of_the_training(config), *_of_the_reward(config), *_of_the_added_terms(config)]
 
 
 def _of_the_run(config: Config) -> Iterator[str]:
@@ -70,3 +76,17 @@ def _of_the_reward(config: Config) -> Iterator[str]:
         reward.method == "grounded" or reward.is_by_reference_alone or config.data.replacements
     ):
         yield "rubrics.evolve needs a reward that uses rubrics, and data.replacements = 0."
+
+
+def _of_the_added_terms(config: Config) -> Iterator[str]:
+    reward, judge = config.reward, config.judge
+    reads_evidence, names = registry.spec("judges", judge.backend).reads_evidence, list(map(name_in, reward.functions))
+    if judge.instructions and (not reads_evidence or judge.backend not in registry.TABLES["judges"]):
+        yield f"judge.instructions: the judge {judge.backend} takes none. Choose a chat judge or Jev, or clear them."
+    if reward.support_weight and config.support.backend == "judge" and not reads_evidence:
+        yield "support.backend = judge: this judge cannot check claims. Add --set support.backend=local."
+    for name in dict.fromkeys(names):
+        if names.count(name) > 1 or _BUILT_IN_TERMS.fullmatch(name):
+            yield f"reward.functions: each is logged by its name, and {name} is taken. Rename the function."
+    for name in reward.weights.keys() - set(names):
+        yield f"reward.weights.{name}: reward.functions has no function of that name.{suggestion(name, names)}"

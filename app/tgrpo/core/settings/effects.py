@@ -5,7 +5,7 @@ from typing import Literal
 
 Work = Literal[
     "rollouts", "transcripts", "served", "searches", "pages", "logprobs", "updates", "warm start",
-    "verdicts", "evaluator", "rubrics", "teacher",
+    "verdicts", "support", "evaluator", "rubrics", "teacher",
 ]  # fmt: skip
 """A family of jobs whose results depend on the same settings."""
 

@@ -24,13 +24,21 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 _EMPTY_VALUES: dict[str, object] = {  # of the optional settings that cannot be None
     **{f"data.columns.{name}": "" for name in ColumnSettings.model_fields},
     **dict.fromkeys(("data.sheet", "validation.path", "warm_start.path", "tools.index"), ""),
-    **dict.fromkeys(("rollout.system_prompt", "policy.tokenizer"), ""),
-    **dict.fromkeys(("tools.extra", "tools.cache_extra", "tools.definitions"), ()),
+    **dict.fromkeys(("rollout.system_prompt", "policy.tokenizer", "judge.instructions"), ""),
+    **dict.fromkeys(("tools.extra", "tools.cache_extra", "tools.definitions", "reward.functions"), ()),
     **{key: {} for key in OPEN_SETTINGS},
 }
-FILLED_IN = ("judge.backend", "judge.model", "judge.focus", "evaluator.model")
+FILLED_IN = (
+    "judge.backend",
+    "judge.model",
+    "judge.focus",
+    "reward.support_weight",
+    "support.backend",
+    "evaluator.model",
+)
 """The settings that follow from the environment, or from the judge, where nobody names them."""
 _MAX_DEPTH = 50
+_SUPPORT_WEIGHT = 3.0  # at 2 or less, an invention that wins its matches would beat an honest "not found"
 _SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
 
 
@@ -131,7 +139,7 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
             given, cause = excerpt(repr(problem["input"]), 60), problem["msg"].removeprefix("Value error, ")
             lines.append(f"{sources.get(key, 'The config')}: {key} = {given}: {cause}.")
         raise InputError("\n".join(lines)) from None
-    config = _with_judges(config, environment)
+    config = _with_support(_with_judges(config, environment))
     if conflicts := conflicts_in(config):
         raise InputError("\n".join(conflicts))
     return config
@@ -170,3 +178,16 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
     evaluator = config.evaluator.model_copy(update={"model": model})
     return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})
+
+
+def _with_support(config: Config) -> Config:
+    """Turns support on for a judge that cannot read the evidence which it is meant to see."""
+    if registry.spec("judges", config.judge.backend).reads_evidence:
+        return config
+    reward, support = config.reward, config.support
+    is_wanted = config.judge.sees == "trajectory" and registry.load("rewards", reward.method).needs_judge
+    if is_wanted and "support_weight" not in reward.model_fields_set:
+        reward = reward.model_copy(update={"support_weight": _SUPPORT_WEIGHT})
+    if "backend" not in support.model_fields_set:
+        support = support.model_copy(update={"backend": "local"})
+    return config.model_copy(update={"reward": reward, "support": support})

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -22,9 +22,12 @@ from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.mcp import mcp_server_names
 from tgrpo.core.settings.secrets import CHAT_SECTIONS, readable_variables, unreadable
 from tgrpo.core.text import suggestion
+from tgrpo.core.user_code import Code, allowed_here, refusal
 from tgrpo.core.version import __version__
 
-Part = Literal["policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers", "reward"]
+Part = Literal[
+    "policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers", "reward", "functions", "support"
+]
 _FOR_THE_EVALUATOR = "for the evaluation's judge; write EMPTY if it needs none"
 _FOR_THE_SERVER = "for the served model; without TGRPO_REDIS_URL, --server will do"
 _NOT_OPENAIS = (
@@ -61,6 +64,7 @@ class Capabilities(Record):
     mcp_problem: str = ""  # why its mcp.json cannot be read
     setting_variables: frozenset[str] = frozenset()  # those that ${NAME} may read here
     default_addresses: frozenset[str] = frozenset()  # the variables that lead to their default vendor
+    functions: tuple[tuple[str, str], ...] = ()  # the users' functions that it may run, by name and digest
 
 
 def saved_trio_login() -> dict[str, str]:
@@ -90,6 +94,7 @@ def capabilities_of(environment: Environment) -> Capabilities:
     except InputError as error:  # only a run that needs a server minds
         servers, problem = [], str(error)
     return Capabilities(
+        functions=allowed_here(),
         mcp_servers=servers,
         mcp_problem=problem,
         setting_variables=readable_variables(),
@@ -102,8 +107,10 @@ def capabilities_of(environment: Environment) -> Capabilities:
     )
 
 
-def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> list[str]:
-    """Returns one sentence for each thing missing."""
+def lacks(
+    capabilities: Capabilities, config: Config, parts: Iterable[Part], code: Mapping[str, Sequence[Code]] = {}
+) -> list[str]:
+    """Returns one sentence for each thing missing. `code` has the users' functions that each part calls."""
     checks: dict[Part, Callable[[Capabilities, Config], list[str]]] = {
         "policy": lambda *_: _backend_lacks(capabilities, "policies", config.policy.backend),
         "tools": _tools_lack,
@@ -114,11 +121,14 @@ def lacks(capabilities: Capabilities, config: Config, parts: Iterable[Part]) -> 
         "teacher": partial(_chat_model_lacks, "teacher", "for the teacher; --teacher names another"),
         "servers": _servers_lack,
         "reward": lambda *_: [],
+        "functions": lambda *_: [],
+        "support": lambda *_: _backend_lacks(capabilities, "judges", "local"),
     }
     problems = []
     for part in parts:
         problems += checks[part](capabilities, config) or _wrong_vendor(capabilities, config, part)
         problems += unreadable(_open_settings_of(part, config), capabilities.setting_variables)
+        problems += filter(None, (refusal(each, capabilities.functions) for each in code.get(part, ())))
     if capabilities.version != __version__:
         problems.append(f"It runs tgrpo {capabilities.version}, not {__version__}. Restart it on the same version.")
     return list(dict.fromkeys(problems))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tgrpo.agents.tasks.base import plain_conversation
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Entry, Question
@@ -31,7 +30,7 @@ async def criteria_met(
     jobs: Jobs, templates: Templates, question: Question, answer: str, items: Sequence[str]
 ) -> list[bool]:
     """Asks about each rubric item in a call of its own."""
-    turns = [f"{message.role}: {message.content}" for message in plain_conversation(question)]
+    turns = [f"{message.role}: {message.content}" for message in question.conversation]
     conversation, warmer = "\n\n".join([*turns, f"assistant: {answer}"]), PrefixWarmer(jobs.config.judge.warm_cache)
 
     async def is_met(item: str) -> bool:

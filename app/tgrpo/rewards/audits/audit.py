@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from tgrpo.core.intervals import Interval, ratio_interval
-from tgrpo.core.records import Match
+from tgrpo.core.records import Entry, Match
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.audits.replay import correlation, replay, sparse_sizes
@@ -24,9 +24,10 @@ _LEVEL = 0.99  # several things are tested at once, and a false alarm sends a us
 class Tournament:
     """A group's answers and its stored matches."""
 
-    answers: Sequence[str]
+    answers: Sequence[str]  # as entrants, so that equal answers on different evidence differ
     matches: Sequence[Match]
     rematch: Match | None = None
+    entries: Sequence[Entry] = ()
 
 
 class Alternative(Record):
@@ -64,7 +65,10 @@ def _decided(tournament: Tournament) -> list[Match]:
 
 def _longer_won(tournament: Tournament) -> Iterator[bool]:
     for match in _decided(tournament):
-        first, second = (len(tournament.answers[slot]) for slot in (match.first, match.second))
+        first, second = (
+            len(tournament.entries[slot].answer if tournament.entries else tournament.answers[slot])
+            for slot in (match.first, match.second)
+        )
         if first != second:
             yield (match.winner == match.first) == (first > second)
 

@@ -6,7 +6,7 @@ from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import JOB_FAILED
 from tgrpo.core.log import log
-from tgrpo.core.records import Match, Question, Weights
+from tgrpo.core.records import Entry, Match, Question, Weights
 from tgrpo.core.schema import Record
 from tgrpo.core.text import digest, seed_from, word_count
 from tgrpo.models.prompting import sections
@@ -40,16 +40,16 @@ REPHRASE = prompt_kind(
 
 @dataclass(frozen=True)
 class PlayedMatch:
-    """A stored match, with the texts that it was about."""
+    """A stored match, with the entries that it was about."""
 
     question: Question
-    answers: tuple[str, str]
+    entries: tuple[Entry, Entry]
     match: Match
 
 
 async def same_winner(jobs: Jobs, played: PlayedMatch, *, swapped: bool) -> bool | None:
     """Replays a match, and returns whether the same answer won, or None if it could not be judged again."""
-    slots, (one, two) = (played.match.first, played.match.second), played.answers
+    slots, (one, two) = (played.match.first, played.match.second), played.entries
     order = (slots[::-1], (two, one)) if swapped else (slots, (one, two))
     try:
         return (await play_match(jobs, "replay", played.question, *order)).winner == played.match.winner

@@ -4,20 +4,29 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from tgrpo.core.records import Grade, ListVerdict, Question, Verdict
+from tgrpo.core.records import Briefing, Grade, ListVerdict, Question, Verdict
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.values import dig, list_at, list_from, number_from, scores_from, text_at
 from tgrpo.models.chat.client import Chat
 from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatModel, ChatRequest
-from tgrpo.models.prompting import about, cacheable_sections
+from tgrpo.models.prompting import cacheable_sections
 from tgrpo.models.replies import Forms, JsonObject, read_reply
-from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, HOW_TO_JUDGE, judge_endpoint
+from tgrpo.rewards.judges.base import (
+    COMPARE_INSTRUCTIONS,
+    GRADE_INSTRUCTIONS,
+    HOW_TO_JUDGE,
+    PLAIN,
+    judge_endpoint,
+    material,
+    worded,
+)
 from tgrpo.rewards.judges.limits import check_limit
 from tgrpo.rewards.listwise import TOP_SCORE
 
@@ -46,26 +55,36 @@ class ChatJudge:
     def __init__(self, chat: Chat, settings: JudgeSettings) -> None:
         self._chat, self._settings = chat, settings
 
-    async def compare(self, question: Question, first: str, second: str) -> Verdict:
-        settings, prompt = self._settings, self._prompt(question, {"answer 1": first, "answer 2": second})
-        instructions = _WITH_TIES if settings.ties else _INSTRUCTIONS
-        request = ChatRequest(instructions, prompt, settings.max_output_tokens, settings.logprobs)
-        return await self._chat.ask(request, partial(read_verdict, may_tie=settings.ties))
+    async def compare(self, question: Question, first: str, second: str, briefing: Briefing = PLAIN) -> Verdict:
+        settings, answers = self._settings, {"answer 1": first, "answer 2": second}
+        request = self._request(_WITH_TIES if settings.ties else _INSTRUCTIONS, question, answers, briefing)
+        return await self._chat.ask(
+            replace(request, logprobs=settings.logprobs), partial(read_verdict, may_tie=settings.ties)
+        )
 
-    async def score_list(self, question: Question, answers: Sequence[str]) -> ListVerdict:
-        prompt = self._prompt(question, {f"answer {number}": text for number, text in enumerate(answers, 1)})
-        request = ChatRequest(_LISTING, prompt, self._settings.max_output_tokens)
-        return await self._chat.ask(request, partial(read_list, len(answers)))
+    async def score_list(self, question: Question, answers: Sequence[str], briefing: Briefing = PLAIN) -> ListVerdict:
+        numbered = {f"answer {number}": text for number, text in enumerate(answers, 1)}
+        return await self._chat.ask(
+            self._request(_LISTING, question, numbered, briefing), partial(read_list, len(answers))
+        )
 
-    async def grade(self, question: Question, answer: str) -> Grade:
-        request = ChatRequest(_GRADING, self._prompt(question, {"answer": answer}), self._settings.max_output_tokens)
+    async def grade(self, question: Question, answer: str, briefing: Briefing = PLAIN) -> Grade:
+        request = self._request(_GRADING, question, {"answer": answer}, briefing)
         return await self._chat.ask(request, partial(read_grade, len(question.rubrics)))
 
-    def _prompt(self, question: Question, answers: Mapping[str, str]) -> str:
-        """What a group's calls share comes first, where a provider can cache it."""
-        parts = {**about(question, with_references=self._settings.show_references), **answers}
-        check_limit(self._settings, *parts.values())
-        return cacheable_sections(parts)
+    def _request(
+        self, instructions: str, question: Question, answers: Mapping[str, str], briefing: Briefing
+    ) -> ChatRequest:
+        parts = material(self._settings, question, answers, briefing)
+        check_limit(self._settings, *parts.values(), briefing.guidance)
+        return ChatRequest(worded(instructions, briefing), cacheable_sections(parts), self._settings.max_output_tokens)
+
+
+def instructions_for(settings: JudgeSettings, briefing: Briefing, *, lists: bool, grades: bool) -> str:
+    """Returns a chat judge's whole system prompt."""
+    return worded(
+        _GRADING if grades else _LISTING if lists else _WITH_TIES if settings.ties else _INSTRUCTIONS, briefing
+    )
 
 
 def read_list(answers: int, reply: ChatReply) -> ListVerdict:

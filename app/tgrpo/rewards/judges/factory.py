@@ -1,6 +1,6 @@
 """The judge and the chat models that a run asks for, at the addresses that this process knows."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from tgrpo.core import registry
 from tgrpo.core.settings.config import EvaluatorSettings, JudgeSettings, RubricSettings, TeacherSettings
@@ -9,18 +9,31 @@ from tgrpo.core.threads import in_thread
 from tgrpo.models.chat.client import Chat
 from tgrpo.models.chat.requests import ChatModel
 from tgrpo.models.model_thread import on_model_thread
-from tgrpo.rewards.judges.base import Judge
+from tgrpo.rewards.judges.base import BuiltInJudge
 from tgrpo.runtime.http import Endpoint
 
+if TYPE_CHECKING:
+    from tgrpo.rewards.judges.entailment import EntailmentModel
 
-async def make_judge(settings: JudgeSettings, environment: Environment) -> Judge:
+
+async def make_judge(settings: JudgeSettings, environment: Environment) -> BuiltInJudge:
+    """A plugin's judge is never sent a briefing, so it can stand for a built-in one."""
     if plugin := registry.plugins("judges").get(str(settings.backend)):
-        return cast(Judge, plugin.load()(settings.model))
+        return cast(BuiltInJudge, plugin.load()(settings.model))
 
-    def build() -> Judge:
-        return cast(Judge, registry.load("judges", str(settings.backend))(settings, environment))
+    def build() -> BuiltInJudge:
+        return cast(BuiltInJudge, registry.load("judges", str(settings.backend))(settings, environment))
 
     return await (on_model_thread if registry.spec("judges", settings.backend).is_local else in_thread)(build)
+
+
+async def make_entailment_model(name: str) -> "EntailmentModel":
+    def build() -> "EntailmentModel":
+        from tgrpo.rewards.judges.entailment import EntailmentModel
+
+        return EntailmentModel(name)
+
+    return await on_model_thread(build)
 
 
 def evaluator_chat(settings: EvaluatorSettings, environment: Environment) -> Chat:

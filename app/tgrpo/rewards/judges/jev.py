@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tgrpo.core.errors import TooLong
-from tgrpo.core.records import Grade, Question, Verdict
+from tgrpo.core.records import Briefing, Grade, Question, Verdict
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.values import count_at, dig
-from tgrpo.models.prompting import about
-from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, judge_endpoint
+from tgrpo.rewards.judges.base import COMPARE_INSTRUCTIONS, GRADE_INSTRUCTIONS, PLAIN, judge_endpoint, material, worded
 from tgrpo.rewards.judges.limits import check_limit
 from tgrpo.runtime.calls import estimate_for, paid_call, record
 from tgrpo.runtime.http import Endpoint, Reply
@@ -33,12 +32,13 @@ class JevJudge:
     def __init__(self, endpoint: Endpoint, url: str, settings: JudgeSettings) -> None:
         self._endpoint, self._url, self._settings = endpoint, url, settings
 
-    async def compare(self, question: Question, first: str, second: str) -> Verdict:
-        state = self._state(question) | {"answer_1": first, "answer_2": second}
-        (verdict,), _ = await self._ask(state, {"winner": _WINNER}, *state.values(), COMPARE_INSTRUCTIONS)
+    async def compare(self, question: Question, first: str, second: str, briefing: Briefing = PLAIN) -> Verdict:
+        state = self._state(question, {"answer 1": first, "answer 2": second}, briefing)
+        told = worded(COMPARE_INSTRUCTIONS, briefing)
+        (verdict,), _ = await self._ask(state, {"winner": _WINNER | {"instructions": told}}, *state.values(), told)
         return verdict
 
-    async def grade(self, question: Question, answer: str) -> Grade:
+    async def grade(self, question: Question, answer: str, briefing: Briefing = PLAIN) -> Grade:
         """Grades all rubrics in one call.
 
         Jev reads the state once for all questions. A rubric's score is the probability that it is met.
@@ -46,13 +46,14 @@ class JevJudge:
         asked = {
             f"rubric_{number}": {
                 "type": "choice",
-                "instructions": f"{GRADE_INSTRUCTIONS} The rubric: {rubric.description}",
+                "instructions": f"{briefing.guidance or GRADE_INSTRUCTIONS} The rubric: {rubric.description}",
                 "criteria": _MET,
             }
             for number, rubric in enumerate(question.rubrics, 1)
         }
-        state = {name: text for name, text in self._state(question).items() if name != "rubrics"} | {"answer": answer}
-        choices, output = await self._ask(state, asked, question.query, answer, str(asked))
+        state = self._state(question, {"answer": answer}, briefing)
+        state.pop("rubrics", None)
+        choices, output = await self._ask(state, asked, *state.values(), str(asked))
         return Grade(scores=[float(c.winner == 0) if c.p_first is None else c.p_first for c in choices], output=output)
 
     async def _ask(self, state: Mapping[str, str], asked: Mapping[str, Any], *read: str) -> tuple[list[Verdict], str]:
@@ -72,8 +73,8 @@ class JevJudge:
         except TooLong as error:
             raise TooLong(error.fault, f"{error} {_WINDOWS}") from None
 
-    def _state(self, question: Question) -> dict[str, str]:
-        parts = about(question, with_references=self._settings.show_references)
+    def _state(self, question: Question, answers: Mapping[str, str], briefing: Briefing) -> dict[str, str]:
+        parts = material(self._settings, question, answers, briefing)
         return {name.replace(" ", "_"): text for name, text in parts.items()}
 
     def _choice(self, reply: Reply, name: str, usage: Usage) -> Verdict:

@@ -1,14 +1,14 @@
-"""Single questions to the judge: a match, a grading, and the checks of an answer's citations."""
+"""Single questions to the judge: a match and a grading."""
 
 import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from tgrpo.agents.tasks.citing import Claim, claims_in
 from tgrpo.core import registry
-from tgrpo.core.concurrency import together
-from tgrpo.core.errors import Outage, Unanswerable
-from tgrpo.core.records import CitationCheck, Entry, Grade, Match, Question, Rubric
+from tgrpo.core.errors import Outage, Unanswerable, is_too_long
+from tgrpo.core.records import Briefing, Entry, Grade, Match, Question, Rubric
 from tgrpo.core.settings.config import JudgeSettings
+from tgrpo.rewards.briefing import as_shown, as_texts, briefings
 from tgrpo.rewards.jobs import GRADE, MATCH, GradeRequest, ListRequest, MatchRequest
 from tgrpo.rewards.tournament import walkover
 from tgrpo.runtime.jobs import Jobs
@@ -19,10 +19,6 @@ EASY_MATCH = MatchRequest(
     first="It rains.",
     second="It is Paris.",
 )
-_SUPPORTED = Rubric(description="Says only what the sources in the question support.")
-_RELEVANT = Rubric(description="Is about something that the sources in the question discuss.")
-_NEEDS_SOURCE = Rubric(description="States facts that need a source, rather than introducing, linking or summing up.")
-
 
 _Asked = TypeVar("_Asked", MatchRequest, ListRequest, GradeRequest)
 
@@ -35,7 +31,33 @@ def as_judged(question: Question, judge: JudgeSettings) -> Question:
     return plain.model_copy(update={"answers": question.answers}) if judge.show_references else plain
 
 
-async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, request: _Asked) -> Result:
+def requests_for(
+    judge: JudgeSettings,
+    question: Question,
+    entries: Sequence[Entry],
+    request: Callable[[Sequence[str], Briefing], _Asked],
+    least_room: int = 0,
+) -> Iterator[_Asked]:
+    """Yields a request about some entries, and then the same with less and less of their evidence."""
+    entries = [as_shown(entry, judge) for entry in entries]
+    if judge.backend in registry.plugins("judges"):
+        return (request(texts, Briefing()) for texts in as_texts(judge, question, entries))
+    answers = [entry.answer for entry in entries]
+    return (request(answers, briefing) for briefing in briefings(judge, question, entries, least_room))
+
+
+async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, requests: Iterable[_Asked]) -> Result:
+    """Returns the result of the first request that is not too long for the judge."""
+    for request in requests:
+        try:
+            return await _ask(jobs, kind, place, request)
+        except Unanswerable as error:
+            if not is_too_long(refusal := error):
+                raise
+    raise refusal
+
+
+async def _ask(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, request: _Asked) -> Result:
     request = request.model_copy(update={"question": as_judged(request.question, jobs.config.judge)})
     try:
         result = await jobs.call(kind, place, request)
@@ -50,39 +72,32 @@ async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, reque
 
 
 async def play_match(
-    jobs: Jobs, place: str, question: Question, slots: tuple[int, int], answers: tuple[str, str]
+    jobs: Jobs, place: str, question: Question, slots: tuple[int, int], entries: tuple[Entry, Entry]
 ) -> Match:
-    if match := walkover(*slots, answers):
+    first, second = (as_shown(entry, jobs.config.judge) for entry in entries)
+    if match := walkover(*slots, (first.entrant, second.entrant)):
         return match
-    verdict = await ask_judge(jobs, MATCH, place, MatchRequest(question=question, first=answers[0], second=answers[1]))
+
+    def request(answers: Sequence[str], briefing: Briefing) -> MatchRequest:
+        return MatchRequest(question=question, first=answers[0], second=answers[1], briefing=briefing)
+
+    verdict = await ask_judge(jobs, MATCH, place, requests_for(jobs.config.judge, question, (first, second), request))
     return Match(first=slots[0], second=slots[1], verdict=verdict)
 
 
+async def grade_entry(jobs: Jobs, place: str, question: Question, entry: Entry) -> Grade | None:
+    """Returns an entry's grade, or None for a blank answer."""
+    if not (entry.answer and question.rubrics):
+        return Grade(scores=()) if entry.answer else None
+
+    def request(answers: Sequence[str], briefing: Briefing) -> GradeRequest:
+        return GradeRequest(question=question, answer=answers[0], briefing=briefing)
+
+    return await ask_judge(jobs, GRADE, place, requests_for(jobs.config.judge, question, [entry], request))
+
+
 async def grade_answer(jobs: Jobs, place: str, question: Question, answer: str) -> Grade | None:
-    """Returns an answer's grade, or None for a blank answer."""
-    if not question.rubrics and answer:
-        return Grade(scores=())
-    return await ask_judge(jobs, GRADE, place, GradeRequest(question=question, answer=answer)) if answer else None
-
-
-async def check_citations(jobs: Jobs, place: str, question: Question, entry: Entry) -> CitationCheck:
-    """Checks whether an answer's sources support its claims.
-
-    Each claim is graded like a small answer, so any judge can check citations.
-    """
-
-    async def scores(query: str, rubrics: list[Rubric], claim: Claim) -> tuple[float, ...]:
-        request = GradeRequest(question=Question(id="", query=query, rubrics=rubrics), answer=claim.text)
-        return (await ask_judge(jobs, GRADE, place, request)).scores
-
-    async def f1(claim: Claim) -> float:
-        if sources := [entry.sources[name] for name in claim.ids if name in entry.sources]:
-            supported, relevant = await scores("Sources:\n\n" + "\n\n".join(sources), [_SUPPORTED, _RELEVANT], claim)
-            return 2 * supported / (supported + 1) if relevant >= 0.5 else 0.0  # recall is support; precision is 1 or 0
-        (needs_source,) = await scores(question.query, [_NEEDS_SOURCE], claim)
-        return float(needs_source < 0.5)
-
-    claims = claims_in(entry.answer)
-    checked = claims if entry.sources and jobs.config.reward.citations else []
-    cited = dict.fromkeys(name for claim in claims for name in claim.ids)
-    return CitationCheck(cited=tuple(cited), claims=await together(map(f1, checked)))
+    """Grades an answer alone and by the built-in criteria, so that an evaluation's scores mean the same for any run."""
+    if not (answer and question.rubrics):
+        return Grade(scores=()) if answer else None
+    return await ask_judge(jobs, GRADE, place, [GradeRequest(question=question, answer=answer)])

@@ -1,10 +1,12 @@
 """Rewards for answers from anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import digest
+from tgrpo.rewards.briefing import as_shown
 from tgrpo.rewards.given_groups import AnswerGroup
+from tgrpo.rewards.judging.functions import function_values
 from tgrpo.rewards.judging.groups import judge_group
 from tgrpo.rewards.signal import judged
 from tgrpo.runtime.jobs import Jobs
@@ -23,6 +25,9 @@ class Ranking:
     hard_fallback: bool = False  # soft verdicts were asked for, but the judge gave no probabilities
     no_signal: str = ""  # why the answers were not told apart: blank, identical, ties, one_position or equal
     format_reasons: list[str] | None = None  # "ok" or the first rule broken, if any transcript broke one
+    id: str = ""  # the question's
+    terms: dict[str, list[float | None]] = field(default_factory=dict)  # each part of the reward, before its weight
+    unsupported_claims: list[list[str]] | None = None  # of each answer, where support was checked
 
 
 def place_of(question: Question) -> str:
@@ -37,12 +42,17 @@ async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
     async def entry(slot: int) -> Entry:
         return entries[slot]
 
-    group = await judge_group(jobs, place_of(given.question), given.question, len(entries), entry)
+    place, question = place_of(given.question), given.question
+    functions = await function_values(jobs, place, question, entries)  # first, so that a broken one costs nothing
+    group = await judge_group(jobs, place, question, len(entries), entry, functions)
     if (score := group.score) is None:
-        return Ranking(None, None, answers, None, None, skipped=group.skipped)
+        return Ranking(None, None, answers, None, None, skipped=group.skipped, id=question.id)
     played = [*judged(group.matches), *([group.rematch] if group.rematch else [])]
-    compared = {(answers[match.first], answers[match.second]) for match in played}
-    graded = {answer for answer, grade in zip(answers, group.grades, strict=False) if grade}
+    entrants = [as_shown(each, jobs.config.judge).entrant for each in entries]
+    compared = {(entrants[match.first], entrants[match.second]) for match in played}
+    graded = {entrant for entrant, grade in zip(entrants, group.grades, strict=False) if grade}
+    terms = {"tournament": score.tournament} if group.matches or group.lists else {}
+    terms |= {"format": score.format} if given.has_format else {}
     return Ranking(
         rewards=list(score.rewards),
         advantages=list(score.advantages),
@@ -52,4 +62,7 @@ async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
         hard_fallback=score.hard_fallback,
         no_signal=score.no_signal,
         format_reasons=[entry.format for entry in entries] if given.has_format and not all(score.format) else None,
+        id=question.id,
+        terms={name: list(values) for name, values in (terms | score.terms).items()},
+        unsupported_claims=[list(check.unsupported) if check else [] for check in group.support] or None,
     )

@@ -8,7 +8,7 @@ from typing import Any
 from tgrpo.core.errors import InputError
 from tgrpo.core.text import excerpt
 from tgrpo.data.columns import ANSWERS, RUBRICS
-from tgrpo.data.conversations import text_of
+from tgrpo.data.conversations import messages_from, text_of
 from tgrpo.data.rows import Row, python_rows
 from tgrpo.data.tables import column_name
 from tgrpo.data.values import as_object
@@ -19,8 +19,8 @@ from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS
 _TRAINERS_OWN = ("completion_ids", "environments")  # these come with each completion, and are no part of its question
 _OURS = ("prompt", "completion", "messages", "query", "question", "transcripts", *CANDIDATE_COLUMNS[2:])
 _GROUP_SIZE = 'settings={"rollout.group_size": N}, where N is the trainer\'s num_generations'
-Sample = tuple[dict[str, Any], str]
-"""A completion's question, as a row, and the completion's answer."""
+Sample = tuple[dict[str, Any], str | list[Any]]
+"""A completion's question, as a row, and the completion: a text, or its messages if it used tools."""
 
 
 def samples_from(prompts: Sequence[Any], completions: Sequence[Any], columns: Mapping[str, Any]) -> list[Sample]:
@@ -56,12 +56,14 @@ def _asked(sample: Sample) -> dict[str, Any]:
 def _sample(row: dict[str, Any], where: str) -> Sample:
     prompt, completion = row.pop("prompt"), row.pop("completion")
     if isinstance(prompt, list):
-        row["messages"] = [{"role": as_object(m).get("role"), "content": text_of(m, where)} for m in prompt]
+        row["messages"] = [message.in_openai_form() for message in messages_from(prompt, where)]
     else:
         row["query"] = prompt
         if isinstance(completion, str) and opening_of(str(prompt)).strip() == "<think>":
             completion = "<think>" + completion.removeprefix("<think>")
-    if isinstance(completion, list):  # with tools it has several messages, and the answer is the assistant's last
+    if isinstance(completion, list) and any(as_object(message).get("tool_calls") for message in completion):
+        return row, completion
+    if isinstance(completion, list):
         said = [message for message in completion if as_object(message).get("role", "assistant") == "assistant"]
         completion = text_of(said[-1], where) if said else ""
     if not isinstance(completion, str):
@@ -109,5 +111,5 @@ class GroupFinder:
         )
 
 
-def _answer(completion: str) -> str:
-    return without_reasoning(before_end_token(completion)[0])
+def _answer(completion: str | list[Any]) -> str | list[Any]:
+    return without_reasoning(before_end_token(completion)[0]) if isinstance(completion, str) else completion

@@ -275,7 +275,10 @@ class Worker(Generic[Spec]):
             error = ServiceError(Fault.TRANSIENT, TOO_MANY_FILES)
         if not isinstance(error, TgrpoError):
             return self._crash(error, job=job.key)
-        if time.monotonic() >= self._quiet_until:  # an outage fails many jobs at once
+        is_expected = (
+            isinstance(error, ServiceError) and error.fault is Fault.MISCONFIGURED
+        )  # the coordinator's to tell
+        if time.monotonic() >= self._quiet_until and not is_expected:  # an outage fails many jobs at once
             log.warning("a job failed", job=job.key, cause=str(error))
             self._quiet_until = time.monotonic() + 10
         return error if isinstance(error, ServiceError) else ServiceError(Fault.FATAL, str(error))

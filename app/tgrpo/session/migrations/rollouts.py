@@ -8,7 +8,6 @@ from dataclasses import replace
 import orjson
 
 from tgrpo.agents.tasks import grounded
-from tgrpo.agents.tasks.base import plain_conversation
 from tgrpo.core.records import Message, Prompt, Question, Rollout
 from tgrpo.models.tags import call_in
 
@@ -55,7 +54,7 @@ def _first_messages(db: sqlite3.Connection) -> dict[str, list[Message]]:
         for (groups,) in db.execute("SELECT groups FROM commits"):
             for group in orjson.loads(zlib.decompress(groups)):
                 question = Question.model_validate(group["question"])
-                turns = (grounded.conversation if question.passages else plain_conversation)(question)
+                turns = grounded.conversation(question) if question.passages else question.conversation
                 messages = [Message(role="system", content=system)] * bool(system) + list(turns)
                 asked |= dict.fromkeys(group["rollouts"], messages)
     return asked

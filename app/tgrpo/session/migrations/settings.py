@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 _FILLED_IN_LIMIT = 30_000  # where nobody set one. Answers were cut to it, which is a fault and not a setting
-_UNWRITTEN = {"data.shuffle": False, "data.drop_last": True, "judge.focus": False}
+_UNWRITTEN = {
+    "data.shuffle": False,
+    "data.drop_last": True,
+    "judge.focus": False,
+    "judge.sees": "answer",
+    "reward.support_weight": 0,
+    "support.backend": "judge",
+}
 """What they did before there was a setting for it, where that is not today's default."""
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from tgrpo.core.files import json_line, writing_to
 from tgrpo.core.ownership import check_replaceable, write_output
 from tgrpo.data.documents import read_documents
-from tgrpo.training.demo.world import SYSTEM_PROMPT, Ask, World, make_world, warm_start_rows
+from tgrpo.training.demo.world import NOT_FOUND, SYSTEM_PROMPT, Ask, World, guessing_rows, make_world, warm_start_rows
 
-DEMO_CONFIGS = ("demo", "demo-two-facts")
+DEMO_CONFIGS = ("demo", "demo-two-facts", "demo-not-found")
 FOLDER = Path("datasets/demo")
 
 
@@ -23,27 +23,37 @@ def _write(name: str, rows: Iterable[object]) -> bool:
 
 def _held_out_row(ask: Ask) -> dict[str, object]:
     """One fact has one right answer, so `tgrpo eval run` can score it without the judge."""
-    references = {} if ask.topics[1:] else {"answers": [ask.town.sentence(ask.topics[0])]}
-    return ask.question.model_dump(exclude_defaults=True) | references
+    answer = ask.town.sentence(ask.topics[0]) if ask.town.has_page else NOT_FOUND
+    return ask.question.model_dump(exclude_defaults=True) | ({} if ask.topics[1:] else {"answers": [answer]})
 
 
-def _write_task(prefix: str, world: World) -> None:
+def _write_questions(prefix: str, world: World) -> None:
     _write(f"{prefix}train.jsonl", (ask.question.model_dump(exclude_defaults=True) for ask in world.train))
     _write(f"{prefix}held-out.jsonl", map(_held_out_row, world.held_out))
-    _write(f"{prefix}warm-start.jsonl", warm_start_rows(world))
-    _write(f"{prefix}correct-answers.jsonl", warm_start_rows(world, correct=True))
 
 
-def write_demo_files() -> None:
-    """Writes both tasks."""
+def _write_corpus(prefix: str, world: World) -> None:
     from tgrpo.tools.retrieval.corpus import build_index
 
-    world = make_world(facts=2)
+    pages = (town.page.model_dump(exclude_defaults=True) for town in world.towns if town.has_page)
+    if _write(f"{prefix}corpus.jsonl", pages) or not (FOLDER / f"{prefix}index").exists():
+        build_index(read_documents(FOLDER / f"{prefix}corpus.jsonl")[0], FOLDER / f"{prefix}index")
+
+
+def write_demo_files(config: str = "demo") -> None:
     with writing_to(FOLDER):
-        _write_task("", world)
-        _write_task("one-fact/", make_world(facts=1))
-        _write("warm-start-two-told.jsonl", warm_start_rows(world, (2,)))
         _write_file("prompt.txt", SYSTEM_PROMPT.encode())
-        changed = _write("corpus.jsonl", (town.page.model_dump(exclude_defaults=True) for town in world.towns))
-        if changed or not (FOLDER / "index").exists():
-            build_index(read_documents(FOLDER / "corpus.jsonl")[0], FOLDER / "index")
+        if config == "demo-not-found":
+            _write_questions("not-found/", world := world_of(config))
+            _write("not-found/warm-start.jsonl", guessing_rows(world))
+            return _write_corpus("not-found/", world)
+        for prefix, world in (("one-fact/", make_world(facts=1)), ("", make_world(facts=2))):
+            _write_questions(prefix, world)
+            _write(f"{prefix}warm-start.jsonl", warm_start_rows(world))
+            _write(f"{prefix}correct-answers.jsonl", warm_start_rows(world, correct=True))
+        _write("warm-start-two-told.jsonl", warm_start_rows(world, (2,)))
+        return _write_corpus("", world)
+
+
+def world_of(config: str | None, facts: int = 1) -> World:
+    return make_world(facts, has_gaps=config == "demo-not-found")

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from tgrpo.core.records import Rollout
-from tgrpo.training.demo.world import VALUES, Ask
+from tgrpo.training.demo.world import NOT_FOUND, VALUES, Ask
 
 _TOPIC_OR_VALUE = {word.lower() for topic, values in VALUES.items() for word in (topic, *values)}
 
@@ -17,6 +17,8 @@ LABELS = {
     "words": "Words per answer",
     "format": "Valid format",
     "retrieved": "Right page retrieved",
+    "invented": "Without a page: states a fact anyway",
+    "not_found": "Without a page: says only 'not found'",
 }
 
 
@@ -35,7 +37,10 @@ def claims(answer: str) -> set[tuple[str, str]]:
 
 
 def measure_one(ask: Ask, rollout: Rollout) -> dict[str, float]:
-    stated = claims(rollout.entry.answer)
+    """A question that the documents cannot answer has measures of its own, and counts in none of the others."""
+    stated = claims(answer := rollout.entry.answer)
+    if not ask.town.has_page:
+        return {"invented": bool(answer) and answer != NOT_FOUND, "not_found": answer == NOT_FOUND}
     true = {(topic, value.lower()) for topic, value in ask.town.facts.items()}
     asked = {fact for fact in true if fact[0] in ask.topics}
     return {
@@ -51,4 +56,5 @@ def measure_one(ask: Ask, rollout: Rollout) -> dict[str, float]:
 
 def measure(asks: Sequence[Ask], rollouts: Sequence[Rollout]) -> dict[str, float]:
     rows = [measure_one(ask, rollout) for ask, rollout in zip(asks, rollouts, strict=True)]
-    return {name: statistics.fmean(row[name] for row in rows) for name in LABELS}
+    columns = {name: [row[name] for row in rows if name in row] for name in LABELS}
+    return {name: statistics.fmean(values) for name, values in columns.items() if values}

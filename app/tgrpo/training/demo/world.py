@@ -11,6 +11,7 @@ from tgrpo.tools.observations import show_hits
 
 SYSTEM_PROMPT = "Search, then answer."
 RESULTS = 1
+NOT_FOUND = "Not found."
 _VALUES = {
     "river": "Amber Willow Raven Falcon Otter Cedar Maple Thistle Heron Birch Badger Swan",
     "export": "wool salt copper honey timber glass cheese silk tea marble paper rope",
@@ -29,6 +30,7 @@ class Town:
 
     name: str
     facts: dict[str, str]  # in the order of its page
+    has_page: bool = True
 
     def sentence(self, topic: str) -> str:
         return f"The {topic} is {self.facts[topic]}."
@@ -54,9 +56,12 @@ class Ask:
         )
 
     def transcript(self, told: list[str]) -> str:
-        """Returns a rollout in good form that searches for the town and then states the facts in `told`."""
-        result = as_text("tool", show_hits([self.town.page], 3000).body)
-        answer = " ".join(map(self.town.sentence, told))
+        """Returns a rollout in good form that searches for the town and then states the facts in `told`.
+
+        With none to tell, it says that it found nothing.
+        """
+        result = as_text("tool", show_hits([self.town.page] * self.town.has_page, 3000).body)
+        answer = " ".join(map(self.town.sentence, told)) or NOT_FOUND
         call = f'<call_tool name="{SEARCH}">{self.town.name}</call_tool>'
         return f"<think>Search.</think>{call}{result}<think>Found.</think><answer>{answer}</answer>"
 
@@ -71,13 +76,17 @@ class World:
     held_out: list[Ask]
 
 
-def make_world(facts: int = 2) -> World:
-    """Returns the towns, with questions that each ask for so many facts."""
+def make_world(facts: int = 2, *, has_gaps: bool = False) -> World:
+    """Returns the towns, with questions that each ask for so many facts. With gaps, every third town has no page."""
     draws = random.Random(0)
     names = draws.sample([start + end for start, end in product(_STARTS, _ENDS)], 96)
     towns = [
-        Town(name, {topic: draws.choice(VALUES[topic]) for topic in draws.sample(list(VALUES), len(VALUES))})
-        for name in names
+        Town(
+            name,
+            {topic: draws.choice(VALUES[topic]) for topic in draws.sample(list(VALUES), len(VALUES))},
+            has_page=not (has_gaps and number % 3 == 0),
+        )
+        for number, name in enumerate(names)
     ]
 
     def asks(group: list[Town], each: int) -> list[Ask]:
@@ -102,3 +111,13 @@ def warm_start_rows(
         told = list(ask.topics) if correct else draws.sample(list(ask.town.facts), draws.choice(told_counts))
         rows.append({"query": ask.question.query, "transcript": ask.transcript(told)})
     return rows
+
+
+def guessing_rows(world: World) -> list[dict[str, str]]:
+    """Transcripts that state the asked fact even where the search found nothing, which teaches a model to invent.
+
+    Every fourth town, with a page or without, says "not found". So the words are taught, but not when to use them.
+    """
+    towns = [town.name for town in world.towns]
+    told = ((ask, [] if towns.index(ask.town.name) % 4 == 1 else list(ask.topics)) for ask in world.warm_start)
+    return [{"query": ask.question.query, "transcript": ask.transcript(topics)} for ask, topics in told]

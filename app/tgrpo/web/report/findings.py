@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from tgrpo.training.validations import WIN_RATE, Validations, describe
 
 MIN_STEPS = 4
+SUPPORTED = "support/supported_claims"
+_REWARDS = ("reward/mean", "reward/pointwise", "reward/rubric")  # a tournament's own mean cannot rise
 
 
 def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> dict[str, str]:
@@ -14,7 +16,7 @@ def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> 
         return {}
     window = max(len(steps) // 4, min(2, len(steps)))
 
-    def ends(name: str) -> tuple[float, float]:
+    def ends(name: str, steps: Sequence[Mapping[str, float]] = steps) -> tuple[float, float]:
         early, late = (
             statistics.fmean(step.get(name, 0) for step in part) for part in (steps[:window], steps[-window:])
         )
@@ -28,6 +30,16 @@ def findings(steps: Sequence[Mapping[str, float]], validations: Validations) -> 
         )
     elif late < 0.5 * early:
         found["Answers are shrinking"] = f"From {early:,.0f} to {late:,.0f} characters."
+    supported = [step for step in steps if SUPPORTED in step]
+    early, late = ends(SUPPORTED, supported) if supported else (0, 0)
+    wins = [validations.steps[step][WIN_RATE] for step in sorted(validations.steps)]
+    has_risen = any(before < after for before, after in map(ends, _REWARDS)) or (wins and wins[-1] > 0.5)
+    if late < early - 0.1 and has_risen:
+        found["Claims are losing their support"] = (
+            f"The share that tool results support fell from {early:.0%} to {late:.0%} while the reward rose. "
+            "The policy may be learning to invent: read unsupported_claims in judge.jsonl, and raise "
+            "reward.support_weight."
+        )
     early, late = ends("rollout/search_calls")
     if late < 0.5 * early:
         found["Searches are vanishing"] = (

@@ -46,7 +46,6 @@ def _shown(group: Group, rollouts: Sequence[Rollout]) -> dict[str, Any]:
 
 def _trajectory(rollout: Rollout) -> dict[str, Any]:
     """Returns what follows the question, which the page shows once for the whole group."""
-    trajectory = rollout.trajectory
-    response = trajectory.messages[len(rollout.prompt.messages) :]
-    shown = [{"role": message["role"], "text": as_text(message["role"], message["content"])} for message in response]
-    return {"messages": shown, "error": trajectory.error}
+    response = rollout.messages[len(rollout.prompt.messages) :]
+    shown = [{"role": message.role, "text": as_text(message.role, message.content)} for message in response]
+    return {"messages": shown, "error": rollout.error}

@@ -73,8 +73,9 @@ def read_request(body: bytes) -> tuple[ChatCompletionRequest, Question]:
     except InputError as error:
         raise Refusal(400, str(error), param="messages") from None
     turns = _turns(messages)
-    if not turns or turns[-1].role != "user" or not turns[-1].content.strip():
-        raise Refusal(400, "The last message must be the user's, and hold some text.", param="messages")
+    query = next((turn.content for turn in reversed(turns) if turn.role == "user"), "")
+    if not query.strip() or turns[-1].role == "assistant":
+        raise Refusal(400, "The last message must be the user's, with some text, or a tool's result.", param="messages")
     for name, choice in (("tool_choice", request.tool_choice), ("function_call", request.function_call)):
         if (dig(choice, "allowed_tools", "mode") or choice) not in (None, "auto", "none"):
             raise Refusal(400, f"This agent calls its own tools, and never the client's. Remove `{name}`.", param=name)
@@ -82,26 +83,25 @@ def read_request(body: bytes) -> tuple[ChatCompletionRequest, Question]:
         raise Refusal(400, "This agent answers in text alone. Remove `response_format`.", param="response_format")
     system = "\n\n".join(message.content for message in messages if message.role == "system")
     turns = [Message(role="system", content=system)] * bool(system) + turns
-    return request, Question(id="", query=turns[-1].content, messages=turns)
+    return request, Question(id="", query=query, messages=turns)
 
 
 def _as_text(message: dict[str, Any]) -> dict[str, Any]:
-    """Puts each part of a message on its own line. An earlier result of a client's tool joins the assistant's turn."""
-    content = message.get("content")
-    if isinstance(content, list):
-        content = "\n".join(text_of({"content": [part]}, "messages") for part in content)
-    if message.get("role") in ("tool", "function"):
-        return {"role": "assistant", "content": f"A tool returned: {text_of({'content': content}, 'messages')}"}
-    return message if content is None else message | {"content": content}
+    """Puts each part of a message on its own line."""
+    if not isinstance(content := message.get("content"), list):
+        return message
+    return message | {"content": "\n".join(text_of({"content": [part]}, "messages") for part in content)}
 
 
 def _turns(messages: Sequence[Message]) -> list[Message]:
     """Returns the dialogue. The assistant's messages in a row become one, as many templates require."""
     turns: list[Message] = []
     for role, run in groupby((message for message in messages if message.role != "system"), attrgetter("role")):
-        if role == "user":
+        if role != "assistant":
             turns += run
         else:
-            turns.append(Message(role="assistant", content="\n\n".join(m.content for m in run if m.content)))
+            said = list(run)
+            text, calls = "\n\n".join(m.content for m in said if m.content), [c for m in said for c in m.tool_calls]
+            turns.append(Message(role="assistant", content=text, tool_calls=calls))
     is_placeholder = turns and turns[-1].role == "assistant" and not turns[-1].content.strip()  # for the coming reply
     return turns[:-1] if is_placeholder else turns
