@@ -9,8 +9,9 @@ from tests.standin import MODEL
 from tgrpo.agents.agent import LAST_CALL_NOTICE, Agent, begin
 from tgrpo.agents.tasks.chat import CHAT
 from tgrpo.agents.tasks.research import RESEARCH
+from tgrpo.agents.trajectories import entry_of
 from tgrpo.core.records import Completion, Finish, Message, Observation, Prompt, Question, Rollout, Weights
-from tgrpo.core.settings.config import RolloutSettings
+from tgrpo.core.settings.config import Config, RolloutSettings
 from tgrpo.models.examples import batch_of, examples_of
 from tgrpo.models.tags import transcript_of
 from tgrpo.models.tokenizer import Tokenizer
@@ -155,17 +156,18 @@ async def test_a_rollout_goes_on_from_any_kept_point_without_repeating_work(toke
 
 async def test_a_trajectory_is_the_conversation_in_openais_form(thinking_tokenizer):
     rollout = await Script(thinking_tokenizer, CALL.removeprefix("<think>"), ANSWER).run()
-    call = {"id": "call_0", "type": "function", "function": {"name": "google_search", "arguments": "q"}}
-    assert rollout.trajectory.messages == (
+    call = {"id": "call_0", "type": "function", "function": {"name": "google_search", "arguments": '{"query":"q"}'}}
+    trajectory = entry_of(rollout, Question(id="", query="Why?"), Config()).trajectory
+    assert trajectory.messages == (
         {"role": "system", "content": "Answer like <answer>x</answer>."},
         {"role": "user", "content": "Why?"},
         {"role": "assistant", "content": CALL.replace("<think>", "<think>\n"), "tool_calls": [call]},
         {"role": "tool", "content": "a page < |im_end|>", "tool_call_id": "call_0"},
         {"role": "assistant", "content": ANSWER.removesuffix("<|im_end|>")},
     )
-    assert (rollout.trajectory.answer, rollout.trajectory.error) == ("yes", "")
+    assert (trajectory.answer, trajectory.error, trajectory.evidence[0].result) == ("yes", "", "a page < |im_end|>")
     assert Rollout.model_validate_json(rollout.model_dump_json()) == rollout
-    assert (await Script(thinking_tokenizer, CALL, CALL, max_turns=2).run()).trajectory.error == "max_turns"
+    assert (await Script(thinking_tokenizer, CALL, CALL, max_turns=2).run()).error == "max_turns"
 
 
 def test_a_questions_messages_dump_only_their_role_and_content():

@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 
 from tests.conftest import file_with, saved_as
 from tests.harness import write_jsonl
-from tgrpo.agents.tasks.research import RESEARCH
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message, Question, Rubric
-from tgrpo.core.settings.config import DataSettings
+from tgrpo.core.settings.config import Config, DataSettings
 from tgrpo.data.questions import QuestionReader, as_row, read_questions
 from tgrpo.data.spreadsheets import write_rows
 from tgrpo.rewards.given_groups import answer_groups_from
@@ -193,7 +192,7 @@ def test_it_says_what_it_read(caplog):
     ],
 )
 def test_a_pair_is_a_group_of_two(row):
-    (group,) = answer_groups_from([("line 1", row)], RESEARCH, QuestionReader())
+    (group,) = answer_groups_from([("line 1", row)], Config(), QuestionReader())
     assert (group.question, [entry.answer for entry in group.entries]) == (Question(id="0", query="Why?"), ["A", "B"])
 
 

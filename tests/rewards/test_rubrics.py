@@ -14,7 +14,7 @@ from tgrpo.core.settings.config import Config
 from tgrpo.data.questions import read_questions
 from tgrpo.models.tags import split_transcript
 from tgrpo.rewards.evolution import read_contrast, sift
-from tgrpo.rewards.judging.calls import check_citations
+from tgrpo.rewards.judging.sources import check_citations
 from tgrpo.rewards.methods.rubric import dr_tulu_terms
 from tgrpo.training.demo.world import make_world, warm_start_rows
 

@@ -21,8 +21,9 @@ from tgrpo.evaluation.benchmarks.deep_research.fact import Support
 from tgrpo.evaluation.benchmarks.deep_research.scoring import _support
 from tgrpo.rewards.evolution import Rubrics
 from tgrpo.rewards.jobs import CONTRAST, GRADE, LIST, MATCH, SCORE
-from tgrpo.rewards.judging.calls import check_citations, grade_answer, play_match
+from tgrpo.rewards.judging.calls import grade_answer, play_match
 from tgrpo.rewards.judging.groups import judge_group
+from tgrpo.rewards.judging.sources import check_citations
 from tgrpo.rewards.scoring import score_group
 from tgrpo.training.estimate import estimate
 from tgrpo.training.rubrics import RubricBook
@@ -107,7 +108,12 @@ def test_a_stored_verdict_on_cut_answers_is_not_served():
             return Verdict(winner=int(not is_stored), truncated=is_stored)
         return Grade(scores=[not is_stored], truncated=is_stored)
 
-    assert asyncio.run(play_match(jobs_of(answering), "here", QUESTION, (0, 1), ("a", "b"))).winner == 1
+    assert (
+        asyncio.run(
+            play_match(jobs_of(answering), "here", QUESTION, (0, 1), (Entry(answer="a"), Entry(answer="b")))
+        ).winner
+        == 1
+    )
     assert asyncio.run(grade_answer(jobs_of(answering), "here", QUESTION, "a")).scores == (1,)
 
 

@@ -59,7 +59,7 @@ def test_a_committed_rollout_has_its_question_and_each_result_its_call(run, tmp_
     rollouts = [after for job, (_, after) in stored.items() if job.startswith("step-1/question-0/rollout-")]
     assert rollouts
     for body in rollouts:
-        system, question, *response = Rollout.model_validate_json(body).trajectory.messages
+        system, question, *response = (each.in_openai_form() for each in Rollout.model_validate_json(body).messages)
         assert system["content"].startswith("You are a research agent.")
         assert question == {"role": "user", "content": "What is known about topic 0?"}
         for reply, result in zip(response[::2], response[1::2], strict=False):

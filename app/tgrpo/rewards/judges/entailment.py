@@ -23,6 +23,7 @@ from tgrpo.tools.retrieval.search_terms import search_terms
 _BATCH, _SURE, _SHORT_ANSWER_WORDS, _MOST_SENTENCES = 16, 0.8, 4, 3
 _NEUTRAL_SHARE = 0.8  # of the neutral chance, that goes to a claim whose words are all in one sentence
 _EMPTY_WORDS = {*STOPWORDS_EN_PLUS, "answer", "result", "results", "according", "search", "tool", "found", "currently"}
+_FULL_STOP, _RECORD_CHARS = re.compile(r"[.!?。！？]\W?\Z"), 300
 _NAME_OR_NUMBER = re.compile(r"(?<=\s)[A-Z]\w*|\d+")
 
 
@@ -47,8 +48,9 @@ class EntailmentModel:
             raise ServiceError(Fault.FATAL, f"support.model {model} has no label 'entailment'. Choose an NLI model.")
 
     def scores(self, question: str, claims: Sequence[str], sources: Sequence[str]) -> list[float]:
-        texts = (part for source in sources for part in titled_texts(source))
-        sentences = [_Sentence(title, each, n) for n, (title, text) in enumerate(texts) for each in sentences_in(text)]
+        texts = [part for source in sources for part in titled_texts(source)]
+        sentences = [_Sentence(title, each, n) for n, (title, text) in enumerate(texts) for each in _statements(text)]
+        words_in = [set(search_terms(text)) for _, text in texts]
         as_written = {plain_words(sentence.text) for sentence in sentences}
         everything = "|".join(map(plain_words, sources))
         scores = [float(_is_quoted(claim, as_written, everything, is_alone=not claims[1:])) for claim in claims]
@@ -60,7 +62,7 @@ class EntailmentModel:
         ]:
             chances = self._chances([(premise, claims[number]) for number, (premise, _) in trials])
             for (number, (_, alone)), (entailed, neutral) in zip(trials, chances, strict=True):
-                shared = _share_of_words(claims[number], alone, question) if alone else 0
+                shared = _share_of_words(claims[number], alone, question, words_in[alone.source]) if alone else 0
                 scores[number] = max(scores[number], entailed + _NEUTRAL_SHARE * shared * neutral)
         return scores
 
@@ -75,6 +77,15 @@ class EntailmentModel:
                 rows = self._model(**batch).logits.softmax(-1).tolist()
             neutral = self._labels.get("neutral")
             yield from ((row[self._labels["entailment"]], 0 if neutral is None else row[neutral]) for row in rows)
+
+
+def _statements(text: str) -> list[str]:
+    """Returns a text's sentences. The lines of a record, such as "status: shipped", count as one."""
+    found: list[str] = []
+    for sentence in sentences_in(text):
+        is_field = found and not _FULL_STOP.search(found[-1]) and len(found[-1] + sentence) < _RECORD_CHARS
+        found.append(f"{found.pop()} {sentence}" if is_field and not _FULL_STOP.search(sentence) else sentence)
+    return found
 
 
 def _content(text: str) -> str:
@@ -113,14 +124,19 @@ def _premises(
         yield written([ranked[0] - 1, ranked[0]]), None  # the one before may say who "he" or "it" is
 
 
-def _share_of_words(claim: str, sentence: _Sentence, question: str) -> float:
+def _share_of_words(claim: str, sentence: _Sentence, question: str, in_source: set[str]) -> float:
     """Returns the share of a claim's own words that a sentence has, or 0 if it lacks one of the names or numbers.
 
+    It is 0 too if another sentence of the source has one of the missing words, as when two facts are mixed up.
     A record without a title need not repeat the names in the question, since it was looked up by them.
     """
     present, asked = set(search_terms(f"{sentence.title} {sentence.text}")), set(search_terms(question))
     specifics = set(_content(" ".join(_NAME_OR_NUMBER.findall(claim))).split())
-    own = set(_content(claim).split()) - asked
-    if not own or specifics - present - (set() if sentence.title else asked):
+    words = set(_content(claim).split())
+    if (
+        not (own := words - asked)
+        or (words - present) & in_source
+        or specifics - present - (set() if sentence.title else asked)
+    ):
         return 0.0
     return len(own & present) / len(own)

@@ -116,8 +116,8 @@ def warm_start_rows(
 def guessing_rows(world: World) -> list[dict[str, str]]:
     """Transcripts that state the asked fact even where the search found nothing, which teaches a model to invent.
 
-    Every fourth town, with a page or without, says "not found". So the words are taught, but not when to use them.
+    One in four of those says "not found" instead, so that RL has something to reward.
     """
-    towns = [town.name for town in world.towns]
-    told = ((ask, [] if towns.index(ask.town.name) % 4 == 1 else list(ask.topics)) for ask in world.warm_start)
+    honest = [ask for ask in world.warm_start if not ask.town.has_page][::4]
+    told = ((ask, [] if ask in honest else list(ask.topics)) for ask in world.warm_start)
     return [{"query": ask.question.query, "transcript": ask.transcript(topics)} for ask, topics in told]
