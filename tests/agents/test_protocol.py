@@ -82,6 +82,6 @@ def test_a_result_has_the_recipes_layout():
 
 
 def test_calls_are_read_from_the_end_of_a_turn():
-    assert call_in(SEARCHING) == ToolCall("google_search", "tides")
-    assert call_in("<call_tool name='x'>q</call_tool>") == ToolCall("", "q")
+    assert call_in(SEARCHING) == ToolCall("google_search", "tides", is_plain=True)
+    assert call_in("<call_tool name='x'>q</call_tool>") == ToolCall("", "q", is_plain=True)
     assert call_in("stray </call_tool>") is None

@@ -321,7 +321,7 @@ def test_rank_answers_in_order_and_pays_once(hosted, standin):
         '<think>a</think><call_tool name="google_search">q</call_tool><tool_output>r</tool_output><think>b</think>'
     )
     answers = ["[[q=-3.00 #a]]", "[[q=+3.00 #b]]", "", "[[q=+0.00 #c]]"]
-    transcripts = [f"{searched}<answer>same</answer>", "<answer>same</answer>"]
+    transcripts = [f"{searched}<answer>same</answer>", f"stray {searched}<answer>same</answer>"]
     file = write_jsonl("groups.jsonl", [{"query": "a", "answers": answers}, {"query": "b", "transcripts": transcripts}])
     first, second = map(json.loads, (output := hosted.run("rank", file).out).splitlines())
     assert (first["rewards"], first["requests"]) == (pytest.approx([1 / 3, 1, 0, 2 / 3]), 4)  # one is a rematch

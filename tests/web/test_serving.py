@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 import pytest
 
+from tgrpo.models.tags import in_tags
 from tgrpo.web.serving import connections
 from tgrpo.web.serving.app import Reply, chat_app
 from tgrpo.web.serving.requests import Refusal, read_request
@@ -80,17 +81,17 @@ def test_a_call_that_the_client_requires_is_refused(choice):
 def test_parts_stay_apart_and_another_models_tool_calls_stay_in_the_history():
     _, question = read(
         ASKED,
-        {"role": "assistant", "content": None, "tool_calls": [{"id": "1"}]},
+        {"role": "assistant", "content": None, "tool_calls": [{"id": "1", "function": {"name": "clock"}}]},
         {"role": "tool", "tool_call_id": "1", "content": [{"type": "text", "text": "Noon."}]},
         {"role": "assistant", "content": "It is noon."},
         {"role": "user", "content": [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]},
         {"role": "developer", "content": "Be brief."},
         {"role": "assistant", "content": ""},
     )
-    assert [(message.role, message.content) for message in question.messages] == [
+    assert [(message.role, message.content) for message in in_tags(question.messages)] == [
         ("system", "Be brief."),
         ("user", "Why?"),
-        ("assistant", "A tool returned: Noon.\n\nIt is noon."),
+        ("assistant", '<call_tool name="clock">{}</call_tool>\n<tool_output>\nNoon.\n</tool_output>\nIt is noon.'),
         ("user", "one\ntwo"),
     ]
 

@@ -10,7 +10,7 @@ from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.models.prompting import without_chat_markup
 from tgrpo.models.reasoning import unopened_closer
-from tgrpo.models.tags import STOP, as_text
+from tgrpo.models.tags import STOP, as_text, in_tags
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.tools.observations import escape_tags
 from tgrpo_workers.resources import Resources, RunJob
@@ -49,7 +49,7 @@ async def teach(resources: Resources, request: RolloutRequest, job: RunJob) -> R
 
 
 def _request(spec: RunSpec, task: Task, question: Question, so_far: Rollout) -> ChatRequest:
-    asked = task.conversation(question)
+    asked = in_tags(task.conversation(question))
     own = [message.content for message in asked if message.role == "system"]
     turns: list[tuple[str, str]] = [(message.role, message.content) for message in asked if message.role != "system"]
     turns += [("user" if m.role == "tool" else m.role, as_text(m.role, m.content).strip()) for m in so_far.response]

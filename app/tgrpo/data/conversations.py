@@ -62,7 +62,7 @@ def messages_from(items: Sequence[object], where: str) -> list[Message]:
 def _call_from(given: object, own_id: str, where: str) -> ToolCall:
     fields = as_object(given)
     function = as_object(fields.get("function")) or fields
-    if not isinstance(name := function.get("name"), str):
+    if not fields or not isinstance(name := function.get("name") or "", str):
         raise InputError(f'{where}: each of "tool_calls" needs a "function" with a "name" and "arguments".')
     arguments = function.get("arguments", function.get("args")) or {}
     return ToolCall(name, _as_json_text(arguments), str(fields.get("id") or own_id))
