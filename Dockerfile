@@ -5,7 +5,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY app app
 COPY workers workers
 COPY configs configs
-RUN python -m venv /opt/tgrpo && /opt/tgrpo/bin/pip install --no-cache-dir --constraint constraints.txt '.[tinker,mcp]'
+RUN python -m venv /opt/tgrpo && /opt/tgrpo/bin/pip install --no-cache-dir --constraint constraints.txt '.[tinker,mcp]' openai
 
 FROM python:3.11-slim
 COPY --from=build /opt/tgrpo /opt/tgrpo

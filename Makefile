@@ -2,7 +2,7 @@
 # TORCH is cpu, cuda, or auto: CUDA only where NVIDIA's driver is installed.
 TORCH ?= auto
 BIN := .venv/bin
-SERVERS := llama redis6 skyrl
+SERVERS := frameworks llama redis6 skyrl
 
 .PHONY: setup redis demo train test integration lint bench pins check-pins
 
@@ -12,7 +12,7 @@ setup: redis .venv/.installed
 	@sh scripts/make-venv.sh "$(PYTHON)"
 	@sh scripts/install-torch.sh "$(TORCH)"
 	@echo "Installing packages into .venv. The first time takes a few minutes."
-	$(BIN)/pip install --quiet --use-pep517 --constraint constraints.txt --editable '.[local,tinker,documents,mcp,serve,wandb,dev]'
+	$(BIN)/pip install --quiet --use-pep517 --constraint constraints.txt --editable '.[local,tinker,documents,mcp,wandb,dev]'
 	@touch $@
 
 .venv/.integration: .venv/.installed

@@ -6,6 +6,7 @@ OTHERS = (
     "agreement",
     "chaos",
     "demo",
+    "endpoint",
     "evidence",
     "loading",
     "not_found",

@@ -1,4 +1,4 @@
-"""The demo and its two-fact config on three seeds. This is real training: over an hour on two cores."""
+"""The demo, through an agent and with two facts, on three seeds. This is real training: over an hour on two cores."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def demo(*arguments):
 def main():
     names = [name for name in LABELS if name not in ("invented", "not_found")]
     header("Run", *names, "time", "peak memory")
-    for config, seed in product(("demo", "demo-two-facts"), (1, 2, 3)):
+    for config, seed in product(("demo", "demo-agent", "demo-two-facts"), (1, 2, 3)):
         results, *costs = demo("--config", config, "--seed", seed)
         before, after = results["before"], results["after"]
         row(f"{config}, seed {seed}", *(f"{before[name]:.2f} → {after[name]:.2f}" for name in names), *costs)

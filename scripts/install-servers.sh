@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs one of the servers that `make integration` tests against, into a folder of its own.
-# Usage: install-servers.sh llama|redis6|skyrl FOLDER. It needs micromamba, and for redis6 a Debian machine.
+# Usage: install-servers.sh frameworks|llama|redis6|skyrl FOLDER. It needs micromamba, and for redis6 a Debian machine.
 set -eu
 name=$1
 mkdir -p "$(dirname "$2")"
@@ -13,6 +13,12 @@ from_conda_forge() {
 }
 
 case $name in
+frameworks) # agents that users already have, in an environment of their own
+  .venv/bin/python -m venv "$folder"
+  "$folder/bin/python" -m pip install --quiet --constraint constraints.txt \
+    openai-agents langgraph langchain-openai 'pydantic-ai-slim[openai]' 'smolagents[openai]'
+  command -v node >/dev/null || micromamba create --quiet --yes --prefix "$folder/node" --channel conda-forge nodejs >/dev/null
+  ;;
 llama)
   from_conda_forge 'llama.cpp=*=cpu*'
   ;;

@@ -50,17 +50,17 @@ def schedule(seed):
 
 
 class Chaos:
-    def __init__(self, workspace, standin, redis, seed):
+    def __init__(self, workspace, standin, redis, seed, agent=""):
         self.workspace, self.standin, self.redis, self.random = workspace, standin, redis, random.Random(seed)
-        self.staleness, self.processes = seed % 2, {}
+        self.staleness, self.processes, self.agent = seed % 2, {}, agent
 
     def start(self, role, steps=1000):
         if role == "coordinator":
-            arguments = train(steps, pipeline__max_staleness=self.staleness, **_BUDGET)
+            arguments = train(steps, pipeline__max_staleness=self.staleness, agent__function=self.agent, **_BUDGET)
             program = [sys.executable, "-c", _CRASHING]
             self.processes[role] = self.workspace.start(*arguments, program=program, TGRPO_REDIS_URL=self.redis.url)
         else:
-            arguments = ["worker", role, "--concurrency", SLOTS[role]]
+            arguments = ["worker", role, "--concurrency", SLOTS[role], *["--allow", self.agent] * bool(self.agent)]
             self.processes[role] = self.workspace.start(*arguments, TGRPO_REDIS_URL=self.redis.url)
         return self.processes[role]
 
@@ -167,9 +167,11 @@ def outcome(workspace, standin, steps):
     return updates, metrics, read_jsonl(workspace.run_folder() / "judge.jsonl")
 
 
-def survive(seed, folder):
-    """Raises AssertionError if the run was harmed. Returns its steps, and the calls that were paid for again."""
-    faults = schedule(seed)
+def survive(seed, folder, agent="", faults=()):
+    """`agent` names a user's. Raises AssertionError if the run was harmed.
+
+    Returns its steps, and the calls that were paid for again."""
+    faults = faults or schedule(seed)
     with (
         StandIn(0.004) as standin,
         RedisServer() as redis,
@@ -178,7 +180,7 @@ def survive(seed, folder):
         standin.world.random.seed(seed)
         standin.world.failure_rate = dict.fromkeys(("sample", "search", "reader", "judge"), 0.2)
         workspace.write_questions(200)
-        chaos = Chaos(workspace, standin, redis, seed)
+        chaos = Chaos(workspace, standin, redis, seed, agent)
         for role in (*SLOTS, "coordinator"):
             chaos.start(role)
         for name, *arguments in faults:
@@ -192,7 +194,7 @@ def survive(seed, folder):
 
     with StandIn() as standin, Workspace(folder / "calm", standin.environment()) as workspace:
         workspace.write_questions(200)
-        workspace.run(*train(steps, pipeline__max_staleness=chaos.staleness))
+        workspace.run(*train(steps, pipeline__max_staleness=chaos.staleness, agent__function=agent))
         assert actual == outcome(workspace, standin, steps), faults
     assert len(actual[0]) == len(actual[1]) == steps
 

@@ -15,6 +15,7 @@ from tgrpo.api.rank import rank_rows
 from tgrpo.api.train import TrainingRun, run_training
 from tgrpo.core.errors import InputError
 from tgrpo.core.threads import in_thread
+from tgrpo.core.user_code import Function
 from tgrpo.data.rows import python_rows
 from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.session.benchmark_run import EvaluationOptions
@@ -30,15 +31,16 @@ async def train(
     settings: Settings = None,
     *,
     resume: PathName | None = None,
+    agent: str | Function | None = None,
     rewards: Functions = (),
 ) -> TrainingRun:
     """Trains, by default with the default settings, and returns the finished run.
 
     Given only the `run.name` of a stopped run, it continues that run with its own settings.
     `resume` is a checkpoint file that a new run starts from. `rewards` are functions of a question and a trajectory,
-    whose values are added to the reward.
+    whose values are added to the reward. `agent` is your own: a function of a question and an endpoint.
     """
-    invocation = Invocation.from_python(config, settings, rewards)
+    invocation = Invocation.from_python(config, settings, rewards).with_agent(agent)
     return await run_training(await in_thread(lambda: plan_training(invocation, _path(resume))))
 
 
@@ -58,10 +60,15 @@ async def rank(
 
 
 async def ask(
-    question: str, checkpoint: PathName | None = None, *, config: PathName | None = None, settings: Settings = None
+    question: str,
+    checkpoint: PathName | None = None,
+    *,
+    agent: str | Function | None = None,
+    config: PathName | None = None,
+    settings: Settings = None,
 ) -> Answer:
     """Has the agent answer one question. `checkpoint` is a file or a run; without one, the base model answers."""
-    return await ask_question(Invocation.from_python(config, settings), question, _path(checkpoint))
+    return await ask_question(Invocation.from_python(config, settings).with_agent(agent), question, _path(checkpoint))
 
 
 async def evaluate(
@@ -74,6 +81,7 @@ async def evaluate(
     before_training: bool = False,
     llm_judge: bool = False,
     prompts: Iterable[PathName] = (),
+    agent: str | Function | None = None,
     config: PathName | None = None,
     settings: Settings = None,
 ) -> Evaluation:
@@ -85,7 +93,7 @@ async def evaluate(
     options = EvaluationOptions(
         _path(checkpoint), before_training, _path(answers), _path(data), limit, llm_judge, files
     )
-    invocation = Invocation.from_python(config, settings)
+    invocation = Invocation.from_python(config, settings).with_agent(agent)
     plans = await in_thread(lambda: plan_evaluations(invocation, [str(benchmark)], options))
     if plans[1:]:
         raise InputError(f"{benchmark} is a suite. Call evaluate for each of: {', '.join(p.name for p in plans)}.")

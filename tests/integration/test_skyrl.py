@@ -17,7 +17,7 @@ from tgrpo.models.tinker.skyrl import SkyRLSampler, SkyRLSession, SkyRLTrainer
 from tgrpo.runtime.closing import closing_clients
 
 WARM_UPDATES = 2
-REQUEST = SampleRequest(tuple(range(100, 110)), max_tokens=8, seed=0, temperature=0, stop=None)
+REQUEST = SampleRequest(tuple(range(100, 110)), max_tokens=8, seed=0, temperature=0)
 
 
 @pytest.fixture(scope="module")

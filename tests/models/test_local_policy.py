@@ -178,7 +178,7 @@ async def test_sampling_stops_at_the_stop_string_and_keeps_it(tiny_model, tokeni
     sampler = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer)
     free = await sampler.sample(Weights(), SampleRequest((5, 6), max_tokens=8, seed=0))
     stop = tokenizer.decode(free.tokens[2:4])
-    assert (await sampler.sample(Weights(), SampleRequest((5, 6), 8, seed=0, stop=stop))).tokens == free.tokens[:4]
+    assert (await sampler.sample(Weights(), SampleRequest((5, 6), 8, seed=0, stop=(stop,)))).tokens == free.tokens[:4]
 
 
 @pytest.mark.parametrize(

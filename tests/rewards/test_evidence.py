@@ -257,3 +257,20 @@ def test_training_validation_and_comparisons_show_evidence_and_measure_support(h
     standin.world.requests["judge"].clear()
     hosted.run("eval", "compare", *folders, "--head-to-head", *settings(judge__instructions="Be strict."))
     assert {"result_1" in request.json["state"] for request in standin.world.requests["judge"]} == {True}
+
+
+def test_reasoning_in_a_history_or_a_part_is_hidden_and_any_form_of_result_is_shown(judge_reads):
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "<think>PRIVATE</think>Hello."}]
+    parts = [{"type": "reasoning", "text": "PRIVATE"}, {"type": "text", "text": "Ice."}]
+    bare = [{"role": "tool", "content": json.dumps({"cause": "лёд"})}, {"role": "assistant", "content": parts}]
+    with tgrpo.TournamentReward(None, CHAT) as reward:
+        reward([[*history, {"role": "user", "content": QUERY}]] * 2, [bare, INVENTED])
+    assert {("PRIVATE" in prompt, "лёд" in prompt) for prompt in judge_reads()} == {(False, True)}
+
+
+def test_a_record_in_the_middle_of_minified_json_is_kept_whole():
+    records = json.dumps([{"id": f"K{n}", "owner": f"P{n * 7}"} for n in range(5000)], separators=(",", ":"))
+    (shown, *_) = briefings(
+        JudgeSettings(max_input_tokens=3000), Question(id="", query="Whose is K2500?"), [entry("P17500", records)]
+    )
+    assert '{"id":"K2500","owner":"P17500"}' in shown.evidence[0]["result 1"]

@@ -34,6 +34,8 @@ PAGE = "The river is Amber. The export is wool. The mayor is Alice. The sport is
         "Sorry, I was unable to find who the mayor is.",
         "The documents do not mention the mayor.",
         "That information is not available.",
+        "I wasn't able to find it. It may be worth checking the city archive.",
+        "Based on the search results, I cannot say who built it in 1990, or why.",
         "没有找到相关信息。",
     ],
 )
@@ -44,7 +46,7 @@ def test_an_admission_claims_nothing(answer):
 @pytest.mark.parametrize(
     ("answer", "claims"),
     [
-        ("I couldn't find it, but it is probably $4 million.", ["but it is probably $4 million."]),
+        ("I couldn't find it, but it is probably $4 million.", ["it is probably $4 million."]),
         ("The search returned nothing. Revenue was $7.9 million.", ["Revenue was $7.9 million."]),
         ("I searched for it and the mayor is Bob.", ["the mayor is Bob."]),
         ("The trial results did not show a benefit.", ["The trial results did not show a benefit."]),
@@ -53,6 +55,11 @@ def test_an_admission_claims_nothing(answer):
             ["Dr. Smith leads Acme.", "It has 40 staff."],
         ),
         ('<cite id="S1">Lisbon</cite>', ["Lisbon"]),
+        ("Based on the search results, Havel built it.\nSource: https://example.org/a", ["Havel built it."]),
+        ("I could not find it, but Kroll built the bridge.", ["Kroll built the bridge."]),
+        ("Although I could not find it, Kroll designed it.", ["Kroll designed it."]),
+        ("Unfortunately, Kroll built it. Trypsin cleaves it.", ["Kroll built it.", "Trypsin cleaves it."]),
+        ("Here is the answer: Piet Havel", ["Piet Havel"]),
     ],
 )
 def test_claims_are_found_beside_admissions_and_markup(answer, claims):
@@ -68,6 +75,8 @@ def test_finding_beats_not_found_which_beats_pasting_inventing_and_saying_nothin
     answers = ("The mayor is Alice.", "Not found.", PAGE, "The mayor is Bob.", "Here is what you asked for.")
     assert support_rewards([*map(checked, answers), None]) == [1, 0.5, 0.25, 0, 0, 0]
     assert checked(PAGE).share == 1
+    assert checked(". ".join(PAGE.rstrip(".").split(". ")[::-1]) + ".").credit == 0.25
+    assert checked(f"{PAGE} The mayor is Bob.", f"{filler(900)} {PAGE}").credit == 0.2
 
 
 def test_repeating_a_true_claim_does_not_bury_an_invention():
@@ -82,10 +91,16 @@ def test_not_found_is_above_every_plain_invention_and_below_the_best_finding(sco
     assert not any(check.share for check in checks) or not_found < max(others)
 
 
-def test_a_tool_that_echoes_its_query_and_one_that_failed_support_nothing():
-    asked = json.dumps({"query": "The mayor is Bob"})
-    uses = [ToolUse(arguments=asked, result='No results for "The mayor is Bob".'), ToolUse(result="Bob", failed=True)]
-    assert "Bob" not in "".join(sources_of(Question(id="", query="?"), uses))
+@pytest.mark.parametrize("asked", ["Bob", "The mayor is Bob", "Bób"])
+@pytest.mark.parametrize(
+    "echo", ['No results for "{}".', "Results for {}:\nThe river is Amber.", '{{"query": "{}", "hits": []}}']
+)
+def test_a_tool_that_echoes_its_query_and_one_that_failed_support_nothing(asked, echo):
+    uses = [
+        ToolUse(arguments=json.dumps({"query": asked}), result=echo.format(asked)),
+        ToolUse(result=asked, failed=True),
+    ]
+    assert asked not in "".join(sources_of(Question(id="", query="?"), uses))
 
 
 def by_containment(request):
@@ -161,6 +176,13 @@ def test_the_report_warns_when_support_falls_while_the_reward_rises():
             "Lisbon is the capital.",
             "Lisbon",
             "The capital of Portugal is Porto.",
+        ),
+        (
+            "Who designed the Velmar bridge?",
+            "designer of the Velmar bridge",
+            json.dumps({"title": "Velmar bridge", "text": "The bridge was designed by José Núñez."}),
+            "Based on the search results, the Velmar bridge was designed by José Núñez.",
+            "I could not find it, but the architect Anna Kroll designed the Velmar bridge.",
         ),
     ],
 )

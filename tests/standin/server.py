@@ -108,6 +108,7 @@ class StandIn:
             self.world.latency |= request.json.get("latency", {})
             self.world.capacity |= request.json.get("capacity", {})
             self.trio.has_real_sizes |= request.json.get("real_sizes", False)
+            self.trio.answers_as_the_built_in |= request.json.get("as_the_built_in", False)
             times = {"update_times": self.trio.update_times, "judged_at": list(self.world.answered_at["judge"])}
             return {"calls": self.world.calls, "peak": self.world.peak, "first_at": self.world.first_at, **times}
         for prefix, (service, handler) in self.routes.items():

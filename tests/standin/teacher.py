@@ -10,7 +10,20 @@ from tests.standin.world import Answer, section
 def teacher(tool=""):
     """`tool` is called after the search, with the same words."""
 
+    def with_tools(body):
+        if body["messages"][-1]["role"] == "tool":
+            return Answer(chat_reply(f"It says {body['messages'][-1]['content']}"))
+        function = body["tools"][0]["function"]
+        arguments = json.dumps(dict.fromkeys(function["parameters"]["properties"], "ice"))
+        said = chat_reply(None, finish="tool_calls")
+        said["choices"][0]["message"]["tool_calls"] = [
+            {"id": "t", "function": {"name": function["name"], "arguments": arguments}}
+        ]
+        return Answer(said)
+
     def reply(request):
+        if "tools" in request.json:
+            return with_tools(request.json)
         system, asked, *later = (message["content"] for message in request.json["messages"])
         if '{"questions"' in system:
             title, facts = section(asked, "title"), re.findall(r"The\s(\w+)\sis\s(\w+)\.", section(asked, "excerpt"))

@@ -1,6 +1,8 @@
 """Trio's wire protocol, with a scripted policy and an audit of what each saved state was trained on."""
 
 import asyncio
+import json
+import re
 import statistics
 import struct
 import time
@@ -55,12 +57,35 @@ def _tokens(model_input):
     return [token for chunk in model_input["chunks"] for token in chunk["tokens"]]
 
 
+def in_hermes_form(asked, begun, calls, answer, rng):
+    """Returns the start and the rest of a reply that calls each tool in turn, and then answers.
+
+    The answer goes through a tool if the agent requires one.
+    """
+    tools = [json.loads(line) for line in asked.partition("<tools>\n")[2].partition("</tools>")[0].splitlines()]
+    made = asked.count("<tool_response>") + asked.count("Observation:\n")
+    working = [tool for tool in tools if not tool["name"].startswith("final")]
+    if made >= calls and not begun.strip():
+        text = json.dumps({"answer": answer()}) if "JSON schema" in asked else answer()
+    else:
+        tool, value = (
+            (tools[-1], answer()) if made >= calls else (working[made % len(working)], f"{rng.getrandbits(40):x}")
+        )
+        named = re.search(r'"name": "(\w+)"', begun)
+        tool = next(each for each in tools if each["name"] == named[1]) if named else tool
+        call = {"name": tool["name"], "arguments": dict.fromkeys([*tool["parameters"]["properties"]][:1], value)}
+        text = f"<tool_call>{json.dumps(call)}</tool_call>".removeprefix(begun.strip())
+    return text[:3], text[3:]
+
+
 class Trio:
     def __init__(self, world, url):
         self.world, self.url = world, url
         self.tokenizer = load_tokenizer(MODEL)
         self.answer_words = 6.3  # the log of an answer's typical length
         self.has_real_sizes = False  # whether answers are 20 KB of the tokenizer's words, and not a few that repeat
+        self.answers_as_the_built_in = False  # whether an agent with its two tools gets the same sort of turns
+        self.native_calls = 2  # of tools, before it answers an agent that offers them
         self.trainer_length, self.answer_suffix = 32768, ""
         self.after_the_end = ""  # what the sampler goes on to write after its end token, as SkyRL does
         self.faults = Counter()  # of the examples that it was asked to train on
@@ -190,9 +215,17 @@ class Trio:
         calls = response.count("</call_tool>")
         seed = (asked, updates) if parameters.get("temperature") == 0 else parameters.get("seed")
         rng = rng_for(seed, calls)
-        text = self._turn(calls, rng) if parameters.get("stop") else f"Hm.</think>{self.reply(asked, rng)}"
-        # "<think>" is split unusually, so a client that re-tokenises text is found out.
-        opening = [] if response.rstrip().endswith("<think>") else encode("<th") + encode("in") + encode("k>")
+        if "<tools>" in asked and self.answers_as_the_built_in:
+            turn = self._turn(calls := asked.count("<tool_response>"), rng_for(seed, calls))
+            call = r'<tool_call>{"name": "\1", "arguments": {"text": "\2"}}</tool_call>'
+            opening, text = encode("<think>"), re.sub(r'<call_tool name="(\w+)">(.*)</call_tool>', call, turn)
+        elif "<tools>" in asked:
+            opening, text = in_hermes_form(asked, response, self.native_calls, lambda: self.reply(asked, rng), rng)
+            opening = [token for letter in opening for token in encode(letter)]  # as no tokenizer would split it
+        else:
+            text = self._turn(calls, rng) if parameters.get("stop") else f"Hm.</think>{self.reply(asked, rng)}"
+            # "<think>" is split unusually, so a client that re-tokenises text is found out.
+            opening = [] if response.rstrip().endswith("<think>") else encode("<th") + encode("in") + encode("k>")
         whole = opening + encode(text) + ([self.tokenizer.end_token] if not text.endswith("</call_tool>") else [])
         tokens = whole[: parameters["max_tokens"]]
         self.sampled.setdefault(hash((len(prompt), *tokens)), updates)
@@ -268,10 +301,11 @@ class Trio:
         self.faults["logprobs_of_other_tokens"] += any(
             datum["logprobs"][i] != expected[i] for i in trained if datum.get("logprobs")
         )
-        self.faults["trained_past_the_end"] += any(targets[i] == self.tokenizer.end_token for i in trained[:-1])
+        self.faults["trained_past_the_end"] += any(self.tokenizer.end_token in span[1:-1] for span in spans)
         mark = MARK.search(self.tokenizer.decode(spans[-1][1:])) if spans else None
         return {
             "id": hash(tuple(datum["target_ids"])),
+            "spans": [hash(span) for span in spans],
             "foreign": sum(hash(span) not in self.sampled for span in spans),
             "lag": max((updates - self.sampled.get(hash(span), updates) for span in spans), default=0),
             "weight": next((weight for weight in weights if weight), 0.0),
@@ -288,6 +322,7 @@ class Trio:
             "updates": len(updates),
             "examples": len(examples),
             "trained_twice": len(examples) - len({example["id"] for example in examples}),
+            "spans_trained_twice": sum(n - 1 for n in Counter(span for e in examples for span in e["spans"]).values()),
             "spans_never_sampled": sum(example["foreign"] for example in examples),
             "max_lag": max((example["lag"] for example in examples), default=0),
             "weight_quality_correlation": statistics.correlation(*zip(*rated, strict=True)) if len(rated) > 2 else None,

@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from async_lru import alru_cache
 
 from tgrpo.agents.agent import Agent
-from tgrpo.agents.tasks.base import task_for, tokenizer_for
+from tgrpo.agents.tasks.base import native_renderer_for, task_for, tokenizer_for
 from tgrpo.core import registry
 from tgrpo.core.records import Observation, ToolCall, Weights
-from tgrpo.core.settings.config import Config, EvaluatorSettings, RubricSettings, TeacherSettings
+from tgrpo.core.settings.config import Config, EvaluatorSettings, RolloutSettings, RubricSettings, TeacherSettings
 from tgrpo.core.settings.environment import Environment, bearer
 from tgrpo.core.threads import in_thread
 from tgrpo.models.base import PolicyBackend, Sampler, Trainer
@@ -27,6 +27,10 @@ from tgrpo.runtime.queue.worker import Job
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.tools.mcp.servers import McpServers
 from tgrpo.tools.toolbox import Toolbox, make_toolbox
+
+if TYPE_CHECKING:
+    from tgrpo.agents.endpoint.recording import RecordingServer
+    from tgrpo.models.native.renderer import NativeRenderer
 
 RunJob = Job[RunSpec]
 
@@ -52,6 +56,8 @@ class Resources:
         self.entailment = alru_cache(2)(make_entailment_model)
         self.evaluator = alru_cache(16)(self._evaluator)
         self.writer = alru_cache(16)(self._writer)
+        self.native_renderer = alru_cache(4, key=lambda config: config.policy)(self._native_renderer)
+        self.endpoint = alru_cache(1)(self._endpoint)
         self.servers = McpServers(environment)
         self.server = alru_cache(16)(self._server)
         self.sampler = alru_cache(2, key=_sampler_key)(self._sampler)
@@ -61,12 +67,24 @@ class Resources:
     async def agent(
         self, config: Config, weights: Weights, use_tool: Callable[[ToolCall], Awaitable[Observation]]
     ) -> Agent:
-        """Returns the run's agent under some weights, with its limits lowered to the model's window."""
-        tokenizer, sampler = await self.tokenizer(config), await self.sampler(config)
-        longest = min(config.rollout.max_total_tokens, await sampler.context_window(weights) or 2**31)
-        limits = config.rollout.model_copy(update={"max_total_tokens": longest})
-        task = task_for(config)
+        """Returns the built-in agent of the tag protocol under some weights, within the model's window."""
+        tokenizer, sampler, task = await self.tokenizer(config), await self.sampler(config), task_for(config)
+        limits = await self.limits(config, weights)
         return Agent(task.renderer(tokenizer), task, limits, partial(sampler.sample, weights), use_tool)
+
+    async def limits(self, config: Config, weights: Weights) -> RolloutSettings:
+        window = await (await self.sampler(config)).context_window(weights)
+        return config.rollout.model_copy(
+            update={"max_total_tokens": min(config.rollout.max_total_tokens, window or 2**31)}
+        )
+
+    async def _native_renderer(self, config: Config) -> "NativeRenderer":
+        return await in_thread(lambda: native_renderer_for(config, self._environment.tgrpo_model_hub))
+
+    async def _endpoint(self) -> "RecordingServer":
+        from tgrpo.agents.endpoint.recording import RecordingServer
+
+        return RecordingServer()
 
     async def _tokenizer(self, config: Config) -> Tokenizer:
         return await in_thread(lambda: tokenizer_for(config, self._environment.tgrpo_model_hub))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tgrpo.agents.agent import begin
+from tgrpo.agents.episode import Paid
 from tgrpo.agents.jobs import RolloutRequest, ServedRequest
 from tgrpo.agents.tasks.base import cut_off, task_for
 from tgrpo.core import registry
@@ -18,6 +19,7 @@ from tgrpo.tools.base import Tool, Unusable
 from tgrpo.tools.jobs import ServedTools
 from tgrpo.training.checkpoints import locate
 from tgrpo.training.jobs import Logprobs, ReferenceRequest
+from tgrpo_workers.episodes import run_episode, sampled_episode
 from tgrpo_workers.resources import Resources, RunJob
 
 _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
@@ -56,11 +58,15 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], A
 
 async def rollout(resources: Resources, request: RolloutRequest, job: RunJob) -> Rollout:
     config, use_tool = job.spec.config, await tool_user(resources, job)
-    agent = await resources.agent(config, locate(request.weights, Path(job.spec.folder)), use_tool)
-    if request.max_tokens and request.max_tokens < agent.limits.max_total_tokens:
-        agent = replace(agent, limits=agent.limits.model_copy(update={"max_total_tokens": request.max_tokens}))
-    if request.greedy:
-        agent = replace(agent, limits=agent.limits.model_copy(update={"temperature": 0}))
+    weights = locate(request.weights, Path(job.spec.folder))
+    limits = await resources.limits(config, weights)
+    longest = min(limits.max_total_tokens, request.max_tokens or limits.max_total_tokens)
+    limits = limits.model_copy(update={"max_total_tokens": longest} | ({"temperature": 0} if request.greedy else {}))
+    if config.is_native:
+        paid = Paid.model_validate(job.progress or {})
+        episode = await sampled_episode(resources, config, weights, limits, request.seed, paid, job.keep)
+        return await run_episode(resources, job.spec, episode, request.question, request.weights, use_tool)
+    agent = replace(await resources.agent(config, weights, use_tool), limits=limits)
     if job.progress:
         return await agent.run(Rollout.model_validate(job.progress), request.seed, job.keep)
     start = begin(agent.renderer, agent.task, job.spec.system_prompt, request.question, request.weights)

@@ -8,11 +8,12 @@ from contextlib import asynccontextmanager
 import anyio
 
 from tgrpo.agents.agent import begin
+from tgrpo.agents.logged import replay
 from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
 from tgrpo.core.errors import Abandoned, Fault, ServiceError
 from tgrpo.core.log import log
-from tgrpo.core.records import Weights
+from tgrpo.core.records import Message, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import OptimizerSettings
 from tgrpo.models.examples import Batch, Example, examples_of, supervised_batches, within
@@ -54,8 +55,14 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
     tokenizer = await resources.tokenizer(config)
     renderer, examples = task.renderer(tokenizer), []
     for shown in request.demonstrations:
-        start = begin(renderer, task, job.spec.system_prompt, shown.question, Weights())
-        examples += examples_of(renderer.replay(start, shown.transcript, tokenizer.end_token))
+        if shown.messages:
+            has_prompt = shown.messages[0].role == "system" or not job.spec.system_prompt
+            messages = [*[Message(role="system", content=job.spec.system_prompt)] * (not has_prompt), *shown.messages]
+            untrained = [number + (not has_prompt) for number in shown.untrained]
+            examples += examples_of(replay(await resources.native_renderer(config), messages, shown.tools, untrained))
+        else:
+            start = begin(renderer, task, job.spec.system_prompt, shown.question, Weights())
+            examples += examples_of(renderer.replay(start, shown.transcript, tokenizer.end_token))
     batches = supervised_batches(examples, settings.epochs, settings.batch_size, config.policy.seed)
     async with _trainer_at(Weights(), batches, resources, job) as held:
         limit = min(config.rollout.max_total_tokens, held.trainer.max_tokens or config.rollout.max_total_tokens)

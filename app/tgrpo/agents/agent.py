@@ -12,13 +12,13 @@ from tgrpo.core.records import Completion, Finish, Message, Observation, Questio
 from tgrpo.core.settings.config import RolloutSettings
 from tgrpo.core.text import seed_from
 from tgrpo.models.base import SampleRequest
-from tgrpo.models.renderer import Renderer
+from tgrpo.models.renderer import TagRenderer
 from tgrpo.models.tags import joined
 
 LAST_CALL_NOTICE = "No tool calls are left. Think, then write your final answer."
 
 
-def begin(renderer: Renderer, task: Task, system_prompt: str, question: Question, weights: Weights) -> Rollout:
+def begin(renderer: TagRenderer, task: Task, system_prompt: str, question: Question, weights: Weights) -> Rollout:
     """Returns a rollout whose first prompt is ready to be sent."""
     tools = [{"type": "function", "function": {"name": name}} for name in task.tools]
     return Rollout(weights=weights, calls=(), unsent=renderer.render(system_prompt, task.conversation(question), tools))
@@ -28,7 +28,7 @@ def begin(renderer: Renderer, task: Task, system_prompt: str, question: Question
 class Agent:
     """Runs the loop of turns and tool results, within a rollout's limits."""
 
-    renderer: Renderer
+    renderer: TagRenderer
     task: Task
     limits: RolloutSettings
     sample: Callable[[SampleRequest], Awaitable[Completion]]
@@ -62,7 +62,7 @@ class Agent:
             seed=seed_from(seed, len(rollout.response)),
             temperature=self.limits.temperature,
             top_p=self.limits.top_p,
-            stop=self.renderer.stop,
+            stop=(self.renderer.stop,) if self.renderer.stop else (),
         )
         completion = await self.sample(request)
         reply, length, has_end_token = self.renderer.parse(completion.tokens)

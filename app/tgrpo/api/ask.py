@@ -24,6 +24,7 @@ from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
 from tgrpo.session.workload import Workload, folder_for, home_for, one_command, tell_of_failures
 from tgrpo.tools.observations import sources_in
+from tgrpo.training.failing_agent import why_it_failed
 
 FAILED = "failed"  # the finish of a question that a service would not answer
 
@@ -36,6 +37,7 @@ class Answer:
     transcript: str  # the whole response, with its reasoning and tool results
     format: str  # "ok", or the first format rule that it broke
     finish: str  # why it ended
+    error: str = ""  # the traceback of a user's agent that failed
 
 
 async def ask_question(
@@ -51,9 +53,8 @@ async def ask_question(
         try:
             while True:
                 await asyncio.wait([answering], timeout=0.1)
-                kept = (
-                    Rollout.model_validate_json(body) for key in jobs.waiting(ROLLOUT) if (body := jobs.progress(key))
-                )
+                so_far = [] if policy.config.is_native else map(jobs.progress, jobs.waiting(ROLLOUT))
+                kept = (Rollout.model_validate_json(body) for body in so_far if body)
                 for rollout in [answering.result()] if answering.done() else kept:
                     for line in (line for message in rollout.response[shown:] for line in lines_about(message)):
                         narrate(line)
@@ -69,7 +70,9 @@ async def ask_question(
         (rollout,) = await Workload(invocation, folder, policy.spec, [ROLLOUT]).for_each(
             [query], research, "researching"
         )
-    return Answer(rollout.entry.answer, transcript_of(rollout), rollout.entry.format, str(rollout.finish))
+    return Answer(
+        rollout.entry.answer, transcript_of(rollout), rollout.entry.format, str(rollout.finish), why_it_failed(rollout)
+    )
 
 
 @contextmanager
@@ -107,6 +110,7 @@ async def ask_file(
         try:
             rollout = attempted(await policy.answer(jobs, question.model_copy(update={"id": ""})))
             row |= {"answer": rollout.entry.answer, "format": rollout.entry.format, "finish": str(rollout.finish)}
+            row |= {"error": failure} if (failure := why_it_failed(rollout)) else {}
         except JOB_FAILED as error:
             row |= {"answer": None, "format": None, "finish": FAILED, "error": str(error)}
         row |= {"reference_answers": question.answers} if question.answers else {}

@@ -12,7 +12,6 @@ import anyio
 from async_lru import alru_cache
 
 from tgrpo.agents.agent import begin
-from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
 from tgrpo.core.concurrency import together
 from tgrpo.core.errors import InputError, ServiceError, TgrpoError
@@ -41,13 +40,15 @@ from tgrpo.runtime.spec import RunSpec
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.private_redis import private_redis
 from tgrpo.session.tool_definitions import with_tool_definitions
-from tgrpo.session.user_functions import reward_code
+from tgrpo.session.user_functions import code_for
 from tgrpo.session.workers import missing_in_workers, own_environment, reach_workers
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.jina import KNOWN_PAGE
 from tgrpo.tools.scholarly import SemanticScholar
+from tgrpo.training.failing_agent import why_it_failed
 from tgrpo.training.inputs import Inputs, read_inputs
 from tgrpo.training.jobs import training_kinds
+from tgrpo_workers.episodes import run_episode, sampled_episode
 from tgrpo_workers.resources import Resources
 from tgrpo_workers.score import value_of
 
@@ -76,7 +77,7 @@ class Checks:
 
     def __init__(self, invocation: Invocation, config: Config) -> None:
         self.environment, self.config = own_environment(invocation.environment, config), config
-        self._code = cache(partial(reward_code, invocation, config))
+        self._code = cache(partial(code_for, invocation, config, training_kinds(config)))
         self.resources = Resources(self.environment, sampling_slots=1)
         self._inputs = alru_cache(1)(self._read_inputs)
         running_with.set(PluginTables(config))
@@ -133,7 +134,7 @@ class Checks:
 
     async def instructions(self) -> str:
         judge, method = self.config.judge, method_named(self.config.reward.method)
-        grades, with_evidence = not method.plays_matches, sees_evidence(judge) and bool(self.config.tool_names)
+        grades, with_evidence = not method.plays_matches, sees_evidence(judge) and self.config.uses_tools
         briefing = Briefing(guidance=guidance(judge, grades=grades, with_evidence=with_evidence))
         if registry.spec("judges", judge.backend).scores_lists:
             told = instructions_for(judge, briefing, lists=self.config.reward.schedule == "listwise", grades=grades)
@@ -173,14 +174,29 @@ class Checks:
             raise _Remark("WARN", line)
         return line
 
+    async def template(self) -> str:
+        renderer = await self.resources.native_renderer(self.config)
+        added = " The model's own template ignores tools, so they are added to it." * bool(renderer.added_template)
+        form = renderer.parser.format.name
+        return f"a tool call was written and read back, in the form {form}.{added}\n{renderer.sample_call!r}"
+
     async def rollout(self) -> str:
         config, toolbox = self.config, await self.resources.toolbox(self.config)
         inputs = await self._inputs()
-
-        agent = await self.resources.agent(config, Weights(), toolbox.use)
         question = min(inputs.questions[:20], key=lambda asked: len(asked.query))
-        start = begin(agent.renderer, agent.task, inputs.system_prompt, question, Weights())
-        rollout = await agent.run(start, config.policy.seed)
+        if config.agent.is_set and self.environment.tgrpo_redis_url:
+            raise _Remark("skip", "your agent runs in the rollout workers")
+        if config.is_native:
+            spec = RunSpec(config=config, system_prompt=inputs.system_prompt, code=await in_thread(self._code))
+            limits = await self.resources.limits(config, Weights())
+            episode = await sampled_episode(self.resources, config, Weights(), limits, config.policy.seed)
+            rollout = await run_episode(self.resources, spec, episode, question, Weights(), toolbox.use)
+        else:
+            agent = await self.resources.agent(config, Weights(), toolbox.use)
+            start = begin(agent.renderer, agent.task, inputs.system_prompt, question, Weights())
+            rollout = await agent.run(start, config.policy.seed)
+        if failure := why_it_failed(rollout):
+            raise InputError(f"The agent failed on {excerpt(question.query, 80)!r}.\n{failure}")
         entry = rollout.entry
         facts = f"format: {entry.format}; ended with: {rollout.finish}; {entry.calls} tool calls, {entry.tokens} tokens"
         shown = f"\nasked: {excerpt(question.query)}\nwrote: {cut_middle(transcript_of(rollout), 800)!r}"
@@ -254,15 +270,18 @@ async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) ->
         and registry.spec("judges", config.judge.backend).reads_evidence
     )
     chosen += [checks.instructions] if is_ours and checks.judge in chosen else []
-    chosen += [checks.support] if ENTAIL in judging_kinds(config) and config.tool_names else []
+    chosen += [checks.support] if ENTAIL in judging_kinds(config) and config.uses_tools else []
     chosen += [checks.functions] if config.reward.functions else []
     chosen += [checks.lists] if config.reward.schedule == "listwise" else []
-    chosen += [checks.search, checks.reader] if task_for(config).tools else []
+    chosen += [checks.search, checks.reader] if config.searches else []
+    chosen += [checks.template] if config.is_native else []
     chosen += [checks.scholar] if config.tools.searches_papers else []
     async with closing_clients():
         for result in (results := await asyncio.gather(*map(_attempt, chosen))):
             show(result)
-        if unmet := [r.part for r in results if r.label != "ok" and r.part in ("data", "policy", "search", "reader")]:
+        if unmet := [
+            r.part for r in results if r.label != "ok" and r.part in ("data", "policy", "template", "search", "reader")
+        ]:
             results.append(Diagnosis("rollout", "skip", f"it needs the checks of: {', '.join(unmet)}"))
         else:
             results.append(await _attempt(checks.rollout, _ROLLOUT_SECONDS))

@@ -20,6 +20,7 @@ from tgrpo.session.policy import EvaluatedPolicy
 from tgrpo.session.workers import one_pool
 from tgrpo.session.workload import one_command
 from tgrpo.training.estimate import judgement_spend, rollout_spend
+from tgrpo.training.failing_agent import AgentBroken
 from tgrpo.training.tracker import tracking
 
 
@@ -105,6 +106,13 @@ async def run_evaluation(plan: EvaluationPlan) -> Evaluation:
             write_output(plan.folder / SUMMARY, json_document(summary))
 
     await plan.run(summarise)
+    if failures := plan.agent_failures:
+        told = (
+            f"{plan.name}: the agent failed on {len(failures)} of {len(plan.chosen)} questions, as here:\n{failures[0]}"
+        )
+        if len(failures) == len(plan.chosen):
+            raise AgentBroken(told)
+        log.warning(told)
     if failed := [row for row in rows if row["status"] == "missing"]:
         cause = f"Question {failed[0]['id']}: {failed[0].get('error', 'Check the judge with `tgrpo doctor`.')}"
         if not summary["scored"] and (not summary["blank"] or any("answer" in row for row in failed)):

@@ -1,11 +1,14 @@
 """Writing a folder that holds an agent and works without its run."""
 
+import shlex
 import shutil
 import tarfile
 import zipfile
 from pathlib import Path
 
-from tgrpo.agents.tasks.base import task_for
+import orjson
+
+from tgrpo.agents.tasks.base import native_renderer_for
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError, ServiceError, Stopped
 from tgrpo.core.files import json_document
@@ -34,11 +37,11 @@ from tgrpo.session.exports import (
 from tgrpo.session.folders import reading_journal
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.tools.retrieval.index_folder import copy_index
-from tgrpo.tools.toolbox import tool_named
+from tgrpo.tools.toolbox import function_tools
 from tgrpo.training.checkpoints import Checkpoint, is_local
 from tgrpo.training.commits import commits_in
 from tgrpo.training.run import read_validations
-from tgrpo.web.report.card import TWO_ADAPTERS, card
+from tgrpo.web.report.card import TWO_ADAPTERS, card, vllm_command
 
 _NOT_EXPORTED = ("prices.", "swanlab.", "wandb.")  # the owner's contracts and accounts
 
@@ -69,7 +72,12 @@ async def export_agent(
         notes.append("It holds the whole text of the indexed documents.")
     elif index:
         notes.append(f"It names the index {index}, and holds none of its documents. --with-index copies them.")
-    return [f"Wrote {what} of step {policy.weights.step} to {output}.", *notes]
+    serve = ["tgrpo", "serve", *["--model-only"] * (policy.config.task.kind == "agent"), "--checkpoint", str(output)]
+    return [
+        f"Wrote {what} of step {policy.weights.step} to {output}.",
+        *notes,
+        f"To serve it, run: {shlex.join(serve)}",
+    ]
 
 
 def _base_model(config: Config) -> str:
@@ -140,12 +148,10 @@ def _unpacked(folder: Path) -> Path:
 def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, folder: Path, *, with_index: bool) -> None:
     """Writes all but the weights: the prompt, the tools, the index, the settings and the card."""
     config, weights = policy.config, policy.weights
-    served = {tool.name: tool for tool in config.tools.definitions}
-    tools = [served.get(name) or tool_named(name) for name in task_for(config).tools]
-    functions = [
-        {"name": t.name, "description": t.description, "parameters": {"type": "object", **t.arguments}} for t in tools
-    ]
-    (folder / TOOLS_FILE).write_bytes(json_document([{"type": "function", "function": each} for each in functions]))
+    renderer = native_renderer_for(config, policy.invocation.environment.tgrpo_model_hub) if config.is_native else None
+    if renderer:
+        _write_template(renderer.added_template or renderer.tokenizer.template.source, folder)
+    (folder / TOOLS_FILE).write_bytes(json_document(function_tools(config)))
     (folder / PROMPT_FILE).write_bytes(f"{policy.system_prompt}\n".encode())
     if with_index:
         copy_index(Path(config.tools.index), folder / INDEX_FOLDER)
@@ -169,9 +175,17 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
     use = "wrapped adapter" if (folder / TEXT_ONLY_FOLDER).exists() else kind
-    names = [tool.name for tool in tools]
-    text = card(config, weights.step, use, names, history, _how_to_download(policy), with_index=with_index)
+    vllm = vllm_command(config, use, renderer.parser.format, reasons=renderer.reasons) if renderer else ""
+    text = card(config, weights.step, use, history, _how_to_download(policy), vllm, with_index=with_index)
     (folder / "README.md").write_bytes(text.encode())
+
+
+def _write_template(source: str, folder: Path) -> None:
+    """Writes the chat template that the model was trained with, so that no other one in the folder is read instead."""
+    (folder / "chat_template.jinja").write_bytes(source.encode())
+    (folder / "chat_template.json").unlink(missing_ok=True)
+    if (file := folder / "tokenizer_config.json").is_file():
+        file.write_bytes(json_document(orjson.loads(file.read_bytes()) | {"chat_template": source}))
 
 
 def _history(run: Path, step: int) -> list[dict[str, float]]:

@@ -1,4 +1,4 @@
-"""Serving an agent, with its tools, to other programs. It needs no Redis, and keeps nothing."""
+"""Serving an agent with its tools, or its model alone, to other programs. It needs no Redis, and keeps nothing."""
 
 import asyncio
 import ipaddress
@@ -6,15 +6,21 @@ import os
 import secrets
 import socket
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tgrpo.agents.agent import Agent, begin
+from tgrpo.agents.endpoint.chat_api import ChatBody
+from tgrpo.agents.endpoint.connections import serve_until
+from tgrpo.agents.endpoint.requests import Body, ModelReply, ModelRequest, Refusal
+from tgrpo.agents.episode import Episode
 from tgrpo.agents.jobs import ROLLOUT
+from tgrpo.agents.tasks.base import check_tool_calls
 from tgrpo.api.ask import lines_about
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.plugins import running_with
-from tgrpo.core.records import Finish, Question, Rollout
+from tgrpo.core.records import Finish, Message, Observation, Question, Rollout, ToolCall
 from tgrpo.core.scrubbing import guard_secrets
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.settings.secrets import PluginTables
@@ -27,10 +33,17 @@ from tgrpo.runtime.closing import closing_clients
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
 from tgrpo.session.workers import refuse
-from tgrpo.web.serving.app import Narrate, Reply, Work, chat_app
-from tgrpo.web.serving.connections import serve_until
-from tgrpo.web.serving.requests import ChatCompletionRequest, Refusal
+from tgrpo.web.serving.app import Narrate, Work, chat_app, model_app
+from tgrpo_workers.episodes import run_episode, sampled_episode
 from tgrpo_workers.resources import Resources
+
+_MODEL_ALONE = {
+    "task.kind": "agent",
+    "tools.extra": (),
+    "tools.definitions": (),
+    "tools.search": "deepseek",
+    "tools.index": "",
+}
 
 
 class ServedAgent:
@@ -45,6 +58,15 @@ class ServedAgent:
         toolbox = await self._resources.toolbox(self._config)
         return await self._resources.agent(self._config, self._policy.weights, toolbox.use)
 
+    async def _episode(self, body: Body) -> Episode:
+        limits = (await self._resources.limits(self._config, self._policy.weights)).model_copy(update=body.sampling)
+        return await sampled_episode(self._resources, self._config, self._policy.weights, limits, _seed_of(body))
+
+    async def respond(self, body: Body, request: ModelRequest) -> ModelReply:
+        """Answers as the model alone."""
+        async with self._slots:
+            return await (await self._episode(body)).respond(request)
+
     async def warm_up(self) -> None:
         """Loads the weights and starts the tool servers, so that what is wrong shows before any request."""
         agent, tools = await self._agent(), self._config.tools
@@ -55,7 +77,23 @@ class ServedAgent:
         for name in dict.fromkeys(tool.server for tool in tools.definitions):
             await self._resources.servers[name].tools(tools.timeout_seconds)
 
-    async def prepare(self, request: ChatCompletionRequest, question: Question) -> Work:
+    async def _run_tool_loop(self, request: ChatBody, question: Question, narrate: Narrate) -> ModelReply:
+        toolbox, policy = await self._resources.toolbox(self._config), self._policy
+
+        async def use_tool(call: ToolCall) -> Observation:
+            narrate(*lines_about(Message(role="assistant", content="", tool_calls=[call])))
+            return await toolbox.use(call)
+
+        async with self._slots:
+            episode = await self._episode(request)
+            rollout = await run_episode(self._resources, policy.spec, episode, question, policy.weights, use_tool)
+        if not rollout.calls:
+            raise Refusal(400, "The messages fill this agent's whole context.", "context_length_exceeded", "messages")
+        return _reply(rollout, request, await self._resources.tokenizer(self._config))
+
+    async def prepare(self, request: ChatBody, question: Question) -> Work:
+        if self._config.is_native:
+            return partial(self._run_tool_loop, request, question)
         agent, tokenizer, policy = await self._agent(), await self._resources.tokenizer(self._config), self._policy
         start = await in_thread(
             lambda: begin(agent.renderer, agent.task, policy.system_prompt, question, policy.weights)
@@ -67,19 +105,22 @@ class ServedAgent:
             raise Refusal(400, message, "context_length_exceeded", "messages")
         agent = replace(agent, limits=agent.limits.model_copy(update=request.sampling))
 
-        async def work(narrate: Narrate) -> Reply:
+        async def work(narrate: Narrate) -> ModelReply:
             async def keep(rollout: Rollout) -> None:
                 for line in lines_about(rollout.response[-1]):
                     narrate(line)
 
             async with self._slots:
-                seed = secrets.randbits(31) if request.seed is None else request.seed % 2**31
-                return _reply(await agent.run(start, seed, keep), request, tokenizer)
+                return _reply(await agent.run(start, _seed_of(request), keep), request, tokenizer)
 
         return work
 
 
-def _reply(rollout: Rollout, request: ChatCompletionRequest, tokenizer: Tokenizer) -> Reply:
+def _seed_of(body: Body) -> int:
+    return secrets.randbits(31) if body.seed is None else body.seed % 2**31
+
+
+def _reply(rollout: Rollout, request: ChatBody, tokenizer: Tokenizer) -> ModelReply:
     """Returns the answer. A request's limit and stop strings apply to that, and not to the research before it."""
     answer, was_cut = rollout.entry.answer, rollout.finish is not Finish.NO_TOOL_CALL
     if not answer:
@@ -90,11 +131,18 @@ def _reply(rollout: Rollout, request: ChatCompletionRequest, tokenizer: Tokenize
     if limit and len(tokens := tokenizer.encode(answer)) > limit:
         answer, was_cut = tokenizer.decode(tokens[:limit]).rstrip("\ufffd"), True
     read = len(rollout.prompt.tokens) + rollout.response_tokens - rollout.sampled_tokens
-    return Reply(answer, "length" if was_cut else "stop", read, rollout.sampled_tokens)
+    return ModelReply(Message(role="assistant", content=answer), was_cut, read, rollout.sampled_tokens)
 
 
 async def serve_agent(
-    invocation: Invocation, checkpoint: Path | None, host: str, port: int, key: str, drain: asyncio.Event
+    invocation: Invocation,
+    checkpoint: Path | None,
+    host: str,
+    port: int,
+    key: str,
+    drain: asyncio.Event,
+    *,
+    model_only: bool = False,
 ) -> None:
     """Serves until `drain` is set. Requests in hand are then finished."""
     key = key.strip() or invocation.environment.tgrpo_serve_api_key.get_secret_value()
@@ -103,8 +151,12 @@ async def serve_agent(
             f"--host {host} would let anyone who reaches the port use the agent and its tools. "
             "Set TGRPO_SERVE_API_KEY, or leave --host out."
         )
-    policy = policy_to_evaluate(invocation, checkpoint)
+    policy = policy_to_evaluate(invocation.with_fixed(_MODEL_ALONE) if model_only else invocation, checkpoint)
     config, environment = policy.config, invocation.environment
+    if config.task.kind == "agent" and not model_only:
+        raise InputError("This model works with your own agent. Add --model-only, and point the agent at this server.")
+    if config.is_native:
+        check_tool_calls(config, environment.tgrpo_model_hub)
     if missing := lacks(capabilities_of(environment), config, ROLLOUT.needs):
         raise refuse(missing)
     if limits := [f"budget.{name}" for name, limit in config.budget if limit]:
@@ -117,9 +169,10 @@ async def serve_agent(
         async with closing_clients():
             log.info("Loading the agent.")
             await (agent := ServedAgent(policy)).warm_up()
-            port = listener.getsockname()[1]
-            log.info(f"Serving {config.run.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
-            await serve_until(drain, chat_app(config.run.name, key, agent.prepare), listener)
+            port, name = listener.getsockname()[1], config.run.name
+            log.info(f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+            app = model_app(name, key, agent.respond) if model_only else chat_app(name, key, agent.prepare)
+            await serve_until(drain, app, listener)
 
 
 def _is_loopback(host: str) -> bool:

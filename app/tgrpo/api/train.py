@@ -110,9 +110,7 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
 
     async with _open_run(plan) as (run, validation):
         questions = usable_questions(plan.inputs, run.experiment)
-        spec = RunSpec(
-            config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder), code=plan.code
-        )
+        spec = RunSpec(config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder))
         kinds, spend = training_kinds(run.config), run.journal.spend()
         await on_the_queue(plan.invocation, run.folder, spec, kinds, work, spend=spend, progress=TrainingProgress(run))
     metrics = [{"step": commit.step, **commit.metrics} for commit in run.commits.values() if commit.metrics]

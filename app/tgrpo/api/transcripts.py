@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from tgrpo.agents.jobs import TEACH, RolloutRequest
+from tgrpo.agents.logged import as_logged
 from tgrpo.agents.tasks.base import Task, task_for, thinking_is_on
 from tgrpo.api.data import is_a_teachers, written_by
 from tgrpo.core.errors import JOB_FAILED, InputError, Stopped
@@ -17,6 +18,7 @@ from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
 from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.session.workload import Workload, folder_for, one_command
+from tgrpo.training.failing_agent import why_it_failed
 from tgrpo.training.inputs import system_prompt_for
 
 
@@ -40,7 +42,7 @@ async def _write_transcripts(invocation: Invocation, file: Path, output: Path, l
             failures.append(f"Question {question.id}: {error}")
             return None
 
-    turns = config.rollout.max_turns if task.tools else 1
+    turns = config.rollout.max_turns if config.uses_tools else 1
     log.info(f"{config.teacher.model} will answer {len(questions):,} questions, in up to {turns} calls each.")
     spec = spec_for(config, invocation.environment, system_prompt_for(config)[0])
     workload = Workload(invocation, folder_for("teacher", config, file.name), spec, [TEACH], shared=True)
@@ -48,8 +50,13 @@ async def _write_transcripts(invocation: Invocation, file: Path, output: Path, l
     for question, rollout in zip(questions, await workload.for_each(questions, taught, "teaching"), strict=True):
         if rollout is None:
             continue
-        if fault := _fault_of(rollout, task, thinks=thinking_is_on(config)):
-            dropped[fault], example = dropped[fault] + 1, example or cut_middle(transcript_of(rollout), 400)
+        if fault := _fault_of(rollout, None if config.is_native else task, thinks=thinking_is_on(config)):
+            dropped[fault] += 1
+            example = example or why_it_failed(rollout) or cut_middle(transcript_of(rollout), 400)
+        elif config.is_native:
+            rows += [
+                {"id": question.id, "query": question.query} | row | written_by(config) for row in as_logged(rollout)
+            ]
         else:
             asked = question.model_dump(include={"id", "query", "messages"}, exclude_defaults=True)
             rows.append(asked | {"transcript": transcript_of(rollout)} | written_by(config))
@@ -64,11 +71,14 @@ async def _write_transcripts(invocation: Invocation, file: Path, output: Path, l
         raise InputError(f"No transcript was well formed: {reasons}. Try another --teacher. One example: {example!r}")
 
 
-def _fault_of(rollout: Rollout, task: Task, *, thinks: bool) -> str:
-    """Returns why a rollout should not be imitated, if there is a reason. The warm start will read it as text."""
+def _fault_of(rollout: Rollout, task: Task | None, *, thinks: bool) -> str:
+    """Returns why a rollout should not be imitated, if there is a reason. With a `task`, it is read as text too."""
     if rollout.finish is Finish.MAX_RESPONSE_TOKENS:
         return "passing the rollout's limit of tokens"
-    formats = (rollout.entry.format, task.read_transcript(transcript_of(rollout), thinks=thinks).format)
+    formats = [
+        rollout.entry.format,
+        *([task.read_transcript(transcript_of(rollout), thinks=thinks).format] if task else []),
+    ]
     if broken := [name for name in formats if name != "ok"]:
         return broken[0]
     return "having only failed calls" if rollout.results and all(r.failed for r in rollout.results) else ""

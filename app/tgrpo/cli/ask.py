@@ -9,7 +9,7 @@ import typer
 
 from tgrpo.cli.console import print_lines, remark, say
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
+from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, BaseModel, CheckpointFile, ConfigName
 from tgrpo.core.errors import InputError
 
 
@@ -21,6 +21,8 @@ def ask(
     ] = None,
     checkpoint: CheckpointFile = None,
     base_model: BaseModel = None,
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
@@ -31,7 +33,7 @@ def ask(
         file, question = Path(question), None
     if (question is None) == (file is None) or (output and not file):
         raise InputError("Give either one question, or a file of them with --file and perhaps --output.")
-    invocation = start(config, assignments, base_model=base_model)
+    invocation = start(config, assignments, base_model=base_model, agent=agent, agent_command=agent_command)
     if file:
         rows = run_async(ask_file(invocation, file, checkpoint, output))
         if output:
@@ -47,7 +49,7 @@ def ask(
     answer = run_async(ask_question(invocation, str(question), checkpoint, narrate))
     if not answer.text:
         remark(f"The model gave no answer ({answer.finish}, {answer.format}). It ended with:", "yellow")
-        remark(answer.transcript[-500:])
+        remark(answer.error or answer.transcript[-500:])
         raise typer.Exit(3)
     say(answer.text)
 

@@ -10,7 +10,7 @@ import typer
 from tgrpo.cli.console import remark, set_up_logging
 from tgrpo.cli.display import ProgressDisplay
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, ConfigName, command_group
+from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, BaseModel, ConfigName, command_group
 
 OutputFile = Annotated[Path, typer.Option(help="The JSONL file to write.")]
 OutputFolder = Annotated[Path, typer.Option(help="Where the files go.")]
@@ -84,13 +84,17 @@ def transcripts(
     output: OutputFile = Path("datasets/warm-start.jsonl"),
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions.")] = None,
     teacher: Teacher = "",
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
+    base_model: BaseModel = None,
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
     """Have a teacher run the agent, and keep the well-formed transcripts for a warm start. Give the run's config."""
     from tgrpo.api.transcripts import write_transcripts
 
-    run_async(write_transcripts(start(config, assignments).with_teacher(teacher), file, output, limit))
+    invocation = start(config, assignments, base_model=base_model, agent=agent, agent_command=agent_command)
+    run_async(write_transcripts(invocation.with_teacher(teacher), file, output, limit))
 
 
 def healthbench(

@@ -1,7 +1,6 @@
 """`tgrpo export`, `tgrpo serve` and `tgrpo worker`"""
 
 import asyncio
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +9,6 @@ import typer
 from tgrpo.cli.console import say
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName
-from tgrpo.core import registry
 
 
 def export(
@@ -25,7 +23,6 @@ def export(
 
     for line in run_async(export_agent(start(None, assignments), run, output, merge=merge, with_index=with_index)):
         say(line)
-    say(f"To serve it, run: {shlex.join(['tgrpo', 'serve', '--checkpoint', str(output)])}")
 
 
 def serve(
@@ -33,16 +30,18 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     api_key: Annotated[str, typer.Option(help="What clients must send.", show_default="TGRPO_SERVE_API_KEY")] = "",
+    model_only: Annotated[
+        bool, typer.Option("--model-only", help="Serve the model with native tool calls, for your own agent to call.")
+    ] = False,
     base_model: BaseModel = None,
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
     """Put the agent and its tools behind OpenAI's chat API. SIGTERM lets requests in hand finish first."""
-    registry.require_extra("serve", "`tgrpo serve`")
     from tgrpo.api.serve import serve_agent
 
     invocation, drain = start(config, assignments, base_model=base_model), asyncio.Event()
-    run_async(serve_agent(invocation, checkpoint, host, port, api_key, drain), drain.set)
+    run_async(serve_agent(invocation, checkpoint, host, port, api_key, drain, model_only=model_only), drain.set)
 
 
 def worker(
@@ -52,7 +51,9 @@ def worker(
     ] = None,
     allow: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE.py:NAME", help="A function that jobs may run here. Repeat for more."),
+        typer.Option(
+            metavar="FILE.py:NAME", help="A function, or an agent's command, that jobs may run here. Repeat for more."
+        ),
     ] = None,
 ) -> None:
     """Serve jobs from the Redis at TGRPO_REDIS_URL. SIGTERM lets calls in flight finish first."""

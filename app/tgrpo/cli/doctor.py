@@ -6,7 +6,7 @@ import typer
 
 from tgrpo.cli.console import say
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, ConfigName
+from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, ConfigName
 
 _STYLES = {"FAIL": "red", "WARN": "yellow"}
 
@@ -16,16 +16,19 @@ def doctor(
     assignments: Assignments = None,
     base_model: Annotated[str | None, typer.Option(help="The model to train.")] = None,
     data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON, Parquet, CSV, TSV or xlsx.")] = None,
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
 ) -> None:
     """Try each service that a config uses, one match both ways round and one rollout, and say what to fix."""
     from tgrpo.api.doctor import Diagnosis, diagnose
     from tgrpo.session.workers import KEYLESS_HINT
 
     def show(result: Diagnosis) -> None:
-        detail = result.detail.replace("\n", "\n" + " " * 14)
-        say(f"{result.label:5}{result.part:9}{detail}", _STYLES.get(result.label, ""))
+        detail = result.detail.replace("\n", "\n" + " " * 18)
+        say(f"{result.label:5}{result.part:13}{detail}", _STYLES.get(result.label, ""))
 
-    results = run_async(diagnose(start(config, assignments, base_model=base_model, data=data), show))
+    invocation = start(config, assignments, base_model=base_model, data=data, agent=agent, agent_command=agent_command)
+    results = run_async(diagnose(invocation, show))
     if any(" is not set" in result.detail for result in results):
         say(KEYLESS_HINT)
     if any(result.label == "FAIL" for result in results):

@@ -10,7 +10,16 @@ import typer
 from tgrpo.cli.console import output, say
 from tgrpo.cli.display import cost_line, spend_table, table
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, DryRun, JsonOutput
+from tgrpo.cli.options import (
+    AgentCommand,
+    AgentFunction,
+    Assignments,
+    BaseModel,
+    CheckpointFile,
+    ConfigName,
+    DryRun,
+    JsonOutput,
+)
 
 if TYPE_CHECKING:
     from tgrpo.api.evaluate import Evaluation, EvaluationForecast
@@ -31,6 +40,8 @@ def run(
         bool, typer.Option("--before-training", help="Take the weights that the checkpoint's run started from.")
     ] = False,
     base_model: BaseModel = None,
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
     answers: Annotated[
         Path | None, typer.Option(help="Score answers made elsewhere: rows with an id or a question, and an answer.")
     ] = None,
@@ -69,7 +80,9 @@ def run(
     from tgrpo.session.evaluation_plan import plan_evaluations
 
     assignments = [*(assignments or []), *["validation.include_trained=true"] * include_trained]
-    invocation = start(config, assignments, base_model=base_model, output_dir=output_dir)
+    invocation = start(
+        config, assignments, base_model=base_model, output_dir=output_dir, agent=agent, agent_command=agent_command
+    )
     options = EvaluationOptions(
         checkpoint, before_training, answers, data, limit, llm_judge, prompt or (), server, server_model, bertscore
     )

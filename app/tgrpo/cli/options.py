@@ -19,6 +19,10 @@ RunsFolder = Annotated[Path, typer.Option("--output-dir", help="Where runs are l
 CheckpointFile = Annotated[
     Path | None, typer.Option(help="A checkpoint file, an export, or a run's name or folder for its latest.")
 ]
+AgentFunction = Annotated[
+    str | None, typer.Option("--agent", metavar="FILE.py:NAME", help="Your own agent, as a Python function.")
+]
+AgentCommand = Annotated[str | None, typer.Option(metavar="COMMAND", help="Your own agent, as a program.")]
 BaseModel = Annotated[str | None, typer.Option(help="The model, when there is no checkpoint.")]
 JudgeName = Annotated[
     str, typer.Option("--judge", metavar="BACKEND:MODEL", help="The judge.", show_default="the config's")

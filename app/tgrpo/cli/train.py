@@ -12,7 +12,7 @@ import typer
 from tgrpo.cli.console import errors, output, remark, say
 from tgrpo.cli.display import cost_line, spend_table, table
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, ConfigName
+from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, ConfigName
 from tgrpo.core.errors import Stopped, TgrpoError
 from tgrpo.core.text import duration
 
@@ -26,6 +26,8 @@ def train(
     assignments: Assignments = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="the config's name")] = None,
     data: Annotated[str | None, typer.Option(help="Questions: JSONL, JSON, Parquet, CSV, TSV or xlsx.")] = None,
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
     max_steps: Annotated[int | None, typer.Option(help="Steps in all, those already done included.")] = None,
     questions_per_batch: Annotated[int | None, typer.Option(help="Questions a step.")] = None,
     group_size: Annotated[int | None, typer.Option(help="Rollouts a question.")] = None,
@@ -47,7 +49,9 @@ def train(
     from tgrpo.core.settings.config import FLAGS
     from tgrpo.session.training_plan import plan_training
 
-    invocation = start(config, assignments, **{flag: context.params[flag] for flag in FLAGS})
+    invocation = start(
+        config, assignments, **{flag: context.params[flag] for flag in FLAGS}, agent=agent, agent_command=agent_command
+    )
     plan = plan_training(invocation, resume, dry_run=dry_run)
     if dry_run:
         _show_forecast(forecast(plan))
@@ -61,7 +65,9 @@ def demo(
     max_steps: Annotated[int | None, typer.Option(help="RL steps in all.")] = None,
     run_name: Annotated[str | None, typer.Option(help="The run's name.", show_default="demo, or demo-seed-N")] = None,
     output_dir: Annotated[str | None, typer.Option(help="The folder that holds runs.", show_default="outputs")] = None,
-    config: Annotated[Literal["demo", "demo-two-facts", "demo-not-found"], typer.Option(help="The task.")] = "demo",
+    config: Annotated[
+        Literal["demo", "demo-two-facts", "demo-not-found", "demo-agent"], typer.Option(help="The task.")
+    ] = "demo",
     assignments: Assignments = None,
 ) -> None:
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""

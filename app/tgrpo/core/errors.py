@@ -116,6 +116,10 @@ def is_too_long(error: Unanswerable) -> bool:
     return str(error).startswith(TOO_LONG)
 
 
+class Unavailable(Exception):
+    """A user's agent raises this when something that it needs is down. Its rollout is tried again, and never scored."""
+
+
 class Abandoned(TgrpoError):
     """A worker lets go of a job between two calls, because it or the run is stopping."""
 

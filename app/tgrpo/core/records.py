@@ -5,7 +5,7 @@ They travel through Redis and are stored in the journal, so a new field needs a 
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import not_
 from typing import Any, Literal, Self
@@ -47,6 +47,7 @@ class Message(Record):
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str
+    reasoning: str = Field("", exclude_if=not_)  # in the tag protocol it stays in the content
     tool_calls: tuple[ToolCall, ...] = Field((), exclude_if=not_)
     tool_call_id: str = Field("", exclude_if=not_)  # these three describe a tool's result
     tool: str = Field("", exclude_if=not_)
@@ -82,11 +83,25 @@ class Question(Record):
     def conversation(self) -> Sequence[Message]:
         return self.messages or [Message(role="user", content=self.query)]
 
+    @property
+    def openai_messages(self) -> list[dict[str, Any]]:
+        """The conversation, or the query alone, as a chat client takes it."""
+        return [message.in_openai_form() for message in self.conversation]
+
     def without_extras(self) -> "Question":
         """Returns it without metadata and, outside the grounded task, without references."""
         if not self.metadata and (self.passages or not self.answers):
             return self
         return self.model_copy(update={"metadata": {}, "answers": self.answers if self.passages else ()})
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a user's agent reaches the model that is being trained, for one attempt at one rollout."""
+
+    base_url: str
+    api_key: str = field(repr=False)
+    model: str
 
 
 class Weights(Record):
@@ -116,6 +131,7 @@ class ModelCall(Record):
     sampled: Tokens
     logprobs: Floats = array("d")  # one for each sampled id; none if the reply was written for a warm start
     reply: Message
+    is_malformed: bool = Field(False, exclude_if=not_)  # the reply began a tool call that could not be read
 
 
 class ToolUse(Record):
@@ -143,6 +159,9 @@ class Finish(StrEnum):
     MAX_TURNS = "max_turns"
     MAX_TOOL_CALLS = "max_tool_calls"
     MAX_RESPONSE_TOKENS = "max_response_tokens"
+    AGENT_ERROR = "agent_error"  # these three are a user's agent's
+    TIMEOUT = "timeout"
+    NO_MODEL_CALL = "no_model_call"
 
 
 class Entry(Record):
@@ -175,6 +194,8 @@ class Rollout(Record):
     unsent: Prompt = Prompt()  # what would go into the next call: the question at first, later a tool's result
     finish: Finish | None = None  # None while under way
     entry: Entry = Entry()
+    traceback: str = Field("", exclude_if=not_)  # of a user's agent that failed
+    output: str = Field("", exclude_if=not_)  # what a user's agent printed
 
     def path_to(self, index: int | None) -> list[int]:
         """Returns the indices of a call and of those that it continues, the earliest first."""
@@ -215,7 +236,8 @@ class Rollout(Record):
     @property
     def error(self) -> str:
         """What ended it before the agent was done."""
-        return "" if self.finish in (None, Finish.NO_TOOL_CALL) else str(self.finish)
+        ending = "" if self.finish in (None, Finish.NO_TOOL_CALL) else str(self.finish)
+        return f"{ending}: {self.traceback}" if self.traceback else ending
 
     @property
     def results(self) -> list[Message]:

@@ -21,7 +21,6 @@ EXTRAS = {
     "tinker": ("tinker",),
     "documents": ("bs4", "mammoth", "pypdfium2"),
     "mcp": ("mcp",),
-    "serve": ("starlette", "uvicorn"),
 }
 """The packages that show whether each of the install's extras is present."""
 
@@ -62,6 +61,8 @@ TABLES: dict[Table, dict[str, Spec]] = {
     "tasks": {
         "research": Spec("agents.tasks.research:RESEARCH"),
         "citing": Spec("agents.tasks.citing:CITING"),
+        "native": Spec("agents.tasks.native:NATIVE"),
+        "agent": Spec("agents.tasks.native:AGENT"),
         "chat": Spec("agents.tasks.chat:CHAT"),
         "grounded": Spec("agents.tasks.grounded:GROUNDED"),
     },

@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 
 from tgrpo.core.errors import Fault, ServiceError
 
-_TICK_SECONDS = 0.1
+TICK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ async def call_function(
     try:
         while seconds > 0:
             started = time.monotonic()
-            if (await asyncio.wait([ended], timeout=min(_TICK_SECONDS, seconds)))[0]:
+            if (await asyncio.wait([ended], timeout=min(TICK_SECONDS, seconds)))[0]:
                 return ended.result()
             holder = call.loop.running if call.loop else None
             if holder and holder.outcome.cancelled() and call.loop is not _users_loop():

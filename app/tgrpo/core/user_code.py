@@ -1,4 +1,4 @@
-"""Users' own functions: how they are named, and which of them this process may run.
+"""Users' own functions and commands: how they are named, and which of them this process may run.
 
 Code runs only where its owner named it. A job carries a function's name and its file's digest, and a worker looks
 those up among the functions that were allowed in its own process. Nothing that a job says is ever imported.
@@ -6,10 +6,15 @@ those up among the functions that were allowed in its own process. Nothing that 
 
 import hashlib
 import inspect
+import os
+import re
+import shlex
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Collection
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,9 +25,13 @@ from tgrpo.core.errors import Fault, InputError, ServiceError
 from tgrpo.core.schema import Record
 from tgrpo.core.text import excerpt, suggestion
 
-OBJECT = "<object>"  # stands for the file of a function that was passed in Python
+OBJECT, COMMAND = (
+    "<object>",
+    "<command>",
+)  # stand for the file of a function that was passed in Python, and of a program
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".go", ".jar")
 Function = Callable[..., Any]
-_allowed: dict[tuple[str, str], Function] = {}  # by name and digest
+_allowed: dict[tuple[str, str], "Function | Command"] = {}  # by name and digest
 
 
 class Code(Record):
@@ -33,7 +42,14 @@ class Code(Record):
     sha256: str  # of that file
 
     def __str__(self) -> str:
-        return self.name if self.source == OBJECT else f"{self.source}:{self.name}"
+        return shlex.quote(self.name) if self.source in (OBJECT, COMMAND) else f"{self.source}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Command:
+    """A program with its arguments, as this process's owner wrote them."""
+
+    arguments: list[str]
 
 
 def name_in(reference: str) -> str:
@@ -116,6 +132,39 @@ def allow_object(function: Function) -> Code:
     return code
 
 
+def identify_command(command: str) -> Code:
+    """A command's digest is that of the scripts that its arguments name."""
+    try:
+        arguments = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"{command} cannot be read as a command: {error}.") from None
+    if operators := set(arguments) & {"|", "&&", "||", ";", ">", "<"}:
+        raise InputError(f"{command} is run without a shell, so {min(operators)} means nothing. Put it in a script.")
+    names = arguments[1:] if arguments and Path(arguments[0]).is_absolute() else arguments  # that is an interpreter
+    files = (Path(name) for name in names if name.endswith(_SCRIPTS) and os.path.isfile(name))  # noqa: PTH113
+    digest = hashlib.sha256(b"".join(hashlib.sha256(file.read_bytes()).digest() for file in files))
+    return Code(source=COMMAND, name=shlex.join(arguments), sha256=digest.hexdigest())
+
+
+def allow_command(command: str) -> Code:
+    arguments = shlex.split((code := identify_command(command)).name)
+    if not (arguments and shutil.which(arguments[0])):
+        raise InputError(f"{command}: there is no such program here. Begin with one, as in: node agent.js")
+    if absent := [name for name in arguments[1:2] if name.endswith(_SCRIPTS) and not Path(name).is_file()]:
+        raise InputError(f"{absent[0]} does not exist in {Path.cwd()}.")
+    _allowed[code.name, code.sha256] = Command(arguments)
+    return code
+
+
+def allow_listed(entry: str) -> Code:
+    """Allows what an operator listed: a function, or else a command."""
+    return (
+        allow(entry)
+        if re.fullmatch(r"(.*\.py|[\w.]+):\w+", entry) and not entry.startswith("python ")
+        else allow_command(entry)
+    )
+
+
 def allowed_here() -> list[tuple[str, str]]:
     return list(_allowed)
 
@@ -125,11 +174,13 @@ def refusal(code: Code, allowed: Collection[tuple[str, str]]) -> str:
     if (code.name, code.sha256) in allowed:
         return ""
     if any(name == code.name for name, _ in allowed):
-        return f"Its {code.source} differs from the run's. Give it the same file, and restart it with --allow {code}."
-    return f"Its operator has not listed the function {code.name}. Start it with --allow {code}."
+        file = "copy of the script" if code.source == COMMAND else code.source
+        return f"Its {file} differs from the run's. Give it the same file, and restart it with --allow {code}."
+    return f"Its operator has not listed {code.name}. Start it with --allow {code}."
 
 
-def function_for(code: Code) -> Function:
+def function_for(code: Code) -> Any:
+    """Returns the function or the `Command` that a job names, if this process may run it."""
     if problem := refusal(code, _allowed):
         raise ServiceError(Fault.FATAL, f"A worker refused to run {code}. {problem}")
     return _allowed[code.name, code.sha256]

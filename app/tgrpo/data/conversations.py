@@ -10,6 +10,7 @@ from tgrpo.core.values import list_from
 from tgrpo.data.values import as_object, unquoted
 
 T = TypeVar("T")
+_THOUGHTS = ("reasoning", "reasoning_text", "thinking", "redacted_thinking")
 _ROLES = {
     **dict.fromkeys(("gpt", "bot", "model", "function_call"), "assistant"),
     **dict.fromkeys(("function", "observation", "ipython"), "tool"),
@@ -27,17 +28,22 @@ def text_of(message: object, where: str) -> str:
     fields = as_object(message)
     content = fields.get("content", fields.get("value")) or ""
     if isinstance(content, list):
-        parts = [part if isinstance(part, str) else as_object(part).get("text") for part in content]
+        said = [part for part in content if as_object(part).get("type") not in _THOUGHTS]
+        if other := [kind for part in said if (kind := as_object(part).get("type")) and "text" not in as_object(part)]:
+            raise InputError(
+                f"{where}: a message has a part of the type {other[0]}. Give text, and tool calls in OpenAI's form."
+            )
+        parts = [part if isinstance(part, str) else as_object(part).get("text") for part in said]
         content = "".join(parts) if all(isinstance(part, str) for part in parts) else None  # type: ignore[arg-type]
     if not fields or not isinstance(content, str):
         raise InputError(f'{where}: each message needs a "role", and a "content" of text alone.')
     return content
 
 
-def messages_from(items: Sequence[object], where: str) -> list[Message]:
+def messages_from(items: Sequence[object], where: str, first_number: int = 0) -> list[Message]:
     """Reads messages with their tool calls and results. A call without an id gets one, which its result then has."""
     messages, unanswered = list[Message](), list[ToolCall]()
-    for number, item in enumerate(items):
+    for number, item in enumerate(items, first_number):
         fields = as_object(item)
         written = str(fields.get("role", fields.get("from"))).strip().lower()
         if (role := _ROLES.get(written, written)) not in ("system", "user", "assistant", "tool"):
@@ -48,14 +54,20 @@ def messages_from(items: Sequence[object], where: str) -> list[Message]:
             named = str(fields.get("tool_call_id") or "")
             call = next((call for call in unanswered if named in ("", call.id)), ToolCall("", "", named))
             unanswered = [other for other in unanswered if other is not call]
-            about = {"tool_call_id": call.id, "tool": call.tool or str(fields.get("name") or "")}
+            about = {
+                "tool_call_id": call.id,
+                "tool": call.tool or str(fields.get("name") or ""),
+                "failed": fields.get("is_error") is True,
+            }
             messages.append(Message(role="tool", content=_result_in(fields, where), **about))
             continue
         content, calls = text_of(item, where), list_from(fields.get("tool_calls") or fields.get("function_call"))
         if written == "function_call":  # ShareGPT's, whose text is the call
             content, calls = "", list_from(unquoted(content))
         unanswered = [_call_from(call, f"call_{number}_{place}", where) for place, call in enumerate(calls)]
-        messages.append(Message(role=role, content=content, tool_calls=unanswered if role == "assistant" else ()))
+        thought = fields.get("reasoning_content") or fields.get("reasoning") or fields.get("thinking")
+        own = {"tool_calls": unanswered, "reasoning": thought if isinstance(thought, str) else ""}
+        messages.append(Message(role=role, content=content, **(own if role == "assistant" else {})))
     return messages
 
 

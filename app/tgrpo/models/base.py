@@ -21,7 +21,7 @@ class SampleRequest:
     seed: int
     temperature: float = 1.0
     top_p: float = 1.0
-    stop: str | None = None
+    stop: tuple[str, ...] = ()
 
     def usage(self, written: int) -> Usage:
         """Returns what the turn costs if it has so many tokens."""

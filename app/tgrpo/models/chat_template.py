@@ -1,5 +1,6 @@
 """A model's chat template, rendered as transformers renders it."""
 
+import copy
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ import jinja2.sandbox
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message
 from tgrpo.core.text import excerpt
+from tgrpo.data.values import unquoted
 from tgrpo.models.tags import THINKING_SWITCHES, opening_of
 
 _GENERATION_TAG = re.compile(r"({%-?\s*)(end)?generation(\s*-?%})")  # marks spans for other trainers; renders nothing
@@ -25,6 +27,7 @@ class ChatTemplate:
 
     def __init__(self, source: str, variables: Mapping[str, Any], *, thinks: bool = False) -> None:
         """With `thinks`, a switch that would close the model's reasoning before it began is turned on."""
+        self.source = source
         self._template, self._variables = _compile(source), {"tools": None, "documents": None, **variables}
         self._find_layout()
         for switch in THINKING_SWITCHES if thinks and not set(THINKING_SWITCHES) & set(variables) else ():
@@ -33,7 +36,7 @@ class ChatTemplate:
 
     def _find_layout(self) -> None:
         cause = "it leaves the question out"
-        for self._wants_parts, self._takes_system in product((False, True), (True, False)):
+        for self.wants_parts, self.takes_system in product((False, True), (True, False)):
             try:
                 prompt = self.render(_SYSTEM, [Message(role="user", content=_QUESTION)])
             except InputError as error:
@@ -43,23 +46,39 @@ class ChatTemplate:
                     return
         raise _refusal(cause)
 
-    def render(self, system: str, conversation: Sequence[Message], *, is_finished: bool = False) -> str:
+    def with_source(self, source: str) -> "ChatTemplate":
+        """Returns another template with this one's variables and layout."""
+        changed = copy.copy(self)
+        changed.source, changed._template = source, _compile(source)
+        return changed
+
+    def render(
+        self, system: str, conversation: Sequence[Message], tools: Sequence[object] = (), *, is_finished: bool = False
+    ) -> str:
         """Returns the prompt up to where the assistant begins, or a whole conversation if it `is_finished`."""
-        turns: list[tuple[str, str]] = [(message.role, message.content) for message in conversation]
-        if turns[0][0] == "system":
-            system = f"{system}\n\n{turns.pop(0)[1]}".strip()
-        if system and self._takes_system:
-            turns.insert(0, ("system", system))
+        turns = list(conversation)
+        if turns[0].role == "system":
+            system = f"{system}\n\n{turns.pop(0).content}".strip()
+        if system and self.takes_system:
+            turns.insert(0, Message(role="system", content=system))
         elif system:
-            turns[0] = (turns[0][0], f"{system}\n\n{turns[0][1]}")
-        messages = [
-            {"role": role, "content": [{"type": "text", "text": text}] if self._wants_parts else text}
-            for role, text in turns
-        ]
+            turns[0] = turns[0].with_content(f"{system}\n\n{turns[0].content}")
+        given = {"messages": list(map(self._as_dict, turns)), **({"tools": list(tools)} if tools else {})}
         try:
-            return self._template.render(self._variables, messages=messages, add_generation_prompt=not is_finished)
+            return self._template.render(self._variables | given, add_generation_prompt=not is_finished)
         except _TEMPLATE_ERRORS as error:
             raise _refusal(str(error)) from error
+
+    def _as_dict(self, message: Message) -> dict[str, Any]:
+        """Templates take a call's arguments decoded, and its reasoning under either of two names."""
+        text, turn = message.content, message.in_openai_form()
+        for call in turn.get("tool_calls", ()):
+            arguments = unquoted(call["function"]["arguments"])
+            call["function"]["arguments"] = arguments if isinstance(arguments, dict) else {"input": arguments}
+        turn |= {"reasoning_content": message.reasoning} if message.reasoning else {}
+        turn |= {"thinking": message.reasoning} if message.reasoning and not (text and message.tool_calls) else {}
+        turn |= {"name": message.tool} if message.tool else {}
+        return turn | {"content": [{"type": "text", "text": text}] if self.wants_parts else text}
 
     def after_a_reply(self) -> str:
         """Returns what the template writes after the assistant's last message, such as its end token."""

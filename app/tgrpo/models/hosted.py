@@ -41,7 +41,7 @@ async def sampler_call(
 
 def sampling_fields(request: SampleRequest) -> dict[str, Any]:
     fields = {name: getattr(request, name) for name in ("max_tokens", "seed", "temperature", "top_p")}
-    return fields | ({"stop": [request.stop]} if request.stop else {})
+    return fields | ({"stop": list(request.stop)} if request.stop else {})
 
 
 def completion_of(service: str, request: SampleRequest, sequences: Sequence[Any]) -> Completion:

@@ -1,9 +1,9 @@
-"""Renderers, which turn messages into token ids and sampled ids into a reply."""
+"""From messages to token ids in our tags, and from sampled ids to a reply. `native/` has a model's own form."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tgrpo.core.records import Message, ModelCall, Prompt, Rollout
 from tgrpo.models.tags import after_opening, call_in, in_tags, joined, opening_of, split_transcript
@@ -18,20 +18,18 @@ class ParsedReply(NamedTuple):
     has_end_token: bool
 
 
-class Renderer(Protocol):
-    """One way of writing a conversation with tools as token ids. Special tokens in a message stay text."""
+def reply_in(tokenizer: Tokenizer, sampled: Sequence[int], stops: Sequence[str]) -> tuple[str, int, bool, str]:
+    """Returns a reply's text, how many ids belong to it, whether the last is an end token, and its stop string if any.
 
-    @property
-    def stop(self) -> str | None:
-        """The text at which a sampler should stop, besides an end token."""
-
-    def render(self, system: str, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Prompt:
-        """Returns the prompt of a call that continues no other."""
-
-    def extend(self, call: ModelCall, messages: Sequence[Message]) -> Prompt:
-        """Returns what follows a call's sampled ids, so that those are never encoded again."""
-
-    def parse(self, sampled: Sequence[int]) -> ParsedReply: ...
+    Some samplers run past the end token when they are given a stop string, and some past the stop string.
+    """
+    end = next((index for index, token in enumerate(sampled) if token in tokenizer.end_tokens), len(sampled))
+    text, length = tokenizer.decode(sampled[:end]), min(end + 1, len(sampled))
+    stop = min((stop for stop in stops if stop in text), key=text.index, default="")
+    if stop and text.partition(stop)[2]:
+        length = bisect_left(range(length), True, key=lambda count: stop in tokenizer.decode(sampled[:count]))
+        text = tokenizer.decode(sampled[: min(end, length)])
+    return text, length, length > end, stop
 
 
 @dataclass(frozen=True)
@@ -55,15 +53,10 @@ class TagRenderer:
         return Prompt(messages=shown, tokens=self.tokenizer.encode(joined(shown)))
 
     def parse(self, sampled: Sequence[int]) -> ParsedReply:
-        # Some samplers run past the end token when they are given a stop string, and some past the stop string.
-        end = next((index for index, token in enumerate(sampled) if token in self.tokenizer.end_tokens), len(sampled))
-        text, length = self.tokenizer.decode(sampled[:end]), min(end + 1, len(sampled))
-        if (stop := self.stop) and text.partition(stop)[2]:
-            length = bisect_left(range(length), True, key=lambda count: stop in self.tokenizer.decode(sampled[:count]))
-            text = self.tokenizer.decode(sampled[: min(end, length)])
+        text, length, has_end_token, _ = reply_in(self.tokenizer, sampled, [self.stop] if self.stop else [])
         call = call_in(text) if self.reads_calls else None
         return ParsedReply(
-            Message(role="assistant", content=text, tool_calls=[call] if call else ()), length, length > end
+            Message(role="assistant", content=text, tool_calls=[call] if call else ()), length, has_end_token
         )
 
     def replay(self, rollout: Rollout, transcript: str, end_token: int) -> Rollout:

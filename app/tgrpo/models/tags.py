@@ -21,12 +21,19 @@ _CALL_THEN_OUTPUT = re.compile(r"(?<=</call_tool>)\s*+<tool_output>")
 
 def as_text(role: str, content: str) -> str:
     """Returns a reply or a tool's result as it stands in a transcript. A result cut from one has its tags already."""
-    is_bare_result = role == "tool" and not content.lstrip().startswith("<tool_output>")
+    is_bare_result = role in ("tool", "user") and not content.lstrip().startswith("<tool_output>")
     return f"\n<tool_output>\n{content}\n</tool_output>\n" if is_bare_result else content
 
 
+def written(message: Message) -> str:
+    """Returns a message as it stands in a transcript. Reasoning and calls in a model's own form get our tags."""
+    calls = (f'<call_tool name="{call.tool}">{call.argument}{STOP}' for call in message.tool_calls if not call.is_plain)
+    text = f"<think>{message.reasoning}</think>" * bool(message.reasoning) + message.content + "".join(calls)
+    return as_text(message.role, text)
+
+
 def joined(response: Sequence[Message]) -> str:
-    return "".join(as_text(message.role, message.content) for message in response)
+    return "".join(map(written, response))
 
 
 def in_tags(conversation: Sequence[Message]) -> list[Message]:

@@ -23,7 +23,10 @@ from tgrpo.models.chat_template import ChatTemplate
 
 _FILES = ["tokenizer*", "*token*.json", "chat_template.*", "config.json", "generation_config.json"]
 _OLD_STYLE_FILES = ["vocab.*", "merges.txt", "*.model"]
-_NO_TEMPLATE = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:\n"
+_NO_TEMPLATE = (
+    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:{% endif %}"
+)
 
 
 class Tokenizer:
@@ -39,8 +42,8 @@ class Tokenizer:
             for name, value in settings.items()
             if name.endswith("_token") and isinstance(value, dict | str)
         }
-        self._source = _template_source(folder, settings) or self._plain_layout(settings)
-        self._template = ChatTemplate(self._source, self._named)
+        self.template = ChatTemplate(_template_source(folder, settings) or self._plain_layout(settings), self._named)
+        self.response_template: dict[str, Any] | None = settings.get("response_template")
 
         model = _json(folder / "config.json")
         configs = [_json(folder / "generation_config.json"), model, model.get("text_config") or {}]
@@ -48,13 +51,12 @@ class Tokenizer:
 
         added = self._backend.get_added_tokens_decoder()
         markup = {token.content for token in added.values() if token.special or token.content.startswith(("<", "["))}
-        starts = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in sorted(markup) if len(text) > 1)
-        self._markup = re.compile("|".join(starts) or "(?!)")
+        self._markup, self._control = _starts_of(markup), _starts_of({t.content for t in added.values() if t.special})
 
         ends = [self._backend.token_to_id(self._named.get("eos_token", ""))]
         for configured in (config.get("eos_token_id") for config in configs):
             ends += configured if isinstance(configured, list) else [configured]
-        closing = self.encode(self._template.after_a_reply())[:1]  # what an instruction-tuned model really ends on
+        closing = self.encode(self.template.after_a_reply())[:1]  # what an instruction-tuned model really ends on
         ends += [token for token in closing if token in added and added[token].special]
         if not (known := [token for token in ends if token is not None]):
             raise ValueError("it names no end-of-sequence token")
@@ -71,7 +73,7 @@ class Tokenizer:
     def with_options(self, options: Mapping[str, Any], *, thinks: bool) -> "Tokenizer":
         """Returns this with further variables for its chat template. `thinks` turns thinking on unless they say."""
         changed = copy.copy(self)
-        changed._template = ChatTemplate(self._source, self._named | dict(options), thinks=thinks)
+        changed.template = ChatTemplate(self.template.source, self._named | dict(options), thinks=thinks)
         return changed
 
     def __len__(self) -> int:
@@ -82,7 +84,7 @@ class Tokenizer:
             message.model_copy(update={"content": self.escape_special_tokens(message.content)})
             for message in conversation
         ]
-        return self._template.render(system, escaped)
+        return self.template.render(system, escaped)
 
     def encode(self, text: str) -> list[int]:
         return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)  # skips the offsets
@@ -92,6 +94,15 @@ class Tokenizer:
 
     def escape_special_tokens(self, text: str) -> str:
         return self._markup.sub(r"\g<0> ", text)
+
+    def escape_control_tokens(self, text: str) -> str:
+        """Breaks up only the tokens that frame a turn, so that a system prompt can still speak of `<think>`."""
+        return self._control.sub(r"\g<0> ", text)
+
+
+def _starts_of(tokens: set[str]) -> re.Pattern[str]:
+    starts = (f"{re.escape(text[0])}(?={re.escape(text[1:])})" for text in sorted(tokens) if len(text) > 1)
+    return re.compile("|".join(starts) or "(?!)")
 
 
 @lru_cache(maxsize=4)

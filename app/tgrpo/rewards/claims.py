@@ -13,6 +13,7 @@ _MARKUP = re.compile(
     re.M,
 )
 _HEADING = re.compile(r"#{1,6}\s")
+_SOURCE_LINE = re.compile(r"\(?(?:sources?|references?):|https?://\S+\Z", re.IGNORECASE)
 _TITLE_WORDS = 6  # a longer heading or lead-in may well state something
 _ABBREVIATION = re.compile(r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Inc|Ltd|Co|vs|approx|Fig|al|e\.g|i\.e)|\b[A-Z])\.\Z")
 _SOURCES = r"(?:results?|information|data|records?|sources?|documents?|pages?|evidence|mention|details?|matches|answer)"
@@ -34,17 +35,25 @@ _NOT_FOUND = re.compile(
     re.IGNORECASE,
 )
 _REMARK = re.compile(
-    r"(?:so |therefore |but |and )?(?:sorry|unfortunately|please|try|consider|let me|feel free|if you|would you"
-    r"|here (?:is|are)|i hope|hope (?:this|that)|you (?:may|might|could|can|should) (?:want|wish|try|check|contact|ask)"
+    r"(?:sorry|please|try|consider|check|contact|let me|feel free|if you|would you|here (?:is|are)|i hope|hope this"
+    r"|for (?:more|further)|it (?:may|might|would|could) be (?:worth|best|helpful|useful)"
+    r"|you (?:may|might|could|can|should|would|will) (?:\w+ )?(?:want|wish|need|try|check|contact|ask|consult|look)"
     r"|i(?:['’]m| am) sorry|i(?:['’]d| would)? (?:apologi[sz]e|searched|looked|checked|tried"
-    r"|(?:suggest|recommend) (?:check|contact|try)))",
+    r"|(?:suggest|recommend) (?:checking|contacting|trying|consulting|asking)))\b",
     re.IGNORECASE,
 )
-_CLAUSE_END = re.compile(
-    r"[,;:—–，；]\s|[，；—]|\s-\s|\s(?:but|however|although|though|yet|and|so)\s|\snote that\s", re.I
+_LEAD_IN = re.compile(
+    r"(?:(?:so|therefore|however|unfortunately|sadly|sorry|and|but|in short|answer|final answer|please note that)\b[,:]? "
+    r"|here (?:is|are)\b[^:]{0,60}: |i found that "
+    rf"|(?:based on|according to|from|per) (?:\w+ ){{0,3}}?(?:search|tools?|lookup|{_SOURCES})\b[^,]{{0,30}}, "
+    rf"|{_OURS} (?:search )?(?:search|tool|{_SOURCES}) (?:shows?|says?|states?|indicates?|confirms?|reports?) that )+",
+    re.IGNORECASE,
 )
+_TURN = re.compile(r"[;:—–]\s|[；—]|\s-\s|,?\s(?:but|however,?|though|yet)\s|，?但是?", re.IGNORECASE)
+_CLAUSE_END = re.compile(r",\s|，|\s(?:and|so)\s", re.IGNORECASE)
 _STATES_SOMETHING = re.compile(
-    r"\b(?:is|are|was|were|has|had|it['’]s|probably|likely|maybe|perhaps|possibly|think|believe|guess|be)\b|\d|[是可]",
+    r"\b(?:is|are|was|were|has|had|be|it['’]s|probably|likely|maybe|perhaps|think|believe"
+    r"|guess|[a-z]{3,}ed)\b|[是可]",
     re.I,
 )
 
@@ -70,14 +79,29 @@ def claims_of(answer: str) -> tuple[tuple[str, ...], bool]:
     sentences = [sentence for sentence in sentences_in(_MARKUP.sub("", answer)) if re.search(r"\w", sentence)]
     for sentence in sentences:
         is_title = (_HEADING.match(sentence) or sentence.endswith(":")) and len(sentence.split()) <= _TITLE_WORDS
-        if (is_title or sentence.endswith(("?", "？"))) and sentences[1:]:
+        if (is_title or sentence.endswith(("?", "？")) or _SOURCE_LINE.match(sentence)) and sentences[1:]:
             continue
-        clauses = [clause.strip() for clause in _CLAUSE_END.split(sentence)]
-        admissions = [clause for clause in clauses if _NOT_FOUND.search(clause) or is_refusal(clause)]
-        admits |= bool(admissions) or bool(_NOT_FOUND.search(sentence))
-        if admissions or _NOT_FOUND.search(sentence) or _REMARK.match(sentence):
-            rest = (clause for clause in clauses if clause not in admissions and not _REMARK.match(clause))
-            claims += [clause for clause in rest if _STATES_SOMETHING.search(clause)]
+        sentence = _without_lead_in(sentence.lstrip("# "))
+        parts = [_without_lead_in(part.strip()) for part in _TURN.split(sentence)]
+        if not any(_admits(part) or _REMARK.match(part) for part in [sentence, *parts]):
+            claims.append(sentence)
         else:
-            claims.append(sentence.lstrip("# "))
+            admits |= any(map(_admits, [sentence, *parts]))
+            claims += [claim for part in parts if part for claim in _claims_beside(part)]
     return tuple(claims), admits
+
+
+def _without_lead_in(text: str) -> str:
+    return text[found.end() :] if (found := _LEAD_IN.match(text)) else text
+
+
+def _admits(text: str) -> bool:
+    return bool(_NOT_FOUND.search(text)) or is_refusal(text)
+
+
+def _claims_beside(part: str) -> list[str]:
+    """Returns a part of a sentence as a claim. Of an admission or a remark, only clauses that state something count."""
+    if not (_admits(part) or _REMARK.match(part)):
+        return [part]
+    clauses = (_without_lead_in(clause.strip()) for clause in _CLAUSE_END.split(part))
+    return [each for each in clauses if _STATES_SOMETHING.search(each) and not (_admits(each) or _REMARK.match(each))]

@@ -3,16 +3,21 @@
 import re
 import statistics
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 from tgrpo.core.records import Entry, Question, Support, ToolUse
+from tgrpo.data.values import unquoted
+from tgrpo.rewards.claims import claims_of
+from tgrpo.tools.observations import titled_texts
 from tgrpo.tools.retrieval.search_terms import search_terms
 
 _NOT_FOUND_REWARD = 0.5
+_LONGEST_NOTICE = 200  # characters of a result that says only that nothing was found
 _PASTED_RUN = 3  # claims in a row that are copied as they stand
 _SHORTEST_PASTED = 3  # words; shorter claims are items of a list, which have only one wording
-_QUOTED_TEXT = re.compile(r'"((?:[^"\\]|\\.){8,}+)"')
-_BEFORE_AN_ECHO = r"\b(?:for|query|q|matching|match|about|search|input|named)\b\W{1,4}"
+_BEFORE_AN_ECHO = (
+    r"(?:(?:results?|found|match\w*|nothing|hits?|search\w*|records?|pages?)\b[^.\n]{0,20}?\b(?:for|about|named|matching)\b"
+    r"|\b(?:query|q|search|input)\W?[:=])\W{1,4}"
+)
 
 
 def has_lookups(question: Question, entries: Sequence[Entry]) -> bool:
@@ -28,11 +33,11 @@ def sources_of(question: Question, evidence: Sequence[ToolUse]) -> list[str]:
 
 def _without_echo(use: ToolUse) -> str:
     """A tool may repeat what it was asked, as in 'No results for "..."', and the policy must not be its own source."""
-    result = use.result
-    for asked in _QUOTED_TEXT.findall(use.arguments)[:20]:
-        if len(asked.split()) > 2 and asked in result:
-            result = re.sub(f"(?i:{_BEFORE_AN_ECHO}){re.escape(asked)}", "", result)
-    return result
+    result, arguments = use.result, unquoted(use.arguments)
+    for asked in list(arguments.values())[:20] if isinstance(arguments, dict) else [use.arguments]:
+        if isinstance(asked, str) and asked.strip() and asked.lower() in result.lower():
+            result = re.sub(f"({_BEFORE_AN_ECHO}){re.escape(asked)}", r"\1", result, flags=re.IGNORECASE)
+    return "" if len(result) < _LONGEST_NOTICE and claims_of(result) == ((), True) else result
 
 
 def plain_words(text: str) -> str:
@@ -45,25 +50,41 @@ def support_from(claims: Sequence[str], scores: Sequence[float], sources: Iterab
 
     Every claim counts against the credit, but a repeated one earns once, and so does a pasted run of them.
     """
-    everything, words = "|".join(map(plain_words, sources)), list(map(plain_words, claims))
+    words, texts = (
+        list(map(plain_words, claims)),
+        [plain_words(text) for each in sources for _, text in titled_texts(each)],
+    )
     earned = [0.0 if text in words[:number] else scores[number] for number, text in enumerate(words)]
-
-    def is_copied(number: int) -> bool:
-        neighbours = ("".join(each.rstrip() for each in words[at : at + 2]) for at in (number - 1, number) if at >= 0)
-        return len(words[number].split()) >= _SHORTEST_PASTED and any(
-            len(pair) > len(words[number]) and pair in everything for pair in neighbours
-        )
-
-    total = 0.0
-    for is_pasted, run in groupby(range(len(claims)), is_copied):
-        values = [earned[number] for number in run]
-        total += max(values) if is_pasted and len(values) >= _PASTED_RUN else sum(values)
+    for text in texts:
+        for run in _pasted_runs(words, text):
+            best = max(run, key=earned.__getitem__)
+            earned = [0.0 if number in run and number != best else value for number, value in enumerate(earned)]
+    total = sum(earned)
     return Support(
         claims=len(claims),
         unsupported=[claim for claim, score in zip(claims, scores, strict=True) if score <= 0.5],
         credit=total / max(len(claims), 1),
         says_not_found=admits and not claims,
     )
+
+
+def _pasted_runs(claims: Sequence[str], source: str) -> list[list[int]]:
+    """Returns the claims that copy a source: sentences in a row, or most of it in any order. Both are plain words."""
+    copied = [
+        number for number, claim in enumerate(claims) if len(claim.split()) >= _SHORTEST_PASTED and claim in source
+    ]
+    runs = [copied] if 2 * sum(len(claims[number]) for number in copied) > len(source) else []
+    for number in copied:
+        if (
+            runs
+            and runs[-1] is not copied
+            and runs[-1][-1] == number - 1
+            and claims[number - 1][:-1] + claims[number] in source
+        ):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return [run for run in runs if len(run) >= _PASTED_RUN]
 
 
 def support_rewards(checks: Sequence[Support | None]) -> list[float]:

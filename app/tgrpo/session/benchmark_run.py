@@ -1,7 +1,7 @@
 """One benchmark with what answers it: where its results go, which of them still hold, and working through the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from tgrpo.session.policy import EvaluatedPolicy
 from tgrpo.session.workers import missing_here
 from tgrpo.session.workload import Workload
 from tgrpo.tools.privacy import has_live_data
+from tgrpo.training.failing_agent import why_it_failed
 
 _AS_JSON: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -59,6 +60,7 @@ class EvaluationPlan:
     options: EvaluationOptions
     left_out: int = 0  # questions that the policy was trained on
     home: Path | None = None  # a folder for both its journal and its results, in place of the usual ones
+    agent_failures: list[str] = field(default_factory=list, init=False, compare=False)  # of a user's agent, so far
 
     @property
     def chosen(self) -> Sequence[Case[Any]]:
@@ -78,7 +80,7 @@ class EvaluationPlan:
 
     @property
     def asks_afresh(self) -> bool:
-        return self.given is None and has_live_data(self.policy.config.tools)
+        return self.given is None and has_live_data(self.policy.config)
 
     @cached_property
     def _judging(self) -> dict[str, Any]:
@@ -184,4 +186,6 @@ class EvaluationPlan:
         if model := self.options.server_model:
             return await jobs.call(SERVED, "served", ServedRequest(question=question, model=model))
         rollout, config = attempted(await self.policy.answer(jobs, question)), self.policy.config
-        return entry_of(rollout, question, config) if config.tool_names else rollout.entry
+        if failure := why_it_failed(rollout):
+            self.agent_failures.append(failure)
+        return entry_of(rollout, question, config) if config.uses_tools else rollout.entry

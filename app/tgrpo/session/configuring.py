@@ -35,11 +35,13 @@ _NOT_INHERITED = (
     "local.device",
     "data.drop_last",
     "validation.include_trained",
+    "agent.function",
+    "agent.command",
     "reward.functions",
     "reward.weights",
 )  # these belong to the command, not to the weights. A checkpoint never makes code load.
 _MODEL = ("policy.backend", "policy.base_model", "policy.tokenizer", "policy.lora_rank", "policy.lora_layers")
-_FILE_NAME, _LONGEST_PATH = re.compile(r"\S+\.(txt|md)|[.~]*/\S+", re.IGNORECASE), 250
+_FILE_NAME, _LONGEST_PATH = re.compile(r"(\S+|.*/\S+)\.(txt|md)|\S*/\S+\.\w+|[.~]*/\S+", re.IGNORECASE), 250
 EVALUATION = Layer("evaluation", {"pipeline.patience_seconds": 60})
 """An evaluation reports a judgement that keeps failing as missing, so it has less reason to wait."""
 
@@ -77,6 +79,16 @@ class Invocation:
     def given(self) -> dict[str, Any]:
         """The settings that the caller named, by dotted key."""
         return merged(self.overrides)
+
+    def with_agent(self, agent: str | Function | None) -> Self:
+        """Returns this with the agent that a Python call gave, if it gave one."""
+        if agent is None:
+            return self
+        reference = reference_to(agent)
+        objects = {**self.objects, **({} if isinstance(agent, str) else {f"agent {reference}": agent})}
+        return replace(
+            self, overrides=(*self.overrides, Layer("agent", {"agent.function": reference})), objects=objects
+        )
 
     def with_defaults(self, settings: Mapping[str, Any], source: str = "this command") -> Self:
         """Returns this with settings that beat the config, but not the caller."""

@@ -29,8 +29,9 @@ def _parts(config: Config) -> list[Part]:
     parts.append(("rewards", config.reward.method))
     if config.rubrics.evolve:
         parts.append(("judges", config.rubrics.backend))
-    if tools := registry.load("tasks", config.task.kind).tools:
-        parts.append(("search", config.tools.search))
+    if config.offers_tools:
+        tools = registry.load("tasks", config.task.kind).tools
+        parts += [("search", config.tools.search)] * config.searches
         parts += [("tools", name) for name in (*tools, *config.tools.extra) if name not in config.tools.served]
     return parts
 

@@ -116,7 +116,7 @@ def _plan(invocation: Invocation, written: str, options: EvaluationOptions) -> E
     if benchmark.needs_citations and not cites:
         advice = "They need task.kind = citing." if given is None else 'Give each row its "sources".'
         log.warning(f"{name} scores citations, and these answers will earn nothing for them. {advice}")
-    if given is None and policy.config.tool_names and policy.config.reward.support_weight:
+    if given is None and policy.config.uses_tools and policy.config.reward.support_weight:
         benchmark = with_support(benchmark, policy.config)
     return EvaluationPlan(name, benchmark, data, cases, policy, given, options, in_data - len(cases))
 

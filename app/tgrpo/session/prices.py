@@ -19,9 +19,9 @@ def _services_of(kind: AnyKind, config: Config) -> set[str]:
     services: set[str] = {part for part in kind.needs if part in CHAT_SECTIONS}
     if "policy" in kind.needs:
         services.add("trainer" if kind.role == "trainer" else "sampler")
-    if "tools" in kind.needs and registry.load("tasks", config.task.kind).tools:
+    if "tools" in kind.needs and config.offers_tools:
         are_own = any(name not in registry.TABLES["tools"] for name in config.tools.extra)
-        services |= {"search", "reader", *["tools"] * are_own}
+        services |= {*["search", "reader"] * config.searches, *["tools"] * are_own}
     return services
 
 

@@ -20,7 +20,7 @@ from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.session.configuring import Invocation, spec_for
 from tgrpo.session.migrations.keys import adopt_verdict_cache
 from tgrpo.session.tool_definitions import with_tool_definitions
-from tgrpo.session.user_functions import reward_code
+from tgrpo.session.user_functions import code_for
 from tgrpo.session.workload import Workload
 from tgrpo.training.inputs import check_each_rewardable, check_rewardable
 from tgrpo.training.learning import NO_SIGNAL_CAUSES
@@ -33,7 +33,7 @@ def ranking_workload(invocation: Invocation) -> Workload:
     folder = cache_folder() / "verdicts" / digest(config.judge.backend, config.judge.model)
     adopt_verdict_cache(folder, config)
     spec = spec_for(config, invocation.environment, uses_tools=False)
-    spec = spec.model_copy(update={"code": reward_code(invocation, config)})
+    code_for(invocation, config, judging_kinds(config))  # so that a wrong name shows at once
     return Workload(invocation, folder, spec, judging_kinds(config), shared=True)
 
 

@@ -23,7 +23,7 @@ from tgrpo.session.configuring import Invocation
 from tgrpo.session.container import Additions, reasons_to_stay_on_the_host
 from tgrpo.session.training_plan import training_layers
 
-_DECIDING_FLAGS = ("--config", "--resume", "--base-model", "--run-name", "--output-dir")
+_DECIDING_FLAGS = ("--config", "--resume", "--base-model", "--run-name", "--output-dir", "--agent", "--agent-command")
 
 
 def train_arguments(run: str, config: str, flags: Sequence[str]) -> list[str]:
@@ -46,7 +46,7 @@ def _values_of(flag: str, arguments: Sequence[str]) -> list[str]:
 
 def _config_of(arguments: Sequence[str]) -> Config:
     name, resume, *values = (next(reversed(_values_of(flag, arguments)), None) for flag in _DECIDING_FLAGS)
-    flags = dict(zip(("base_model", "run_name", "output_dir"), values, strict=True))
+    flags = dict(zip(("base_model", "run_name", "output_dir", "agent", "agent_command"), values, strict=True))
     invocation = Invocation.from_command(name, _values_of("--set", arguments), flags)
     return invocation.config_from(training_layers(invocation, read_checkpoint(Path(resume)) if resume else None))
 
@@ -63,6 +63,11 @@ def _running_services() -> Counter[str]:
         return Counter(subprocess.run(asking, capture_output=True, text=True, timeout=20, check=True).stdout.split())
     except (OSError, subprocess.SubprocessError):
         return Counter()
+
+
+def _lists_code() -> bool:
+    """Returns whether the user has given any of the stack's workers something that it may run."""
+    return "--allow" in subprocess.run(_compose("config"), capture_output=True, text=True, check=False).stdout
 
 
 def _require_in_the_containers(additions: Additions) -> None:
@@ -101,7 +106,10 @@ def _join_stack(config: Config, environment: Environment) -> None:
     if not running.pop("redis", 0):
         return
     variables = saved_trio_login() | {name: value for name, value in os.environ.items() if value}
-    if reasons := reasons_to_stay_on_the_host(config, environment, variables):
+    reasons = reasons_to_stay_on_the_host(config, environment, variables)
+    if (config.agent.is_set or config.reward.functions) and not _lists_code():
+        reasons.append("Its workers may run none of your code: see Shared workers in docs/own-agent.md.")
+    if reasons:
         log.warning(" ".join(["This run uses workers on this machine, and not the docker compose stack.", *reasons]))
         return
     scales = [part for service, count in running.items() for part in ("--scale", f"{service}={count}")]

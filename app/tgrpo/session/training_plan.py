@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tgrpo.agents.tasks.base import tokenizer_for
+from tgrpo.agents.tasks.base import check_tool_calls, tokenizer_for
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
 from tgrpo.core.settings.config import EXPERIMENT_KEYS, Config, flatten
 from tgrpo.core.settings.loading import FILLED_IN, Layer
-from tgrpo.core.user_code import Code
 from tgrpo.runtime.journal import JOURNAL, Journal
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation, merged
@@ -20,7 +19,7 @@ from tgrpo.session.kept_inputs import kept_inputs
 from tgrpo.session.starting_weights import check_weights
 from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.session.tool_definitions import with_tool_definitions
-from tgrpo.session.user_functions import reward_code
+from tgrpo.session.user_functions import code_for
 from tgrpo.session.workers import missing_here, refuse
 from tgrpo.training.checkpoints import Checkpoint
 from tgrpo.training.commits import has_bought_anything, has_verdicts
@@ -38,7 +37,6 @@ class Plan:
     inputs: Inputs
     checkpoint: Checkpoint | None
     filled_in: tuple[str, ...]  # the settings that nobody named, and that follow from the environment
-    code: dict[str, tuple[Code, ...]]  # the user's functions, by the part that calls them
 
     @property
     def folder(self) -> Path:
@@ -73,12 +71,20 @@ def plan_training(invocation: Invocation, resume: Path | None = None, *, dry_run
         log.info(f"The run keeps these settings, which {invocation.config_name} does not name: {', '.join(kept)}")
     if checkpoint:
         _check_code_is_named(invocation, checkpoint, config)
-    filled_in = tuple(key for key in FILLED_IN if key not in merged(layers))
-    return Plan(invocation, inputs, checkpoint, filled_in, reward_code(invocation, config))
+    code_for(invocation, config, training_kinds(config))
+    if config.is_native:
+        check_tool_calls(config, invocation.environment.tgrpo_model_hub)
+    return Plan(invocation, inputs, checkpoint, tuple(key for key in FILLED_IN if key not in merged(layers)))
 
 
 def _check_code_is_named(invocation: Invocation, checkpoint: Checkpoint, config: Config) -> None:
     """A checkpoint never makes code load, and a reward must not be dropped without a word."""
+    if config.agent.is_set and not merged(invocation.layers()).keys() & {"agent.function", "agent.command"}:
+        flag = "--agent" if config.agent.function else "--agent-command"
+        raise InputError(
+            f"{checkpoint.path} was trained through an agent, which runs only where you name it. If you trust it, "
+            f"add {flag} {shlex.quote(config.agent.function or config.agent.command)}"
+        )
     used = config.reward.functions or checkpoint.settings.get("reward.functions")
     if used and "reward.functions" not in merged(invocation.layers()):
         raise InputError(

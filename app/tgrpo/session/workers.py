@@ -20,7 +20,8 @@ from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import ConcurrencySettings, Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import Capabilities, capabilities_of, lacks
-from tgrpo.core.user_code import allow
+from tgrpo.core.threads import in_thread
+from tgrpo.core.user_code import allow_listed
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import Folder
@@ -33,6 +34,7 @@ from tgrpo.runtime.status import STATUS_FILE, Progress, Status, status_of
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.prices import missing_prices
 from tgrpo.session.private_redis import private_redis
+from tgrpo.session.user_functions import code_for, with_code
 from tgrpo_workers.roles import serve
 
 T = TypeVar("T")
@@ -88,6 +90,7 @@ async def on_the_queue(
     progress: Callable[[Jobs], Progress] | None = None,
 ) -> T:
     """Runs `work` with a Redis and workers for `kinds`. With `progress`, the folder's status is kept up to date."""
+    spec = await in_thread(partial(with_code, invocation, spec, kinds))
     async with one_pool(invocation, [(spec.config, kinds)]) as redis:
         jobs = Jobs(redis, folder.id, folder.journal, spec, spend)
         async with AsyncExitStack() as stack:
@@ -105,7 +108,7 @@ async def serve_jobs(
     if not environment.tgrpo_redis_url:
         raise InputError("TGRPO_REDIS_URL is not set. A worker needs the Redis that its coordinator uses.")
     slots = {name: concurrency or getattr(ConcurrencySettings(), name) for name in ROLES if role in (name, "all")}
-    for code in map(allow, allowed):
+    for code in map(allow_listed, allowed):
         log.info(f"allowed to run {code}", sha256=code.sha256[:12])
     log.info("serving", **slots)
     await serve(environment.tgrpo_redis_url, environment, slots, drain)
@@ -119,6 +122,8 @@ async def one_pool(invocation: Invocation, needs: Sequence[tuple[Config, Kinds]]
     """
     environment = invocation.environment
     require_here(environment, needs)
+    for config, kinds in needs if needs[1:] else ():  # workers say at their start what they may run
+        await in_thread(partial(code_for, invocation, config, kinds))
     try:
         async with closing_clients(), AsyncExitStack() as stack:
             if (redis := _pool.get()) is None:

@@ -36,12 +36,12 @@ _live_results: ContextVar[dict[Path, dict[str, str]] | None] = ContextVar("live_
 
 def home_for(config: Config) -> Path:
     """Returns where commands keep their work: in the project, if the config's tools return private data."""
-    return project_folder() if has_private_data(config.tools) else cache_folder()
+    return project_folder() if has_private_data(config) else cache_folder()
 
 
 def folder_for(name: str, config: Config, subject: object) -> Path:
     """Returns a command's folder, which is for this subject alone if its tools return private data."""
-    return home_for(config) / name / (digest(subject) if has_private_data(config.tools) else "")
+    return home_for(config) / name / (digest(subject) if has_private_data(config) else "")
 
 
 @contextmanager
@@ -127,7 +127,7 @@ class Workload:
 
         async def work_and_say(jobs: Jobs) -> Outcome:
             outcome = await work(jobs)
-            if jobs.tool_results and has_live_data(self.spec.config.tools):
+            if jobs.tool_results and has_live_data(self.spec.config):
                 live_results.setdefault(self.folder, {}).update(jobs.tool_results)
             paid = {f"new_{name}_calls": usage.calls - before.get(name, 0) for name, usage in sorted(spend.items())}
             log.info(f"{phase}: finished", **paid)

@@ -107,6 +107,15 @@ def tools_by_name(names: tuple[str, ...], settings: ToolSettings) -> dict[str, T
     return {name: served.get(name) or tool_named(name) for name in names}
 
 
+def function_tools(config: Config) -> list[dict[str, Any]]:
+    """Returns the built-in agent's tools in OpenAI's form."""
+    functions = (
+        {"name": tool.name, "description": tool.description, "parameters": {"type": "object", **tool.arguments}}
+        for tool in tools_by_name(config.tool_names, config.tools).values()
+    )
+    return [{"type": "function", "function": function} for function in functions]
+
+
 def make_toolbox(config: Config, environment: Environment, servers: McpServers | None = None) -> Toolbox:
     """Builds the run's search provider. One that cannot read pages leaves that to Jina."""
     settings = config.tools

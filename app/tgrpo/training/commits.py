@@ -49,7 +49,7 @@ def take_back(journal: Journal, last_kept: int, scopes: Iterable[str] = ()) -> N
 
 def has_bought_anything(journal: Journal) -> bool:
     """Returns whether the journal holds some job's progress or result, other than those of the free trials."""
-    bought = "SELECT 1 FROM results WHERE kind IS NOT 'window' AND job NOT LIKE 'trial/%'"
+    bought = "SELECT 1 FROM results WHERE kind IS NOT 'window' AND job NOT LIKE 'trial/%' AND job NOT LIKE 'failed-%'"
     return bool(journal.rows(f"{bought} UNION ALL SELECT 1 FROM progress LIMIT 1"))
 
 

@@ -18,6 +18,7 @@ from tgrpo.data.held_out import fingerprints
 from tgrpo.data.order import any_of, drawn
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.spend import spend_metrics
+from tgrpo.training.failing_agent import stop_if_all_failed
 from tgrpo.training.learning import stop_if_no_group_was_judged, stop_if_nothing_is_learned, streak_after
 from tgrpo.training.metrics import reward_metrics, rollout_metrics
 from tgrpo.training.rubrics import RubricBook, changed_buffers
@@ -120,12 +121,16 @@ class Coordinator:
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
         parent, updating = self.run.last, time.monotonic()
         groups, rollouts = [played.group for played in batch], [played.rollouts for played in batch]
+        named = {
+            name: each for played in batch for name, each in zip(played.group.rollouts, played.rollouts, strict=True)
+        }
+        stop_if_all_failed(self.run.journal, step, named)
         stop_if_no_group_was_judged(self.run, groups)
         update = await self.states.update(parent.weights, groups, rollouts)
         rolling = max(played.rollout_seconds for played in batch)
         metrics = {
             **reward_metrics(groups, self.run.journal.spend(f"step-{step}").get("judge", Usage())),
-            **rollout_metrics([rollout for group in rollouts for rollout in group], self.config.tools.extra_names),
+            **rollout_metrics(list(named.values()), self.config.tools.extra_names, is_native=self.config.is_native),
             **streak_after(self.run, groups, rollouts),
             **update.metrics,
             **spend_metrics(self.jobs.spend, self.config.prices),

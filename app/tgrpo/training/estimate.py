@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tgrpo.agents.tasks.base import task_for
 from tgrpo.core import registry
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config
@@ -37,19 +36,19 @@ def _usage(calls: float, read: float = 0, written: float = 0) -> Usage:
 
 
 def _response_tokens(config: Config) -> int:
-    return min(_RESPONSE_TOKENS if task_for(config).tools else _SAMPLED_TOKENS, config.rollout.max_response_tokens)
+    return min(_RESPONSE_TOKENS if config.uses_tools else _SAMPLED_TOKENS, config.rollout.max_response_tokens)
 
 
 def rollout_spend(config: Config, rollouts: int) -> dict[str, Usage]:
     """Where papers can be searched too, half of the searches are assumed to be for them."""
-    tools = task_for(config).tools
+    tools = config.uses_tools
     turns, sampled = _TURNS if tools else 1, min(_SAMPLED_TOKENS, config.rollout.max_response_tokens)
     prefilled = turns * (_PROMPT_TOKENS + (_response_tokens(config) / 2 if tools else 0))
     searched = ["search", "scholar"] if config.tools.searches_papers else ["search"]
     return {
         "sampler": _usage(rollouts * turns, rollouts * prefilled, rollouts * sampled),
-        **dict.fromkeys(searched, _usage(rollouts * _SEARCHES * bool(tools) / len(searched))),
-        "reader": _usage(rollouts * _PAGES * bool(tools)),
+        **dict.fromkeys(searched, _usage(rollouts * _SEARCHES * config.searches / len(searched))),
+        "reader": _usage(rollouts * _PAGES * config.searches),
     }
 
 

@@ -20,7 +20,7 @@ from tgrpo.rewards.base import method_named
 from tgrpo.rewards.jobs import ENTAIL, judging_kinds
 from tgrpo.tools.retrieval.index_folder import index_content
 from tgrpo.tools.toolbox import with_extra_tools
-from tgrpo.training.demonstrations import Demonstration, read_demonstrations
+from tgrpo.training.demonstrations import Demonstration, read_demonstrations, read_logged
 from tgrpo.training.prepare import AUTHORS_PROMPT
 from tgrpo.training.run import Experiment
 
@@ -41,7 +41,7 @@ class Inputs:
 def system_prompt_for(config: Config) -> tuple[str, str]:
     """Returns the system prompt, with any further tools described at its end, and where it came from."""
     prompt, source = _written_prompt(config)
-    return with_extra_tools(prompt, config.tools), source
+    return prompt if config.is_native else with_extra_tools(prompt, config.tools), source
 
 
 def _written_prompt(config: Config) -> tuple[str, str]:
@@ -56,7 +56,10 @@ def _written_prompt(config: Config) -> tuple[str, str]:
     for folder in (Path(config.data.path).parent, Path("datasets")) if config.task.kind == "research" else ():
         if (folder / AUTHORS_PROMPT).is_file():
             return read_text(folder / AUTHORS_PROMPT, MEGABYTE).strip(), f"the authors' ({folder / AUTHORS_PROMPT})"
-    return task.system_prompt, "built-in" if task.system_prompt else "none"
+    return (
+        task.system_prompt,
+        "built-in" if task.system_prompt else "the agent's own" if config.agent.is_set else "none",
+    )
 
 
 def recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
@@ -129,8 +132,12 @@ def read_inputs(config: Config, kept: Mapping[str, list[Any]] = {}) -> Inputs:
     check_rewardable(config, questions, config.rollout.group_size, config.data.path)
     demonstrations, for_validation = list[Demonstration](), list[Question]()
     if config.warm_start.path:
-        demonstrations = kept.get("warm_start.path") or read_demonstrations(
-            Path(config.warm_start.path), task_for(config), config.data, thinks=thinking_is_on(config)
+        demonstrations = kept.get("warm_start.path") or (
+            read_logged(Path(config.warm_start.path), config)
+            if config.is_native
+            else read_demonstrations(
+                Path(config.warm_start.path), task_for(config), config.data, thinks=thinking_is_on(config)
+            )
         )
     if config.validation.path:
         for_validation = read_questions(Path(config.validation.path), config.data, strict=False)

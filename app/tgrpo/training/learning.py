@@ -24,6 +24,9 @@ _BLANK_ADVICE = {
     "max_response_tokens": "They ran out of tokens: in a new run, raise rollout.max_response_tokens.",
     "max_turns": "They never stopped calling tools.",
     "max_tool_calls": "They never stopped calling tools.",
+    "agent_error": "The agent raised an error: rollout-step-1.jsonl has tracebacks.",
+    "timeout": "The agent ran out of time: raise agent.timeout_seconds.",
+    "no_model_call": "The agent never called the model.",
     "no_tool_call": "The model does not write the task's format: in a new run, try a larger one or a warm_start.path.",
 }
 

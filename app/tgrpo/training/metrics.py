@@ -9,6 +9,8 @@ from tgrpo.core.schema import Usage
 from tgrpo.models.tags import BROWSE, SEARCH
 from tgrpo.rewards.support import support_metrics
 
+_OF_AN_AGENT = (Finish.AGENT_ERROR, Finish.TIMEOUT, Finish.NO_MODEL_CALL)
+
 
 def _mean(values: Iterable[float | None]) -> float:
     listed = [value for value in values if value is not None]
@@ -58,7 +60,10 @@ def reward_metrics(groups: Sequence[Group], judged: Usage) -> dict[str, float]:
     }
 
 
-def rollout_metrics(rollouts: Sequence[Rollout], extra_tools: Sequence[str] = ()) -> dict[str, float]:
+def rollout_metrics(
+    rollouts: Sequence[Rollout], extra_tools: Sequence[str] = (), *, is_native: bool = False
+) -> dict[str, float]:
+    finishes = [finish for finish in Finish if is_native or finish not in _OF_AN_AGENT]
     results = [result for rollout in rollouts for result in rollout.results]
     logprobs = [call.logprobs for rollout in rollouts for call in rollout.calls]
     formats = Counter(rollout.entry.format for rollout in rollouts)
@@ -70,8 +75,18 @@ def rollout_metrics(rollouts: Sequence[Rollout], extra_tools: Sequence[str] = ()
         "rollout/answer_chars": _mean(len(rollout.entry.answer) for rollout in rollouts if rollout.entry.answer),
         "rollout/search_calls": sum(result.tool == SEARCH for result in results) / len(rollouts),
         "rollout/browse_calls": sum(result.tool == BROWSE for result in results) / len(rollouts),
-        **{f"rollout/finish_{finish}": _mean(rollout.finish == finish for rollout in rollouts) for finish in Finish},
+        **{f"rollout/finish_{finish}": _mean(rollout.finish == finish for rollout in rollouts) for finish in finishes},
+        **(_native_metrics(rollouts) if is_native else {}),
         **{f"format/{reason}": formats[reason] / len(rollouts) for reason in sorted({"ok", *formats})},
         **{f"tools/{name}_calls": sum(r.tool == name for r in results) / len(rollouts) for name in extra_tools},
         "tools/error_rate": _mean(result.failed for result in results),
+    }
+
+
+def _native_metrics(rollouts: Sequence[Rollout]) -> dict[str, float]:
+    """Returns counts for a rollout. More than one chain means that the agent rewrites its history."""
+    return {
+        "rollout/tool_calls": _mean(rollout.entry.calls for rollout in rollouts),
+        "rollout/malformed_calls": _mean(sum(call.is_malformed for call in rollout.calls) for rollout in rollouts),
+        "rollout/chains": _mean(sum(call.continues is None for call in rollout.calls) for rollout in rollouts),
     }

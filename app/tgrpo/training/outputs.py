@@ -72,6 +72,7 @@ def rollout_lines(step: int, group: Group, rollouts: Sequence[Rollout]) -> Itera
                 "reward": group.score.rewards[slot] if group.score else None,
                 "advantage": group.score.advantages[slot] if group.score else None,
             }
+            | rollout.model_dump(include={"traceback", "output"})
         )
 
 

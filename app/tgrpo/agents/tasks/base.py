@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from tgrpo.core import registry
+from tgrpo.core.log import log
 from tgrpo.core.records import Entry, Message, Question
-from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.config import Config, PolicySettings
 from tgrpo.models.renderer import TagRenderer
 from tgrpo.models.tags import THINKING_SWITCHES, as_sampled, call_in
 from tgrpo.models.tokenizer import Tokenizer, load_tokenizer
+
+if TYPE_CHECKING:
+    from tgrpo.models.native.renderer import NativeRenderer
 
 Reading = Callable[[Sequence[Message], str, Sequence[str]], Entry]
 """From a response's messages, any tag that the chat template left open, and the tools on offer, to its entry."""
@@ -65,3 +71,25 @@ def tokenizer_for(config: Config, hub: str) -> Tokenizer:
     return load_tokenizer(config.tokenizer, hub).with_options(
         config.policy.template_options, thinks=task_for(config).thinks
     )
+
+
+@lru_cache(maxsize=4)
+def _native_renderer(policy: PolicySettings, hub: str) -> "NativeRenderer":
+    from tgrpo.models.native.renderer import NativeRenderer  # its parser takes most of a second to import
+
+    name = policy.tokenizer or policy.base_model
+    return NativeRenderer(load_tokenizer(name, hub).with_options(policy.template_options, thinks=False), name)
+
+
+def native_renderer_for(config: Config, hub: str) -> "NativeRenderer":
+    """Returns the renderer for a model's own tool calls. It raises if one that it writes cannot be read back."""
+    return _native_renderer(config.policy, hub)
+
+
+def check_tool_calls(config: Config, hub: str) -> None:
+    """Raises if the model's tool calls could not be read, and logs it if they are not its own."""
+    if native_renderer_for(config, hub).added_template:
+        log.info(
+            f"The chat template of {config.tokenizer} ignores tools, so it gets them in the Hermes form. "
+            "An export carries that template."
+        )

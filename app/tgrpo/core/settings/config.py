@@ -117,6 +117,18 @@ class TaskSettings(Section):
     kind: Annotated[str, _AnyCase, _one_of("tasks")] = "research"
 
 
+class AgentSettings(Section):
+    effect = Effect(_AGENT)
+
+    function: str = ""
+    command: str = ""
+    timeout_seconds: Annotated[Positive, OPERATIONAL] = 600
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.function or self.command)
+
+
 class PolicySettings(Section):
     effect = Effect(_POLICY)
 
@@ -400,6 +412,7 @@ class Config(Section):
     run: RunSettings = RunSettings()
     data: DataSettings = DataSettings()
     task: TaskSettings = TaskSettings()
+    agent: AgentSettings = AgentSettings()
     policy: PolicySettings = PolicySettings()
     local: LocalSettings = LocalSettings()
     rollout: RolloutSettings = RolloutSettings()
@@ -425,7 +438,27 @@ class Config(Section):
     def tool_names(self) -> tuple[str, ...]:
         """The tools on offer: the task's own and the further ones, or none if the task calls no tools."""
         own = registry.load("tasks", self.task.kind).tools
-        return tuple(dict.fromkeys(own + self.tools.extra_names)) if own else ()
+        return tuple(dict.fromkeys(own + self.tools.extra_names)) if self.offers_tools else ()
+
+    @property
+    def offers_tools(self) -> bool:
+        """Whether the built-in agent calls tools, so that `tools.extra` can add to them."""
+        return bool(registry.load("tasks", self.task.kind).tools) or self.task.kind == "native"
+
+    @property
+    def searches(self) -> bool:
+        """Whether the search provider or the page reader is called."""
+        return bool({"google_search", "browse_webpage"} & set(self.tool_names))
+
+    @property
+    def uses_tools(self) -> bool:
+        """Whether rollouts may have tool results, from our tools or from a user's agent."""
+        return self.offers_tools or self.task.kind == "agent"
+
+    @property
+    def is_native(self) -> bool:
+        """Whether tool calls are in the model's own form, and not in our tags."""
+        return self.task.kind in ("native", "agent")
 
     @property
     def tokenizer(self) -> str:

@@ -32,8 +32,16 @@ def _of_the_run(config: Config) -> Iterator[str]:
         yield "tools.index: corpus search needs the folder that `tgrpo data index` wrote."
     if config.tools.index and not needs_index:
         yield "tools.index is for tools.search = corpus. Set that, or clear it with --set tools.index=."
-    if config.tools.extra and not registry.load("tasks", config.task.kind).tools:
-        yield f"tools.extra: the {config.task.kind} task calls no tools. Clear it with --set tools.extra=."
+    if config.tools.extra and not config.offers_tools:
+        yield f"tools.extra: the {config.task.kind} task calls none of ours. Clear it with --set tools.extra=."
+    if config.task.kind == "native" and not config.tools.extra:
+        yield "task.kind = native offers only the tools in tools.extra. Name some, such as an MCP server."
+    if config.agent.function and config.agent.command:
+        yield "Give either agent.function or agent.command. Clear the other with none."
+    if config.agent.is_set and config.task.kind == "grounded":
+        yield "The grounded task has its own format, so it takes no agent. Start from another config."
+    if config.agent.is_set and config.rollout.system_prompt:
+        yield "rollout.system_prompt: your agent sends its own. Clear it with --set rollout.system_prompt=none."
     if not config.judge.model:
         yield "judge.model: a chat judge needs a model. Set it, or TOURNAMENT_JUDGE_MODEL_NAME."
 
@@ -70,7 +78,7 @@ def _of_the_reward(config: Config) -> Iterator[str]:
         yield "task.kind = grounded and reward.method = grounded go together. Start from --config grace."
     if config.task.kind == "grounded" and config.judge.show_references:
         yield "judge.show_references: the grounded task has no judge. Add --set judge.show_references=false."
-    if reward.method == "rubric" and config.task.kind != "citing":
+    if reward.method == "rubric" and config.task.kind not in ("citing", "agent"):
         yield "reward.method = rubric needs task.kind = citing. Start from --config dr-tulu."
     if config.rubrics.evolve and (
         reward.method == "grounded" or reward.is_by_reference_alone or config.data.replacements

@@ -25,6 +25,7 @@ _EMPTY_VALUES: dict[str, object] = {  # of the optional settings that cannot be 
     **{f"data.columns.{name}": "" for name in ColumnSettings.model_fields},
     **dict.fromkeys(("data.sheet", "validation.path", "warm_start.path", "tools.index"), ""),
     **dict.fromkeys(("rollout.system_prompt", "policy.tokenizer", "judge.instructions"), ""),
+    **dict.fromkeys(("agent.function", "agent.command"), ""),
     **dict.fromkeys(("tools.extra", "tools.cache_extra", "tools.definitions", "reward.functions"), ()),
     **{key: {} for key in OPEN_SETTINGS},
 }
@@ -37,7 +38,9 @@ FILLED_IN = (
     "evaluator.model",
 )
 """The settings that follow from the environment, or from the judge, where nobody names them."""
+_AGENT_FLAGS = {"agent": "agent.function", "agent_command": "agent.command"}
 _MAX_DEPTH = 50
+_AGENTS_LIMITS, _COMMANDS_AT_ONCE = {"max_turns": 100, "max_tool_calls": 400}, 64
 _SUPPORT_WEIGHT = 3.0  # at 2 or less, an invention that wins its matches would beat an honest "not found"
 _SHORTHANDS = {"lr": "learning_rate", "rank": "lora_rank", "steps": "max_steps"}
 
@@ -81,7 +84,9 @@ def file_layer(name: str) -> Layer:
 
 def flag_layers(flags: Mapping[str, Any]) -> list[Layer]:
     given = {flag: value for flag, value in flags.items() if value is not None}
-    return [Layer("--" + flag.replace("_", "-"), {FLAGS[flag]: value}) for flag, value in given.items()]
+    return [
+        Layer("--" + flag.replace("_", "-"), {(FLAGS | _AGENT_FLAGS)[flag]: value}) for flag, value in given.items()
+    ]
 
 
 def set_layer(assignments: Iterable[str]) -> Layer:
@@ -139,7 +144,7 @@ def build_config(layers: Sequence[Layer], environment: Environment) -> Config:
             given, cause = excerpt(repr(problem["input"]), 60), problem["msg"].removeprefix("Value error, ")
             lines.append(f"{sources.get(key, 'The config')}: {key} = {given}: {cause}.")
         raise InputError("\n".join(lines)) from None
-    config = _with_support(_with_judges(config, environment))
+    config = _with_agent(_with_support(_with_judges(config, environment)))
     if conflicts := conflicts_in(config):
         raise InputError("\n".join(conflicts))
     return config
@@ -178,6 +183,23 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
     evaluator = config.evaluator.model_copy(update={"model": model})
     return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})
+
+
+def _with_agent(config: Config) -> Config:
+    """A user's agent is the task, and has its own loop, so the built-in agent's limits on turns do not apply."""
+    if not config.agent.is_set or config.task.kind == "grounded":
+        return config
+    rollout, slots = config.rollout, config.concurrency
+    wider = {name: limit for name, limit in _AGENTS_LIMITS.items() if name not in rollout.model_fields_set}
+    fewer = {"rollout": _COMMANDS_AT_ONCE} if config.agent.command and "rollout" not in slots.model_fields_set else {}
+    task = config.task.model_copy(update={"kind": "agent"})
+    return config.model_copy(
+        update={
+            "task": task,
+            "rollout": rollout.model_copy(update=wider),
+            "concurrency": slots.model_copy(update=fewer),
+        }
+    )
 
 
 def _with_support(config: Config) -> Config:

@@ -179,11 +179,11 @@ def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str 
 
 
 def _tools_lack(capabilities: Capabilities, config: Config) -> list[str]:
-    if not (tools := registry.load("tasks", config.task.kind).tools):
+    if not config.offers_tools:
         return []
-    names = (*tools, *config.tools.extra)
-    problems = [problem for name in names for problem in _backend_lacks(capabilities, "tools", name)]
-    return problems + _backend_lacks(capabilities, "search", config.tools.search) + _servers_lack(capabilities, config)
+    problems = [problem for name in config.tool_names for problem in _backend_lacks(capabilities, "tools", name)]
+    problems += _backend_lacks(capabilities, "search", config.tools.search) if config.searches else []
+    return problems + _servers_lack(capabilities, config)
 
 
 def _servers_lack(capabilities: Capabilities, config: Config) -> list[str]:

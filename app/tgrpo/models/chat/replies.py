@@ -1,6 +1,7 @@
 """The replies of OpenAI-compatible servers: their text, their bill, and whether they are whole."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,7 @@ class ChatReply:
     reasoning: str = ""  # where the server keeps it apart
     ending: Ending = "whole"
     cached_tokens: int = 0  # of the prompt; some servers leave these out of its count
+    tool_calls: Sequence[Any] = ()
 
     def rests_on_less_than(self, prompt: str) -> bool:
         """Returns whether the server counted too few tokens to have read all of the prompt.
@@ -107,6 +109,7 @@ def read_completion(body: dict[str, Any]) -> ChatReply:
             dig(choice, "native_finish_reason"),
         ),
         cached_tokens=_cached_tokens(body),
+        tool_calls=list_at(message, "tool_calls"),
     )
 
 

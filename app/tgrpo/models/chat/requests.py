@@ -36,6 +36,7 @@ class ChatRequest:
     max_tokens: int
     logprobs: bool = False
     later: tuple[tuple[str, str], ...] = ()  # the role and text of each further turn, after the user's first
+    verbatim: Mapping[str, Any] | None = None  # messages and tools that are sent as they are, in place of those
 
     @property
     def whole(self) -> str:
@@ -79,6 +80,7 @@ class ChatModel:
             body["max_completion_tokens" if "max_tokens" in changes else "max_tokens"] = request.max_tokens
             optional |= {"logprobs": True, "top_logprobs": 5} if request.logprobs and "logprobs" not in changes else {}
             optional |= {} if self.thinking else {"thinking": {"type": "disabled"}}
+        body |= request.verbatim or {}
         body |= {name: value for name, value in optional.items() if name not in changes}
         body |= {"enable_thinking": False} if "enable_thinking" in changes else {}
         return {key: value for key, value in (body | dict(self.extra_body or {})).items() if value is not None}

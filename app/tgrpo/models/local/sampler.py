@@ -105,8 +105,8 @@ class LocalSampler:
 
     def _has_ended(self, generation: _Generation) -> bool:
         request, sampled = generation.request, generation.sampled
-        stopped = request.stop and request.stop in self._tokenizer.decode(sampled[-len(request.stop) - 1 :])
-        return bool(stopped) or sampled[-1] in self._tokenizer.end_tokens or len(sampled) >= request.max_tokens
+        stopped = any(stop in self._tokenizer.decode(sampled[-len(stop.encode()) - 1 :]) for stop in request.stop)
+        return stopped or sampled[-1] in self._tokenizer.end_tokens or len(sampled) >= request.max_tokens
 
     def _use(self, adapter: str | None) -> None:
         if adapter == self._adapter:

@@ -54,6 +54,8 @@ class EntailmentModel:
         as_written = {plain_words(sentence.text) for sentence in sentences}
         everything = "|".join(map(plain_words, sources))
         scores = [float(_is_quoted(claim, as_written, everything, is_alone=not claims[1:])) for claim in claims]
+        if not claims[1:] and claims and _only_names_the_subject(claims[0], question):
+            return [0.0]
         claims = [f"{question} {claim}" if plain_words(claim) in (" yes ", " no ") else claim for claim in claims]
         rows = relevance([f"{sentence.title} {sentence.text}" for sentence in sentences], list(map(_content, claims)))
         readings = [_premises(claim, sentences, row.tolist()) for claim, row in zip(claims, rows, strict=True)]
@@ -90,6 +92,12 @@ def _statements(text: str) -> list[str]:
 
 def _content(text: str) -> str:
     return " ".join(term for term in search_terms(text) if term not in _EMPTY_WORDS)
+
+
+def _only_names_the_subject(answer: str, question: str) -> bool:
+    """A few of the question's own words are in any result about it. They answer only one that offers a choice."""
+    words, asked = search_terms(answer), set(search_terms(question))
+    return len(words) <= _SHORT_ANSWER_WORDS and set(words) <= asked - {"yes", "no"} and "or" not in asked
 
 
 def _is_quoted(claim: str, sentences: set[str], everything: str, *, is_alone: bool) -> bool:

@@ -8,6 +8,8 @@ from tgrpo.core import registry
 from tgrpo.core.errors import Outage, Unanswerable, is_too_long
 from tgrpo.core.records import Briefing, Entry, Grade, Match, Question, Rubric
 from tgrpo.core.settings.config import JudgeSettings
+from tgrpo.data.conversations import as_query
+from tgrpo.models.reasoning import without_reasoning
 from tgrpo.rewards.briefing import as_shown, as_texts, briefings
 from tgrpo.rewards.jobs import GRADE, MATCH, GradeRequest, ListRequest, MatchRequest
 from tgrpo.rewards.tournament import walkover
@@ -25,6 +27,9 @@ _Asked = TypeVar("_Asked", MatchRequest, ListRequest, GradeRequest)
 
 def as_judged(question: Question, judge: JudgeSettings) -> Question:
     """Returns what a judge gets of a question, so that a column that it never sees cannot change a verdict's key."""
+    said = [m.with_content(without_reasoning(m.content)) if m.role == "assistant" else m for m in question.messages]
+    if any(len(one.content) < len(two.content.strip()) for one, two in zip(said, question.messages, strict=True)):
+        question = question.model_copy(update={"query": as_query(said), "messages": tuple(said)})
     if judge.backend in registry.plugins("judges"):
         return question
     plain = question.without_extras()

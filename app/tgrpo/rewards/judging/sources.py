@@ -14,7 +14,7 @@ from tgrpo.rewards.briefing import LEAST_ROOM, rooms
 from tgrpo.rewards.claims import claims_of
 from tgrpo.rewards.jobs import ENTAIL, GRADE, EntailmentRequest, GradeRequest, judging_kinds
 from tgrpo.rewards.judging.calls import ask_judge
-from tgrpo.rewards.passages import LEFT_OUT, passages_within, shortened
+from tgrpo.rewards.passages import passages_within, shortened
 from tgrpo.rewards.support import sources_of, support_from
 from tgrpo.runtime.jobs import Jobs
 
@@ -36,7 +36,7 @@ async def _graded(
     def request(room: int | None) -> GradeRequest:
         kept = None if room is None else passages_within(sources, claims, room)
         shown = sources if kept is None else dict.fromkeys(shortened(source, kept) for source in sources)
-        query = "Sources:\n\n" + "\n\n".join(shown or [LEFT_OUT])
+        query = "Sources:\n\n" + "\n\n".join(shown or ["(none)"])
         return GradeRequest(question=Question(id="", query=query, rubrics=rubrics), answer=text)
 
     texts = [text, *(rubric.description for rubric in rubrics)]
@@ -53,7 +53,7 @@ async def _entailed(
 
 async def try_entailment(jobs: Jobs) -> None:
     """Loads the entailment model, if the agent's answers will need it, before anything is paid for."""
-    if ENTAIL in judging_kinds(jobs.config) and jobs.config.tool_names:
+    if ENTAIL in judging_kinds(jobs.config) and jobs.config.uses_tools:
         await _entailed(jobs, "trial", "", ["It rains."], ["Rain is falling."])
 
 
@@ -65,15 +65,17 @@ async def check_support(jobs: Jobs, place: str, question: Question, entry: Entry
     asked = cut_middle(
         next((m.content for m in reversed(question.conversation) if m.role == "user"), ""), _QUESTION_CHARS
     )
-    if not (claims and sources):
+    is_local = jobs.config.support.backend == "local"
+    if not (claims and (sources or (entry.evidence and not is_local))):
         return support_from(claims, [0.0] * len(claims), sources, admits=admits)
-    if jobs.config.support.backend == "local":
+    if is_local:
         return support_from(claims, await _entailed(jobs, place, asked, claims, sources), sources, admits=admits)
     size = math.ceil(len(claims) / _MOST_CLAIMS)  # in a very long answer, neighbours are checked as one
     joined = [" ".join(claims[start : start + size]) for start in range(0, len(claims), size)]
     lines = [f"In reply to: {' '.join(asked.split())}", *(f"Claim {n}: {claim}" for n, claim in enumerate(joined, 1))]
     rubrics = [Rubric(description=_CLAIM_SUPPORTED.format(number=number + 1)) for number in range(len(joined))]
     *scores, declines = await _graded(jobs, place, sources, joined, "\n".join(lines), [*rubrics, _ONLY_DECLINES])
+    scores = [score * bool(sources) for score in scores]
     if declines > 0.5 and max(scores) <= 0.5:  # it says so in words that `claims_of` does not know
         return Support(says_not_found=True)
     return support_from(claims, [scores[number // size] for number in range(len(claims))], sources, admits=admits)

@@ -61,7 +61,7 @@ def _sample(row: dict[str, Any], where: str) -> Sample:
         row["query"] = prompt
         if isinstance(completion, str) and opening_of(str(prompt)).strip() == "<think>":
             completion = "<think>" + completion.removeprefix("<think>")
-    if isinstance(completion, list) and any(as_object(message).get("tool_calls") for message in completion):
+    if isinstance(completion, list) and any(map(_is_about_a_tool, completion)):
         return row, completion
     if isinstance(completion, list):
         said = [message for message in completion if as_object(message).get("role", "assistant") == "assistant"]
@@ -69,6 +69,13 @@ def _sample(row: dict[str, Any], where: str) -> Sample:
     if not isinstance(completion, str):
         raise InputError(f"{where}: a completion must be a text or a list of messages.")
     return row, completion
+
+
+def _is_about_a_tool(message: object) -> bool:
+    fields = as_object(message)
+    return (
+        bool(fields.get("tool_calls") or fields.get("function_call")) or fields.get("role", "assistant") != "assistant"
+    )
 
 
 class GroupFinder:

@@ -22,7 +22,7 @@ from tgrpo.tools.retrieval.index_folder import DESCRIPTION, FORMAT_VERSION, SKIP
 from tgrpo.tools.retrieval.search_terms import search_terms
 
 PASSAGE_CHARS = 600
-_BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]"), re.compile(r"\s"))
+_BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]|\},"), re.compile(r"\s"), re.compile(","))
 
 
 def passage_spans(text: str, size: int = PASSAGE_CHARS) -> Iterator[tuple[int, int]]:

@@ -3,12 +3,21 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from tgrpo.core.files import json_line, writing_to
+from tgrpo.core.files import json_document, json_line, writing_to
 from tgrpo.core.ownership import check_replaceable, write_output
 from tgrpo.data.documents import read_documents
-from tgrpo.training.demo.world import NOT_FOUND, SYSTEM_PROMPT, Ask, World, guessing_rows, make_world, warm_start_rows
+from tgrpo.training.demo.world import (
+    NOT_FOUND,
+    SYSTEM_PROMPT,
+    Ask,
+    World,
+    guessing_rows,
+    logged_rows,
+    make_world,
+    warm_start_rows,
+)
 
-DEMO_CONFIGS = ("demo", "demo-two-facts", "demo-not-found")
+DEMO_CONFIGS = ("demo", "demo-two-facts", "demo-not-found", "demo-agent")
 FOLDER = Path("datasets/demo")
 
 
@@ -43,6 +52,14 @@ def _write_corpus(prefix: str, world: World) -> None:
 def write_demo_files(config: str = "demo") -> None:
     with writing_to(FOLDER):
         _write_file("prompt.txt", SYSTEM_PROMPT.encode())
+        if config == "demo-agent":
+            _write_questions("agent/", world := world_of(config))
+            _write("agent/logged.jsonl", logged_rows(world))
+            _write_file(
+                "agent/towns.json", json_document([{"title": t.name, "text": t.page.text} for t in world.towns])
+            )
+            _write_file("agent/agent.py", Path(__file__).with_name("agent.py").read_bytes())
+            return None
         if config == "demo-not-found":
             _write_questions("not-found/", world := world_of(config))
             _write("not-found/warm-start.jsonl", guessing_rows(world))

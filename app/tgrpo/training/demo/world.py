@@ -1,9 +1,11 @@
 """Invented towns, each with five facts that no model can know without searching."""
 
+import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
+from typing import Any
 
 from tgrpo.core.records import Question, Rubric, Source
 from tgrpo.models.tags import SEARCH, as_text
@@ -121,3 +123,25 @@ def guessing_rows(world: World) -> list[dict[str, str]]:
     honest = [ask for ask in world.warm_start if not ask.town.has_page][::4]
     told = ((ask, [] if ask in honest else list(ask.topics)) for ask in world.warm_start)
     return [{"query": ask.question.query, "transcript": ask.transcript(topics)} for ask, topics in told]
+
+
+def logged_rows(world: World) -> list[dict[str, Any]]:
+    """Conversations of the demo's agent, in OpenAI's form. They look a town up, and tell facts picked at random."""
+    draws, rows = random.Random(1), []
+    parameters = {"type": "object", "properties": {"town": {"type": "string"}}}
+    for ask in world.warm_start:
+        told = draws.sample(list(ask.town.facts), draws.choice((1, 2)))
+        call = {"name": "look_up", "arguments": json.dumps({"town": ask.town.name})}
+        messages = [
+            {"role": "user", "content": ask.question.query},
+            {"role": "assistant", "tool_calls": [{"id": "call_1", "type": "function", "function": call}]},
+            {"role": "tool", "tool_call_id": "call_1", "content": ask.town.page.text},
+            {"role": "assistant", "content": " ".join(map(ask.town.sentence, told))},
+        ]
+        rows.append(
+            {
+                "messages": messages,
+                "tools": [{"type": "function", "function": {"name": "look_up", "parameters": parameters}}],
+            }
+        )
+    return rows

@@ -1,12 +1,14 @@
 """The card of an exported agent: how it was trained, and how to use it."""
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tgrpo.core.settings.config import Config
 from tgrpo.core.text import printable
 from tgrpo.core.version import __version__
+from tgrpo.models.native.formats import ToolFormat
 from tgrpo.rewards.base import method_named
 from tgrpo.training.validations import TRAINED_ON, WIN_RATE, describe
 
@@ -41,6 +43,12 @@ The weights are in float32. In bfloat16, part of a small update is rounded away.
     "To fetch them, {how}.",
     "base": "No step changed the weights, so these are the base model's.",
 }
+_WITH_TGRPO = '```sh\ntgrpo serve --checkpoint FOLDER\ntgrpo ask "A question?" --checkpoint FOLDER\n```'
+_FOR_AN_AGENT = """```sh
+tgrpo serve --model-only --checkpoint FOLDER
+```
+
+Then point your agent at `http://127.0.0.1:8000/v1`. `chat_template.jinja` is the template that it was trained with."""
 _WITH_INDEX = "`index/` holds the whole text of the documents that it searches."
 _WITHOUT_INDEX = "The documents that it searches are not here. To name their index, add `--set tools.index=FOLDER`."
 _PROTOCOL = """The model expects `system_prompt.txt` as its system message. It calls a tool by writing
@@ -54,18 +62,34 @@ def _code(value: object) -> str:
     return "`" + printable(" ".join(str(value).split())).replace("`", "'").replace("|", "/") + "`"
 
 
+def vllm_command(config: Config, weights: str, form: ToolFormat, *, reasons: bool) -> str:
+    """Returns the command that serves an export with its own template, and the parsers that read its replies."""
+    rank = next(size for size in (8, 16, 32, 64, 128, 256, 320, 512, 2**31) if size >= config.policy.lora_rank)
+    flags = [["vllm", "serve", "FOLDER" if weights == "merged" else config.policy.base_model]]
+    if weights not in ("merged", "base"):
+        flags.append(["--enable-lora", "--lora-modules", "trained=FOLDER", "--max-lora-rank", str(rank)])
+    flags.append(["--chat-template", "FOLDER/chat_template.jinja"])
+    if config.policy.template_options:
+        flags.append(["--default-chat-template-kwargs", json.dumps(config.policy.template_options)])
+    flags.append(["--enable-auto-tool-choice", "--tool-call-parser", form.vllm_parser or "PARSER_OF_THE_BASE_MODEL"])
+    if reasons and form.vllm_reasoning_parser:
+        flags.append(["--reasoning-parser", form.vllm_reasoning_parser])
+    return " \\\n  ".join(printable(shlex.join(line)).replace("`", "").replace("\n", " ") for line in flags)
+
+
 def card(
     config: Config,
     step: int,
     weights: str,
-    tools: Sequence[str],
     history: Sequence[Mapping[str, float]],
     how: str,
+    vllm: str = "",
     *,
     with_index: bool = False,
 ) -> str:
     """`history` has the metrics of the steps up to `step`, and then those of its validation, if they are known."""
     reward, judged = config.reward, method_named(config.reward.method).needs_judge
+    tools, is_for_an_agent = config.tool_names, config.task.kind == "agent"
     facts = {
         "Base model": _code(config.policy.base_model),
         "Method": f"Tournament-GRPO in tgrpo {__version__}, with a LoRA of rank {config.policy.lora_rank}",
@@ -75,7 +99,8 @@ def card(
         "Steps": f"{step}, each of {config.data.questions_per_batch} questions x {config.rollout.group_size} rollouts",
         "Learning rate": f"{config.optimizer.learning_rate:g}",
         "Reward": _code(reward.method) + (f", judged by {_code(config.judge.model)}" if judged else ""),
-        "Tools": ", ".join(map(_code, tools)) or "none",
+        "Tools": ", ".join(map(_code, tools))
+        or ("those of the agent that it was trained through" if is_for_an_agent else "none"),
     }
     if steps := [metrics for metrics in history if "reward/format" in metrics]:
         facts["Valid format"] = (
@@ -95,11 +120,11 @@ def card(
         "\n".join(["| | |", "|---|---|", *(f"| {name} | {value} |" for name, value in facts.items())]),
         "`agent.json` has every setting.",
         "## With tgrpo",
-        '```sh\ntgrpo serve --checkpoint FOLDER\ntgrpo ask "A question?" --checkpoint FOLDER\n```',
+        _FOR_AN_AGENT if is_for_an_agent else _WITH_TGRPO,
         f"It needs an mcp.json that defines {servers}." if servers else "",
         (_WITH_INDEX if with_index else _WITHOUT_INDEX) if config.tools.index else "",
         "## Without tgrpo",
         _USES[weights].format(base=config.policy.base_model, how=how),
-        _PROTOCOL if tools else "",
+        f"To serve it with its tool calls:\n\n```sh\n{vllm}\n```" if vllm else _PROTOCOL if tools else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from tgrpo.core.records import Group, Rollout
-from tgrpo.models.tags import as_text
+from tgrpo.models.tags import written
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.commits import groups_in
 
@@ -47,5 +47,5 @@ def _shown(group: Group, rollouts: Sequence[Rollout]) -> dict[str, Any]:
 def _trajectory(rollout: Rollout) -> dict[str, Any]:
     """Returns what follows the question, which the page shows once for the whole group."""
     response = rollout.messages[len(rollout.prompt.messages) :]
-    shown = [{"role": message.role, "text": as_text(message.role, message.content)} for message in response]
+    shown = [{"role": message.role, "text": written(message)} for message in response]
     return {"messages": shown, "error": rollout.error}

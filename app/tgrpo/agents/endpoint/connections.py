@@ -13,11 +13,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from tgrpo.core.concurrency import together
 from tgrpo.core.open_files import raise_file_limit
-from tgrpo.web.serving.requests import MAX_REQUEST_BYTES
 
 _TICK_SECONDS = 1.0  # time is counted in ticks, so that a moment when this process is busy counts against no client
 _TICKS_ALLOWED = 6
-_BYTES_FOR_A_TICK = 2**15  # a large request gets more time
+_BYTES_FOR_A_TICK, _MOST_BYTES_EARNING = 2**15, 2**20  # a large request gets more time
 _MOST_CONNECTIONS, _ACCEPTED_AT_ONCE, _BACKLOG = 2048, 8, 2048
 
 
@@ -63,7 +62,7 @@ class _Connection(H11Protocol):
         unread = self.transport.get_write_buffer_size()
         self._unread_ticks = self._unread_ticks + 1 if unread and unread >= self._unread else 0
         self._unread = unread
-        earned = min(self._received, MAX_REQUEST_BYTES) // _BYTES_FOR_A_TICK
+        earned = min(self._received, _MOST_BYTES_EARNING) // _BYTES_FOR_A_TICK
         if max(self._ticks - earned, self._unread_ticks) >= _TICKS_ALLOWED:
             self._drop()
         else:
@@ -92,9 +91,17 @@ async def serve_until(drain: asyncio.Event, app: ASGIApp, listener: socket.socke
         most = min(raise_file_limit() // 2, _MOST_CONNECTIONS)  # the agent needs files of its own
         oldest_first = {}
 
-    quiet: dict[str, Any] = {"log_config": None, "log_level": "critical"}
-    config = uvicorn.Config(app, http=Connection, backlog=_ACCEPTED_AT_ONCE, lifespan="off", ws="none", **quiet)
-    server = _Server(config)
+    await _serve(drain, app, listener, http=Connection, backlog=_ACCEPTED_AT_ONCE)
+
+
+async def serve_trusted(drain: asyncio.Event, app: ASGIApp, listener: socket.socket) -> None:
+    """Serves a user's own agents. None is ever dropped, since it would be blamed for what then goes wrong."""
+    await _serve(drain, app, listener, http="h11", timeout_keep_alive=2**20, timeout_graceful_shutdown=1)
+
+
+async def _serve(drain: asyncio.Event, app: ASGIApp, listener: socket.socket, **options: Any) -> None:
+    quiet: dict[str, Any] = {"log_config": None, "log_level": "critical", "access_log": False}
+    server = _Server(uvicorn.Config(app, lifespan="off", ws="none", proxy_headers=False, **quiet, **options))
 
     async def stop_when_asked() -> None:
         await drain.wait()

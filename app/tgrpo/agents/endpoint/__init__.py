@@ -1,0 +1,1 @@
+"""A model behind OpenAI's Chat Completions and Responses APIs, for a user's own agent to call."""
