@@ -54,7 +54,7 @@ tools = [{"type": "function", "function": {"name": "search", "parameters": {"pro
 with httpx.Client(base_url=url, headers={"authorization": f"Bearer {key}"}) as client:
     messages = [{"role": "user", "content": "Why?"}]
     for number, result in enumerate(results):
-        messages[0] = {"role": "user", "content": f"Why {url}{number}?"} if rewrites else messages[0]
+        messages[0] = {"role": "user", "content": f"Why {number}?"} if rewrites else messages[0]
         sent = client.post("/chat/completions", json={"messages": messages, "tools": tools})
         reply = sent.json()["choices"][0]["message"]
         messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": result}]

@@ -160,3 +160,12 @@ def test_any_reply_is_read_and_a_call_is_either_usable_or_text(text, is_whole):
     assert all(isinstance(json.loads(call.argument), dict) and call.tool for call in reply.tool_calls)
     assert not (reply.tool_calls and (is_malformed or not is_whole))
     assert is_malformed or "<tool_call>" not in reply.content
+
+
+@given(
+    strategies.lists(strategies.sampled_from(["<|im_start|>", "<|im_end|>", "<|im", " ", "\n", "word", "é", "7"])).map(
+        "".join
+    )
+)
+def test_a_prompt_encoded_by_turns_is_the_same(tokenizer, text):
+    assert tokenizer.encode_prompt(text).tolist() == tokenizer.encode(text)

@@ -6,6 +6,7 @@ installed: that would cost every process seconds and some 300 MB.
 
 import copy
 import re
+from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -53,6 +54,10 @@ class Tokenizer:
         markup = {token.content for token in added.values() if token.special or token.content.startswith(("<", "["))}
         self._markup, self._control = _starts_of(markup), _starts_of({t.content for t in added.values() if t.special})
 
+        openers = sorted(token.content for token in added.values() if token.special and not token.lstrip)
+        self._turn_starts = re.compile(f"(?={'|'.join(map(re.escape, openers)) or '(?!)'})")
+        self._encode_turn = lru_cache(maxsize=1024)(lambda text: array("i", self.encode(text)))
+
         ends = [self._backend.token_to_id(self._named.get("eos_token", ""))]
         for configured in (config.get("eos_token_id") for config in configs):
             ends += configured if isinstance(configured, list) else [configured]
@@ -88,6 +93,13 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         return list(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)  # skips the offsets
+
+    def encode_prompt(self, text: str) -> "array[int]":
+        """Does the same, and remembers each turn. No token spans a special one, and prompts repeat their turns."""
+        tokens = array("i")
+        for turn in filter(None, self._turn_starts.split(text)):
+            tokens += self._encode_turn(turn)
+        return tokens
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._backend.decode(list(tokens), skip_special_tokens=False))

@@ -43,7 +43,8 @@ _REMARK = re.compile(
     re.IGNORECASE,
 )
 _LEAD_IN = re.compile(
-    r"(?:(?:so|therefore|however|unfortunately|sadly|sorry|and|but|in short|answer|final answer|please note that)\b[,:]? "
+    r"(?:(?:so|therefore|however|unfortunately|sadly|sorry|and|but|in short|(?:final )?answer|please note that)"
+    r"\b[,:]? "
     r"|here (?:is|are)\b[^:]{0,60}: |i found that "
     rf"|(?:based on|according to|from|per) (?:\w+ ){{0,3}}?(?:search|tools?|lookup|{_SOURCES})\b[^,]{{0,30}}, "
     rf"|{_OURS} (?:search )?(?:search|tool|{_SOURCES}) (?:shows?|says?|states?|indicates?|confirms?|reports?) that )+",

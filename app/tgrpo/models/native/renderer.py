@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from tgrpo.core.errors import InputError
@@ -47,7 +46,6 @@ class NativeRenderer:
             self._template = self._template.with_source(self.added_template)
         self._closes_turns = bool(self._template.after_a_reply())  # some end a turn only by opening the next
         self._prompt = self._template.render("", [_ASKED], PROBE_TOOLS)
-        self._encoded = lru_cache(maxsize=16)(tokenizer.encode)  # a group's rollouts begin alike
         self.sample_call = self._written(Message(role="assistant", content="", tool_calls=[_CALL]))
         self.parser = next(self._parsers_of_the_sample(), None) or self._refuse(model)
         self._takes_parallel_calls = self._writes_two_calls()
@@ -105,7 +103,7 @@ class NativeRenderer:
         system = "\n\n".join(self.tokenizer.escape_control_tokens(message.content) for message in messages[:count])
         turns = self._turns(messages[count:]) or [Message(role="user", content="")]
         text = self._template.render(system, turns, self._escaped_tools(tools))
-        return Prompt(messages=messages, tools=tools, tokens=self._encoded(text + begun))
+        return Prompt(messages=messages, tools=tools, tokens=self.tokenizer.encode_prompt(text + begun))
 
     def extend(
         self, reply: Message, last_token: int, messages: Sequence[Message], tools: Tools, begun: str = ""
