@@ -328,3 +328,11 @@ def test_any_tree_of_requests_trains_each_reply_once_and_replays_for_nothing(mov
     ]
     again = asyncio.run(play(Policy(paid=first.episode.paid)))
     assert (again.episode.calls, again.asked) == (first.episode.calls, [])
+
+
+async def test_a_reply_cut_at_the_agents_own_length_is_no_fault_of_the_policy():
+    async with Policy("A long title", "A long answer", max_response_tokens=8).served() as policy:
+        assert (await policy.chat(max_tokens=3)).finish_reason == "length"
+        assert policy.episode.limit_reached is None
+        await policy.chat(max_tokens=99)
+        assert policy.episode.limit_reached is Finish.MAX_RESPONSE_TOKENS

@@ -1,9 +1,14 @@
 """Training, evaluating and serving through a user's own agent."""
 
+import asyncio
+import io
 import json
 import re
 import shlex
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import openai
@@ -20,7 +25,9 @@ from tests.standin.world import refusal
 from tgrpo.agents.users_agent import run_agent
 from tgrpo.core.errors import ServiceError
 from tgrpo.core.records import Endpoint, Question
-from tgrpo.core.user_code import allow_command
+from tgrpo.core.scrubbing import guard_secrets
+from tgrpo.core.user_code import allow_command, allow_object
+from tgrpo.data.conversations import messages_from
 
 AGENT = plain_agent.__file__
 
@@ -206,3 +213,69 @@ def test_a_shared_worker_runs_only_the_command_that_its_operator_listed(hosted, 
     assert "--allow 'touch ran'" in hosted.run(*train(1, 1, 2), "--agent-command", "touch ran", status=2).err
     hosted.run(*train(1, 1, 2), "--agent-command", f"{sys.executable} mine.py")
     assert (hosted.metrics()[0]["format/ok"], Path("ran").exists()) == (1, False)
+
+
+def streams(question, endpoint):
+    sys.stdout.reconfigure(line_buffering=True)
+    yield from ("It ", None, "is.")
+
+
+async def streams_async(question, endpoint):
+    for piece in ("It ", "is."):
+        yield piece
+
+
+async def exits_in_a_task(question, endpoint):
+    async def tool():
+        sys.exit(2)
+
+    await asyncio.gather(tool())
+
+
+def catches_its_outage(question, endpoint):
+    with suppress(Exception):
+        raise tgrpo.Unavailable("no database")
+    return "Sorry."
+
+
+@pytest.mark.anyio
+async def test_whatever_a_function_does_costs_only_its_own_rollout(capsys):
+    async def run(agent):
+        code = allow_object(agent)
+        return await run_agent(code, Question(id="1", query="Why?"), Endpoint("", "key-1", ""), 20, bool)
+
+    def prints_and_redirects(question, endpoint):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(print, "from a thread")
+        sys.stdout = io.StringIO()
+
+    assert (await run(exits_in_a_task)).traceback.endswith("SystemExit: 2")
+    assert [(await run(agent)).answer for agent in (streams, streams_async)] == ["It is."] * 2
+    assert "Return the answer alone" in (await run(lambda question, endpoint: {"result": object()})).traceback
+    with pytest.raises(ServiceError, match="no database"):
+        await run(catches_its_outage)
+    guard_secrets("OUR_API_KEY", "a-key-in-an-answer")
+    assert (await run(lambda question, endpoint: "It is a-key-in-an-answer")).answer == "It is [hidden]"
+    await run(prints_and_redirects)
+    print("our result")
+    assert capsys.readouterr() == ("our result\n", "from a thread\n")
+
+
+def test_a_client_that_rollouts_share_stops_the_run_and_a_limit_that_the_policy_reaches_does_not(trains, standin):
+    shared, all_began = {}, threading.Barrier(4)
+
+    def with_a_global_client(question, endpoint):
+        shared["endpoint"] = endpoint
+        all_began.wait()
+        return plain_agent.run(question, shared["endpoint"]) if shared["endpoint"] is endpoint else "Another's answer."
+
+    with pytest.raises(tgrpo.Stopped, match=r"3 of 4 rollouts.*global client"):
+        trains(with_a_global_client, **{"run.name": "shared"})
+    assert trains(plain_agent.run, **{"rollout.max_turns": 1}).metrics[0]["rollout/finish_max_turns"] == 1
+
+
+def test_logs_of_the_responses_api_are_read_as_messages():
+    call = {"type": "function_call", "call_id": "c", "name": "count", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c", "output": "7"}
+    _, reply, seen = messages_from([{"role": "user", "content": "How many?"}, {"type": "reasoning"}, call, result], "")
+    assert (reply.tool_calls[0].tool, seen.tool, seen.content) == ("count", "count", "7")

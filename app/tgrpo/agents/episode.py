@@ -118,7 +118,7 @@ class Episode:
         turn.call = ModelCall(prompt=prompt, **sampled, reply=reply, is_malformed=is_malformed)
         turn.ids.extend(turn.call.sampled)
         self._sampled, self._tool_calls = self._sampled + length, self._tool_calls + len(reply.tool_calls)
-        self.limit_reached = Finish.MAX_RESPONSE_TOKENS if was_cut else None
+        self.limit_reached = Finish.MAX_RESPONSE_TOKENS if was_cut and length != request.max_tokens else None
         return ModelReply(reply, was_cut, len(asked.prompt), length)
 
     async def note(self, **paid: object) -> None:

@@ -7,15 +7,15 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 from pydantic_core import to_json
 
-from tgrpo.core.errors import Fault, ServiceError, Unavailable
+from tgrpo.core.errors import Fault, ServiceError, Unavailable, outages_reported
 from tgrpo.core.records import Endpoint, Finish, Question
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.text import cut_middle, excerpt, valid_text
@@ -51,7 +51,7 @@ async def run_agent(
         return cut_middle(scrub(valid_text(text)).replace(endpoint.api_key, "[hidden]").strip(), _KEPT_CHARS)
 
     late = f"It ran for over {seconds:g} s, besides its waits for the model. Raise agent.timeout_seconds."
-    answer = result.answer and valid_text(result.answer).replace(endpoint.api_key, "[hidden]")
+    answer = result.answer and scrub(valid_text(result.answer)).replace(endpoint.api_key, "[hidden]")
     return AgentResult(
         answer,
         result.failure,
@@ -60,30 +60,58 @@ async def run_agent(
     )
 
 
-class _Printed(io.StringIO):
+class _Printed(io.BytesIO):
     """Keeps the end of what a function prints, however much that is."""
 
-    def write(self, text: str) -> int:
-        if self.tell() > 10 * _KEPT_CHARS:
-            end = self.getvalue()[-_KEPT_CHARS:]
+    def write(self, data: Any) -> int:
+        if self.tell() > 40 * _KEPT_CHARS:
+            end = self.getvalue()[-4 * _KEPT_CHARS :]
             self.seek(0)
             self.truncate()
             super().write(end)
-        return super().write(text)
+        return super().write(data)
+
+    def fileno(self) -> int:
+        """A program that it starts, such as an MCP server, writes to our standard error."""
+        return 2
 
 
 async def _run_function(function: Callable[[], object], seconds: float, is_waiting: Callable[[], bool]) -> AgentResult:
-    printed = _Printed()
-    outcome = await call_function(function, seconds, printed=printed, is_waiting=is_waiting)
-    if outcome.timed_out:
-        return AgentResult(failure=Finish.TIMEOUT, output=printed.getvalue())
+    kept, outages = _Printed(), list[str]()
+    printed = io.TextIOWrapper(kept, "utf-8", "backslashreplace", write_through=True)
+
+    def answer() -> object:
+        outages_reported.set(outages)
+        value = function()
+        return _awaited_answer(value) if isinstance(value, Awaitable | AsyncIterator) else _as_answer(value)
+
+    outcome = await call_function(answer, seconds, printed=printed, is_waiting=is_waiting)
+    if outcome.error:  # one from a thread of the agent's own is known only if it gets out
+        outages += [str(error) for error in _causes(outcome.error, 20) if isinstance(error, Unavailable)]
+    if outages:
+        raise _outage(outages[0])
+    output = "" if kept.closed else kept.getvalue().decode(errors="replace")
     if outcome.error:
-        if outage := next((error for error in _causes(outcome.error, 20) if isinstance(error, Unavailable)), None):
-            raise _outage(str(outage))
-        return AgentResult(None, Finish.AGENT_ERROR, users_traceback(outcome.error), printed.getvalue())
-    value = outcome.value  # a framework's typed output is judged as its JSON
-    answer = value if isinstance(value, str | None) else to_json(value, fallback=str).decode()
-    return AgentResult(answer, output=printed.getvalue())
+        return AgentResult(None, Finish.AGENT_ERROR, users_traceback(outcome.error), output)
+    return AgentResult(outcome.value, Finish.TIMEOUT if outcome.timed_out else None, output=output)
+
+
+async def _awaited_answer(work: Awaitable[object] | AsyncIterator[object]) -> str | None:
+    value = await work if isinstance(work, Awaitable) else work
+    return _as_answer(iter([piece async for piece in value]) if isinstance(value, AsyncIterator) else value)
+
+
+def _as_answer(value: object) -> str | None:
+    """A stream's pieces are joined, and a framework's typed output is judged as its JSON."""
+    if isinstance(value, Iterator):
+        return "".join(_as_answer(piece) or "" for piece in value)
+    try:
+        return value if isinstance(value, str | None) else to_json(value).decode()
+    except ValueError:
+        problem = (
+            f"The agent returned a {type(value).__name__}. Return the answer alone, as text or what JSON can hold."
+        )
+        raise TypeError(problem) from None
 
 
 def _causes(error: BaseException, depth: int) -> Iterator[BaseException]:

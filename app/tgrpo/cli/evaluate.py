@@ -11,7 +11,16 @@ from tgrpo.cli.console import output, say
 from tgrpo.cli.display import table
 from tgrpo.cli.eval_run import run, show_figures, show_forecasts
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import Assignments, BaseModel, CheckpointFile, ConfigName, DryRun, command_group
+from tgrpo.cli.options import (
+    AgentCommand,
+    AgentFunction,
+    Assignments,
+    BaseModel,
+    CheckpointFile,
+    ConfigName,
+    DryRun,
+    command_group,
+)
 from tgrpo.core.errors import Stopped
 
 if TYPE_CHECKING:
@@ -32,7 +41,9 @@ def _steps(given: Mapping[str, Any]) -> "DeepResearchSteps":
     """Reads the parameters that the two Deep Research Bench commands share."""
     from tgrpo.api.deep_research import DeepResearchSteps
 
-    flags = {name: given[name] for name in ("base_model", "seed", "swanlab_mode", "run_name")}
+    flags = {
+        name: given.get(name) for name in ("base_model", "seed", "swanlab_mode", "run_name", "agent", "agent_command")
+    }
     checkpoint, articles = (Path(given[name]) if given.get(name) else None for name in ("checkpoint", "articles"))
     invocation = start(given["config"], given["assignments"], **flags)
     return DeepResearchSteps(
@@ -52,6 +63,8 @@ def generate(
     checkpoint: CheckpointFile = None,
     base_model: BaseModel = None,
     limit: Limit = None,
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
     batch_size: AtOnce = 100,
     bench_dir: BenchFolder = _BENCH,
     output_dir: ResultsFolder = _OUTPUT,
@@ -97,6 +110,8 @@ def select(
     / "test.jsonl",
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions of each.")] = None,
     output_dir: Annotated[Path, typer.Option(help="Where results and charts go.")] = Path("outputs/healthbench-eval"),
+    agent: AgentFunction = None,
+    agent_command: AgentCommand = None,
     dry_run: DryRun = False,
     assignments: Assignments = None,
 ) -> None:
@@ -105,7 +120,8 @@ def select(
     from tgrpo.api.selection import select_checkpoints
     from tgrpo.session.selection_plan import plan_selections
 
-    plans = plan_selections(start(None, assignments), runs, judge or [], (val, test), limit, output_dir)
+    invocation = start(None, assignments, agent=agent, agent_command=agent_command)
+    plans = plan_selections(invocation, runs, judge or [], (val, test), limit, output_dir)
     if dry_run:
         show_forecasts([forecast_of(plan.run, plan.at_most) for plan in plans])
         return

@@ -14,6 +14,7 @@ TgrpoError
     Abandoned           a worker lets go of a job between two calls
 """
 
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import Any
 
@@ -116,8 +117,16 @@ def is_too_long(error: Unanswerable) -> bool:
     return str(error).startswith(TOO_LONG)
 
 
+outages_reported: ContextVar[list[str] | None] = ContextVar("outages_reported", default=None)
+
+
 class Unavailable(Exception):
     """A user's agent raises this when something that it needs is down. Its rollout is tried again, and never scored."""
+
+    def __init__(self, *reasons: object) -> None:
+        super().__init__(*reasons)
+        if (reported := outages_reported.get()) is not None:  # frameworks catch what a tool raises
+            reported.append(str(self))
 
 
 class Abandoned(TgrpoError):

@@ -9,9 +9,9 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -52,7 +52,12 @@ class _UsersLoop:
     def __init__(self) -> None:
         self._loop, self._owners = asyncio.new_event_loop(), WeakKeyDictionary[asyncio.Task[Any], _Call | None]()
         self._loop.set_task_factory(self._task)
-        threading.Thread(target=self._loop.run_forever, name="users' loop", daemon=True).start()
+        threading.Thread(target=self._keep_running, name="users' loop", daemon=True).start()
+
+    def _keep_running(self) -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from one task, whose own call then fails with it
+                self._loop.run_forever()
 
     def _task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=loop, **options)
@@ -63,7 +68,7 @@ class _UsersLoop:
         async def finish() -> None:
             try:
                 call.end(Outcome(await work))
-            except BaseException as error:  # a SystemExit would end the loop
+            except BaseException as error:
                 call.end(Outcome(error=error))
 
         call.loop, running = self, asyncio.run_coroutine_threadsafe(finish(), self._loop)
@@ -87,8 +92,31 @@ class _Stream:
         self._stream, self._for_users = stream, for_users
 
     def __getattr__(self, name: str) -> Any:
-        call = _current.get()
-        return getattr((call.printed or self._for_users) if call else self._stream, name)
+        if call := _current.get():
+            return getattr(call.printed or self._for_users, name)
+        ours = (threading.main_thread(), *_callers)  # any other thread may be one that a function started
+        return getattr(self._for_users if _callers and threading.current_thread() not in ours else self._stream, name)
+
+
+_callers: list[threading.Thread] = []  # one for each call under way
+_streams: dict[str, _Stream] = {}
+
+
+@contextmanager
+def _streams_kept_apart() -> Iterator[None]:
+    """Functions that redirect a stream at the same time leave it redirected, so the last to end puts it back."""
+    with _choosing:
+        for name in () if _callers else ("stdout", "stderr"):
+            stream = getattr(sys, name)
+            _streams[name] = stream if isinstance(stream, _Stream) else _Stream(stream, sys.stderr)
+            setattr(sys, name, _streams[name])
+        _callers.append(threading.current_thread())
+    try:
+        yield
+    finally:
+        with _choosing:
+            _callers.remove(threading.current_thread())
+            vars(sys).update({} if _callers else _streams)
 
 
 def _run(call: _Call, function: Callable[[], Any]) -> None:
@@ -115,11 +143,13 @@ async def call_function(
     Its own time leaves out the moments when it `is_waiting` for us, and those when another function holds its loop.
     A thread cannot be stopped, so a plain function that is out of time is left to end by itself.
     """
-    for name in ("stdout", "stderr"):
-        if not isinstance(stream := getattr(sys, name), _Stream):
-            setattr(sys, name, _Stream(stream, sys.stderr))
     call = _Call(printed)
-    threading.Thread(target=Context().run, args=(_run, call, function), daemon=True).start()
+    with _streams_kept_apart():
+        threading.Thread(target=Context().run, args=(_run, call, function), daemon=True).start()
+        return await _outcome_of(call, seconds, is_waiting)
+
+
+async def _outcome_of(call: _Call, seconds: float, is_waiting: Callable[[], bool]) -> Outcome:
     ended = asyncio.wrap_future(call.outcome)
     try:
         while seconds > 0:

@@ -188,7 +188,7 @@ def function_for(code: Code) -> Any:
 
 def users_traceback(error: BaseException) -> str:
     """Returns an error's traceback from where it leaves tgrpo."""
-    frames, ours = error.__traceback__, Path(__file__).parent
-    while frames and Path(frames.tb_frame.f_code.co_filename).parent == ours:
+    frames, ours = error.__traceback__, Path(__file__).parents[1]
+    while frames and Path(frames.tb_frame.f_code.co_filename).parent.parent == ours:
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames, limit=-12)).strip()

@@ -40,10 +40,27 @@ def text_of(message: object, where: str) -> str:
     return content
 
 
+def in_chat_form(items: Sequence[Any]) -> list[Any]:
+    """Turns the Responses API's items into messages. Calls join the reply before them, and reasoning is left out."""
+    messages: list[Any] = []
+    for item in items:
+        kind = item.get("type") if isinstance(item, dict) else None
+        if kind == "function_call":
+            call = {"id": item.get("call_id"), "function": {name: item.get(name) for name in ("name", "arguments")}}
+            follows_reply = messages and as_object(messages[-1]).get("role") == "assistant"
+            reply = messages.pop() if follows_reply else {"role": "assistant"}
+            messages.append(reply | {"tool_calls": [*(reply.get("tool_calls") or []), call]})
+        elif kind == "function_call_output":
+            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
+        elif kind != "reasoning":
+            messages.append(item)
+    return messages
+
+
 def messages_from(items: Sequence[object], where: str, first_number: int = 0) -> list[Message]:
     """Reads messages with their tool calls and results. A call without an id gets one, which its result then has."""
     messages, unanswered = list[Message](), list[ToolCall]()
-    for number, item in enumerate(items, first_number):
+    for number, item in enumerate(in_chat_form(items), first_number):
         fields = as_object(item)
         written = str(fields.get("role", fields.get("from"))).strip().lower()
         if (role := _ROLES.get(written, written)) not in ("system", "user", "assistant", "tool"):

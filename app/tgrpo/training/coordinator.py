@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tgrpo.agents.jobs import STEP_ROLLOUT, RolloutRequest
 from tgrpo.agents.trajectories import entry_of
@@ -18,7 +19,7 @@ from tgrpo.data.held_out import fingerprints
 from tgrpo.data.order import any_of, drawn
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.spend import spend_metrics
-from tgrpo.training.failing_agent import stop_if_all_failed
+from tgrpo.training.failing_agent import stop_if_the_agent_is_broken
 from tgrpo.training.learning import stop_if_no_group_was_judged, stop_if_nothing_is_learned, streak_after
 from tgrpo.training.metrics import reward_metrics, rollout_metrics
 from tgrpo.training.rubrics import RubricBook, changed_buffers
@@ -121,16 +122,14 @@ class Coordinator:
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
         parent, updating = self.run.last, time.monotonic()
         groups, rollouts = [played.group for played in batch], [played.rollouts for played in batch]
-        named = {
-            name: each for played in batch for name, each in zip(played.group.rollouts, played.rollouts, strict=True)
-        }
-        stop_if_all_failed(self.run.journal, step, named)
+        named = [dict(zip(played.group.rollouts, played.rollouts, strict=True)) for played in batch]
+        stop_if_the_agent_is_broken(self.run.journal, step, named)
         stop_if_no_group_was_judged(self.run, groups)
         update = await self.states.update(parent.weights, groups, rollouts)
         rolling = max(played.rollout_seconds for played in batch)
         metrics = {
             **reward_metrics(groups, self.run.journal.spend(f"step-{step}").get("judge", Usage())),
-            **rollout_metrics(list(named.values()), self.config.tools.extra_names, is_native=self.config.is_native),
+            **rollout_metrics(list(chain(*rollouts)), self.config.tools.extra_names, is_native=self.config.is_native),
             **streak_after(self.run, groups, rollouts),
             **update.metrics,
             **spend_metrics(self.jobs.spend, self.config.prices),

@@ -12,7 +12,7 @@ from tgrpo.core.records import Message, Question
 from tgrpo.core.schema import Record
 from tgrpo.core.settings.config import Config, DataSettings
 from tgrpo.core.values import list_from
-from tgrpo.data.conversations import is_conversation, messages_from
+from tgrpo.data.conversations import in_chat_form, is_conversation, messages_from
 from tgrpo.data.questions import QuestionReader, columns_in, question_rows
 from tgrpo.data.values import as_object, unquoted
 from tgrpo.tools.toolbox import function_tools
@@ -72,6 +72,7 @@ def read_logged(path: Path, config: Config) -> list[Demonstration]:
         items = unquoted(row.get("messages") or row.get("conversations"))
         if not isinstance(items, list) or not is_conversation(items):
             raise InputError(f'{where}: "messages" must hold a whole conversation, in OpenAI\'s form.')
+        items = in_chat_form(items)
         messages, untrained = (
             messages_from(items, where),
             [n for n, m in enumerate(items) if as_object(m).get("weight") == 0],

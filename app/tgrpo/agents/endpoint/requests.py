@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tgrpo.core.records import Message
 from tgrpo.core.scrubbing import scrub
-from tgrpo.core.text import valid_text
+from tgrpo.core.text import excerpt, valid_text
 from tgrpo.core.values import dig
 
 _LEAST_TEMPERATURE = 1e-5  # dividing logits by less can overflow
@@ -110,9 +110,7 @@ def function_tool(tool: dict[str, Any]) -> dict[str, Any]:
     """Returns a tool of either API in the one form that a chat template gets, as it would from vLLM."""
     function = tool.get("function", tool)
     if tool.get("type", "function") != "function" or not isinstance(dig(function, "name"), str):
-        raise Refusal(
-            400, f"A tool must be a function with a name, and one is of the type {tool.get('type')}.", param="tools"
-        )
+        raise Refusal(400, f"A tool must be a function with a name, and one is {excerpt(str(tool))}.", param="tools")
     described = {"name": function["name"], "description": function.get("description") or ""}
     return {"type": "function", "function": described | {"parameters": function.get("parameters") or {}}}
 

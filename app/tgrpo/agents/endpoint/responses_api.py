@@ -9,6 +9,7 @@ from typing import Any
 from tgrpo.agents.endpoint.requests import Body, ModelReply, ModelRequest, Refusal, TokenLimit, model_request
 from tgrpo.core.files import json_line
 from tgrpo.core.values import dig
+from tgrpo.data.conversations import in_chat_form
 
 Conversations = MutableMapping[str, list[dict[str, Any]]]
 """The messages up to and with each response, by its id."""
@@ -27,33 +28,18 @@ class ResponsesBody(Body):
         """Returns its messages in the chat API's form, without the instructions, which no later request inherits."""
         if self.previous_response_id and self.previous_response_id not in earlier:
             raise Refusal(400, "That response is not kept. Send the whole conversation.", param="previous_response_id")
-        messages = list(earlier[self.previous_response_id]) if self.previous_response_id else []
-        for item in [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input:
-            _add(item, messages)
-        return messages
+        items = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        for kind in (item.get("type", "message") if isinstance(item, dict) else None for item in items):
+            if kind not in ("message", "reasoning", "function_call", "function_call_output"):
+                problem = f"An item of the type {kind} is not supported. Send messages and function calls."
+                raise Refusal(400, problem, param="input")
+        return in_chat_form([*earlier.get(self.previous_response_id or "", ()), *items])
 
     def request(self, conversation: list[dict[str, Any]]) -> ModelRequest:
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         form = dig(self.text, "format")
         return model_request(
             self, system + conversation, form if isinstance(form, dict) else None, self.max_output_tokens, []
-        )
-
-
-def _add(item: Any, messages: list[dict[str, Any]]) -> None:
-    """Adds an item to a conversation. Calls join the assistant's message before them, and reasoning is left out."""
-    kind = item.get("type", "message") if isinstance(item, dict) else None
-    if kind == "function_call":
-        call = {"id": item.get("call_id"), "function": {"name": item.get("name"), "arguments": item.get("arguments")}}
-        reply = messages.pop() if messages and messages[-1].get("role") == "assistant" else {"role": "assistant"}
-        messages.append(reply | {"tool_calls": [*reply.get("tool_calls", []), call]})
-    elif kind == "function_call_output":
-        messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
-    elif kind == "message":
-        messages.append({"role": item.get("role"), "content": item.get("content")})
-    elif kind != "reasoning":
-        raise Refusal(
-            400, f"An item of the type {kind} is not supported. Send messages and function calls.", param="input"
         )
 
 
