@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 import pytest
 
+from tgrpo.agents.endpoint import connections
+from tgrpo.agents.endpoint.requests import ModelReply, Refusal
+from tgrpo.core.records import Message
 from tgrpo.models.tags import in_tags
-from tgrpo.web.serving import connections
-from tgrpo.web.serving.app import Reply, chat_app
-from tgrpo.web.serving.requests import Refusal, read_request
+from tgrpo.web.serving.app import chat_app
+from tgrpo.web.serving.requests import read_request
 
 pytestmark = pytest.mark.anyio
 
@@ -28,7 +30,9 @@ def read(*messages, **fields):
 async def serving(key="", answer=None):
     async def prepare(request, question):
         async def work(narrate):
-            return Reply(await answer() if answer else question.query, "stop", 1, 1)
+            return ModelReply(
+                Message(role="assistant", content=await answer() if answer else question.query), False, 1, 1
+            )
 
         return work
 
