@@ -18,7 +18,7 @@ FLAG = r"(?<![\w\0-])--[a-z][a-z-]*[a-z](?![\w\0-])"
 OTHER_PROGRAMS = r"`(docker|pip|uv|vllm|redis-server|trio|git|npx|uvx|apt|brew|hf|llama-server|ollama)\b[^`]*`"
 SCRIPTS = r"redis\.call|--unixsocket"
 OTHERS_FLAGS = {"--checkpoints-base"}  # SkyRL's
-FILE_ENDINGS = ("json", "jsonl", "toml", "py", "txt", "md", "html", "sqlite", "csv", "lock", "log", "png")
+FILE_ENDINGS = ("json", "jsonl", "toml", "py", "js", "txt", "md", "html", "sqlite", "csv", "lock", "log", "png")
 
 
 def sentences():

@@ -95,7 +95,7 @@ async def test_a_template_that_leaves_think_open(thinking_tokenizer):
 async def test_junk_after_the_stop_tag_is_not_kept(tokenizer):
     script = Script(tokenizer, tokenizer.encode(CALL) + tokenizer.encode(" junk more"), ANSWER)
     turn = (await script.run()).calls[0]
-    assert script.requests[0].stop == "</call_tool>"
+    assert script.requests[0].stop == ("</call_tool>",)
     assert turn.reply.content == CALL
     assert len(turn.sampled) == len(turn.logprobs) == len(tokenizer.encode(CALL))
 
@@ -217,4 +217,4 @@ def test_a_question_cannot_end_its_own_message(tokenizer):
 async def test_a_chat_has_one_turn_no_tools_and_no_thoughts_in_its_answer(thinking_tokenizer, response, answer):
     script = Script(thinking_tokenizer, response, task=CHAT)
     rollout = await script.run()
-    assert (rollout.entry.answer, script.calls, script.requests[0].stop) == (answer, [], None)
+    assert (rollout.entry.answer, script.calls, script.requests[0].stop) == (answer, [], ())

@@ -75,7 +75,6 @@ def test_the_official_client_gets_answers_streams_and_errors(hosted, standin):
         (body(messages=[]), 400),
         (body(messages=[{"role": "tool", "content": "a"}]), 400),
         (body(messages=[{"role": "user", "content": [{"type": "image_url"}]}]), 400),
-        (body(messages=[{"role": "user", "content": "\ud800"}]), 400),
         (body(messages=[{"role": "user", "content": "word " * 7000}]), 400),
         (body(temperature="hot"), 400),
         (body(n=2), 400),

@@ -58,7 +58,8 @@ def test_a_run_trains_on_exactly_what_was_sampled_and_writes_the_recipes_files(h
     trained = audit(standin, hosted, 4)
     assert trained.pop("weight_quality_correlation") > 0.5
     examples = sum(step["train/examples"] for step in metrics)
-    assert trained == {"updates": 4, "examples": examples, "trained_twice": 0, "spans_never_sampled": 0, "max_lag": 0}
+    faults = dict.fromkeys(("trained_twice", "spans_trained_twice", "spans_never_sampled", "max_lag"), 0)
+    assert trained == {"updates": 4, "examples": examples, **faults}
     assert standin.world.calls["forward_tokens"] == 4 * 7  # only the check of each step's new weights
     assert {loss["type"] for loss in standin.trio.losses} == {"cross_entropy"}
     assert len(standin.trio.opened) == 1
@@ -290,7 +291,10 @@ def test_a_dry_run_forecasts_and_pays_for_nothing(hosted, standin):
 def test_the_doctor_tries_each_service_and_one_rollout_and_names_what_is_wrong(hosted, standin):
     arguments = ["doctor", "--base-model", MODEL]
     shown = hosted.run(*arguments).out
-    assert ("FAIL" in shown, "ok   rollout  the base model answered (format: ok" in shown) == (False, True)
+    assert ("FAIL" in shown, "ok rollout the base model answered (format: ok" in " ".join(shown.split())) == (
+        False,
+        True,
+    )
     assert standin.world.calls == {"sample": 3, "judge": 2, "search": 2, "reader": 1}
     standin.world.script["search"].append(Answer({"error": {"message": "Insufficient Balance"}}, 402))
     (failure,) = (line for line in hosted.run(*arguments, status=2).out.splitlines() if "FAIL" in line)
