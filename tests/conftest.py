@@ -167,15 +167,9 @@ def make_model(tmp_path_factory, tokenizer_folder):
     """A tiny model of a real architecture, with random weights and a real tokenizer."""
 
     def make(kind="llama", **changes):
-        import torch
-        import transformers
+        from tests.architectures import save_tiny
 
-        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}
-        sizes |= {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8} if kind != "gpt2" else {}
-        config = transformers.AutoConfig.for_model(kind, vocab_size=49152, eos_token_id=2, **sizes | changes)
-        torch.manual_seed(0)
-        folder = tmp_path_factory.mktemp(kind)
-        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        folder = save_tiny(kind, tmp_path_factory.mktemp(kind), vocab_size=49152, **changes)
         for file in tokenizer_folder.glob("tokenizer*"):
             shutil.copy(file, folder)
         return str(folder)

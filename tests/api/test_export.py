@@ -101,6 +101,6 @@ def test_hosted_weights_are_downloaded_or_else_the_card_says_how(hosted, standin
     Path("agent/mcp.json").write_text("{}")
     hosted.run("export", "run", "--output", "agent")
     assert safetensors.torch.load_file("agent/adapter_model.safetensors").keys() == tensors.keys()
-    assert json.loads(Path("agent/adapter_config.json").read_text())["target_modules"] == ["layers.0.mlp.up_proj"]
+    assert json.loads(Path("agent/adapter_config.json").read_text())["target_modules"] == ["model.layers.0.mlp.up_proj"]
     assert Path("agent/mcp.json").exists()
     assert "is not an export" in hosted.run("export", "run", "--output", "datasets", status=2).err

@@ -17,10 +17,11 @@ from tgrpo.core.settings.config import LocalSettings, OptimizerSettings, PolicyS
 from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Batch, Clip, Example
 from tgrpo.models.local.decoders import decoder_for
+from tgrpo.models.local.drawing import draw
 from tgrpo.models.local.logprobs import sampling_logprobs
 from tgrpo.models.local.model import load_base
 from tgrpo.models.local.packing import pack
-from tgrpo.models.local.sampler import LocalSampler, draw
+from tgrpo.models.local.sampler import LocalSampler
 from tgrpo.models.local.streams import Stream
 from tgrpo.models.local.trainer import LocalTrainer
 from tgrpo.training.checkpoints import locate
@@ -43,6 +44,11 @@ def any_model(request, make_model):
 def trainer_for(model, folder=Path(), layers=None, **local):
     policy = PolicySettings(backend="local", base_model=model, lora_rank=4, lora_layers=layers)
     return LocalTrainer(policy, LocalSettings(device="cpu", **local), folder)
+
+
+def watch(sampler, shapes):
+    """Notes the shape of each forward pass's tokens."""
+    sampler._base.keeps_alive[0].register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
 
 
 def random_batch(seed, clip=None):
@@ -152,7 +158,7 @@ def test_decoding_together_equals_decoding_alone(any_model):
 
 async def test_a_group_shares_its_prompt_and_its_forward_passes(tiny_model, tokenizer):
     sampler, shapes = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer), []
-    sampler._model.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    watch(sampler, shapes)
     requests = [SampleRequest(tuple(range(100, 300)), max_tokens=10, seed=seed) for seed in range(8)]
     together = await asyncio.gather(*(sampler.sample(Weights(), request) for request in requests))
     assert sum(shape.numel() for shape in shapes) <= 200 + 8 * 10
@@ -188,7 +194,8 @@ async def test_sampling_stops_at_the_stop_string_and_keeps_it(tiny_model, tokeni
 def test_draws_follow_the_distribution(temperature, top_p, shares):
     logprobs = sampling_logprobs(torch.tensor([0.1, 0.6, 0.3]).log(), temperature, top_p)
     assert logprobs.exp().tolist() == pytest.approx(shares)
-    drawn = [draw(logprobs, step / 500) for step in range(500)]
+    logits = torch.tensor([[0.1, 0.6, 0.3]]).log().expand(500, 3)
+    drawn = [token for token, _ in draw(logits, [step / 500 for step in range(500)], temperature, top_p)]
     assert [drawn.count(token) / 500 for token in range(3)] == pytest.approx(shares, abs=0.005)
 
 
@@ -229,7 +236,7 @@ async def test_training_sees_the_distribution_that_was_sampled(tiny_model, token
 
 async def test_guessing_saves_passes_and_changes_no_token(tiny_model, tokenizer):
     sampler, passes = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer), []
-    sampler._model.register_forward_pre_hook(lambda *_: passes.append(1))
+    watch(sampler, passes)
     request = SampleRequest((5, 6, 7), max_tokens=60, seed=3)
     first, _, _ = [await sampler.sample(Weights(), request) for _ in range(3)]
     passes.clear()
@@ -241,7 +248,7 @@ async def test_guessing_saves_passes_and_changes_no_token(tiny_model, tokenizer)
 async def test_qwen3_5_is_sampled_as_one_batch_with_the_logprobs_of_plain_transformers(make_model, tokenizer):
     model = make_model("qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])
     sampler, rows = LocalSampler(model, LocalSettings(device="cpu", sample_batch=6), tokenizer), []
-    sampler._model.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    watch(sampler, rows)
     requests = [SampleRequest(tuple(range(100, 103 + 35 * (n % 3))), max_tokens=4 + 2 * n, seed=n) for n in range(9)]
     completions = await asyncio.gather(*(sampler.sample(Weights(), request) for request in requests))
     plain = transformers.AutoModelForCausalLM.from_pretrained(model)
@@ -249,7 +256,7 @@ async def test_qwen3_5_is_sampled_as_one_batch_with_the_logprobs_of_plain_transf
         every = plain(torch.tensor([request.prompt + completion.tokens])).logits[0, len(request.prompt) - 1 :]
         expected = every.log_softmax(-1)[range(request.max_tokens), completion.tokens]
         assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-3)
-    assert max(rows) == 6
+    assert max(shape[0] for shape in rows) == 6
 
 
 @pytest.mark.parametrize(

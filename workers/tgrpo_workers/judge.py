@@ -27,22 +27,22 @@ def _briefing(request: MatchRequest | ListRequest | GradeRequest) -> list[Briefi
 
 
 async def match(resources: Resources, request: MatchRequest, job: RunJob) -> Verdict:
-    judge = await resources.judge(job.spec.config.judge)
+    judge = await resources.judge(job.spec.config.judge, job.spec.config.local.device)
     return await _whole(judge.compare(request.question, request.first, request.second, *_briefing(request)))
 
 
 async def score_list(resources: Resources, request: ListRequest, job: RunJob) -> ListVerdict:
-    judge = await resources.judge(job.spec.config.judge)
+    judge = await resources.judge(job.spec.config.judge, job.spec.config.local.device)
     return await _whole(judge.score_list(request.question, request.answers, *_briefing(request)))
 
 
 async def grade(resources: Resources, request: GradeRequest, job: RunJob) -> Grade:
-    judge = await resources.judge(job.spec.config.judge)
+    judge = await resources.judge(job.spec.config.judge, job.spec.config.local.device)
     return await _whole(judge.grade(request.question, request.answer, *_briefing(request)))
 
 
 async def entail(resources: Resources, request: EntailmentRequest, job: RunJob) -> Grade:
-    model = await resources.entailment(job.spec.config.support.model)
+    model = await resources.entailment(job.spec.config.support.model, job.spec.config.local.device)
     await count_call("support")
     return Grade(scores=await on_model_thread(lambda: model.scores(request.question, request.claims, request.sources)))
 

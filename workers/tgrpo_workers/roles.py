@@ -24,7 +24,7 @@ from tgrpo.runtime.queue.worker import Service, Worker
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.tools.jobs import LIST_TOOLS, LOOK_UP, READ_PAGE
 from tgrpo.training.authoring import WRITE_QUESTIONS
-from tgrpo.training.jobs import DISCARD, REFERENCE, UPDATE, WARM_START, WINDOW
+from tgrpo.training.jobs import DISCARD, OUTLOOK, REFERENCE, UPDATE, WARM_START, WINDOW
 from tgrpo_workers import judge, rollout, score, teacher, trainer
 from tgrpo_workers.resources import Resources, RunJob
 
@@ -47,6 +47,7 @@ _HANDLERS: dict[AnyKind, Handler] = {
     UPDATE: trainer.update,
     WARM_START: trainer.warm_start,
     WINDOW: trainer.window,
+    OUTLOOK: trainer.outlook,
     DISCARD: trainer.discard,
 }
 

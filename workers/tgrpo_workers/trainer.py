@@ -16,9 +16,12 @@ from tgrpo.core.log import log
 from tgrpo.core.records import Message, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import OptimizerSettings
+from tgrpo.core.threads import in_thread
+from tgrpo.models.base import Outlook, PolicyBackend
 from tgrpo.models.examples import Batch, Example, examples_of, supervised_batches, within
 from tgrpo.models.health import AFTER_THE_STEP, check_gap, not_finite
 from tgrpo.models.metrics import update_metrics
+from tgrpo.models.model_thread import on_model_thread
 from tgrpo.runtime.calls import metered, timed_out
 from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
@@ -89,6 +92,15 @@ async def window(resources: Resources, weights: Weights, job: RunJob) -> Window:
             await held.trainer.restore(weights)
             held.holds = weights
     return Window(tokens=held.trainer.max_tokens)
+
+
+async def outlook(resources: Resources, _: Weights, job: RunJob) -> Outlook:
+    """Also makes the trainer, which fails for a model that cannot be trained."""
+    backend: PolicyBackend = await in_thread(lambda: registry.load("policies", job.spec.config.policy.backend))
+    seen = await on_model_thread(lambda: backend.outlook(job.spec.config))
+    if not seen.problem:
+        await resources.trainer(job)
+    return seen
 
 
 async def discard(resources: Resources, weights: Weights, job: RunJob) -> Discarded:

@@ -114,9 +114,17 @@ class Checks:
         await sampler.sample(Weights(), SampleRequest(prompt, max_tokens=2, seed=0))
         return f"{self.config.policy.base_model} samples on {self.config.policy.backend}"
 
+    async def memory(self) -> str:
+        self._require("policy")
+        backend = self.config.policy.backend
+        outlook = await on_model_thread(lambda: registry.load("policies", backend).outlook(self.config))
+        if outlook.problem:
+            raise InputError(outlook.problem)
+        return "\n".join(outlook.notes)
+
     async def judge(self) -> str:
         self._require("judge")
-        judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge)
+        judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge, self.config.local.device)
         question, worse, better = EASY_MATCH.question, EASY_MATCH.first, EASY_MATCH.second
         told = [Briefing(guidance=guidance(self.config.judge))] if self.config.judge.instructions else []
         orders = ((better, worse), (worse, better))
@@ -144,7 +152,7 @@ class Checks:
 
     async def support(self) -> str:
         self._require("support")
-        model = await self.resources.entailment(self.config.support.model)
+        model = await self.resources.entailment(self.config.support.model, self.config.local.device)
         claims, source = ["Rain is falling in Paris.", "Paris is dry and sunny."], "It rains in Paris today."
         true, false = await on_model_thread(lambda: model.scores("", claims, [source]))
         line = f"{self.config.support.model} gave a true claim {true:.2f} and a false one {false:.2f}"
@@ -167,7 +175,7 @@ class Checks:
 
     async def lists(self) -> str:
         self._require("judge")
-        judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge)
+        judge = await self.resources.judge(with_variables(self.config, ["judge"]).judge, self.config.local.device)
         worse, better = (await judge.score_list(EASY_MATCH.question, [EASY_MATCH.first, EASY_MATCH.second])).scores
         line = f"in an easy list, the better answer scored {better:g} and the worse {worse:g}"
         if better <= worse:
@@ -263,6 +271,7 @@ async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) ->
     config = await in_thread(lambda: with_tool_definitions(invocation, invocation.config()))
     checks = Checks(invocation, config)
     chosen = [checks.redis, checks.data, checks.policy, checks.swanlab]
+    chosen += [checks.memory] if registry.spec("policies", config.policy.backend).is_local else []
     chosen += [checks.rubrics] if config.rubrics.evolve else []
     chosen += [checks.judge] if any("judge" in kind.needs for kind in judging_kinds(config)) else []
     is_ours = (

@@ -4,11 +4,12 @@ import shlex
 import shutil
 import tarfile
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import orjson
 
-from tgrpo.agents.tasks.base import native_renderer_for
+from tgrpo.agents.tasks.base import native_renderer_for, tokenizer_for
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError, ServiceError, Stopped
 from tgrpo.core.files import json_document
@@ -17,9 +18,9 @@ from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.settings.secrets import shareable_settings
 from tgrpo.core.threads import in_thread
 from tgrpo.models.model_thread import on_model_thread
-from tgrpo.models.portable import TEXT_ONLY_FOLDER, copy_adapter, wraps_its_language_model
-from tgrpo.models.saves import ADAPTER_FILE, damage_in
-from tgrpo.models.tokenizer import load_tokenizer
+from tgrpo.models.portable import TEXT_ONLY_FOLDER, copy_adapter, highest_rank, wrapped_layers
+from tgrpo.models.saves import ADAPTER_FILE, base_and_adapter, base_named_by, damage_in
+from tgrpo.models.tokenizer import Tokenizer
 from tgrpo.runtime.closing import closing_clients
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spec import RunSpec
@@ -27,6 +28,7 @@ from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation, inherited
 from tgrpo.session.exports import (
     AGENT_FILE,
+    GENERATION_FILE,
     INDEX_FOLDER,
     PROMPT_FILE,
     TOKENIZER_FILES,
@@ -104,20 +106,46 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
         if merge:
             raise Stopped(why) from None
         return "hosted", [why, "Until then, the folder uses them where they are hosted."]
-    adapter, base_model = scratch / "adapter" if merge else folder, _base_model(config)
-    wrapped = await in_thread(lambda: wraps_its_language_model(base_model))
-    copy_adapter(source, adapter, base_model, wrapped=wrapped)
+    adapter = scratch / "adapter" if merge else folder
+    base_model = await in_thread(lambda: base_and_adapter(_base_model(config))[0])
+    wrapped = await in_thread(lambda: wrapped_layers(base_model))
+    copy_adapter(source, adapter, base_model, wrapped)
     if wrapped:
-        copy_adapter(source, adapter / TEXT_ONLY_FOLDER, base_model, wrapped=False)
-    if merge:
-        from tgrpo.models.local.merging import write_merged
+        copy_adapter(source, adapter / TEXT_ONLY_FOLDER, base_model, "model.layers.")
+    own_save = source if is_local(saved) else adapter  # a host's names for layers are not transformers'
+    proof = await on_model_thread(lambda: _finish_weights(base_model, adapter, own_save, folder))
+    await in_thread(
+        lambda: _write_tokenizer(tokenizer_for(config, policy.invocation.environment.tgrpo_model_hub), folder)
+    )
+    return ("merged", [proof]) if merge else ("adapter", [proof, *[TWO_ADAPTERS] * bool(wrapped)])
 
-        await on_model_thread(lambda: write_merged(base_model, adapter, folder))
-    tokenizer = await in_thread(lambda: load_tokenizer(config.tokenizer, policy.invocation.environment.tgrpo_model_hub))
+
+def _finish_weights(base_model: str, adapter: Path, own_save: Path, folder: Path) -> str:
+    """Merges the adapter into `folder`, unless it is there. Returns a line on how the folder was tried."""
+    if not all(map(find_spec, registry.EXTRAS["local"])):
+        return "It was not tried, which needs the local extra."
+    from tgrpo.models.local.exporting import is_at_hand, prove, write_merged
+
+    if adapter != folder:
+        write_merged(base_model, adapter, folder)
+    if not is_at_hand(base_model):
+        return f"It was not tried, since the weights of {base_model} are not on this machine."
+    return prove(base_model, own_save, folder)
+
+
+def _write_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    """Writes it so that plain transformers renders the trained prompt, and stops where training's samples did."""
     for name in TOKENIZER_FILES:
-        if (tokenizer.folder / name).is_file():
-            shutil.copyfile(tokenizer.folder / name, folder / name)
-    return ("merged", []) if merge else ("adapter", [TWO_ADAPTERS] * wrapped)
+        for source in (tokenizer.model_folder, tokenizer.folder):
+            if (source / name).is_file():
+                shutil.copyfile(source / name, folder / name)
+    _write_template(tokenizer.template.with_its_options(), folder)
+    files = (each / GENERATION_FILE for each in (folder, tokenizer.model_folder))
+    settings = next((orjson.loads(file.read_bytes()) for file in files if file.is_file()), {})
+    ends = sorted(tokenizer.end_tokens, key=lambda token: (token != tokenizer.end_token, token))
+    (folder / GENERATION_FILE).write_bytes(
+        json_document(settings | {"eos_token_id": ends, "_from_model_config": False})
+    )
 
 
 async def _downloaded(policy: EvaluatedPolicy, folder: Path) -> Path:
@@ -150,15 +178,18 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     config, weights = policy.config, policy.weights
     renderer = native_renderer_for(config, policy.invocation.environment.tgrpo_model_hub) if config.is_native else None
     if renderer:
-        _write_template(renderer.added_template or renderer.tokenizer.template.source, folder)
+        _write_template(renderer.tokenizer.template.with_its_options(renderer.added_template), folder)
     (folder / TOOLS_FILE).write_bytes(json_document(function_tools(config)))
     (folder / PROMPT_FILE).write_bytes(f"{policy.system_prompt}\n".encode())
     if with_index:
         copy_index(Path(config.tools.index), folder / INDEX_FOLDER)
     stays = RunSpec(config=config).with_absolute_paths().config
     shared = inherited(shareable_settings(config))
+    loaded_as: dict[str, object] = {}
+    if kind == "adapter":  # it holds any adapter that the run began from, and has that one's rank
+        loaded_as = {"base_model": base_named_by(folder), "lora_rank": highest_rank(folder)}
     settings = {key: value for key, value in shared.items() if not key.startswith(_NOT_EXPORTED)} | {
-        "policy.base_model": stays.policy.base_model,
+        "policy.base_model": loaded_as.get("base_model", stays.policy.base_model),
         "policy.tokenizer": stays.policy.tokenizer,
         "tools.index": INDEX_FOLDER if with_index else stays.tools.index,
         "pipeline.patience_seconds": checkpoint.settings.get("pipeline.patience_seconds", 300),
@@ -175,7 +206,8 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
     use = "wrapped adapter" if (folder / TEXT_ONLY_FOLDER).exists() else kind
-    vllm = vllm_command(config, use, renderer.parser.format, reasons=renderer.reasons) if renderer else ""
+    config = config.model_copy(update={"policy": config.policy.model_copy(update=loaded_as)})
+    vllm = vllm_command(config, use, renderer and renderer.parser.format, reasons=bool(renderer and renderer.reasons))
     text = card(config, weights.step, use, history, _how_to_download(policy), vllm, with_index=with_index)
     (folder / "README.md").write_bytes(text.encode())
 

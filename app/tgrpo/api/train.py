@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.agents.answering import held_out_answers
-from tgrpo.core.errors import InputError
+from tgrpo.core import registry
+from tgrpo.core.errors import InputError, ServiceError
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
-from tgrpo.core.settings.config import flatten
+from tgrpo.core.settings.config import Config, flatten
+from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.threads import in_thread
+from tgrpo.models.base import Outlook, PolicyBackend
 from tgrpo.rewards.judging.functions import try_functions
 from tgrpo.rewards.judging.sources import try_entailment
 from tgrpo.runtime.jobs import Jobs
@@ -67,6 +71,7 @@ class Forecast:
     cost: float | None
     currency: str
     warnings: list[str]
+    notes: list[str]  # on a local policy's layers and memory
 
 
 def forecast(plan: Plan) -> Forecast:
@@ -81,6 +86,7 @@ def forecast(plan: Plan) -> Forecast:
     validation_set(plan.inputs, experiment, commits)
     expected = estimate(config, left, environment.rate_limits())
     missing = missing_here(environment, config, training_kinds(config))
+    outlook = _outlook(config, environment)
     return Forecast(
         settings=flatten(config.model_dump()),
         folder=plan.folder,
@@ -93,8 +99,21 @@ def forecast(plan: Plan) -> Forecast:
         is_partial=bool(config.reward.method == "rubric" or config.rubrics.evolve or config.optimizer.kl_coefficient),
         cost=total_cost(expected.spend, config.prices),
         currency=config.prices.currency,
-        warnings=[*expected.warnings, *missing, *([KEYLESS_HINT] if missing else [])],
+        warnings=[*expected.warnings, *filter(None, [outlook.problem]), *missing, *([KEYLESS_HINT] if missing else [])],
+        notes=list(outlook.notes),
     )
+
+
+def _outlook(config: Config, environment: Environment) -> Outlook:
+    """Only a policy that would run in this process has one."""
+    is_local = registry.spec("policies", config.policy.backend).is_local
+    if not is_local or environment.tgrpo_redis_url or lacks(capabilities_of(environment), config, ["policy"]):
+        return Outlook()
+    backend: PolicyBackend = registry.load("policies", config.policy.backend)
+    try:
+        return backend.outlook(config)
+    except ServiceError as error:
+        return Outlook(problem=str(error))
 
 
 async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[None]] | None = None) -> TrainingRun:

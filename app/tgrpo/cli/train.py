@@ -137,5 +137,7 @@ def _show_forecast(run: "Forecast") -> None:
         output.print(spend_table(run.estimate.spend))
         say(cost_line(run.cost, run.currency))
         say(f"Time: about {duration(run.estimate.seconds)}")
+    for note in run.notes:
+        say(note)
     for warning in run.warnings:
         say(f"Warning: {warning}", "yellow")

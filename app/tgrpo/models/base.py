@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tgrpo.core.records import Completion, Weights
-from tgrpo.core.schema import Usage
+from tgrpo.core.schema import Record, Usage
 from tgrpo.core.settings.config import Config, OptimizerSettings
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.tokenizer import Tokenizer
@@ -68,6 +68,13 @@ class Trainer(Protocol):
     async def delete(self, weights: Weights) -> None: ...
 
 
+class Outlook(Record):
+    """What training on this machine will be like, known before a weight is read."""
+
+    notes: tuple[str, ...] = ()  # for the log
+    problem: str = ""  # why it cannot go well, with the setting to change
+
+
 @dataclass(frozen=True)
 class PolicyBackend:
     """How a backend builds its sampler and its trainer. Both are built on the model thread."""
@@ -77,3 +84,4 @@ class PolicyBackend:
     # A hosted backend fetches a save into an empty folder, as an adapter's files or as one archive of them.
     download: Callable[[Config, Weights, Path], Awaitable[None]] | None = None
     how_to_download: str = ""  # by hand; {path} stands for the save
+    outlook: Callable[[Config], Outlook] = lambda config: Outlook()

@@ -52,6 +52,16 @@ class ChatTemplate:
         changed.source, changed._template = source, _compile(source)
         return changed
 
+    def with_its_options(self, source: str | None = None) -> str:
+        """Returns its source, or another, with the options that it is rendered with as the defaults."""
+        options = {name: value for name, value in self._variables.items() if value is not None and name.isidentifier()}
+        lines = (
+            f"{{% set {name} = {name} | default({value!r}) %}}\n"
+            for name, value in options.items()
+            if not name.endswith("_token")
+        )
+        return "".join(lines) + (source or self.source)
+
     def render(
         self, system: str, conversation: Sequence[Message], tools: Sequence[object] = (), *, is_finished: bool = False
     ) -> str:

@@ -2,56 +2,98 @@
 
 import json
 import re
-import shutil
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import safetensors
+
+from tgrpo.core.errors import InputError
 from tgrpo.core.files import json_document
 from tgrpo.models.saves import ADAPTER_CONFIG, ADAPTER_FILE
 
 TEXT_ONLY_FOLDER = "text-only"  # in an export of a wrapped model
 _PEFT = "base_model.model."
-_TEXT_ONLY, _WRAPPED = f"{_PEFT}model.layers.", f"{_PEFT}model.language_model.layers."
+_WRAPPED = re.compile(r"^(base_model\.model\.)?(model\.language_model\.|language_model\.model\.)")
+_Tensors = dict[str, dict[str, Any]]  # each as its dtype, shape and data, which needs no torch
 
 
 def as_text_only(key: str) -> str:
-    """Returns a key as a text-only model has it. The local backend loads Qwen3.5 as one."""
-    return key.replace(_WRAPPED, _TEXT_ONLY)
+    """Returns a key or a layer's name as a text-only model has it. The local backend loads Qwen3.5 as one."""
+    return _WRAPPED.sub(r"\1model.", key)
 
 
-def wraps_its_language_model(base_model: str) -> bool:
-    """Returns whether the model is published with its text layers beside a vision tower, as Qwen3.5 is."""
+def wrapped_layers(base_model: str) -> str:
+    """Returns where a model keeps its blocks, if it is published with a vision tower and can be loaded without it."""
     from huggingface_hub import hf_hub_download
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     folder = Path(base_model)
     try:
         file = folder / "config.json" if folder.is_dir() else hf_hub_download(base_model, "config.json")
         config = json.loads(Path(file).read_bytes())
     except Exception:  # the hub's errors share no narrower class
-        return bool(re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE))
-    return "text_config" in config and "vision_config" in config
+        return "model.language_model.layers." * bool(re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE))
+    has_text_class = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.get("model_type"), "").endswith("ForCausalLM")
+    if not ("text_config" in config and "vision_config" in config and has_text_class):
+        return ""
+    return "language_model.model.layers." if config["model_type"] == "llama4" else "model.language_model.layers."
 
 
-def copy_adapter(source: Path, target: Path, base_model: str, *, wrapped: bool) -> None:
-    """Copies an adapter with keys for the `wrapped` or the text-only model. Its config names exactly its layers."""
-    target.mkdir(exist_ok=True)
+def copy_adapter(source: Path, target: Path, base_model: str, layers_at: str = "") -> None:
+    """Copies an adapter, with its blocks moved to `layers_at` if that is given. Its config names exactly its layers."""
 
     def renamed(key: str) -> str:
         key = key.replace("model.unembed_tokens.", "lm_head.")  # Tinker's name for the output layer
-        return key.replace(_TEXT_ONLY, _WRAPPED) if wrapped else as_text_only(key)
+        return as_text_only(key).replace(f"{_PEFT}model.layers.", _PEFT + layers_at) if layers_at else key
 
-    # The names are in a JSON header before the data, so this needs no torch, whatever the tensors' type.
-    with (source / ADAPTER_FILE).open("rb") as old, (target / ADAPTER_FILE).open("wb") as new:
-        size = int.from_bytes(old.read(8), "little")
-        header = {renamed(key): entry for key, entry in json.loads(old.read(size)).items()}
-        written = json.dumps(header).encode()
-        written += b" " * (-len(written) % 8)
-        new.write(len(written).to_bytes(8, "little") + written)
-        shutil.copyfileobj(old, new)
-    layers = {as_text_only(key).rpartition(".lora_")[0].removeprefix(_PEFT).removeprefix("model.") for key in header}
-    config = json.loads((source / ADAPTER_CONFIG).read_bytes()) | {
-        "base_model_name_or_path": base_model,
-        "target_modules": sorted(layers - {""}),
-        "exclude_modules": None,
-        "task_type": "CAUSAL_LM",
-    }
+    config = json.loads((source / ADAPTER_CONFIG).read_bytes())
+    tensors = {renamed(key): value for key, value in safetensors.deserialize((source / ADAPTER_FILE).read_bytes())}
+    if _fuse_projections(tensors):
+        for pattern, size in (("rank_pattern", config["r"]), ("alpha_pattern", config.get("lora_alpha", 8))):
+            config[pattern] = (config.get(pattern) or {}) | {"in_proj_qkv": 3 * size}
+    if not config.get("target_parameters"):  # peft keeps those under names of its own
+        config["target_modules"] = sorted(
+            {key.partition(".lora_")[0][len(_PEFT) :] for key in tensors if ".lora_" in key}
+        )
+        config |= {"exclude_modules": None, "layers_to_transform": None, "layers_pattern": None}
+    config |= {"base_model_name_or_path": base_model, "peft_type": "LORA", "task_type": "CAUSAL_LM"}
+    target.mkdir(exist_ok=True)
+    _write(tensors, target / ADAPTER_FILE)
     (target / ADAPTER_CONFIG).write_bytes(json_document(config))
+
+
+def highest_rank(adapter: Path) -> int:
+    config = json.loads((adapter / ADAPTER_CONFIG).read_bytes())
+    return int(max([config["r"], *(config.get("rank_pattern") or {}).values()]))
+
+
+def _fuse_projections(tensors: _Tensors) -> bool:
+    """Tinker trains Qwen3.5's `in_proj_qkv` as three layers. One LoRA of three times their rank computes the same."""
+    layers = {found[1] for key in tensors if (found := re.match(r"(.*\.in_proj_)[qkv]\.lora_", key))}
+    for layer in layers:
+        try:
+            downs, ups = ([tensors.pop(f"{layer}{part}.lora_{side}.weight") for part in "qkv"] for side in "AB")
+        except KeyError as error:
+            raise InputError(f"The adapter cannot be loaded in transformers, since it lacks {error.args[0]}.") from None
+        rank = 3 * downs[0]["shape"][0]
+        blocks = [np.frombuffer(up["data"], np.uint8).reshape(up["shape"][0], -1) for up in ups]
+        diagonal = np.block([[block * (row == column) for column in range(3)] for row, block in enumerate(blocks)])
+        stacked = b"".join(down["data"] for down in downs)
+        tensors[f"{layer}qkv.lora_A.weight"] = downs[0] | {"shape": [rank, downs[0]["shape"][1]], "data": stacked}
+        tensors[f"{layer}qkv.lora_B.weight"] = ups[0] | {"shape": [len(diagonal), rank], "data": diagonal.tobytes()}
+    return bool(layers)
+
+
+def _write(tensors: _Tensors, file: Path) -> None:
+    ordered = sorted(tensors.items())
+    ends = accumulate(len(tensor["data"]) for _, tensor in ordered)
+    entries = {
+        key: {"dtype": tensor["dtype"], "shape": tensor["shape"], "data_offsets": [end - len(tensor["data"]), end]}
+        for (key, tensor), end in zip(ordered, ends, strict=True)
+    }
+    header = json.dumps({"__metadata__": {"format": "pt"}} | entries).encode()
+    header += b" " * (-len(header) % 8)
+    with file.open("wb") as opened:
+        opened.writelines([len(header).to_bytes(8, "little"), header, *(tensor["data"] for _, tensor in ordered)])

@@ -6,12 +6,38 @@ from pathlib import Path
 import orjson
 import safetensors
 
+from tgrpo.core.errors import InputError
 from tgrpo.core.files import sha256_of
 from tgrpo.core.ownership import MANIFEST, versions_written
 
 ADAPTER_FILE, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 SAVE_FILES = (ADAPTER_FILE, ADAPTER_CONFIG, OPTIMIZER_FILE, "README.md", MANIFEST)
+
+
+def base_named_by(adapter: Path) -> str:
+    """Returns the base model of a folder that holds a peft adapter, and nothing for any other."""
+    if not (file := adapter / ADAPTER_CONFIG).is_file():
+        return ""
+    with suppress(AttributeError, ValueError):
+        if isinstance(name := orjson.loads(file.read_bytes()).get("base_model_name_or_path"), str) and name:
+            return str(Path(name).resolve()) if Path(name).is_dir() else name
+    raise InputError(f"{file} names no base model. Set its base_model_name_or_path.")
+
+
+def base_and_adapter(model: str) -> tuple[str, Path | None]:
+    """Returns the model to load, and the adapter to put on it if `model` names one."""
+    from huggingface_hub import snapshot_download
+    from transformers.utils import find_adapter_config_file
+
+    try:
+        is_an_adapter = find_adapter_config_file(model)
+    except (OSError, ValueError):  # loading it says why
+        return model, None
+    if not is_an_adapter:
+        return model, None
+    folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=["adapter_*"]))
+    return base_named_by(folder), folder
 
 
 def damage_in(save: Path, *, with_optimizer: bool = False) -> str:

@@ -21,8 +21,9 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.records import Message
 from tgrpo.core.text import excerpt
 from tgrpo.models.chat_template import ChatTemplate
+from tgrpo.models.saves import ADAPTER_CONFIG, base_named_by
 
-_FILES = ["tokenizer*", "*token*.json", "chat_template.*", "config.json", "generation_config.json"]
+_FILES = ["tokenizer*", "*token*.json", "chat_template.*", "config.json", "generation_config.json", ADAPTER_CONFIG]
 _OLD_STYLE_FILES = ["vocab.*", "merges.txt", "*.model"]
 _NO_TEMPLATE = (
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}"
@@ -33,7 +34,9 @@ _NO_TEMPLATE = (
 class Tokenizer:
     """Turns conversations and text into the policy's token ids, and back."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model_folder: Path | None = None) -> None:
+        """An adapter may have a tokenizer of its own. The model's configs are then in its base's folder."""
+        self.model_folder = model_folder or folder
         settings = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
         self.folder, self._backend = folder, _backend(folder)
         self._backend.no_truncation()
@@ -46,8 +49,8 @@ class Tokenizer:
         self.template = ChatTemplate(_template_source(folder, settings) or self._plain_layout(settings), self._named)
         self.response_template: dict[str, Any] | None = settings.get("response_template")
 
-        model = _json(folder / "config.json")
-        configs = [_json(folder / "generation_config.json"), model, model.get("text_config") or {}]
+        model = _json(self.model_folder / "config.json")
+        configs = [_json(self.model_folder / "generation_config.json"), model, model.get("text_config") or {}]
         self._padded_size = max(int(config.get("vocab_size") or 0) for config in configs)  # any can be sampled
 
         added = self._backend.get_added_tokens_decoder()
@@ -121,7 +124,9 @@ def _starts_of(tokens: set[str]) -> re.Pattern[str]:
 def load_tokenizer(name: str, hub: str = "huggingface") -> Tokenizer:
     """Loads a tokenizer from a folder, or else from `hub` or its cache."""
     try:
-        return Tokenizer(Path(name) if Path(name).is_dir() else _from_hub(name, hub))
+        folder = _folder_of(name, hub)
+        base = _folder_of(named, hub) if (named := base_named_by(folder)) else folder
+        return Tokenizer(folder if any(folder.glob("tokenizer*")) else base, base)
     except InputError:
         raise
     except Exception as error:  # the hubs and the Rust parser share no narrower class
@@ -131,8 +136,10 @@ def load_tokenizer(name: str, hub: str = "huggingface") -> Tokenizer:
         ) from None
 
 
-def _from_hub(name: str, hub: str) -> Path:
+def _folder_of(name: str, hub: str) -> Path:
     """Returns the folder of a model's tokenizer. A complete copy in the cache is used without asking the hub."""
+    if Path(name).is_dir():
+        return Path(name)
     library = import_module("modelscope" if hub == "modelscope" else "huggingface_hub")
     snapshot = partial(library.snapshot_download, name, allow_patterns=_FILES + _OLD_STYLE_FILES)
     with suppress(OSError, ValueError):  # it is not cached

@@ -13,13 +13,14 @@ from tgrpo.tools.retrieval.index_folder import index_folder
 
 # In an exported folder:
 AGENT_FILE, PROMPT_FILE, TOOLS_FILE, INDEX_FOLDER = "agent.json", "system_prompt.txt", "tools.json", "index"
+GENERATION_FILE = "generation_config.json"
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
     *("chat_template.jinja", "chat_template.json", "vocab.json", "vocab.txt", "merges.txt", "spiece.model"),
     *("tiktoken.model", "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"),
 )
 _MERGED_FILES = (
-    *("config.json", "generation_config.json"),
+    *("config.json", GENERATION_FILE),
     *("model.safetensors", "model-?????-of-?????.safetensors", "model.safetensors.index.json"),
 )
 

@@ -4,6 +4,7 @@ from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.core.records import Weights
 from tgrpo.core.schema import Floats, Record
 from tgrpo.core.settings.config import Config
+from tgrpo.models.base import Outlook
 from tgrpo.models.examples import Batch, Example
 from tgrpo.rewards.jobs import CONTRAST, GRADE, judging_kinds
 from tgrpo.runtime.kinds import AnyKind, JobKind
@@ -83,6 +84,7 @@ WARM_START = JobKind(
     lambda asked: asked.rebuilds,
 )
 WINDOW = JobKind("window", "trainer", Weights, Window, ("policy",), "logprobs", lambda weights: None)
+OUTLOOK = JobKind("outlook", "trainer", Weights, Outlook, ("policy",), is_free=True, is_remembered=False)
 DISCARD = JobKind(
     "discard", "trainer", Weights, Discarded, ("policy",), identity=lambda weights: weights.state_path, is_free=True
 )

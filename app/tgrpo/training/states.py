@@ -16,7 +16,7 @@ from tgrpo.models.saves import damage_in
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.training.checkpoints import is_local
 from tgrpo.training.demonstrations import Demonstration
-from tgrpo.training.jobs import DISCARD, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
+from tgrpo.training.jobs import DISCARD, OUTLOOK, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
 from tgrpo.training.kl import with_kl
 from tgrpo.training.learning import halt_to_redo
 from tgrpo.training.run import Run
@@ -38,6 +38,7 @@ class States:
     async def begin(self) -> None:
         """Commits the run's first state, or else makes sure that its local saves are whole before they are needed."""
         run = self._run
+        await self._look_ahead()
         if not run.commits:
             try:
                 run.begin(run.experiment.resumed or await self._initial())
@@ -52,6 +53,18 @@ class States:
             ):
                 await self.rebuild(StateLost(damage), commit.step)
                 break
+
+    async def _look_ahead(self) -> None:
+        """Logs what a local trainer will train, and in what memory. A run that has taken a step is never refused."""
+        run = self._run
+        is_over = run.commits and run.last.step >= run.config.run.max_steps
+        if is_over or not registry.spec("policies", run.config.policy.backend).is_local:
+            return
+        outlook = await self._jobs.call(OUTLOOK, "outlook", Weights())
+        if outlook.problem and len(run.commits) < 2:
+            raise InputError(outlook.problem)
+        for line in filter(None, (*outlook.notes, outlook.problem)):
+            log.info(line)
 
     def _damage_to(self, weights: Weights) -> str:
         if not is_local(weights.state_path):

@@ -143,9 +143,12 @@ class PolicySettings(Section):
 
 class LocalSettings(OperationalSection):
     device: Annotated[str, _AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    dtype: Annotated[Literal["auto", "float32", "bfloat16"], _AnyCase, Effect(_POLICY, may_change=True)] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], _AnyCase, Effect(_POLICY, may_change=True)] = (
+        "auto"
+    )
     sample_batch: Count = 32
-    cache_tokens: Count = 16384
+    cache_tokens: Count | None = None
+    decoder: Annotated[Literal["auto", "paged", "own"], _AnyCase] = "auto"
     micro_batch_tokens: Count = 1024
     gradient_checkpointing: bool = True
 

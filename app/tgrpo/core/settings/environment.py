@@ -111,6 +111,7 @@ class Environment(BaseSettings):
     tgrpo_redis_port: Annotated[int, Field(ge=1, le=65535)] = 6380
     tgrpo_data_url: Url = ""
     tgrpo_model_hub: Annotated[Literal["huggingface", "modelscope"], BeforeValidator(str.lower)] = "huggingface"
+    tgrpo_trust_remote_code: str = ""  # the models whose own code may run in this process
     tgrpo_log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     tgrpo_test_data: str = ""
 

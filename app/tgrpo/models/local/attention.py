@@ -1,11 +1,15 @@
 """Attention that skips needless work: copies of keys while decoding, and other branches of a packed tree."""
 
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
+from torch.utils.checkpoint import checkpoint
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from tgrpo.models.local.devices import has_bfloat16
 
 ATTENTION = "tgrpo_sdpa"
 _BLOCK_ROWS = 128
@@ -27,7 +31,8 @@ def _attend(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
     """For a few new tokens, the heads that share a key are treated as further queries of one head."""
-    if (blocks := getattr(attention_mask, "blocks", None)) and options.get("position_bias") is None:
+    is_plain = all(options.get(name) is None for name in ("position_bias", "softcap", "s_aux"))
+    if (blocks := getattr(attention_mask, "blocks", None)) and is_plain:
         parts = [
             sdpa_attention_forward(
                 module, rows, key.index_select(2, seen), value.index_select(2, seen), mask, **options
@@ -37,13 +42,37 @@ def _attend(
         return torch.cat(parts, dim=1), None
     batch, heads, new_tokens, size = query.shape
     fits = new_tokens == 1 if attention_mask is None else new_tokens <= _FEW_TOKENS and attention_mask.shape[1] == 1
-    if not fits or options.get("position_bias") is not None:
+    if not (fits and is_plain):
+        if attention_mask is None and is_plain and not _has_flash(query):
+            return _without_flash(query, key, value, options.get("scaling")), None
         output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
         return output, None
     grouped = query.reshape(batch, key.shape[1], -1, size)
     mask = None if attention_mask is None else attention_mask.repeat(1, 1, heads // key.shape[1], 1)
     output = torch.nn.functional.scaled_dot_product_attention(grouped, key, value, mask, scale=options.get("scaling"))
     return output.reshape(batch, heads, new_tokens, -1).transpose(1, 2).contiguous(), None
+
+
+def _has_flash(query: torch.Tensor) -> bool:
+    return query.is_cpu or (query.dtype != torch.float32 and has_bfloat16(query.device))
+
+
+def _without_flash(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> torch.Tensor:
+    """Causal attention in linear memory, where PyTorch would otherwise hold every score.
+
+    CUDA's other fused kernel needs a key for each head. MPS has none that trains, so it takes some rows at a time.
+    """
+    key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], 1) for each in (key, value))
+    attend = partial(torch.nn.functional.scaled_dot_product_attention, scale=scale)
+    if query.is_cuda:
+        return attend(query, key, value, is_causal=True).transpose(1, 2).contiguous()
+
+    def rows_from(start: int) -> torch.Tensor:
+        places = torch.arange(end := min(start + _BLOCK_ROWS, query.shape[2]), device=query.device)
+        return attend(query[:, :, start:end], key[:, :, :end], value[:, :, :end], places[start:, None] >= places)
+
+    parts = [checkpoint(rows_from, start, use_reentrant=False) for start in range(0, query.shape[2], _BLOCK_ROWS)]
+    return torch.cat(parts, dim=2).transpose(1, 2).contiguous()
 
 
 transformers.AttentionInterface.register(ATTENTION, _attend)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 import torch
 
 from tgrpo.models.local.attention import additive_mask, mark_blocks
-from tgrpo.models.local.model import layer_types
 
 
 @dataclass
@@ -31,6 +32,11 @@ class Pack:
         return visible.tril()
 
 
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Returns how many tokens two sequences have in common at their start."""
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+
+
 def pack(sequences: Sequence[tuple[int, ...]], max_nodes: int) -> Iterator[Pack]:
     """Yields packs of at most `max_nodes` nodes. A longer sequence gets a pack to itself."""
     current = Pack()
@@ -38,8 +44,7 @@ def pack(sequences: Sequence[tuple[int, ...]], max_nodes: int) -> Iterator[Pack]
     path: list[int] = []
     for member in sorted(range(len(sequences)), key=sequences.__getitem__):  # neighbours share the most
         sequence = sequences[member]
-        differences = (i for i, (a, b) in enumerate(zip(previous, sequence, strict=False)) if a != b)
-        shared = next(differences, min(len(previous), len(sequence)))
+        shared = shared_length(previous, sequence)
         added = len(sequence) - shared
         # Another group's first sequence starts a pack of its own, so that its prompt is not computed in two.
         is_a_good_cut = 4 * shared < len(sequence) and 2 * len(current.tokens) >= max_nodes
@@ -61,21 +66,3 @@ def tree_inputs(tree: Pack, model: Any) -> dict[str, torch.Tensor]:
     if model.device.type == "cpu":  # an accelerator is better served by one large kernel
         mark_blocks(mask, visible)
     return {"attention_mask": mask, "position_ids": torch.tensor([tree.depths], device=model.device)}
-
-
-def takes_tree_masks(model: Any) -> bool:
-    """Returns whether a branch of a packed tree gets the logits that it would get alone.
-
-    ALiBi models, for one, do not.
-    """
-    if layer_types(model) != {"full_attention"}:
-        return False
-    branch = (5, 9, 10)
-    (tree,) = pack([(5, *range(6, 38)), branch], 64)
-    try:
-        with torch.no_grad():
-            alone = model(torch.tensor([branch], device=model.device)).logits[0, -1]
-            packed = model(torch.tensor([tree.tokens], device=model.device), **tree_inputs(tree, model)).logits[0, -1]
-    except (RuntimeError, TypeError, ValueError):
-        return False
-    return bool((alone - packed).abs().max() <= alone.abs().max() * (1e-4 if model.dtype == torch.float32 else 0.03))

@@ -1,74 +1,77 @@
-"""The local sampler: all concurrent requests are decoded together, and new ones join between tokens."""
+"""The local sampler: concurrent requests are decoded together as memory allows, and new ones join between tokens."""
 
 import asyncio
-import random
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+import weakref
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.log import log
 from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import LocalSettings
 from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Example
 from tgrpo.models.health import SAMPLING_CAUSE, not_finite
-from tgrpo.models.local.adapters import put_on
-from tgrpo.models.local.decoders import decoder_for
+from tgrpo.models.local.adapters import put_on_for_sampling, read_adapter
+from tgrpo.models.local.architectures import longest_sequence
+from tgrpo.models.local.devices import give_back_memory, is_out_of_memory, memory_for_us
+from tgrpo.models.local.drawing import OwnBatching
 from tgrpo.models.local.guesses import Guesser
 from tgrpo.models.local.linear import prepare_for_sampling
-from tgrpo.models.local.logprobs import Head, sampling_logprobs
+from tgrpo.models.local.memory import Footprint
 from tgrpo.models.local.model import load_base
-from tgrpo.models.local.streams import Stream
+from tgrpo.models.local.paged import PagedBatching, can_be_paged
+from tgrpo.models.local.scoring import Scorer
+from tgrpo.models.local.streams import Generation
 from tgrpo.models.model_thread import on_model_thread
-from tgrpo.models.saves import damage_in
+from tgrpo.models.saves import base_and_adapter, damage_in
 from tgrpo.models.tokenizer import Tokenizer
 from tgrpo.runtime.calls import count_call, metered, record
 
+_samplers: "weakref.WeakSet[LocalSampler]" = weakref.WeakSet()
 
-@dataclass(eq=False)
-class _Generation:
-    adapter: str | None
-    request: SampleRequest
-    stream: Stream
-    draws: random.Random  # its own, so that what it samples does not depend on who shares the batch
-    done: asyncio.Future[None]
-    logprobs: list[float] = field(default_factory=list)
 
-    @property
-    def sampled(self) -> list[int]:
-        return self.stream.tokens[len(self.request.prompt) :]
+def release_caches() -> None:
+    """Frees what this process's samplers hold besides the base's weights. They compute it again when they go on."""
+    for sampler in list(_samplers):
+        sampler.release()
 
 
 class LocalSampler:
     """Samples from the base model, or from any adapter on this machine."""
 
     def __init__(self, base_model: str, settings: LocalSettings, tokenizer: Tokenizer) -> None:
-        self._settings = settings
-        self._tokenizer = tokenizer
-        self._model = load_base(base_model, settings)
-        self._head, self._guesser = Head(self._model), Guesser()
-        prepare_for_sampling(self._model)
-        self._take_off: Callable[[], object] | None = None
-        self._adapter: str | None = None
-        self._decoder = decoder_for(self._model, settings.cache_tokens)
-        self._waiting: list[_Generation] = []
+        self._settings, self._tokenizer, self._guesser = settings, tokenizer, Guesser()
+        self._name, self._start = base_and_adapter(base_model)
+        self._base = load_base(self._name, settings)
+        self._needs = Footprint(self._base, self._base.device.type)
+        self._share = 1.0  # of the cache that should fit. It is halved when it does not
+        with torch.inference_mode():
+            wants_paging = settings.decoder == "paged" or (
+                settings.decoder == "auto" and self._base.device.type != "cpu"
+            )
+            self.is_paged = wants_paging and can_be_paged(load_base(self._name, settings), self._base)
+        self._decoding: tuple[str | None, OwnBatching | PagedBatching] | None = None  # each with its adapter
+        self._scoring: tuple[str | None, Scorer] | None = None
+        self._waiting: list[Generation] = []
         self._serving: asyncio.Task[None] | None = None
+        _samplers.add(self)
 
     async def context_window(self, weights: Weights) -> int | None:
-        return getattr(self._model.config.get_text_config(), "max_position_embeddings", None)
+        return longest_sequence(self._base)
 
     async def sample(self, weights: Weights, request: SampleRequest) -> Completion:
-        stream, done = Stream(list(request.prompt)), asyncio.get_running_loop().create_future()
-        generation = _Generation(weights.sampler_path, request, stream, random.Random(request.seed), done)
+        generation = Generation(weights.sampler_path, request, asyncio.get_running_loop().create_future())
         async with metered("sampler", request.usage(request.max_tokens)):
             self._waiting.append(generation)
             if self._serving is None or self._serving.done():
                 self._serving = asyncio.create_task(self._serve())
-            await done
+            await generation.done
             record("sampler", request.usage(len(generation.logprobs)))
         return Completion(tokens=generation.sampled, logprobs=generation.logprobs)
 
@@ -76,79 +79,85 @@ class LocalSampler:
         await count_call("sampler", Usage(calls=1, input_tokens=len(example.tokens)))
         return await on_model_thread(lambda: self._score(weights.sampler_path, example))
 
+    def release(self) -> None:
+        was_decoding, self._decoding = bool(self._decoding), None
+        for generation in list(self._waiting):
+            generation.forget()
+        if was_decoding:
+            give_back_memory(self._base.device)
+
     def _score(self, adapter: str | None, example: Example) -> list[float]:
-        self._use(adapter)
-        device, positions = self._model.device, example.positions
-        with torch.inference_mode():
-            states = self._head.states(torch.tensor([example.inputs], device=device), positions)
-            targets = torch.tensor([example.tokens[position + 1] for position in positions], device=device)
-            return list(self._head.logprobs(states, targets, example.temperature, example.top_p).tolist())
+        if self._base.device.type != "cpu":  # the cache leaves no room for a whole sequence's activations
+            self.release()
+        if not self._scoring or self._scoring[0] != adapter:
+            self._scoring = adapter, Scorer(self._with(adapter, load_base(self._name, self._settings)))
+        return self._scoring[1].values(example)
+
+    def _with(self, adapter: str | None, model: Any) -> Any:
+        if adapter and (damage := damage_in(Path(adapter))):
+            advice = "Workers of the local policy must see the run folder at the coordinator's path."
+            raise ServiceError(Fault.LOST, f"{damage} {advice}")
+        if folder := Path(adapter) if adapter else self._start:
+            put_on_for_sampling(model, read_adapter(model, folder))
+        return model
 
     async def _serve(self) -> None:
         while waiting := [generation for generation in self._waiting if not generation.done.done()]:
             self._waiting = waiting
-            # Generations that have begun must stay in the batch, so the adapter changes only when there are none.
+            # The adapter changes only when no generation has begun, since the cache goes with it.
             lead = next((generation for generation in waiting if generation.logprobs), waiting[0])
             batch = [other for other in waiting if other.adapter == lead.adapter][: self._settings.sample_batch]
             failure = None
             try:
                 await on_model_thread(partial(self._advance, batch))
             except Exception as error:
-                failure, self._decoder = error, decoder_for(self._model, self._settings.cache_tokens)
-            for generation in batch:
-                if generation.done.cancelled():
-                    continue
-                if failure:
-                    generation.done.set_exception(failure)
-                elif self._has_ended(generation):
+                failure = error
+            for generation in (generation for generation in batch if not generation.done.cancelled()):
+                if generation.has_ended:
                     generation.done.set_result(None)
+                elif failure:
+                    generation.done.set_exception(failure)
+        self._waiting = []
 
-    def _has_ended(self, generation: _Generation) -> bool:
-        request, sampled = generation.request, generation.sampled
-        stopped = any(stop in self._tokenizer.decode(sampled[-len(stop.encode()) - 1 :]) for stop in request.stop)
-        return stopped or sampled[-1] in self._tokenizer.end_tokens or len(sampled) >= request.max_tokens
+    def _advance(self, batch: list[Generation]) -> None:
+        try:
+            with torch.inference_mode():
+                return self._batching_for(batch[0].adapter).advance(batch, self._extend)
+        except Exception as error:
+            self.release()
+            if not is_out_of_memory(error):
+                raise
+        give_back_memory(self._base.device)
+        if self._capacity() <= len(batch[0].stream.tokens):
+            problem = f"The sampler ran out of memory on one sequence of {len(batch[0].stream.tokens):,} tokens."
+            raise ServiceError(
+                Fault.FATAL, f"{problem} Free the device, or lower rollout.max_total_tokens in a new run."
+            )
+        self._share /= 2
+        return log.warning(f"The sampler ran out of memory, so it goes on with local.cache_tokens={self._capacity()}.")
 
-    def _use(self, adapter: str | None) -> None:
-        if adapter == self._adapter:
-            return
-        if adapter and (damage := damage_in(Path(adapter))):
-            advice = "Workers of the local policy must see the run folder at the coordinator's path."
-            raise ServiceError(Fault.LOST, f"{damage} {advice}")
-        if self._take_off:
-            self._take_off()
-        self._take_off = self._adapter = None
-        if adapter:
-            self._take_off = put_on(self._model, Path(adapter))
-        self._adapter = adapter
-        for generation in self._waiting:  # any that has begun computes its keys and values again
-            generation.stream = Stream(generation.stream.tokens)
-        self._decoder = decoder_for(self._model, self._settings.cache_tokens)
+    def _capacity(self) -> int:
+        return int(self._share * self._needs.cache_tokens(self._settings, memory_for_us(self._base.device)))
 
-    def _advance(self, batch: list[_Generation]) -> None:
-        """Draws a token for each generation, and a further one for each guess that the draws bear out."""
-        self._use(batch[0].adapter)
-        room = min(generation.request.max_tokens - len(generation.logprobs) for generation in batch) - 1
-        guesses = self._guesser.guesses([generation.stream.tokens for generation in batch], room)
-        with torch.inference_mode():
-            logits = self._decoder.next_logits([generation.stream for generation in batch], guesses)
-        for generation, rows, guessed in zip(batch, logits, guesses, strict=True):
-            for row, guess in zip(rows.cpu(), [*guessed, None], strict=False):
-                if self._extend(generation, row) != guess or self._has_ended(generation):
-                    break
+    def _batching_for(self, adapter: str | None) -> OwnBatching | PagedBatching:
+        if not self._decoding or self._decoding[0] != adapter:
+            for sampler in [sampler for sampler in _samplers if sampler is self or not sampler._waiting]:
+                sampler.release()
+            model = self._with(adapter, prepare_for_sampling(load_base(self._name, self._settings)))
+            if self.is_paged:
+                self._decoding = adapter, PagedBatching(model, self._capacity(), self._settings.sample_batch)
+            else:
+                self._decoding = adapter, OwnBatching(model, self._capacity(), self._needs.state_tokens, self._guesser)
+        return self._decoding[1]
 
-    def _extend(self, generation: _Generation, logits: torch.Tensor) -> int:
-        request = generation.request
-        if not logits.max().isfinite():
+    def _extend(self, generation: Generation, token: int, logprob: float) -> None:
+        if not math.isfinite(logprob):
             raise not_finite("The sampler's probabilities are", SAMPLING_CAUSE)
-        logprobs = sampling_logprobs(logits, request.temperature, request.top_p)
-        token = draw(logprobs, generation.draws.random()) if request.temperature else int(logits.argmax())
-        self._guesser.learn(generation.stream.tokens, token)
         generation.stream.tokens.append(token)
-        generation.logprobs.append(float(logprobs[token]))
-        return token
-
-
-def draw(logprobs: torch.Tensor, uniform: float) -> int:
-    """Returns the token at `uniform` along the cumulative distribution."""
-    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-    return int(torch.searchsorted(cumulative, uniform * float(cumulative[-1]), right=True))
+        generation.logprobs.append(logprob)
+        count = len(generation.logprobs)
+        endings = (
+            (stop, generation.stream.tokens[-min(len(stop.encode()) + 1, count) :]) for stop in generation.request.stop
+        )
+        has_stopped = any(stop in self._tokenizer.decode(ending) for stop, ending in endings)
+        generation.has_ended = has_stopped or token in self._tokenizer.end_tokens or generation.room <= 0

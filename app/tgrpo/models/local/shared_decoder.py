@@ -6,20 +6,25 @@ of the batch.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
+from tgrpo.models.local.architectures import takes_tree_masks
 from tgrpo.models.local.attention import additive_mask
-from tgrpo.models.local.packing import takes_tree_masks
+from tgrpo.models.local.packing import shared_length
 from tgrpo.models.local.streams import PREFILL_CHUNK, Stream
 
 _COHORT = 8  # the most sequences that attend as one row, and so read what they share only once
+_SPARE = 256  # slots, beyond those in use
+_KEPT_TOKENS = 16384  # of sequences that have ended, at least, in case they go on
 
 
 @dataclass
 class _Pool:
+    capacity: int
     size: int = 1  # slots handed out so far
     written: torch.Tensor = field(default_factory=torch.Tensor)  # the slots of the next pass's tokens
     table: torch.Tensor = field(default_factory=torch.Tensor)  # the slots that each of its rows attends to
@@ -38,9 +43,9 @@ class _PooledLayer(DynamicLayer):  # type: ignore[misc]
         for index, states in enumerate((keys, values)):
             store = self._stores[index]
             if store is None or len(store) < self._pool.size:
-                grown = states.new_zeros(self._pool.size * 3 // 2, states.shape[1], states.shape[3])
-                if store is not None:
-                    grown[: len(store)] = store
+                size = max(min(2 * self._pool.size, self._pool.capacity), self._pool.size + _SPARE)
+                grown = states.new_empty(size, states.shape[1], states.shape[3])
+                grown[: 1 if store is None else len(store)] = 0 if store is None else store
                 store = self._stores[index] = grown
             store[self._pool.written] = states.transpose(1, 2)
             gathered.append(store.index_select(0, table.flatten()).unflatten(0, table.shape).transpose(1, 2))
@@ -76,16 +81,19 @@ class SharedDecoder:
 
     def __init__(self, model: Any, cache_tokens: int) -> None:
         self._model = model
-        self._capacity = self._sweep_at = cache_tokens
+        self._capacity, self._sweep_at = cache_tokens, min(cache_tokens, _KEPT_TOKENS)
         self._slots: dict[tuple[int, int], int] = {}  # (the previous token's slot, token) -> slot; slot 0 is padding
         self._free: list[int] = []
-        self._pool = _Pool()
+        self._pool = _Pool(cache_tokens)
         self._forms_cohorts = model.device.type == "cpu" and takes_tree_masks(model)
         depth = model.config.get_text_config().num_hidden_layers
         self._cache = Cache(layers=[_PooledLayer(self._pool) for _ in range(depth)])
 
     def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
-        if len(self._slots) > self._sweep_at:
+        for stream in streams:
+            self._look_up(stream)
+        coming = sum(len(stream.tokens) - len(stream.slots) for stream in streams)
+        if len(self._slots) + coming > self._sweep_at:
             self._keep_only(streams)
         # A last token gets its slot only after every prefill, since until the pass below it has no keys or values.
         unread = [
@@ -106,6 +114,13 @@ class SharedDecoder:
         rows = {stream.slots[-1]: row for stream, row in zip(batch, logits, strict=True)}
         return [rows[stream.slots[-1]] for stream in extended]
 
+    def tokens_held(self, streams: Sequence[Stream], growth: Sequence[int]) -> int:
+        """What sequences share is counted once, where that matters."""
+        ordered = sorted(stream.tokens for stream in streams)
+        if (total := sum(map(len, ordered)) + sum(growth)) <= self._capacity:
+            return total
+        return total - sum(shared_length(before, after) for before, after in pairwise(ordered))
+
     def _assign(self, stream: Stream, end: int) -> int:
         """Gives a slot to each token before `end`. Returns the index of the first one that was not stored yet."""
         first_new = end
@@ -120,16 +135,18 @@ class SharedDecoder:
             stream.slots.append(self._slots[key])
         return first_new
 
+    def _look_up(self, stream: Stream) -> None:
+        """Finds the slots of those of its tokens that are stored already."""
+        for token in stream.tokens[len(stream.slots) : -1]:
+            if not (slot := self._slots.get((stream.slots[-1] if stream.slots else 0, token))):
+                break
+            stream.slots.append(slot)
+
     def _keep_only(self, streams: Sequence[Stream]) -> None:
-        for stream in streams:  # its latest tokens are stored, but it has not looked them up yet
-            for token in stream.tokens[len(stream.slots) : -1]:
-                if not (slot := self._slots.get((stream.slots[-1] if stream.slots else 0, token))):
-                    break
-                stream.slots.append(slot)
         live = {slot for stream in streams for slot in stream.slots}
         self._free += [slot for slot in self._slots.values() if slot not in live]
         self._slots = {key: slot for key, slot in self._slots.items() if slot in live}
-        self._sweep_at = max(self._capacity, len(live) * 5 // 4)
+        self._sweep_at = max(min(self._capacity, max(_KEPT_TOKENS, 2 * len(live))), len(live) + _SPARE)
 
     def _forward(self, tokens: list[list[int]], slots: list[list[int]], kept: int = 1) -> torch.Tensor:
         """Reads equally many last tokens of each sequence, and returns the logits after the last `kept` of them."""

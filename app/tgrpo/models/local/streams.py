@@ -1,7 +1,11 @@
 """A sequence that is being sampled."""
 
+import asyncio
+import random
 from dataclasses import dataclass, field
 from typing import Any
+
+from tgrpo.models.base import SampleRequest
 
 PREFILL_CHUNK = 1024  # the most tokens of prompts that one pass reads
 
@@ -13,3 +17,30 @@ class Stream:
     tokens: list[int]
     slots: list[int] = field(default_factory=list)
     cache: Any = None
+
+
+class Generation:
+    """A request, and what has been sampled for it."""
+
+    def __init__(self, adapter: str | None, request: SampleRequest, done: asyncio.Future[None]) -> None:
+        self.adapter, self.request, self.done = adapter, request, done
+        self.stream, self.logprobs, self.has_ended = Stream(list(request.prompt)), list[float](), False
+        self._random, self._uniforms = random.Random(request.seed), list[float]()
+
+    @property
+    def sampled(self) -> list[int]:
+        return self.stream.tokens[len(self.request.prompt) :]
+
+    @property
+    def room(self) -> int:
+        return self.request.max_tokens - len(self.logprobs)
+
+    def uniform(self, ahead: int) -> float:
+        """Returns the random number for a coming token. It does not depend on who shares the batch."""
+        while len(self._uniforms) <= len(self.logprobs) + ahead:
+            self._uniforms.append(self._random.random())
+        return self._uniforms[len(self.logprobs) + ahead]
+
+    def forget(self) -> None:
+        """Drops what a decoder remembers, which is computed again when it is needed."""
+        self.stream = Stream(self.stream.tokens)

@@ -8,19 +8,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
-import transformers
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
 from tgrpo.core.errors import Fault, ServiceError
-from tgrpo.core.text import excerpt
+from tgrpo.models.local.classifier import Classifier
 from tgrpo.rewards.claims import sentences_in
 from tgrpo.rewards.passages import relevance
 from tgrpo.rewards.support import plain_words
 from tgrpo.tools.observations import titled_texts
 from tgrpo.tools.retrieval.search_terms import search_terms
 
-_BATCH, _SURE, _SHORT_ANSWER_WORDS, _MOST_SENTENCES = 16, 0.8, 4, 3
+_SURE, _SHORT_ANSWER_WORDS, _MOST_SENTENCES = 0.8, 4, 3
 _NEUTRAL_SHARE = 0.8  # of the neutral chance, that goes to a claim whose words are all in one sentence
 _EMPTY_WORDS = {*STOPWORDS_EN_PLUS, "answer", "result", "results", "according", "search", "tool", "found", "currently"}
 _FULL_STOP, _RECORD_CHARS = re.compile(r"[.!?。！？]\W?\Z"), 300
@@ -37,13 +35,9 @@ class _Sentence:
 class EntailmentModel:
     """Gives each claim the chance that some sources support it."""
 
-    def __init__(self, model: str) -> None:
-        try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-            self._model = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
-        except (OSError, ValueError) as error:
-            raise ServiceError(Fault.FATAL, f"support.model {model} cannot be loaded: {excerpt(str(error))}") from error
-        self._labels = {name.lower(): number for name, number in self._model.config.label2id.items()}
+    def __init__(self, model: str, device: str = "auto") -> None:
+        self._model = Classifier(model, "support.model", device)
+        self._labels = self._model.labels
         if "entailment" not in self._labels:
             raise ServiceError(Fault.FATAL, f"support.model {model} has no label 'entailment'. Choose an NLI model.")
 
@@ -70,15 +64,10 @@ class EntailmentModel:
 
     def _chances(self, pairs: Sequence[tuple[str, str]]) -> Iterator[tuple[float, float]]:
         """Yields for each premise and claim the chance that it follows, and that the premise leaves it open."""
-        for start in range(0, len(pairs), _BATCH):
-            premises, claims = map(list, zip(*pairs[start : start + _BATCH], strict=True))
-            batch = self._tokenizer(
-                premises, claims, padding=True, truncation=True, max_length=512, return_tensors="pt"
-            )
-            with torch.inference_mode():
-                rows = self._model(**batch).logits.softmax(-1).tolist()
-            neutral = self._labels.get("neutral")
-            yield from ((row[self._labels["entailment"]], 0 if neutral is None else row[neutral]) for row in rows)
+        encoded = self._model.tokenizer(*map(list, zip(*pairs, strict=True)), truncation=True, max_length=512)
+        neutral = self._labels.get("neutral")
+        for row in self._model.logits(encoded).softmax(-1).tolist():
+            yield row[self._labels["entailment"]], 0 if neutral is None else row[neutral]
 
 
 def _statements(text: str) -> list[str]:

@@ -16,22 +16,23 @@ if TYPE_CHECKING:
     from tgrpo.rewards.judges.entailment import EntailmentModel
 
 
-async def make_judge(settings: JudgeSettings, environment: Environment) -> BuiltInJudge:
+async def make_judge(settings: JudgeSettings, device: str, environment: Environment) -> BuiltInJudge:
     """A plugin's judge is never sent a briefing, so it can stand for a built-in one."""
     if plugin := registry.plugins("judges").get(str(settings.backend)):
         return cast(BuiltInJudge, plugin.load()(settings.model))
 
-    def build() -> BuiltInJudge:
-        return cast(BuiltInJudge, registry.load("judges", str(settings.backend))(settings, environment))
+    def build(*options: str) -> BuiltInJudge:
+        return cast(BuiltInJudge, registry.load("judges", str(settings.backend))(settings, environment, *options))
 
-    return await (on_model_thread if registry.spec("judges", settings.backend).is_local else in_thread)(build)
+    is_local = registry.spec("judges", settings.backend).is_local
+    return await (on_model_thread(lambda: build(device)) if is_local else in_thread(build))
 
 
-async def make_entailment_model(name: str) -> "EntailmentModel":
+async def make_entailment_model(name: str, device: str) -> "EntailmentModel":
     def build() -> "EntailmentModel":
         from tgrpo.rewards.judges.entailment import EntailmentModel
 
-        return EntailmentModel(name)
+        return EntailmentModel(name, device)
 
     return await on_model_thread(build)
 

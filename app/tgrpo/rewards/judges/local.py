@@ -6,20 +6,19 @@ not truth or quality. With `judge.focus`, all text that no rubric needs counts a
 
 import re
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 
 import orjson
-import torch
-import transformers
+from cachetools import LRUCache
 
-from tgrpo.core.errors import Fault, ServiceError, TooLong
+from tgrpo.core.errors import Fault, TooLong
 from tgrpo.core.records import Grade, ListVerdict, Question, Rubric, Verdict
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.core.settings.environment import Environment
-from tgrpo.core.text import SENTENCE_END, excerpt, terms
+from tgrpo.core.text import SENTENCE_END, terms
+from tgrpo.models.local.classifier import Classifier
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.rewards.listwise import TOP_SCORE
 from tgrpo.rewards.methods.pointwise import pointwise_reward
@@ -41,14 +40,10 @@ _INSTRUCTION = re.compile(
 class CoverageJudge:
     """Judges by the rubrics that a cross-encoder finds in each answer."""
 
-    def __init__(self, model: str, threshold: float, *, focus: bool = False) -> None:
-        try:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-            self._model = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
-        except (OSError, ValueError) as error:
-            raise ServiceError(Fault.FATAL, f"judge.model {model} cannot be loaded: {excerpt(str(error))}") from error
+    def __init__(self, model: str, threshold: float, *, focus: bool = False, device: str = "auto") -> None:
+        self._model = Classifier(model, "judge.model", device)
         self._threshold, self._minds_focus = threshold, focus
-        self._relevant = lru_cache(maxsize=4096)(self._relevant_passages)  # an answer plays many matches
+        self._relevant = LRUCache[tuple[str, str], list[str]](4096)  # by rubric and answer, which plays many matches
 
     async def compare(self, question: Question, first: str, second: str) -> Verdict:
         await count_call("judge")
@@ -75,7 +70,9 @@ class CoverageJudge:
         return [float(bool(self._covering_passages(rubric, rubrics, answer))) for rubric in rubrics]
 
     def _covering_passages(self, rubric: Rubric, rubrics: Sequence[Rubric], answer: str) -> list[str]:
-        return [part for part in self._relevant(rubric.description, answer) if not _recites(part, rubrics)]
+        if (rubric.description, answer) not in self._relevant:
+            self._relevant.update(self._relevant_passages([each.description for each in rubrics], answer))
+        return [part for part in self._relevant[rubric.description, answer] if not _recites(part, rubrics)]
 
     def _coverage(self, question: Question, answer: str) -> float:
         """Returns the weighted share of rubrics covered, or its harmonic mean with focus.
@@ -98,28 +95,29 @@ class CoverageJudge:
         needed = sum(min(len(passage), allowance) for passage, allowance in allowed.items())
         return needed / max(sum(map(len, passages(answer))), 1)
 
-    def _relevant_passages(self, rubric: str, answer: str) -> list[str]:
-        """Returns the passages of an answer that cover a rubric, the most relevant first."""
-        if (size := len(self._tokenizer.tokenize(rubric, verbose=False))) > _LONGEST_RUBRIC:
-            raise TooLong(Fault.REJECTED, f"The local judge reads rubrics of up to {_LONGEST_RUBRIC} tokens.")
-        parts = passages(answer)
-        windows = self._tokenizer(  # a long passage becomes several windows, and the best one counts
-            [rubric] * len(parts),
-            parts,
-            padding=True,
-            truncation="only_second",
-            max_length=size + _WINDOW,
-            stride=_OVERLAP,
-            return_overflowing_tokens=True,
-            return_tensors="pt",
-        )
-        owners, relevance = windows.pop("overflow_to_sample_mapping").tolist(), list[float]()
-        with torch.inference_mode():
-            for start in range(0, len(owners), _MAX_PASSAGES):
-                batch = {name: values[start : start + _MAX_PASSAGES] for name, values in windows.items()}
-                relevance += self._model(**batch).logits[:, -1].tolist()
-        ranked = sorted(zip(relevance, (parts[owner] for owner in owners), strict=True), reverse=True)
-        return [part for score, part in ranked if score > self._threshold]
+    def _relevant_passages(self, rubrics: Sequence[str], answer: str) -> dict[tuple[str, str], list[str]]:
+        """Returns the passages of an answer that cover each rubric, the most relevant first. All are read at once."""
+        parts, owners, encoded = passages(answer), list[tuple[str, str]](), defaultdict[str, list[object]](list)
+        for rubric in dict.fromkeys(rubrics):
+            if (size := len(self._model.tokenizer.tokenize(rubric, verbose=False))) > _LONGEST_RUBRIC:
+                raise TooLong(Fault.REJECTED, f"The local judge reads rubrics of up to {_LONGEST_RUBRIC} tokens.")
+            windows = self._model.tokenizer(  # a long passage becomes several windows, and the best one counts
+                [rubric] * len(parts),
+                parts,
+                truncation="only_second",
+                max_length=size + _WINDOW,
+                stride=_OVERLAP,
+                return_overflowing_tokens=True,
+            )
+            owners += [(rubric, parts[number]) for number in windows.pop("overflow_to_sample_mapping")]
+            for name, rows in windows.items():
+                encoded[name] += rows
+        found = {(rubric, answer): list[str]() for rubric in rubrics}
+        for score, (rubric, part) in sorted(zip(self._model.logits(encoded)[:, -1].tolist(), owners, strict=True))[
+            ::-1
+        ]:
+            found[rubric, answer] += [part] * (score > self._threshold)
+        return found
 
 
 def _recites(passage: str, rubrics: Sequence[Rubric]) -> bool:
@@ -139,5 +137,5 @@ def passages(answer: str) -> list[str]:
     return [" ".join(sentences[start : start + size]) for start in range(0, len(sentences), size)]
 
 
-def build(settings: JudgeSettings, environment: Environment) -> CoverageJudge:
-    return CoverageJudge(settings.model, settings.coverage_threshold, focus=settings.focus)
+def build(settings: JudgeSettings, environment: Environment, device: str = "auto") -> CoverageJudge:
+    return CoverageJudge(settings.model, settings.coverage_threshold, focus=settings.focus, device=device)

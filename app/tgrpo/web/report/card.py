@@ -21,6 +21,7 @@ _USES = {
 import peft, transformers
 
 base = transformers.AutoModelForImageTextToText.from_pretrained({base!r}, dtype="float32")
+base.generation_config = transformers.GenerationConfig.from_pretrained("FOLDER")
 model = peft.PeftModel.from_pretrained(base, "FOLDER")
 ```
 
@@ -30,6 +31,7 @@ model = peft.PeftModel.from_pretrained(base, "FOLDER")
 import peft, transformers
 
 base = transformers.AutoModelForCausalLM.from_pretrained({base!r}, dtype="float32")
+base.generation_config = transformers.GenerationConfig.from_pretrained("FOLDER")
 model = peft.PeftModel.from_pretrained(base, "FOLDER")
 ```""",
     "merged": """```python
@@ -62,17 +64,20 @@ def _code(value: object) -> str:
     return "`" + printable(" ".join(str(value).split())).replace("`", "'").replace("|", "/") + "`"
 
 
-def vllm_command(config: Config, weights: str, form: ToolFormat, *, reasons: bool) -> str:
+def vllm_command(config: Config, weights: str, form: ToolFormat | None, *, reasons: bool) -> str:
     """Returns the command that serves an export with its own template, and the parsers that read its replies."""
     rank = next(size for size in (8, 16, 32, 64, 128, 256, 320, 512, 2**31) if size >= config.policy.lora_rank)
     flags = [["vllm", "serve", "FOLDER" if weights == "merged" else config.policy.base_model]]
     if weights not in ("merged", "base"):
         flags.append(["--enable-lora", "--lora-modules", "trained=FOLDER", "--max-lora-rank", str(rank)])
-    flags.append(["--chat-template", "FOLDER/chat_template.jinja"])
-    if config.policy.template_options:
+    flags.append(["--chat-template", "FOLDER/chat_template.jinja", "--generation-config", "FOLDER"])
+    if config.policy.template_options:  # its parser of reasoning reads them too
         flags.append(["--default-chat-template-kwargs", json.dumps(config.policy.template_options)])
-    flags.append(["--enable-auto-tool-choice", "--tool-call-parser", form.vllm_parser or "PARSER_OF_THE_BASE_MODEL"])
-    if reasons and form.vllm_reasoning_parser:
+    if form:
+        flags.append(
+            ["--enable-auto-tool-choice", "--tool-call-parser", form.vllm_parser or "PARSER_OF_THE_BASE_MODEL"]
+        )
+    if form and reasons and form.vllm_reasoning_parser:
         flags.append(["--reasoning-parser", form.vllm_reasoning_parser])
     return " \\\n  ".join(printable(shlex.join(line)).replace("`", "").replace("\n", " ") for line in flags)
 
@@ -125,6 +130,7 @@ def card(
         (_WITH_INDEX if with_index else _WITHOUT_INDEX) if config.tools.index else "",
         "## Without tgrpo",
         _USES[weights].format(base=config.policy.base_model, how=how),
-        f"To serve it with its tool calls:\n\n```sh\n{vllm}\n```" if vllm else _PROTOCOL if tools else "",
+        f"To serve it with vLLM:\n\n```sh\n{vllm}\n```" if weights in ("adapter", "wrapped adapter", "merged") else "",
+        _PROTOCOL if tools and not config.is_native else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
