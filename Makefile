@@ -4,7 +4,7 @@ TORCH ?= auto
 BIN := .venv/bin
 SERVERS := frameworks llama redis6 skyrl
 
-.PHONY: setup redis demo train test integration lint bench pins check-pins
+.PHONY: setup redis demo train test integration lint gpu-check bench pins check-pins
 
 setup: redis .venv/.installed
 
@@ -42,6 +42,9 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: .venv/.installed
+	$(BIN)/python -m benchmarks gpu_check
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

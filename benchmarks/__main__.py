@@ -5,10 +5,13 @@ SPEED = ("step_time", "throughput", "scale", "load", "reward_call")
 OTHERS = (
     "agreement",
     "chaos",
+    "decoding",
     "demo",
     "endpoint",
     "evidence",
+    "gpu_check",
     "loading",
+    "memory",
     "not_found",
     "long_sequence",
     "parsers",

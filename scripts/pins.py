@@ -26,6 +26,7 @@ PLATFORMS = {  # by uv's names. The oldest systems that torch has wheels for are
     "aarch64-apple-darwin": {"sys_platform": "darwin", "platform_system": "Darwin", "platform_machine": "arm64"},
 }
 PURE_PYTHON_SOURCES = ("pwinput", "rouge-score")  # these publish no wheel, and build without a compiler
+UNPINNED_EXTRAS = ("cuda", "cuda-conv1d")  # they must fit the card, and one is compiled for it
 _UV_CONNECTION_VARIABLES = ("UV_CACHE_DIR", "UV_HTTP_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 
 
@@ -54,6 +55,13 @@ def parse(text: str) -> list[Requirement]:
     return [Requirement(line) for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
 
 
+def _declared(project: Path) -> tuple[list[str], dict[str, list[str]]]:
+    """Returns the project's dependencies, and those of each extra that is pinned."""
+    declared = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = declared.get("optional-dependencies", {})
+    return declared["dependencies"], {name: extras[name] for name in extras if name not in UNPINNED_EXTRAS}
+
+
 def resolve(project: Path, *flags: str) -> subprocess.CompletedProcess[str]:
     """Runs uv's resolver on wheels from the public index, whatever else this machine is set up to use."""
     variables = {
@@ -61,7 +69,8 @@ def resolve(project: Path, *flags: str) -> subprocess.CompletedProcess[str]:
         for name, value in os.environ.items()
         if not name.startswith("UV_") or name.startswith(_UV_CONNECTION_VARIABLES)
     }
-    command = [UV, "pip", "compile", "pyproject.toml", *flags, "--all-extras", "--no-config"]
+    command = [UV, "pip", "compile", "pyproject.toml", *flags, "--no-config"]
+    command += [f"--extra={name}" for name in _declared(project)[1]]
     command += ["--python", sys.executable, "--no-annotate", "--only-binary", ":all:"]
     command += [f"--no-binary={name}" for name in PURE_PYTHON_SOURCES]
     variables["MACOSX_DEPLOYMENT_TARGET"] = "14.0"
@@ -74,9 +83,8 @@ def offline_problems(project: Path) -> list[str]:
     uv passes over an upper limit in a package's Requires-Python, which pip enforces, so that is read here too.
     """
     pins = parse((project / PINS).read_text(encoding="utf-8"))
-    declared = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    groups = (declared["dependencies"], *declared.get("optional-dependencies", {}).values())
-    dependencies = [Requirement(line) for group in groups for line in group]
+    core, extras = _declared(project)
+    dependencies = [Requirement(line) for group in (core, *extras.values()) for line in group]
     problems = [f"{pin} is not one exact version." for pin in pins if not _version(pin.specifier)]
     problems += [f"{pin} is a local build, which the public index lacks." for pin in pins if "+" in str(pin.specifier)]
     installed = {(canonicalize_name(each.name), each.version): each.metadata for each in distributions()}

@@ -1,5 +1,7 @@
 """Tiny models of real architectures, with random weights."""
 
+from functools import partial
+
 import torch
 import transformers
 
@@ -21,6 +23,7 @@ TEXT = {
     **{kind: {} for kind in ("llama", "qwen2", "qwen3", "smollm3", "phi", "olmo2", "gemma", "glm4", "starcoder2")},
     **dict.fromkeys(("ministral", "olmo3", "gemma3_text", "cohere2"), _WINDOW),
     **dict.fromkeys(("gpt2", "gpt_neox", "bloom", "falcon"), _NO_GQA),
+    "stablelm": {},
     "mistral": {"sliding_window": 6},
     "granite": {"logits_scaling": 4.0},
     "gemma2": _WINDOW | {"final_logit_softcapping": 2.0},
@@ -65,6 +68,13 @@ WRAPPED = {  # the language model's type, and the vision tower
     "qwen3_5_moe": ("qwen3_5_moe_text", _QWEN_TOWER),
 }
 ARCHITECTURES = [*TEXT, *WRAPPED]
+_4B = {"hidden_size": 2560, "tie_word_embeddings": True, "max_position_embeddings": 40960}
+_QWEN3 = {"intermediate_size": 9728, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
+_QWEN3_5 = {"intermediate_size": 9216, "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256}
+FOUR_BILLION = {  # the published shapes. Qwen3.5's linear attention has the config's default sizes
+    "Qwen3-4B": partial(transformers.Qwen3Config, num_hidden_layers=36, vocab_size=151_936, **_4B, **_QWEN3),
+    "Qwen3.5-4B": partial(transformers.Qwen3_5TextConfig, num_hidden_layers=32, vocab_size=248_320, **_4B, **_QWEN3_5),
+}
 
 
 def tiny_config(kind, **changes):

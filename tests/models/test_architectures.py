@@ -88,7 +88,8 @@ async def test_two_steps_with_a_resume_and_both_exports(kind, tokenizer, tmp_pat
     examples = await rollouts(sampler, trained)
     assert await sampler.score(trained, examples[2]) == sampled(examples[2:3])
     adapter, merged = [await export_of(config, saved, merge=merge) for merge in (False, True)]
-    causal, whole = transformers.AutoModelForCausalLM, transformers.AutoModelForImageTextToText
+    whole = transformers.AutoModelForImageTextToText
+    causal = whole if kind == "mistral3" else transformers.AutoModelForCausalLM
     assert in_plain(causal.from_pretrained(base), examples) != sampled(examples)
     assert in_plain(causal.from_pretrained(merged), examples) == sampled(examples)
     for_text = adapter / "text-only" if (adapter / "text-only").exists() else adapter

@@ -148,10 +148,8 @@ def test_decoding_together_equals_decoding_alone(any_model):
         for _ in range(12):
             streams = [stream for stream in streams if draws.random() < 0.8]
             streams.append(Stream([3, 4, 5, *draws.choices((6, 7), k=draws.randint(0, 3))]))
-            guess = draws.choices((6, 7), k=draws.randint(0, 2))
-            for stream, rows in zip(streams, decoder.next_logits(streams, [guess] * len(streams)), strict=True):
-                expected = plain(torch.tensor([stream.tokens + guess])).logits[0, len(stream.tokens) - 1 :]
-                torch.testing.assert_close(rows, expected[: len(rows)], atol=1e-3, rtol=1e-3)
+            expected = torch.stack([plain(torch.tensor([stream.tokens])).logits[0, -1] for stream in streams])
+            torch.testing.assert_close(decoder.next_logits(streams), expected, atol=1e-3, rtol=1e-3)
             for stream in streams:
                 stream.tokens.append(draws.choice((6, 7)))
 
@@ -234,17 +232,6 @@ async def test_training_sees_the_distribution_that_was_sampled(tiny_model, token
     assert shaped.logprobs != pytest.approx(plain.logprobs, abs=1e-3)
 
 
-async def test_guessing_saves_passes_and_changes_no_token(tiny_model, tokenizer):
-    sampler, passes = LocalSampler(tiny_model, LocalSettings(device="cpu"), tokenizer), []
-    watch(sampler, passes)
-    request = SampleRequest((5, 6, 7), max_tokens=60, seed=3)
-    first, _, _ = [await sampler.sample(Weights(), request) for _ in range(3)]
-    passes.clear()
-    again = await sampler.sample(Weights(), request)
-    assert (again.tokens, again.logprobs) == (first.tokens, pytest.approx(first.logprobs, abs=1e-4))
-    assert len(passes) < 20
-
-
 async def test_qwen3_5_is_sampled_as_one_batch_with_the_logprobs_of_plain_transformers(make_model, tokenizer):
     model = make_model("qwen3_5_text", **ARCHITECTURES["qwen3_5_text"])
     sampler, rows = LocalSampler(model, LocalSettings(device="cpu", sample_batch=6), tokenizer), []
@@ -273,15 +260,12 @@ async def test_logits_exist_for_one_chunk_at_a_time_and_the_gradient_is_the_same
     assert max(rows) < 200
 
 
-@pytest.mark.parametrize("guessed", [0, 2])
-def test_more_sequences_than_a_cohort_holds_get_the_logits_of_each_alone(tiny_model, guessed):
+def test_many_sequences_with_common_prefixes_get_the_logits_of_each_alone(tiny_model):
     model, draws = load_base(tiny_model, LocalSettings(device="cpu")), random.Random(0)
     prompts = [[draws.randrange(5, 9) for _ in range(draws.randrange(2, 12))] for _ in range(4)]
     streams, decoder = [Stream(list(prompts[number % 4])) for number in range(19)], decoder_for(model, 1000)
     for _ in range(4):
-        guesses = [[draws.randrange(5, 8) for _ in range(guessed)] for _ in streams]
         with torch.inference_mode():
-            for stream, guess, rows in zip(streams, guesses, decoder.next_logits(streams, guesses), strict=True):
-                alone = model(torch.tensor([stream.tokens + guess])).logits[0, -1 - guessed :]
-                assert torch.allclose(rows, alone, atol=1e-4)
+            for stream, row in zip(streams, decoder.next_logits(streams), strict=True):
+                assert torch.allclose(row, model(torch.tensor([stream.tokens])).logits[0, -1], atol=1e-4)
                 stream.tokens.append(draws.randrange(5, 8))

@@ -4,7 +4,6 @@ import shlex
 import shutil
 import tarfile
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import orjson
@@ -18,7 +17,7 @@ from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.settings.secrets import shareable_settings
 from tgrpo.core.threads import in_thread
 from tgrpo.models.model_thread import on_model_thread
-from tgrpo.models.portable import TEXT_ONLY_FOLDER, copy_adapter, highest_rank, wrapped_layers
+from tgrpo.models.portable import TEXT_ONLY_FOLDER, Layout, copy_adapter, highest_rank, layout_of
 from tgrpo.models.saves import ADAPTER_FILE, base_and_adapter, base_named_by, damage_in
 from tgrpo.models.tokenizer import Tokenizer
 from tgrpo.runtime.closing import closing_clients
@@ -108,7 +107,7 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
         return "hosted", [why, "Until then, the folder uses them where they are hosted."]
     adapter = scratch / "adapter" if merge else folder
     base_model = await in_thread(lambda: base_and_adapter(_base_model(config))[0])
-    wrapped = await in_thread(lambda: wrapped_layers(base_model))
+    wrapped = await in_thread(lambda: layout_of(base_model).layers_at)
     copy_adapter(source, adapter, base_model, wrapped)
     if wrapped:
         copy_adapter(source, adapter / TEXT_ONLY_FOLDER, base_model, "model.layers.")
@@ -122,10 +121,12 @@ async def _write_weights(policy: EvaluatedPolicy, folder: Path, scratch: Path, *
 
 def _finish_weights(base_model: str, adapter: Path, own_save: Path, folder: Path) -> str:
     """Merges the adapter into `folder`, unless it is there. Returns a line on how the folder was tried."""
-    if not all(map(find_spec, registry.EXTRAS["local"])):
+    try:
+        from tgrpo.models.local.exporting import is_at_hand, prove, write_merged
+    except ImportError:
+        if adapter != folder:
+            raise
         return "It was not tried, which needs the local extra."
-    from tgrpo.models.local.exporting import is_at_hand, prove, write_merged
-
     if adapter != folder:
         write_merged(base_model, adapter, folder)
     if not is_at_hand(base_model):
@@ -205,10 +206,14 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     )
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
-    use = "wrapped adapter" if (folder / TEXT_ONLY_FOLDER).exists() else kind
     config = config.model_copy(update={"policy": config.policy.model_copy(update=loaded_as)})
-    vllm = vllm_command(config, use, renderer and renderer.parser.format, reasons=bool(renderer and renderer.reasons))
-    text = card(config, weights.step, use, history, _how_to_download(policy), vllm, with_index=with_index)
+    vllm = vllm_command(config, kind, renderer and renderer.parser.format, reasons=bool(renderer and renderer.reasons))
+    layout = (
+        layout_of(str(folder) if kind == "merged" else config.policy.base_model)
+        if kind in ("adapter", "merged")
+        else Layout(False)
+    )
+    text = card(config, weights.step, kind, history, _how_to_download(policy), vllm, layout, with_index=with_index)
     (folder / "README.md").write_bytes(text.encode())
 
 

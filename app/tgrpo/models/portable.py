@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -24,21 +25,28 @@ def as_text_only(key: str) -> str:
     return _WRAPPED.sub(r"\1model.", key)
 
 
-def wrapped_layers(base_model: str) -> str:
-    """Returns where a model keeps its blocks, if it is published with a vision tower and can be loaded without it."""
+@dataclass(frozen=True)
+class Layout:
+    """How a model is published."""
+
+    has_vision_tower: bool
+    layers_at: str = ""  # where it then keeps its blocks, if AutoModelForCausalLM loads them under other keys
+
+
+def layout_of(base_model: str) -> Layout:
     from huggingface_hub import hf_hub_download
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-    folder = Path(base_model)
+    folder, usual = Path(base_model), "model.language_model.layers."
     try:
         file = folder / "config.json" if folder.is_dir() else hf_hub_download(base_model, "config.json")
         config = json.loads(Path(file).read_bytes())
     except Exception:  # the hub's errors share no narrower class
-        return "model.language_model.layers." * bool(re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE))
-    has_text_class = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.get("model_type"), "").endswith("ForCausalLM")
-    if not ("text_config" in config and "vision_config" in config and has_text_class):
-        return ""
-    return "language_model.model.layers." if config["model_type"] == "llama4" else "model.language_model.layers."
+        return Layout(True, usual) if re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE) else Layout(False)
+    is_wrapped = "text_config" in config and "vision_config" in config
+    if is_wrapped and MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"], "").endswith("ForCausalLM"):
+        return Layout(True, "language_model.model.layers." if config["model_type"] == "llama4" else usual)
+    return Layout(is_wrapped)
 
 
 def copy_adapter(source: Path, target: Path, base_model: str, layers_at: str = "") -> None:

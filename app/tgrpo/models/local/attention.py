@@ -1,4 +1,4 @@
-"""Attention that skips needless work: copies of keys while decoding, and other branches of a packed tree."""
+"""Attention that skips the other branches of a packed tree, and takes linear memory on any device."""
 
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from tgrpo.models.local.devices import has_bfloat16
 
 ATTENTION = "tgrpo_sdpa"
 _BLOCK_ROWS = 128
-_FEW_TOKENS = 64
 
 
 def additive_mask(visible: torch.Tensor, model: Any) -> torch.Tensor:
@@ -30,7 +29,6 @@ def mark_blocks(mask: Any, visible: torch.Tensor) -> None:
 def _attend(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    """For a few new tokens, the heads that share a key are treated as further queries of one head."""
     is_plain = all(options.get(name) is None for name in ("position_bias", "softcap", "s_aux"))
     if (blocks := getattr(attention_mask, "blocks", None)) and is_plain:
         parts = [
@@ -40,17 +38,9 @@ def _attend(
             for rows, (seen, mask) in zip(query.split(_BLOCK_ROWS, dim=2), blocks, strict=True)
         ]
         return torch.cat(parts, dim=1), None
-    batch, heads, new_tokens, size = query.shape
-    fits = new_tokens == 1 if attention_mask is None else new_tokens <= _FEW_TOKENS and attention_mask.shape[1] == 1
-    if not (fits and is_plain):
-        if attention_mask is None and is_plain and not _has_flash(query):
-            return _without_flash(query, key, value, options.get("scaling")), None
-        output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-        return output, None
-    grouped = query.reshape(batch, key.shape[1], -1, size)
-    mask = None if attention_mask is None else attention_mask.repeat(1, 1, heads // key.shape[1], 1)
-    output = torch.nn.functional.scaled_dot_product_attention(grouped, key, value, mask, scale=options.get("scaling"))
-    return output.reshape(batch, heads, new_tokens, -1).transpose(1, 2).contiguous(), None
+    if attention_mask is None and query.shape[2] > 1 and is_plain and not _has_flash(query):
+        return _without_flash(query, key, value, options.get("scaling")), None
+    return sdpa_attention_forward(module, query, key, value, attention_mask, **options)[0], None
 
 
 def _has_flash(query: torch.Tensor) -> bool:

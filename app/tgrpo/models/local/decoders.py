@@ -15,8 +15,8 @@ from tgrpo.models.local.streams import Stream
 class Decoder(Protocol):
     """Gives the next token's logits for sequences that grow a token at a time."""
 
-    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
-        """Returns for each stream a row of logits for its next token, and perhaps one after each of its guesses.
+    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
+        """Returns for each stream a row of logits for its next token.
 
         `streams` must be all the live ones: what others stored may be dropped.
         """
@@ -54,8 +54,8 @@ class PlainDecoder:
                 probe.tokens.append(token)
         self._has_cache = len(rows) == 3 and agrees_with_a_forward_pass(model, [5, 6, 7], [8, 9, 10], torch.stack(rows))
 
-    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
-        return list(map(self._last_logits, streams))
+    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
+        return torch.cat(list(map(self._last_logits, streams)))
 
     def tokens_held(self, streams: Sequence[Stream], growth: Sequence[int]) -> int:
         return sum(len(stream.tokens) + self._state_tokens for stream in streams) + sum(growth)
@@ -81,9 +81,9 @@ class LongRopeDecoder:
         self._switch, self._short, self._long = switch, make(), make()
         self._rotaries = [module for module in model.modules() if getattr(module, "rope_type", None) == "longrope"]
 
-    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
         short = [stream for stream in streams if len(stream.tokens) <= self._switch]
-        logits = dict(zip(short, self._short.next_logits(short, [[]] * len(short)) if short else [], strict=True))
+        logits = dict(zip(short, self._short.next_logits(short) if short else [], strict=True))
         if long := [stream for stream in streams if stream not in logits]:
             for stream in long:
                 stream.slots = [] if len(stream.tokens) - 1 == self._switch else stream.slots
@@ -91,8 +91,8 @@ class LongRopeDecoder:
                 for rotary in self._rotaries:  # it goes by the highest position in a pass, so one is added and cut off
                     hooks.enter_context(rotary.register_forward_pre_hook(self._add_a_position, with_kwargs=True))
                     hooks.enter_context(rotary.register_forward_hook(lambda *call: [each[:, :-1] for each in call[2]]))
-                logits |= zip(long, self._long.next_logits(long, [[]] * len(long)), strict=True)
-        return [logits[stream] for stream in streams]
+                logits |= zip(long, self._long.next_logits(long), strict=True)
+        return torch.stack([logits[stream] for stream in streams])
 
     def tokens_held(self, streams: Sequence[Stream], growth: Sequence[int]) -> int:
         return 2 * self._short.tokens_held(streams, growth)  # each side's pool may fill in turn

@@ -1,60 +1,61 @@
 """Sampling with our own decoders: which sequences fit in the cache, and drawing their tokens on the device."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from tgrpo.models.local.decoders import decoder_for
-from tgrpo.models.local.guesses import Guesser
 from tgrpo.models.local.logprobs import sampling_logprobs
 from tgrpo.models.local.streams import Generation
 
 Extend = Callable[[Generation, int, float], None]
 """Adds a token and its logprob to a generation, and notes whether that ended it."""
 
+_BLOCK = 256
 _HEADROOM = 128  # tokens that each sequence must be able to grow by, before another is let in
 
 
 def draw(logits: torch.Tensor, uniforms: Sequence[float], temperature: float, top_p: float) -> list[tuple[int, float]]:
     """Returns for each row the token at its `uniform` along the cumulative distribution, and that token's logprob."""
     logprobs = sampling_logprobs(logits, temperature, top_p)
-    if temperature:
-        cumulative = logprobs.exp().cumsum(-1, dtype=torch.float32 if logits.is_mps else torch.float64)
-        places = cumulative.new_tensor(uniforms)[:, None] * cumulative[:, -1:]
-        last = cumulative.argmax(-1, keepdim=True)  # the last that can be drawn, whatever is rounded
-        tokens = torch.searchsorted(cumulative, places, right=True).minimum(last)
+    if temperature:  # first a block of tokens and then one in it, which is much less to add up in float64
+        blocks = torch.nn.functional.pad(logprobs.exp(), (0, -logprobs.shape[1] % _BLOCK)).unflatten(1, (-1, _BLOCK))
+        precise = torch.float32 if logits.is_mps else torch.float64
+        block, rest = _place(
+            blocks.sum(-1).to(precise), torch.tensor(uniforms, dtype=precise, device=logits.device)[:, None]
+        )
+        tokens = block * _BLOCK + _place(blocks.take_along_dim(block[..., None], 1)[:, 0].to(precise), rest)[0]
     else:
         tokens = logprobs.argmax(-1, keepdim=True)
     return list(zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True))
 
 
+def _place(chances: torch.Tensor, uniforms: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the column that each row's `uniform` falls in, and how far into it. It is never one without a chance."""
+    ends = chances.cumsum(-1)
+    places = uniforms * ends[:, -1:]
+    columns = torch.searchsorted(ends, places, right=True).minimum(ends.argmax(-1, keepdim=True))
+    return columns, (1 - (ends.gather(1, columns) - places) / chances.gather(1, columns)).clamp(min=0)
+
+
 class OwnBatching:
     """Decodes as many generations as its cache holds. One that is longer than the cache goes alone."""
 
-    def __init__(self, model: Any, cache_tokens: int, state_tokens: int, guesser: Guesser) -> None:
+    def __init__(self, model: Any, cache_tokens: int, state_tokens: int) -> None:
         self._decoder = decoder_for(model, cache_tokens, state_tokens)
-        self._capacity, self._guesser, self._running = cache_tokens, guesser, set[Generation]()
+        self._capacity, self._running = cache_tokens, set[Generation]()
 
     def advance(self, waiting: Sequence[Generation], extend: Extend) -> None:
-        """Draws a token for each generation that fits, and a further one for each guess that the draws bear out."""
+        """Draws a token for each generation that fits."""
         batch = self._admit(waiting)
-        guesses = self._guesser.guesses([each.stream.tokens for each in batch], min(each.room for each in batch) - 1)
-        logits = dict(zip(batch, self._decoder.next_logits([each.stream for each in batch], guesses), strict=True))
-        drawn = {}
-        for shape in {(each.request.temperature, each.request.top_p) for each in batch}:
-            alike = [each for each in batch if (each.request.temperature, each.request.top_p) == shape]
-            rows = [(each, ahead) for each in alike for ahead in range(len(logits[each]))]
-            uniforms = [each.uniform(ahead) for each, ahead in rows]
-            drawn |= dict(zip(rows, draw(torch.cat([logits[each] for each in alike]), uniforms, *shape), strict=True))
-        for generation, guessed in zip(batch, guesses, strict=True):
-            for ahead, guess in zip(range(len(logits[generation])), [*guessed, math.nan], strict=False):
-                token, logprob = drawn[generation, ahead]
-                self._guesser.learn(generation.stream.tokens, token)
-                extend(generation, token, logprob)
-                if token != guess or generation.has_ended:
-                    break
+        logits = self._decoder.next_logits([each.stream for each in batch])
+        shapes = [(each.request.temperature, each.request.top_p) for each in batch]
+        for shape in set(shapes):
+            rows = [row for row, own in enumerate(shapes) if own == shape]
+            uniforms = [batch[row].draws.random() for row in rows]
+            for row, drawn in zip(rows, draw(logits[rows], uniforms, *shape), strict=True):
+                extend(batch[row], *drawn)
 
     def _admit(self, waiting: Sequence[Generation]) -> list[Generation]:
         """Those that are running stay while they fit, and the youngest leave first."""

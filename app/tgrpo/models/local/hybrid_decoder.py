@@ -29,7 +29,7 @@ class HybridDecoder:
     def tokens_held(self, streams: Sequence[Stream], growth: Sequence[int]) -> int:
         return len(streams) * (max(len(stream.tokens) for stream in streams) + max(growth) + self._state_tokens)
 
-    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
         staying, joining = (
             [s for s in self._read_so_far if s in streams],
             [s for s in streams if s not in self._read_so_far],
@@ -43,7 +43,7 @@ class HybridDecoder:
             caches = [*[self._cache] * bool(staying), *(read[tuple(stream.tokens)][1] for stream in joining)]
             self._cache = _joined(caches, max(len(stream.tokens) for stream in streams))
         self._read_so_far = {stream: len(stream.tokens) for stream in logits}
-        return [logits[stream] for stream in streams]
+        return torch.cat([logits[stream] for stream in streams])
 
     def _park_the_others(self, staying: Sequence[Stream], joining: Sequence[Stream]) -> None:
         """Keeps what a joining stream goes on from, and of the rest the latest that fit beside the batch."""

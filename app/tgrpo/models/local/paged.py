@@ -3,6 +3,7 @@
 We turn its loop ourselves, a step at a time, so that it shares the model thread with the trainer and the judge.
 """
 
+import logging
 import math
 import uuid
 from collections.abc import Sequence
@@ -74,6 +75,7 @@ class PagedBatching:
             seed=seed,
         )
         generation = transformers.GenerationConfig(eos_token_id=-1, **drawn)  # we end a sequence ourselves
+        logging.getLogger("ContinuousBatchingLogger").setLevel(logging.ERROR)  # it has a handler of its own
         self._manager = self._model.init_continuous_batching(generation, batching)
         self._manager.warmup()
 

@@ -21,7 +21,6 @@ from tgrpo.models.local.adapters import put_on_for_sampling, read_adapter
 from tgrpo.models.local.architectures import longest_sequence
 from tgrpo.models.local.devices import give_back_memory, is_out_of_memory, memory_for_us
 from tgrpo.models.local.drawing import OwnBatching
-from tgrpo.models.local.guesses import Guesser
 from tgrpo.models.local.linear import prepare_for_sampling
 from tgrpo.models.local.memory import Footprint
 from tgrpo.models.local.model import load_base
@@ -46,7 +45,7 @@ class LocalSampler:
     """Samples from the base model, or from any adapter on this machine."""
 
     def __init__(self, base_model: str, settings: LocalSettings, tokenizer: Tokenizer) -> None:
-        self._settings, self._tokenizer, self._guesser = settings, tokenizer, Guesser()
+        self._settings, self._tokenizer = settings, tokenizer
         self._name, self._start = base_and_adapter(base_model)
         self._base = load_base(self._name, settings)
         self._needs = Footprint(self._base, self._base.device.type)
@@ -147,7 +146,7 @@ class LocalSampler:
             if self.is_paged:
                 self._decoding = adapter, PagedBatching(model, self._capacity(), self._settings.sample_batch)
             else:
-                self._decoding = adapter, OwnBatching(model, self._capacity(), self._needs.state_tokens, self._guesser)
+                self._decoding = adapter, OwnBatching(model, self._capacity(), self._needs.state_tokens)
         return self._decoding[1]
 
     def _extend(self, generation: Generation, token: int, logprob: float) -> None:

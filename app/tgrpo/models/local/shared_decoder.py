@@ -12,12 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
-from tgrpo.models.local.architectures import takes_tree_masks
-from tgrpo.models.local.attention import additive_mask
 from tgrpo.models.local.packing import shared_length
 from tgrpo.models.local.streams import PREFILL_CHUNK, Stream
 
-_COHORT = 8  # the most sequences that attend as one row, and so read what they share only once
 _SPARE = 256  # slots, beyond those in use
 _KEPT_TOKENS = 16384  # of sequences that have ended, at least, in case they go on
 
@@ -85,11 +82,10 @@ class SharedDecoder:
         self._slots: dict[tuple[int, int], int] = {}  # (the previous token's slot, token) -> slot; slot 0 is padding
         self._free: list[int] = []
         self._pool = _Pool(cache_tokens)
-        self._forms_cohorts = model.device.type == "cpu" and takes_tree_masks(model)
         depth = model.config.get_text_config().num_hidden_layers
         self._cache = Cache(layers=[_PooledLayer(self._pool) for _ in range(depth)])
 
-    def next_logits(self, streams: Sequence[Stream], guesses: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+    def next_logits(self, streams: Sequence[Stream]) -> torch.Tensor:
         for stream in streams:
             self._look_up(stream)
         coming = sum(len(stream.tokens) - len(stream.slots) for stream in streams)
@@ -104,15 +100,12 @@ class SharedDecoder:
         for spans in _prefill_batches(unread):
             count = max(span.end - span.start for span in spans)  # shorter ones read some stored tokens again
             self._forward([s.tokens[end - count : end] for s, _, end in spans], [s.slots[:end] for s, _, end in spans])
-        extended = [Stream(s.tokens + guess, s.slots.copy()) for s, guess in zip(streams, guesses, strict=True)]
-        for stream in extended:
+        for stream in streams:
             self._assign(stream, len(stream.tokens))
-        distinct, count = {stream.slots[-1]: stream for stream in extended}, 1 + len(guesses[0])
-        batch = sorted(distinct.values(), key=lambda stream: stream.slots)  # neighbours share the most
-        forward = self._forward_in_cohorts if self._forms_cohorts and batch[1:] else self._forward
-        logits = forward([stream.tokens[-count:] for stream in batch], [stream.slots for stream in batch], count)
-        rows = {stream.slots[-1]: row for stream, row in zip(batch, logits, strict=True)}
-        return [rows[stream.slots[-1]] for stream in extended]
+        distinct = {stream.slots[-1]: stream for stream in streams}
+        logits = self._forward([s.tokens[-1:] for s in distinct.values()], [s.slots for s in distinct.values()])
+        rows = {slot: row for row, slot in enumerate(distinct)}
+        return logits[[rows[stream.slots[-1]] for stream in streams]]
 
     def tokens_held(self, streams: Sequence[Stream], growth: Sequence[int]) -> int:
         """What sequences share is counted once, where that matters."""
@@ -148,39 +141,13 @@ class SharedDecoder:
         self._slots = {key: slot for key, slot in self._slots.items() if slot in live}
         self._sweep_at = max(min(self._capacity, max(_KEPT_TOKENS, 2 * len(live))), len(live) + _SPARE)
 
-    def _forward(self, tokens: list[list[int]], slots: list[list[int]], kept: int = 1) -> torch.Tensor:
-        """Reads equally many last tokens of each sequence, and returns the logits after the last `kept` of them."""
-        ids, positions, table = self._as_tensors(tokens, slots)
-        self._pool.table, self._pool.written = table, table[:, -ids.shape[1] :]
-        return self._run(ids, positions, (table > 0).long(), kept)
-
-    def _forward_in_cohorts(self, tokens: list[list[int]], slots: list[list[int]], kept: int) -> torch.Tensor:
-        """Does the same with several sequences to a row, which attends to all their slots under a mask."""
-        cohorts = -(-len(tokens) // _COHORT)
-        filler = -len(tokens) % cohorts
-        ids, positions, table = self._as_tensors(tokens + tokens[-1:] * filler, slots + slots[-1:] * filler)
-        width, by_cohort = table.shape[1], table.unflatten(0, (cohorts, -1))
-        unions, columns = zip(*(members.unique(return_inverse=True) for members in by_cohort), strict=True)
-        self._pool.table = torch.nn.utils.rnn.pad_sequence(list(unions), batch_first=True)
-        self._pool.written = by_cohort[..., -kept:].flatten(1)
-        # Where in each sequence each of its cohort's slots stands. One that it lacks stands past its end.
-        places = torch.full((len(table), self._pool.table.shape[1]), width)
-        places.scatter_(1, torch.cat(columns), torch.where(table > 0, torch.arange(width), width))
-        visible = places[:, None] <= torch.arange(width - kept, width)[:, None]
-        mask = additive_mask(visible, self._model).view(cohorts, 1, -1, places.shape[1])
-        logits = self._run(ids.view(cohorts, -1), positions.view(cohorts, -1), mask, mask.shape[2])
-        return logits.reshape(len(table), kept, -1)[: len(tokens)]
-
-    def _as_tensors(self, tokens: list[list[int]], slots: list[list[int]]) -> list[torch.Tensor]:
-        """Returns the tokens, their positions, and each sequence's slots padded on the left."""
+    def _forward(self, tokens: list[list[int]], slots: list[list[int]]) -> torch.Tensor:
+        """Reads equally many last tokens of each sequence, and returns the logits after the last."""
         width, count = max(map(len, slots)), len(tokens[0])
-        positions = [range(len(row) - count, len(row)) for row in slots]
-        table = [[0] * (width - len(row)) + row for row in slots]
-        return [torch.tensor(values, device=self._model.device) for values in (tokens, positions, table)]
-
-    def _run(self, ids: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor, kept: int) -> torch.Tensor:
-        output = self._model(
-            ids, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True, logits_to_keep=kept
-        )
-        logits: torch.Tensor = output.logits[:, -kept:]
+        places = [range(len(row) - count, len(row)) for row in slots]
+        padded = [[0] * (width - len(row)) + row for row in slots]
+        ids, positions, table = (torch.tensor(values, device=self._model.device) for values in (tokens, places, padded))
+        self._pool.table, self._pool.written = table, table[:, -count:]
+        inputs = {"attention_mask": (table > 0).long(), "position_ids": positions, "cache": self._cache}
+        logits: torch.Tensor = self._model(ids, **inputs, use_cache=True, logits_to_keep=1).logits[:, -1]
         return logits

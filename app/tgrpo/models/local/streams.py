@@ -25,7 +25,7 @@ class Generation:
     def __init__(self, adapter: str | None, request: SampleRequest, done: asyncio.Future[None]) -> None:
         self.adapter, self.request, self.done = adapter, request, done
         self.stream, self.logprobs, self.has_ended = Stream(list(request.prompt)), list[float](), False
-        self._random, self._uniforms = random.Random(request.seed), list[float]()
+        self.draws = random.Random(request.seed)  # its own, so that its tokens do not depend on who shares the batch
 
     @property
     def sampled(self) -> list[int]:
@@ -34,12 +34,6 @@ class Generation:
     @property
     def room(self) -> int:
         return self.request.max_tokens - len(self.logprobs)
-
-    def uniform(self, ahead: int) -> float:
-        """Returns the random number for a coming token. It does not depend on who shares the batch."""
-        while len(self._uniforms) <= len(self.logprobs) + ahead:
-            self._uniforms.append(self._random.random())
-        return self._uniforms[len(self.logprobs) + ahead]
 
     def forget(self) -> None:
         """Drops what a decoder remembers, which is computed again when it is needed."""

@@ -9,6 +9,7 @@ from tgrpo.core.settings.config import Config
 from tgrpo.core.text import printable
 from tgrpo.core.version import __version__
 from tgrpo.models.native.formats import ToolFormat
+from tgrpo.models.portable import Layout
 from tgrpo.rewards.base import method_named
 from tgrpo.training.validations import TRAINED_ON, WIN_RATE, describe
 
@@ -17,27 +18,17 @@ TWO_ADAPTERS = (
     "model under other keys, so for that, use the copy in text-only/."
 )
 _USES = {
-    "wrapped adapter": """```python
-import peft, transformers
-
-base = transformers.AutoModelForImageTextToText.from_pretrained({base!r}, dtype="float32")
-base.generation_config = transformers.GenerationConfig.from_pretrained("FOLDER")
-model = peft.PeftModel.from_pretrained(base, "FOLDER")
-```
-
-"""
-    + TWO_ADAPTERS,
     "adapter": """```python
 import peft, transformers
 
-base = transformers.AutoModelForCausalLM.from_pretrained({base!r}, dtype="float32")
+base = transformers.{loader}.from_pretrained({base!r}, dtype="float32")
 base.generation_config = transformers.GenerationConfig.from_pretrained("FOLDER")
 model = peft.PeftModel.from_pretrained(base, "FOLDER")
 ```""",
     "merged": """```python
 import transformers
 
-model = transformers.AutoModelForCausalLM.from_pretrained("FOLDER")
+model = transformers.{loader}.from_pretrained("FOLDER")
 ```
 
 The weights are in float32. In bfloat16, part of a small update is rounded away.""",
@@ -88,7 +79,8 @@ def card(
     weights: str,
     history: Sequence[Mapping[str, float]],
     how: str,
-    vllm: str = "",
+    vllm: str,
+    layout: Layout,
     *,
     with_index: bool = False,
 ) -> str:
@@ -119,6 +111,7 @@ def card(
         facts["Win rate against its start"] = f"{describe(validated[-1])}, on questions that it may have trained on"
     front = {"base_model": config.policy.base_model, "library_name": "transformers" if weights == "merged" else "peft"}
     servers = ", ".join(map(_code, dict.fromkeys(tool.server for tool in config.tools.definitions)))
+    loader = "AutoModelForImageTextToText" if layout.has_vision_tower else "AutoModelForCausalLM"
     parts = [
         "\n".join(["---", *(f"{name}: {json.dumps(value)}" for name, value in front.items()), "---"]),
         f"# {_code(config.run.name)}, step {step}",
@@ -129,8 +122,9 @@ def card(
         f"It needs an mcp.json that defines {servers}." if servers else "",
         (_WITH_INDEX if with_index else _WITHOUT_INDEX) if config.tools.index else "",
         "## Without tgrpo",
-        _USES[weights].format(base=config.policy.base_model, how=how),
-        f"To serve it with vLLM:\n\n```sh\n{vllm}\n```" if weights in ("adapter", "wrapped adapter", "merged") else "",
+        _USES[weights].format(base=config.policy.base_model, how=how, loader=loader),
+        TWO_ADAPTERS if weights == "adapter" and layout.layers_at else "",
+        f"To serve it with vLLM:\n\n```sh\n{vllm}\n```" if weights in ("adapter", "merged") else "",
         _PROTOCOL if tools and not config.is_native else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
