@@ -142,7 +142,7 @@ def _write_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
                 shutil.copyfile(source / name, folder / name)
     _write_template(tokenizer.template.with_its_options(), folder)
     files = (each / GENERATION_FILE for each in (folder, tokenizer.model_folder))
-    settings = next((orjson.loads(file.read_bytes()) for file in files if file.is_file()), {})
+    settings: dict[str, object] = next((orjson.loads(file.read_bytes()) for file in files if file.is_file()), {})
     ends = sorted(tokenizer.end_tokens, key=lambda token: (token != tokenizer.end_token, token))
     (folder / GENERATION_FILE).write_bytes(
         json_document(settings | {"eos_token_id": ends, "_from_model_config": False})
@@ -207,7 +207,9 @@ def _write_agent(policy: EvaluatedPolicy, checkpoint: Checkpoint, kind: str, fol
     (folder / AGENT_FILE).write_bytes(json_document(exported.model_dump()))
     history = _history(checkpoint.path.parent, weights.step)
     config = config.model_copy(update={"policy": config.policy.model_copy(update=loaded_as)})
-    vllm = vllm_command(config, kind, renderer and renderer.parser.format, reasons=bool(renderer and renderer.reasons))
+    vllm = vllm_command(
+        config, kind, renderer.parser.format if renderer else None, reasons=bool(renderer and renderer.reasons)
+    )
     layout = (
         layout_of(str(folder) if kind == "merged" else config.policy.base_model)
         if kind in ("adapter", "merged")

@@ -103,10 +103,10 @@ class _AppendingLayer(DynamicLayer):  # type: ignore[misc]
             old, store = getattr(self, name), vars(self).get(f"all_{name}")
             width = old.shape[2] + new.shape[2]
             if store is None or store.shape[2] < width:
-                store = vars(self)[f"all_{name}"] = torch.nn.functional.pad(old, (0, 0, 0, new.shape[2] + _SPARE))
+                setattr(self, f"all_{name}", store := torch.nn.functional.pad(old, (0, 0, 0, new.shape[2] + _SPARE)))
             store[:, :, old.shape[2] : width] = new
             setattr(self, name, store[:, :, :width])
-        return vars(self)["keys"], vars(self)["values"]
+        return self.keys, self.values
 
 
 class _AppendingHybridLayer(LinearAttentionAndFullAttentionLayer):  # type: ignore[misc]

@@ -26,7 +26,7 @@ class Footprint:
         config, size, kinds = model.config.get_text_config(), model.dtype.itemsize, layer_types(model)
         layer = config.per_layer_config[0]
         self._device_type, self._model, self._width = device_type, model, layer.hidden_size * size
-        self.weights = (
+        self.weights: int = (
             sum(weight.numel() * weight.element_size() for weight in _frozen(model)) + _LIBRARIES[device_type]
         )
         self.weights += _ADAPTER_BYTES * sum(w.numel() for name, w in model.named_parameters() if "lora_" in name)
@@ -39,10 +39,10 @@ class Footprint:
         # each head, under a mask.
         is_paged = device_type != "cpu" and type_of(model) not in HYBRID
         passing = one_layer + (one_layer * self._heads // shared_heads + PREFILL_CHUNK * size) * is_paged
-        self.token = attending * one_layer + passing
+        self.token: int = attending * one_layer + passing
         self.state_tokens = recurrent * _STATE_ROWS * layer.hidden_size * 4 // self.token
         self._blocks = [self._activations(block, layer, size) for block in blocks_of(model).values()]
-        self._row = 4 * config.vocab_size
+        self._row: int = 4 * config.vocab_size
 
     def _activations(self, block: torch.nn.Module, config: Any, size: int) -> int:
         """Returns what a block keeps of one token for its backward pass: about each matrix's input and output."""
@@ -59,7 +59,7 @@ class Footprint:
         scores = 10 * self._heads * tokens * (self._model.config._attn_implementation == "eager")
         scores *= 1 if checkpointing else len(self._blocks)
         logits = 4 * self._row * min(chunk_rows(self._model, self._device_type), tokens)
-        return self.weights + tokens * (kept + max(self._blocks) // 2 + scores) + logits
+        return int(self.weights + tokens * (kept + max(self._blocks) // 2 + scores) + logits)
 
     def sampling(self, cache_tokens: int, rows: int) -> int:
         copied = sum(w.numel() * 4 for w in _frozen(self._model)) * copies_weights(self._model, self._device_type)

@@ -121,7 +121,8 @@ class LocalSampler:
     def _advance(self, batch: list[Generation]) -> None:
         try:
             with torch.inference_mode():
-                return self._batching_for(batch[0].adapter).advance(batch, self._extend)
+                self._batching_for(batch[0].adapter).advance(batch, self._extend)
+            return
         except Exception as error:
             self.release()
             if not is_out_of_memory(error):
@@ -133,7 +134,7 @@ class LocalSampler:
                 Fault.FATAL, f"{problem} Free the device, or lower rollout.max_total_tokens in a new run."
             )
         self._share /= 2
-        return log.warning(f"The sampler ran out of memory, so it goes on with local.cache_tokens={self._capacity()}.")
+        log.warning(f"The sampler ran out of memory, so it goes on with local.cache_tokens={self._capacity()}.")
 
     def _capacity(self) -> int:
         return int(self._share * self._needs.cache_tokens(self._settings, memory_for_us(self._base.device)))
