@@ -1,6 +1,6 @@
 """The local backend on this machine's accelerator, against plain transformers and peft, on random weights.
 
-It downloads nothing and needs no Redis. Without an accelerator it runs small, on the CPU.
+It downloads no model and needs no Redis. Without an accelerator it runs small, on the CPU.
 """
 
 import asyncio
@@ -108,6 +108,7 @@ async def check(kind, folder, device):
     row(kind, "paged" if sampler.is_paged else "own", *gaps, memory, f"{speed:,.0f}", f"{usual:,.0f}")
     slack = 1e-3 if trainer.model.dtype == torch.float32 else 0.05  # 16 bits round differently in each kernel
     faults = {
+        "continuous batching failed its trial": kind == "qwen3" and not sampler.is_paged,
         "the sampler's logprobs are not the trainer's": not to_trainer < slack,
         "after an adapter swap, the sampler's logprobs are not plain peft's": not to_plain < min(slack, moved / 2),
         "the gradient is not plain autograd's": not gradient < 4 * slack,

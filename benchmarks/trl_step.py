@@ -1,19 +1,19 @@
 """A training step in tgrpo and in TRL's GRPOTrainer, with the same model, LoRA, precision and batch, and a free reward.
 
-It needs the packages of `make integration`. Each side runs in a process of its own, one after the other.
+It needs the packages of `make integration`. Each side runs in a process of its own, three times in turn, and loading is
+left out. TGRPO_BENCH_BEFORE may name a checkout of another version, as a third side.
 """
 
 import json
 import os
 import random
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.rig import header, row
-from tests.harness import Workspace, settings, write_jsonl
+from tests.harness import ROOT, Workspace, settings, write_jsonl
 from tests.standin import MODEL
 from tgrpo import Method
 
@@ -49,7 +49,7 @@ def train_in_trl():
 
     arguments = GRPOConfig(
         output_dir="trl",
-        max_steps=STEPS,
+        max_steps=1,
         per_device_train_batch_size=4,
         gradient_accumulation_steps=QUESTIONS * GROUP // 4,
         num_generations=GROUP,
@@ -66,13 +66,15 @@ def train_in_trl():
         model=MODEL,
         reward_funcs=lambda completions, **_: [len(completion[-1]["content"]) for completion in completions],
         args=arguments,
-        train_dataset=Dataset.from_list([{"prompt": [{"role": "user", "content": text}]} for text in prompts()]),
+        train_dataset=Dataset.from_list(
+            [{"prompt": [{"role": "user", "content": text}]} for text in prompts()[-QUESTIONS:]]
+        ),
         peft_config=LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
         callbacks=[Clock()],
     )
     trainer.train()
-    lengths = [step["completions/mean_length"] for step in trainer.state.log_history[:STEPS]]
-    Path("trl.json").write_text(json.dumps({"seconds": times, "tokens": lengths}))
+    tokens = trainer.state.log_history[0]["completions/mean_length"]
+    Path("trl.json").write_text(json.dumps([times[0], tokens]))
 
 
 def peak_of(process):
@@ -93,19 +95,24 @@ def train_in_tgrpo(workspace):
     return workspace.start("train", "--run-name", "run", "--base-model", MODEL, *flags, *local, *task)
 
 
-def main():
+def measure(side, checkout):
+    """Returns a step's seconds, the tokens of a completion, and the peak memory. Our first step loads the model."""
     with tempfile.TemporaryDirectory() as folder, Workspace(folder, torch=True) as workspace:
-        peak, steps = peak_of(train_in_tgrpo(workspace)), workspace.metrics()
-        ours, sampling, tokens = (
-            statistics.fmean(step[name] for step in steps)
-            for name in ("time/step_seconds", "time/rollout_seconds", "rollout/response_tokens")
-        )
-        header("Trainer", "Seconds a step", "Tokens a completion", "Peak memory")
-        row("tgrpo", f"{ours:.1f} ({sampling:.1f} sampling)", f"{tokens:.0f}", f"{peak:.1f} GB")
-        peak = peak_of(workspace.start(program=[sys.executable, "-m", "benchmarks.trl_step"]))
-        theirs = {name: statistics.fmean(v) for name, v in json.loads(Path(folder, "trl.json").read_text()).items()}
-    row("TRL", f"{theirs['seconds']:.1f}", f"{theirs['tokens']:.0f}", f"{peak:.1f} GB")
-    print(f"\nA step is {theirs['seconds'] / ours:.1f}x faster.")
+        if side == "TRL":
+            peak = peak_of(workspace.start(program=[sys.executable, "-m", "benchmarks.trl_step"]))
+            return *json.loads(Path(folder, "trl.json").read_text()), peak
+        workspace.environment["PYTHONPATH"] = f"{checkout}/app:{checkout}/workers:{checkout}"
+        peak, last = peak_of(train_in_tgrpo(workspace)), workspace.metrics()[-1]
+        return last["time/step_seconds"], last["rollout/response_tokens"], peak
+
+
+def main():
+    sides = {"tgrpo": ROOT, "Before": os.environ.get("TGRPO_BENCH_BEFORE"), "TRL": ROOT}
+    rounds = [{side: measure(side, checkout) for side, checkout in sides.items() if checkout} for _ in range(3)]
+    header("Trainer", "Seconds a step", "Tokens a completion", "Peak memory in GB", "Its step, over ours")
+    for side in rounds[0]:
+        figures = ((*each[side], each[side][0] / each["tgrpo"][0]) for each in rounds)
+        row(side, *(f"{min(values):.2f} to {max(values):.2f}" for values in zip(*figures, strict=True)))
 
 
 if __name__ == "__main__":

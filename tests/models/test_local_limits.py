@@ -255,3 +255,27 @@ def test_a_run_says_what_it_trains_and_in_what_memory_before_it_samples(make_mod
         doctor = workspace.run("doctor", *flags[:4], *local).out
     for text in (shown[0].out, shown[1].err, doctor):
         assert all(part in text for part in ("q_proj, k_proj", "experts stay frozen", "training at"))
+
+
+async def test_continuous_batching_goes_on_after_an_overflow_and_never_repeats_its_random_numbers(tmp_path):
+    class EndsAtTimes:
+        end_tokens = frozenset(range(0, 512, 40))
+
+    base, paged = save_tiny("llama", tmp_path, initializer_range=0.01), LocalSettings(decoder="paged", cache_tokens=512)
+    sampler = LocalSampler(base, paged.model_copy(update={"device": "cpu"}), EndsAtTimes())
+    requests = [SampleRequest(tuple(range(n, n + 250)), 400, n) for n in range(8)]
+    completions = await asyncio.wait_for(asyncio.gather(*(sampler.sample(Weights(), r) for r in requests)), 60)
+    assert all(completion.tokens[-1] % 40 == 0 for completion in completions)
+
+    sampler._tokenizer, advance = NoTokenizer(), sampler._advance
+    sampler._advance = lambda batch: (advance(batch), sampler.release())
+    assert len(set((await sampler.sample(Weights(), SampleRequest((5, 6), 12, 0))).tokens)) > 8
+
+
+@pytest.mark.parametrize("layers", ["all-linear", r".*language_model.*\.(q_proj|down_proj)"])
+async def test_an_adapter_that_was_made_beside_the_vision_tower_is_a_start(tmp_path, layers):
+    whole = transformers.AutoModelForImageTextToText.from_pretrained(save_tiny("qwen3_5", tmp_path / "base"))
+    given = peft.get_peft_model(whole, peft.LoraConfig(target_modules=layers, init_lora_weights=False))
+    given.save_pretrained(start := str(tmp_path / "sft"))
+    example = Example(tokens=range(5, 15), spans=[(1, 10)])
+    assert await trainer_for(start).probe(example) == pytest.approx(in_plain(given, [example]), abs=1e-3)

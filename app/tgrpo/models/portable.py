@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -62,14 +63,17 @@ def copy_adapter(source: Path, target: Path, base_model: str, layers_at: str = "
         for pattern, size in (("rank_pattern", config["r"]), ("alpha_pattern", config.get("lora_alpha", 8))):
             config[pattern] = (config.get(pattern) or {}) | {"in_proj_qkv": 3 * size}
     if not config.get("target_parameters"):  # peft keeps those under names of its own
-        config["target_modules"] = sorted(
-            {key.partition(".lora_")[0][len(_PEFT) :] for key in tensors if ".lora_" in key}
-        )
+        config["target_modules"] = layers_in(tensors)
         config |= {"exclude_modules": None, "layers_to_transform": None, "layers_pattern": None}
     config |= {"base_model_name_or_path": base_model, "peft_type": "LORA", "task_type": "CAUSAL_LM"}
     target.mkdir(exist_ok=True)
     _write(tensors, target / ADAPTER_FILE)
     (target / ADAPTER_CONFIG).write_bytes(json_document(config))
+
+
+def layers_in(keys: Iterable[str]) -> list[str]:
+    """Returns the whole names of the layers that an adapter's tensors are for."""
+    return sorted({key.partition(".lora_")[0].removeprefix(_PEFT) for key in keys if ".lora_" in key})
 
 
 def highest_rank(adapter: Path) -> int:

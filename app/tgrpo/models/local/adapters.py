@@ -1,6 +1,8 @@
 """LoRA adapters: which layers a new one trains, and putting a saved one on a model."""
 
+import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,17 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.core.log import log
 from tgrpo.core.settings.config import PolicySettings
 from tgrpo.core.text import excerpt
 from tgrpo.models.local.architectures import blocks_of, type_of
 from tgrpo.models.local.linear import FrozenLinear, fuse_adapters
-from tgrpo.models.portable import as_text_only
+from tgrpo.models.portable import as_text_only, layers_in
 from tgrpo.models.saves import ADAPTER_FILE
 
 _PEFT = "base_model.model."
+_TOWER = re.compile(r"\.(visual|vision_model|vision_tower|audio_tower|multi_modal_projector)\.")
+_say_once = cache(lambda text: log.warning(text))
 # These read the weight of Mamba's out_proj themselves, past any adapter on it.
 _MAMBAS = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
 
@@ -58,10 +63,13 @@ def read_adapter(model: Any, folder: Path) -> Adapter:
         tensors = safetensors.torch.load_file(folder / ADAPTER_FILE)
     else:
         tensors = peft.load_peft_weights(str(folder), device="cpu")
-    if not any(name.endswith("language_model") for name, _ in model.named_modules()):
-        tensors = {as_text_only(key): value for key, value in tensors.items()}
-        if isinstance(config.target_modules, set):
-            config.target_modules = {as_text_only(name) for name in config.target_modules}
+    is_text_only = not any(name.endswith("language_model") for name, _ in model.named_modules())
+    if is_text_only and (text := {as_text_only(key): value for key, value in tensors.items()}).keys() != tensors.keys():
+        tensors = {key: value for key, value in text.items() if not _TOWER.search(key)}
+        if any(value.any() for key, value in text.items() if key not in tensors and "lora_B" in key):
+            _say_once(f"{folder} also adapts the vision tower. Text does not use that part, and no export holds it.")
+        if not config.target_parameters:
+            config.target_modules, config.layers_to_transform = set(layers_in(tensors)), None
     for key, own in _own_weights(model).items():  # peft saves the embeddings too, where they may have been resized
         name = key.removesuffix(".weight").removesuffix(".base_layer")
         if key in tensors and not name.endswith(tuple(config.modules_to_save or ())):

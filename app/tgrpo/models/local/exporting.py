@@ -40,7 +40,8 @@ def write_merged(base_model: str, adapter: Path, target: Path) -> None:
     model = _plain(base_model, base_model, "float32", as_published=True)
     try:
         lora = read_adapter(model, adapter)
-        if any("lm_head." in key or "embed_tokens." in key for key in lora.tensors):  # one must not change the other
+        ends = [key for key in lora.tensors if "lm_head." in key or "embed_tokens." in key]
+        if any("trainable_tokens" not in key for key in ends):  # a change to one must not reach the other
             head = model.get_output_embeddings()
             head.weight = torch.nn.Parameter(head.weight.detach().clone())
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False

@@ -14,7 +14,7 @@ from tgrpo.models.local.streams import PREFILL_CHUNK
 
 GB = 2**30
 _USABLE = {"cuda": 0.92, "mps": 0.8, "cpu": 0.7}  # the rest is left to fragmentation, and to other programs
-_LIBRARIES = {"cuda": 0, "mps": GB // 2, "cpu": GB // 2}  # CUDA's own share is not among a card's free memory
+_LIBRARIES = {"cuda": GB, "mps": GB, "cpu": GB // 2}  # on an accelerator, for the local judge and support model
 _ADAPTER_BYTES = 20  # for a weight: itself, its gradient, Adam's two moments, and the sampler's copy
 _STATE_ROWS = 256  # a recurrent layer's state is about so many times the model's width, in float32
 
@@ -57,6 +57,11 @@ class Footprint:
         """Returns the peak of a backward pass over so many tokens."""
         kept = len(self._blocks) * self._width + max(self._blocks) if checkpointing else sum(self._blocks)
         scores = 10 * self._heads * tokens * (self._model.config._attn_implementation == "eager")
+        scores += (
+            self._model.dtype.itemsize
+            * tokens
+            * (not {"sliding_attention", "chunked_attention"}.isdisjoint(layer_types(self._model)))
+        )  # a mask
         scores *= 1 if checkpointing else len(self._blocks)
         logits = 4 * self._row * min(chunk_rows(self._model, self._device_type), tokens)
         return int(self.weights + tokens * (kept + max(self._blocks) // 2 + scores) + logits)

@@ -6,29 +6,32 @@ We turn its loop ourselves, a step at a time, so that it shares the model thread
 import logging
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 
 from tgrpo.core.log import log
-from tgrpo.core.text import excerpt
+from tgrpo.core.text import excerpt, seed_from
 from tgrpo.models.local.architectures import layer_types, longest_sequence, rope_switch
 from tgrpo.models.local.attention import ATTENTION
 from tgrpo.models.local.decoders import agrees_with_a_forward_pass
 from tgrpo.models.local.drawing import Extend
 from tgrpo.models.local.streams import PREFILL_CHUNK, Generation
 
-_PAGE = 256
+_PAGE, _MOST_IDLE_STEPS = 256, 100
 
 
 class PagedBatching:
     """Its scheduler admits what the cache holds. It draws from one stream of random numbers, seeded by a request."""
 
-    def __init__(self, model: Any, cache_tokens: int, rows: int) -> None:
-        self._model, self._capacity, self._rows = model, cache_tokens, rows
+    def __init__(self, model: Any, cache_tokens: int, rows: int, *, with_flash: bool) -> None:
+        self._model, self._capacity, self._rows, self._with_flash = model, cache_tokens, rows, with_flash
         self._manager: Any = None
+        self._idle_steps = 0
         self._shape: tuple[float, float] | None = None  # the temperature and top_p that it was started with
         self._running: dict[str, tuple[Generation, int]] = {}  # by id, each with how many tokens it had on joining
 
@@ -38,6 +41,8 @@ class PagedBatching:
             if generation not in waiting:  # at a stop string, or cancelled
                 self._manager.cancel_request(name)
                 del self._running[name]
+                # After an overflow it admits nobody until a request ends, and it does not count these.
+                self._manager.batch_processor.scheduler.block_new_requests = False
         lead = next((generation for generation, _ in self._running.values()), waiting[0]).request
         batch = [
             each for each in waiting if (each.request.temperature, each.request.top_p) == (lead.temperature, lead.top_p)
@@ -45,7 +50,9 @@ class PagedBatching:
         longest = max(len(each.stream.tokens) for each in batch) + 2
         if self._shape != (lead.temperature, lead.top_p) or longest > self._capacity:
             self._capacity = self._capacity if longest <= self._capacity else longest + 4 * _PAGE
-            self._start(lead.temperature, lead.top_p, lead.seed)
+            # A sequence that goes on after a release must not meet the random numbers that it has used.
+            progress = [(each.request.seed, len(each.stream.tokens)) for each in batch]
+            self._start(lead.temperature, lead.top_p, seed_from(*progress))
         known = {generation for generation, _ in self._running.values()}
         for generation in (each for each in batch if each not in known):
             self._running[name := uuid.uuid4().hex] = generation, len(generation.logprobs)
@@ -73,37 +80,56 @@ class PagedBatching:
             return_logprobs=True,
             use_async_batching=False,
             seed=seed,
+            auto_switch_to_flash=self._with_flash,
         )
         generation = transformers.GenerationConfig(eos_token_id=-1, **drawn)  # we end a sequence ourselves
         logging.getLogger("ContinuousBatchingLogger").setLevel(logging.ERROR)  # it has a handler of its own
-        self._manager = self._model.init_continuous_batching(generation, batching)
-        self._manager.warmup()
+        with self._on_its_card():
+            self._manager = self._model.init_continuous_batching(generation, batching)
+            self._manager.warmup()
+
+    def _on_its_card(self) -> AbstractContextManager[None]:
+        return torch.cuda.device(self._model.device) if self._model.device.type == "cuda" else nullcontext()
 
     def _step(self) -> list[Any]:
         processor, outputs = self._manager.batch_processor, self._manager.output_router.output_queue
-        if processor.prepare_next_batch():
-            processor._generation_step(self._model)
-            processor.update_batch()
+        with self._on_its_card():
+            if has_work := processor.prepare_next_batch():
+                processor._generation_step(self._model)
+                processor.update_batch()
+        self._idle_steps = 0 if has_work else self._idle_steps + 1
+        if self._idle_steps > _MOST_IDLE_STEPS:
+            raise RuntimeError("Continuous batching takes none of the waiting sequences. Set local.decoder=own.")
         results = [outputs.get() for _ in range(outputs.qsize())]
         if failure := next((result.error for result in results if result.error), None):
             raise RuntimeError(failure)
         return results
 
 
-def can_be_paged(model: Any, plain: Any) -> bool:
-    """Tries it on `model`, which that changes, against a forward pass of `plain`."""
-    if not set(layer_types(model)) <= {"full_attention", "sliding_attention"} or rope_switch(model):
-        return False
-    batching, prompts = PagedBatching(model, 4 * _PAGE, 2), [list(range(5, 45)), [9, 8, 7]]
+def paging_for(load: Callable[[], Any]) -> Callable[[Any, int, int], PagedBatching] | None:
+    """Returns how to batch the model that `load` gives copies of, if a trial agrees with a plain forward pass."""
+    plain = load()
+    if not set(layer_types(plain)) <= {"full_attention", "sliding_attention"} or rope_switch(plain):
+        return None
+    for with_flash in (True, False) if plain.device.type == "cuda" else (False,):  # its kernel may be out of reach
+        paging = partial(PagedBatching, with_flash=with_flash)
+        if not (problem := _trial(paging(load(), 4 * _PAGE, 2), plain)):
+            return paging
+        log.info(f"Continuous batching{' with flash attention' * with_flash} is not used for this model: {problem}")
+    return None
+
+
+def _trial(batching: PagedBatching, plain: Any) -> str:
+    prompts = [list(range(5, 45)), [9, 8, 7]]
     try:
         batching._start(0, 1, 0)
         for prompt in prompts:
             batching._manager.add_request(prompt, max_new_tokens=3)
         results = [result for _ in range(4) for result in batching._step()]
-        return len(results) == len(prompts) and all(
-            agrees_with_a_forward_pass(plain, each.prompt_ids, each.generated_tokens, torch.tensor(each.logprobs))
-            for each in results
-        )
     except Exception as error:  # it refuses a model in many ways
-        log.info(f"transformers cannot batch this model continuously, so sampling is slower: {excerpt(str(error))}")
-        return False
+        return excerpt(str(error)) or type(error).__name__
+    is_exact = len(results) == len(prompts) and all(
+        agrees_with_a_forward_pass(plain, each.prompt_ids, each.generated_tokens, torch.tensor(each.logprobs))
+        for each in results
+    )
+    return "" if is_exact else "its logprobs differ from a plain forward pass's."

@@ -24,7 +24,7 @@ from tgrpo.models.local.drawing import OwnBatching
 from tgrpo.models.local.linear import prepare_for_sampling
 from tgrpo.models.local.memory import Footprint
 from tgrpo.models.local.model import load_base
-from tgrpo.models.local.paged import PagedBatching, can_be_paged
+from tgrpo.models.local.paged import PagedBatching, paging_for
 from tgrpo.models.local.scoring import Scorer
 from tgrpo.models.local.streams import Generation
 from tgrpo.models.model_thread import on_model_thread
@@ -54,7 +54,8 @@ class LocalSampler:
             wants_paging = settings.decoder == "paged" or (
                 settings.decoder == "auto" and self._base.device.type != "cpu"
             )
-            self.is_paged = wants_paging and can_be_paged(load_base(self._name, settings), self._base)
+            self._paging = paging_for(lambda: load_base(self._name, settings)) if wants_paging else None
+        self.is_paged = bool(self._paging)
         self._decoding: tuple[str | None, OwnBatching | PagedBatching] | None = None  # each with its adapter
         self._scoring: tuple[str | None, Scorer] | None = None
         self._waiting: list[Generation] = []
@@ -86,10 +87,14 @@ class LocalSampler:
             give_back_memory(self._base.device)
 
     def _score(self, adapter: str | None, example: Example) -> list[float]:
-        if self._base.device.type != "cpu":  # the cache leaves no room for a whole sequence's activations
-            self.release()
         if not self._scoring or self._scoring[0] != adapter:
             self._scoring = adapter, Scorer(self._with(adapter, load_base(self._name, self._settings)))
+        try:
+            return self._scoring[1].values(example)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        release_caches()
         return self._scoring[1].values(example)
 
     def _with(self, adapter: str | None, model: Any) -> Any:
@@ -144,8 +149,9 @@ class LocalSampler:
             for sampler in [sampler for sampler in _samplers if sampler is self or not sampler._waiting]:
                 sampler.release()
             model = self._with(adapter, prepare_for_sampling(load_base(self._name, self._settings)))
-            if self.is_paged:
-                self._decoding = adapter, PagedBatching(model, self._capacity(), self._settings.sample_batch)
+            self._needs = Footprint(model, model.device.type)  # with room for the trainer's copy of the adapter
+            if self._paging:
+                self._decoding = adapter, self._paging(model, self._capacity(), self._settings.sample_batch)
             else:
                 self._decoding = adapter, OwnBatching(model, self._capacity(), self._needs.state_tokens)
         return self._decoding[1]

@@ -1,6 +1,7 @@
 """The local trainer. A save is a standard peft adapter folder, with the optimizer's state beside it."""
 
 import os
+import re
 import shutil
 import weakref
 from collections.abc import Callable
@@ -99,8 +100,12 @@ class LocalTrainer:
             self._optimizer.state[parameter][moment] = value.to(device, copy=True)
 
     def _extent(self, adapter: Adapter) -> tuple[int, list[str]]:
-        """Returns an adapter's rank, and the blocks that it trains."""
-        layers = adapter.tensors or adapter.config.target_modules
+        """Returns an adapter's rank, and the blocks whose linear layers it trains."""
+        layers = [
+            name
+            for name in adapter.tensors or adapter.config.target_modules
+            if not re.search(r"\.(experts|gate)\.", name)
+        ]
         return adapter.config.r, [
             block for block in blocks_of(self._base) if any(f"{block}." in name for name in layers)
         ]
