@@ -219,6 +219,7 @@ def test_warm_up_and_cosine_decay():
     assert [learning_rate_at(step, options) for step in (1, 2, 3, 5, 7, 9)] == pytest.approx([0.5, 1, 1, 0.5, 0, 0])
 
 
+@pytest.mark.slow
 def test_grounded_training_with_dapos_options_needs_no_judge(keyless, standin):
     keyless.environment |= {name: value for name, value in standin.environment().items() if name.startswith("PYTRIO")}
     standin.trio.reply = lambda asked, rng: (

@@ -12,6 +12,7 @@ from tests.standin.world import refusal
 from tgrpo.core import registry
 
 
+@pytest.mark.slow
 def test_a_stopped_run_is_listed_and_continues_by_its_name_alone(hosted, standin):
     assert "no runs" in hosted.run("runs").out
     (hosted.folder / "datasets/train.jsonl").rename(hosted.folder / "mine.jsonl")

@@ -73,6 +73,7 @@ def test_a_token_budget_holds_for_real_sized_answers_and_the_suggested_command_g
 
 
 @pytest.mark.parametrize(("drips", "cause"), [(False, "did not answer"), (True, "did not finish it")])
+@pytest.mark.slow
 def test_a_judge_that_hangs_or_drips_stops_the_run_after_its_patience(hosted, standin, drips, cause):
     standin.world.latency["judge"] = 10_000
     standin.world.intercept["judge"] = lambda _: Answer(" " * 100_000, drips=True) if drips else None
@@ -81,6 +82,7 @@ def test_a_judge_that_hangs_or_drips_stops_the_run_after_its_patience(hosted, st
     assert f"{cause} within 0.5 s. If it needs longer, raise pipeline.timeout_seconds" in stopped
 
 
+@pytest.mark.slow
 def test_runs_that_share_a_trainer_never_restore(hosted, standin, redis_server):
     hosted.environment["TGRPO_REDIS_URL"] = redis_server.url
     runs = [hosted.start(*train(3, 1, name=name, pipeline__lease_seconds=30)) for name in "abc"]
@@ -98,6 +100,7 @@ def test_a_low_limit_on_open_files_lowers_the_slots_and_says_so(hosted, standin)
     assert not [name for name in hosted.metrics()[0] if name.startswith("spend/") and name.endswith("_errors")]
 
 
+@pytest.mark.slow
 def test_closed_and_full_streams_end_as_they_do_for_other_tools(hosted):
     file = groups_file(hosted, 12, size=2, text=real_sized)
     cut_short = in_a_shell(hosted, f"$T rank {file} | head -c 10").ends_with(128 + signal.SIGPIPE)

@@ -33,6 +33,7 @@ def holders(mark, *folders):
     return [str(file) for file in files if mark.encode() in contents(file)]
 
 
+@pytest.mark.slow
 def test_two_projects_with_one_mcp_tool_each_get_their_own_answers(hosted, relays):
     relays("count")
     for name in ("north", "south"):

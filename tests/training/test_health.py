@@ -19,6 +19,7 @@ NAN = float("nan")
 
 
 @pytest.mark.parametrize("broken", ["backward pass", "gradient norm", "weights"])
+@pytest.mark.slow
 def test_a_broken_update_stops_the_run_which_goes_on_with_a_changed_optimizer(hosted, standin, broken):
     apply = standin.trio.apply
 

@@ -32,6 +32,7 @@ def conversations(count, topic):
     ("method", "backend", "judge"),
     [("pointwise", "trio", "jev"), ("pairwise", "trio", "openai"), ("mixture", "tinker", "openai")],
 )
+@pytest.mark.slow
 def test_each_method_trains_on_healthbench_and_resumes_after_a_kill(
     hosted, standin, public_data, method, backend, judge
 ):
@@ -116,6 +117,7 @@ def test_the_audit_and_its_paid_studies_reach_the_report(hosted, standin):
     assert all(text in page for text in ("Position bias", "Replayed under openai:other", "friedman_p"))
 
 
+@pytest.mark.slow
 def test_rank_with_soft_verdicts_and_a_judge_without_probabilities(hosted, standin):
     draws = random.Random(0)
     qualities = [[round(draws.gauss(0, 1), 2) for _ in range(8)] for _ in range(30)]

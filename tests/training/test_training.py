@@ -308,6 +308,7 @@ def test_the_command_that_a_budget_stop_prints_goes_on(hosted):
     assert len(hosted.metrics()) == 1
 
 
+@pytest.mark.slow
 def test_a_keyless_coordinator_shows_what_it_waits_for(keyless, standin, redis_server):
     keyless.environment["TGRPO_REDIS_URL"] = redis_server.url
     keyless.environment["JINA_READER_BASE_URL"] = standin.environment()["JINA_READER_BASE_URL"]

@@ -93,6 +93,7 @@ def test_warnings(later, titles):
     assert list(findings([HEALTHY] * 4 + [HEALTHY | later] * 4, Validations())) == titles
 
 
+@pytest.mark.slow
 def test_two_runs_side_by_side_with_their_answers_and_evaluations(hosted, standin, page):
     write_jsonl("val.jsonl", [{"query": f"{HOSTILE} {n}", "answer": "yes"} for n in range(4)])
     standin.trio.answer_suffix = HOSTILE
@@ -118,6 +119,7 @@ def test_two_runs_side_by_side_with_their_answers_and_evaluations(hosted, standi
     assert page.locator("figure").first.locator(".legend span").all_inner_texts() == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_status_follows_a_run_to_its_end(hosted, standin):
     standin.world.latency["save"] = 0.2
     process = hosted.start(*train(steps=1000))

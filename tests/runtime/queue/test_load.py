@@ -110,6 +110,7 @@ class Provider:
 
 
 @pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.slow
 async def test_workers_find_a_providers_limit_and_follow_it_and_no_429_fails_a_job(rig, workers):
     provider, deliveries = Provider(3), Counter()
 
@@ -126,6 +127,7 @@ async def test_workers_find_a_providers_limit_and_follow_it_and_no_429_fails_a_j
     assert provider.refused < 150
 
 
+@pytest.mark.slow
 async def test_a_provider_that_accepts_nothing_stops_the_run_after_its_patience(rig):
     rig.worker(Provider(0).handler)
     with pytest.raises(Outage, match=r"patience_seconds.*too many"):
