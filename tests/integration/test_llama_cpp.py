@@ -112,7 +112,7 @@ def test_its_prefix_cache_is_hit_and_counted(user):
 
 def test_the_doctor_shows_both_orders(user):
     shown = user.run("doctor", "--base-model", MODEL, *IN_FORM).out
-    assert shown.count('"winners"') == 2
+    assert sum('"winners"' in line for line in shown.splitlines() if "it picked" in line) == 2
     assert all(f"with the better answer {place}, it picked" in shown for place in ("first", "second"))
 
 

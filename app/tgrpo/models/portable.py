@@ -18,6 +18,9 @@ from tgrpo.models.saves import ADAPTER_CONFIG, ADAPTER_FILE
 TEXT_ONLY_FOLDER = "text-only"  # in an export of a wrapped model
 _PEFT = "base_model.model."
 _WRAPPED = re.compile(r"^(base_model\.model\.)?(model\.language_model\.|language_model\.model\.)")
+# For the types that AutoModelForCausalLM loads without their vision tower. Asking transformers would import torch.
+_LAYERS_AT = dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_moe"), "model.language_model.layers.")
+_LAYERS_AT["llama4"] = "language_model.model.layers."
 _Tensors = dict[str, dict[str, Any]]  # each as its dtype, shape and data, which needs no torch
 
 
@@ -36,18 +39,18 @@ class Layout:
 
 def layout_of(base_model: str) -> Layout:
     from huggingface_hub import hf_hub_download
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-    folder, usual = Path(base_model), "model.language_model.layers."
+    folder = Path(base_model)
     try:
         file = folder / "config.json" if folder.is_dir() else hf_hub_download(base_model, "config.json")
         config = json.loads(Path(file).read_bytes())
     except Exception:  # the hub's errors share no narrower class
-        return Layout(True, usual) if re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE) else Layout(False)
-    is_wrapped = "text_config" in config and "vision_config" in config
-    if is_wrapped and MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"], "").endswith("ForCausalLM"):
-        return Layout(True, "language_model.model.layers." if config["model_type"] == "llama4" else usual)
-    return Layout(is_wrapped)
+        return (
+            Layout(True, _LAYERS_AT["qwen3_5"])
+            if re.search(r"qwen3\.[5-9]", base_model, re.IGNORECASE)
+            else Layout(False)
+        )
+    return Layout("text_config" in config and "vision_config" in config, _LAYERS_AT.get(config.get("model_type"), ""))
 
 
 def copy_adapter(source: Path, target: Path, base_model: str, layers_at: str = "") -> None:
