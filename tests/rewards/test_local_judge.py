@@ -2,6 +2,7 @@
 
 import pytest
 
+from tgrpo.core.errors import ServiceError
 from tgrpo.core.records import Question, Rubric
 from tgrpo.core.settings.config import JudgeSettings
 from tgrpo.rewards.judges.local import build
@@ -72,3 +73,12 @@ async def test_with_focus_saying_less_is_no_way_to_win(judges):
     assert (await judges[True].compare(QUESTION, CAUSE, GOOD)).winner == 1
     assert (await judges[True].compare(QUESTION, "No.", PADDED["the page"])).winner == 1
     assert (await judges[True].compare(QUESTION, "No.", OTHER)).winner is None
+
+
+async def test_it_runs_on_the_device_that_is_set_and_reads_all_rubrics_at_once():
+    settings, passes = JudgeSettings(backend="local", model="cross-encoder/ms-marco-MiniLM-L6-v2"), []
+    with pytest.raises(ServiceError, match=r"finds no cuda:99.*local\.device"):
+        build(settings, None, "cuda:99")
+    judge = build(settings, None, "cpu")
+    judge._model._model.register_forward_hook(lambda *_: passes.append(1))
+    assert (list((await judge.grade(QUESTION, CAUSE)).scores), passes) == ([1, 0], [1])
