@@ -283,6 +283,7 @@ def test_every_worker_variable_reaches_some_container():
     passed = {name for service in services(dict.fromkeys(known, "x")).values() for name in service["environment"]}
     assert known - passed == {
         "SWANLAB_API_KEY",
+        "TGRPO_TRUST_REMOTE_CODE",  # no container runs a local model
         *(f"TGRPO_{n}" for n in ("DATA_URL", "REDIS_URL", "REDIS_PORT", "SERVE_API_KEY", "TEST_DATA")),
     }
 

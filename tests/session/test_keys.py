@@ -43,6 +43,8 @@ OTHER = {  # for the settings whose type does not show another value
     "task.kind": "citing",
     "policy.backend": "tinker",
     "local.device": "cpu",
+    "local.cache_tokens": 999,
+    "local.decoder": "own",
     "tools.search": "serper",
     "tools.extra": ["paper_search"],
     "tools.cache_extra": ["paper_search"],

@@ -124,7 +124,7 @@ def card(
         "## Without tgrpo",
         _USES[weights].format(base=config.policy.base_model, how=how, loader=loader),
         TWO_ADAPTERS if weights == "adapter" and layout.layers_at else "",
-        f"To serve it with vLLM:\n\n```sh\n{vllm}\n```" if weights in ("adapter", "merged") else "",
+        f"To serve it with vLLM:\n\n```sh\n{vllm}\n```" if weights != "base" or config.is_native else "",
         _PROTOCOL if tools and not config.is_native else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
