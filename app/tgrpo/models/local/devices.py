@@ -1,11 +1,15 @@
 """The device that local models run on: its precision and its memory."""
 
+import ctypes
 import gc
+import platform
 
 import psutil
 import torch
 
 from tgrpo.core.errors import Fault, ServiceError
+
+_MALLOC_OPTIONS = {-1: 2**30, -2: 2**27, -3: 2**25}  # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD
 
 
 def choose_device(name: str) -> torch.device:
@@ -43,6 +47,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("out of memory", "allocate memory"))
     )
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep what tensors free. It would hand each back to the kernel, which clears the pages for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def give_back_memory(device: torch.device) -> None:

@@ -45,6 +45,8 @@ class FrozenLinear(torch.nn.Linear):
             self.use(self.weight)
         if self._packed is not None:
             return _product(input, self._packed, self.bias)
+        if torch.backends.cpu.get_cpu_capability() == "AVX2":  # oneDNN's lead on unpacked weights comes from AVX-512
+            return super().forward(input)
         output: torch.Tensor = _FrozenProduct.apply(input, self)  # type: ignore[no-untyped-call]
         return output
 

@@ -15,7 +15,7 @@ from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.settings.config import LocalSettings
 from tgrpo.core.text import excerpt
 from tgrpo.models.local.attention import ATTENTION
-from tgrpo.models.local.devices import choose_device, choose_dtype, is_out_of_memory
+from tgrpo.models.local.devices import choose_device, choose_dtype, is_out_of_memory, reuse_freed_memory
 from tgrpo.models.local.linear import use_onednn
 
 _TRUSTED = "TGRPO_TRUST_REMOTE_CODE"
@@ -84,6 +84,8 @@ def _load(name: str, settings: LocalSettings) -> Any:
         model.eval().requires_grad_(False)
         if model.config._attn_implementation == "sdpa" and model._can_set_attn_implementation():
             model.set_attn_implementation(ATTENTION)
-    if device.type == "cpu" and dtype == torch.float32:
-        use_onednn(model)
+    if device.type == "cpu":
+        reuse_freed_memory()
+        if dtype == torch.float32:
+            use_onednn(model)
     return model
