@@ -2,7 +2,7 @@
 # TORCH is cpu, cuda, or auto: CUDA only where NVIDIA's driver is installed.
 TORCH ?= auto
 BIN := .venv/bin
-SERVERS := frameworks llama redis6 skyrl
+SERVERS := frameworks llama prometheus redis6 skyrl
 
 .PHONY: setup redis demo train test integration lint gpu-check bench pins check-pins
 

@@ -9,6 +9,17 @@ x-worker: &worker
   depends_on:
     redis:
       condition: service_healthy
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -Sc
+      - >-
+        import http.client, os; worker = http.client.HTTPConnection("127.0.0.1", os.environ["TGRPO_METRICS_PORT"]);
+        worker.request("GET", "/health"); assert (reply := worker.getresponse()).status == 200, reply.read()
+    interval: 5s
+    timeout: 10s
+    start_period: 1m
   extra_hosts:
     - host.docker.internal:host-gateway
   volumes:
@@ -25,6 +36,8 @@ x-queue: &queue
   PASSWORD_FILE: /redis/password
   TGRPO_REDIS_PASSWORD: # so that a new one restarts the workers too
   TGRPO_LOG_FORMAT:
+  TGRPO_METRICS_PORT: "9464" # /metrics and /health, on the stack's own network
+  TGRPO_METRICS_HOST: 0.0.0.0
   TGRPO_SETTING_VARIABLES:
 
 x-policy: &policy

@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-SPEED = ("step_time", "throughput", "scale", "load", "reward_call")
+SPEED = ("step_time", "throughput", "pool", "scale", "load", "reward_call")
 OTHERS = (
     "agreement",
     "chaos",

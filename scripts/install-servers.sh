@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs one of the servers that `make integration` tests against, into a folder of its own.
-# Usage: install-servers.sh frameworks|llama|redis6|skyrl FOLDER. It needs micromamba, and for redis6 a Debian machine.
+# Usage: install-servers.sh frameworks|llama|prometheus|redis6|skyrl FOLDER.
+# It needs micromamba, and for prometheus and redis6 a Debian machine.
 set -eu
 name=$1
 mkdir -p "$(dirname "$2")"
@@ -21,6 +22,15 @@ frameworks) # agents that users already have, in an environment of their own
   ;;
 llama)
   from_conda_forge 'llama.cpp=*=cpu*'
+  ;;
+prometheus) # Debian's packages are unpacked here, so that no service is started
+  mkdir -p "$folder/lists/partial"
+  set -- -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder"
+  apt-get "$@" update
+  cd "$folder"
+  apt-get "$@" download prometheus
+  apt-get "$@" download promtool 2>/dev/null || true # a package of its own since Debian 13
+  for package in *.deb; do dpkg-deb --extract "$package" .; done
   ;;
 skyrl) # it pins its own transformers and peft, and pip alone would fetch torch with several GB of CUDA
   from_conda_forge python=3.12 pytorch-cpu pip

@@ -97,6 +97,10 @@ def docker(keyless):
 def start_service(workspace, server, role, variables):
     service = services(variables)[role]
     service["environment"]["PASSWORD_FILE"] = str(server.file)
+    service["environment"] |= {
+        "TGRPO_METRICS_PORT": "0",
+        "TGRPO_METRICS_HOST": "127.0.0.1",
+    }  # they share a network here
     entrypoint = [part.replace("redis:6379", f"127.0.0.1:{server.port}") for part in service["entrypoint"]]
     assert service["command"][0] == "tgrpo"
     return workspace.start(*service["command"][1:], program=[*entrypoint, *TGRPO], **service["environment"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
@@ -13,6 +14,7 @@ from tgrpo.core.settings.config import LocalSettings, OptimizerSettings, PolicyS
 from tgrpo.models.base import SampleRequest
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.local.sampler import LocalSampler
+from tgrpo.models.saves import origin_of
 from tgrpo.models.tinker.skyrl import SkyRLSampler, SkyRLSession, SkyRLTrainer
 from tgrpo.runtime.closing import closing_clients
 
@@ -135,3 +137,17 @@ def test_a_run_says_that_the_server_is_down_and_goes_on_when_it_is_back(user, sk
     skyrl.start()
     process.ends_with(0, seconds=600)
     assert updates_behind(skyrl, user.checkpoint(3)["state_path"]) == WARM_UPDATES + 3
+
+
+def test_clean_lists_and_deletes_the_saves_of_a_run_that_is_gone(user, skyrl, model):
+    del user.environment["PYTRIO_API_KEY"]
+    user.run(*train(model, 1))
+    lost = origin_of(user.checkpoint(1)["state_path"])[0]
+
+    def listed(*flags):
+        rows = map(json.loads, user.run("clean", "--json", *flags).out.splitlines())
+        return [row["kept_because"] for row in rows if lost in row["path"]]
+
+    assert listed("--delete") == ["needed"] * 4  # the warm start's and the step's, each as a state and for sampling
+    shutil.rmtree(user.run_folder())
+    assert (listed("--delete", "--lost-run", lost), listed()) == ([None] * 4, [])

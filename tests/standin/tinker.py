@@ -1,10 +1,11 @@
 """Tinker's wire protocol, over the same scripted policy and audit as the Trio stand-in."""
 
 import uuid
+from urllib.parse import unquote
 
 import numpy
 
-from tests.standin.trio import REFERENCE_GAP, Training, logprobs_of
+from tests.standin.trio import NOW, REFERENCE_GAP, Training, logprobs_of
 from tests.standin.world import MODEL, Answer, refusal
 
 _FIXED = {
@@ -35,6 +36,15 @@ class Tinker:
         if request.method == "DELETE":
             trio.saves = {uri: save for uri, save in trio.saves.items() if not uri.endswith(f"/{name}")}
             return {}
+        if name == "training_runs":
+            runs = [] if "offset=0" not in request.target else sorted({save.run for save in trio.saves.values()})
+            fixed = {"base_model": MODEL, "model_owner": "x", "is_lora": True, "last_request_time": NOW}
+            cursor = {"offset": 0, "limit": 100, "total_count": len(runs)}
+            return {"training_runs": [{"training_run_id": run, **fixed} for run in runs], "cursor": cursor}
+        if name == "checkpoints":
+            run, fixed = unquote(request.path.split("/")[-2]), {"checkpoint_type": "training", "time": NOW}
+            paths = [uri.replace("trio://", "tinker://") for uri, save in trio.saves.items() if save.run == run]
+            return {"checkpoints": [{"checkpoint_id": path, "tinker_path": path, **fixed} for path in paths]}
         if "/samplers/" in request.path:
             return {"sampler_id": name, "base_model": MODEL}
         body = request.json

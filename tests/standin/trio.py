@@ -164,6 +164,7 @@ class Trio:
                 "checkpoint_uri": uri,
                 "lora_rank": 32,
                 "is_uploaded": True,
+                "size_bytes": 25_000_000,
             }
             for uri, save in self.saves.items()
             if run in (None, save.run) and not is_past_the_end

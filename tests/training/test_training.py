@@ -318,7 +318,7 @@ def test_a_keyless_coordinator_shows_what_it_waits_for(keyless, standin, redis_s
     assert "Start one with `tgrpo worker rollout`" in keyless.run("status", "run").out
     keyless.start("worker", "all", **standin.environment())
     coordinator.ends_with(0)
-    assert "skip policy" in keyless.run("doctor", "--base-model", MODEL).out
+    assert "FAIL" not in keyless.run("doctor", "--base-model", MODEL).out
 
 
 def test_rank_answers_in_order_and_pays_once(hosted, standin):

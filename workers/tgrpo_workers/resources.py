@@ -48,7 +48,7 @@ class Resources:
     """Each attribute is an async function with a cache, so that jobs that ask at the same time share one result."""
 
     def __init__(self, environment: Environment, sampling_slots: int) -> None:
-        self._environment, self._sampling_slots = environment, sampling_slots
+        self.environment, self._sampling_slots = environment, sampling_slots
         self.tokenizer = alru_cache(4, key=lambda config: (config.policy, config.task))(self._tokenizer)
         # An index may be rebuilt in place between runs, so each run has a toolbox of its own.
         self.toolbox = alru_cache(16, key=lambda config, run="": (config.tools, config.task, run))(self._toolbox)
@@ -79,7 +79,7 @@ class Resources:
         )
 
     async def _native_renderer(self, config: Config) -> "NativeRenderer":
-        return await in_thread(lambda: native_renderer_for(config, self._environment.tgrpo_model_hub))
+        return await in_thread(lambda: native_renderer_for(config, self.environment.tgrpo_model_hub))
 
     async def _endpoint(self) -> "RecordingServer":
         from tgrpo.agents.endpoint.recording import RecordingServer
@@ -87,19 +87,19 @@ class Resources:
         return RecordingServer()
 
     async def _tokenizer(self, config: Config) -> Tokenizer:
-        return await in_thread(lambda: tokenizer_for(config, self._environment.tgrpo_model_hub))
+        return await in_thread(lambda: tokenizer_for(config, self.environment.tgrpo_model_hub))
 
     async def _toolbox(self, config: Config, run: str = "") -> Toolbox:
-        return await in_thread(lambda: make_toolbox(config, self._environment, self.servers))
+        return await in_thread(lambda: make_toolbox(config, self.environment, self.servers))
 
     async def _evaluator(self, settings: EvaluatorSettings) -> Chat:
-        return evaluator_chat(settings, self._environment)
+        return evaluator_chat(settings, self.environment)
 
     async def _writer(self, settings: RubricSettings | TeacherSettings) -> Chat:
-        return writer_chat(settings, self._environment)
+        return writer_chat(settings, self.environment)
 
     async def _server(self, model: str) -> Chat:
-        url, headers = self._environment.tgrpo_server_url, bearer(self._environment.tgrpo_server_api_key)
+        url, headers = self.environment.tgrpo_server_url, bearer(self.environment.tgrpo_server_api_key)
         endpoint = Endpoint(
             "The model's server", settings="--server and TGRPO_SERVER_API_KEY", headers=headers, timeout=600
         )

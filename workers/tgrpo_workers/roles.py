@@ -1,12 +1,14 @@
 """Which handler serves which kind of job, and running workers for some roles in this process."""
 
 import asyncio
+import socket
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 from tgrpo.agents.jobs import ROLLOUT, SERVED, TEACH
 from tgrpo.core import registry
+from tgrpo.core.concurrency import together
 from tgrpo.core.log import log
 from tgrpo.core.open_files import raise_file_limit
 from tgrpo.core.plugins import running_with
@@ -25,7 +27,9 @@ from tgrpo.runtime.spec import RunSpec
 from tgrpo.tools.jobs import LIST_TOOLS, LOOK_UP, READ_PAGE
 from tgrpo.training.authoring import WRITE_QUESTIONS
 from tgrpo.training.jobs import DISCARD, OUTLOOK, REFERENCE, UPDATE, WARM_START, WINDOW
-from tgrpo_workers import judge, rollout, score, teacher, trainer
+from tgrpo_workers import checks, judge, rollout, score, teacher, trainer
+from tgrpo_workers.checks import CHECKS
+from tgrpo_workers.monitoring import Monitor
 from tgrpo_workers.resources import Resources, RunJob
 
 Handler = Callable[[Resources, Any, RunJob], Awaitable[Record]]
@@ -49,6 +53,7 @@ _HANDLERS: dict[AnyKind, Handler] = {
     WINDOW: trainer.window,
     OUTLOOK: trainer.outlook,
     DISCARD: trainer.discard,
+    **dict.fromkeys(CHECKS.values(), checks.check),
 }
 
 
@@ -74,8 +79,16 @@ def _within_the_file_limit(slots: Mapping[Role, int]) -> Mapping[Role, int]:
     return fewer
 
 
-async def serve(url: str, environment: Environment, slots: Mapping[Role, int], drain: asyncio.Event) -> None:
-    """Runs a worker for each role in `slots` until `drain` is set."""
+async def serve(
+    url: str,
+    environment: Environment,
+    slots: Mapping[Role, int],
+    drain: asyncio.Event,
+    *,
+    is_shared: bool = False,
+    metrics_socket: socket.socket | None = None,
+) -> None:
+    """Runs a worker for each role in `slots` until `drain` is set. Shared ones serve other processes' runs."""
     slots = _within_the_file_limit(slots)
     resources = Resources(environment, sampling_slots=slots.get("rollout", 16))
     handlers, capabilities = _handlers(), capabilities_of(environment)
@@ -86,8 +99,13 @@ async def serve(url: str, environment: Environment, slots: Mapping[Role, int], d
         job.spec = job.spec.model_copy(update={"config": with_variables(config, kind.needs)})
         return await handler(resources, kind.request.model_validate(job.request), job)
 
-    service = Service(handle, RunSpec, capabilities.model_dump(mode="json"), environment.rate_limits())
+    monitor = Monitor() if metrics_socket else None
+    limits = environment.rate_limits()
+    service = Service(handle, RunSpec, capabilities.model_dump(mode="json"), limits, monitor, is_shared)
     async with closing_clients(), asyncio.TaskGroup() as tasks:
-        redis = broker.connect(url)
-        for role, count in slots.items():
-            tasks.create_task(Worker(redis, role, count, service).serve(drain))
+        redis, drained = broker.connect(url), asyncio.Event()
+        workers = [Worker(redis, role, count, service) for role, count in slots.items()]
+        if monitor and metrics_socket:
+            tasks.create_task(monitor.serve(workers, metrics_socket, drained))
+        await together(worker.serve(drain) for worker in workers)
+        drained.set()

@@ -1,7 +1,6 @@
 """Trainer jobs. Each starts from a named state and ends in a new save, so running one twice does no harm."""
 
 import math
-import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -16,12 +15,12 @@ from tgrpo.core.log import log
 from tgrpo.core.records import Message, Weights
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import OptimizerSettings
-from tgrpo.core.threads import in_thread
-from tgrpo.models.base import Outlook, PolicyBackend
+from tgrpo.models.base import Outlook, outlook_of
 from tgrpo.models.examples import Batch, Example, examples_of, supervised_batches, within
 from tgrpo.models.health import AFTER_THE_STEP, check_gap, not_finite
 from tgrpo.models.metrics import update_metrics
 from tgrpo.models.model_thread import on_model_thread
+from tgrpo.models.saves import new_save_name
 from tgrpo.runtime.calls import metered, timed_out
 from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
@@ -96,8 +95,7 @@ async def window(resources: Resources, weights: Weights, job: RunJob) -> Window:
 
 async def outlook(resources: Resources, _: Weights, job: RunJob) -> Outlook:
     """Also makes the trainer, which fails for a model that cannot be trained."""
-    backend: PolicyBackend = await in_thread(lambda: registry.load("policies", job.spec.config.policy.backend))
-    seen = await on_model_thread(lambda: backend.outlook(job.spec.config))
+    seen = await on_model_thread(lambda: outlook_of(job.spec.config))
     if not seen.problem:
         await resources.trainer(job)
     return seen
@@ -137,5 +135,5 @@ async def _save(held: HeldTrainer, step: int, example: Example, job: RunJob) -> 
     opening = Example(tokens=tokens, spans=[(1, len(tokens))], advantage=0)
     if not all(map(math.isfinite, await held.trainer.probe(opening))):
         raise not_finite(f"{AFTER_THE_STEP}, the model's logprobs are")
-    saved = await held.trainer.save(f"tgrpo-{job.run}-step-{step}-{uuid.uuid4().hex[:6]}")
+    saved = await held.trainer.save(new_save_name(job.run, step))
     return saved.model_copy(update={"step": step})

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from tgrpo.core.errors import InputError, TgrpoError
 from tgrpo.core.log import log
@@ -35,6 +38,9 @@ class RunOverview:
     command_to_continue: str
     checkpoint: Path | None
     best: str  # a sentence on the best validated checkpoint, if there is one
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(to_jsonable_python(self))
 
 
 def overview(name: str, output_dir: Path) -> RunOverview:

@@ -1,10 +1,7 @@
 """Serving an agent with its tools, or its model alone, to other programs. It needs no Redis, and keeps nothing."""
 
 import asyncio
-import ipaddress
-import os
 import secrets
-import socket
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +15,7 @@ from tgrpo.agents.jobs import ROLLOUT
 from tgrpo.agents.tasks.base import check_tool_calls
 from tgrpo.api.ask import lines_about
 from tgrpo.core.errors import InputError
+from tgrpo.core.listening import address_of, is_loopback_host, listen
 from tgrpo.core.log import log
 from tgrpo.core.plugins import running_with
 from tgrpo.core.records import Finish, Message, Observation, Question, Rollout, ToolCall
@@ -146,7 +144,7 @@ async def serve_agent(
 ) -> None:
     """Serves until `drain` is set. Requests in hand are then finished."""
     key = key.strip() or invocation.environment.tgrpo_serve_api_key.get_secret_value()
-    if not key and not _is_loopback(host):
+    if not key and not is_loopback_host(host):
         raise InputError(
             f"--host {host} would let anyone who reaches the port use the agent and its tools. "
             "Set TGRPO_SERVE_API_KEY, or leave --host out."
@@ -165,26 +163,10 @@ async def serve_agent(
     guard_secrets("API_KEY", key)
     caller.set(Caller(Timing(patience_seconds=30, retry_wait_seconds=config.pipeline.retry_wait_seconds)))
     running_with.set(PluginTables(config))
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         async with closing_clients():
             log.info("Loading the agent.")
             await (agent := ServedAgent(policy)).warm_up()
-            port, name = listener.getsockname()[1], config.run.name
-            log.info(f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
+            log.info(f"Serving {(name := config.run.name)} at {address_of(listener)}/v1")
             app = model_app(name, key, agent.respond) if model_only else chat_app(name, key, agent.prepare)
             await serve_until(drain, app, listener)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise InputError(f"{host}:{port} cannot be listened on ({cause}). Choose another --port or --host.") from None

@@ -17,7 +17,7 @@ from tgrpo.core.settings.config import Config, flatten
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.threads import in_thread
-from tgrpo.models.base import Outlook, PolicyBackend
+from tgrpo.models.base import Outlook, outlook_of
 from tgrpo.rewards.judging.functions import try_functions
 from tgrpo.rewards.judging.sources import try_entailment
 from tgrpo.runtime.jobs import Jobs
@@ -109,9 +109,8 @@ def _outlook(config: Config, environment: Environment) -> Outlook:
     is_local = registry.spec("policies", config.policy.backend).is_local
     if not is_local or environment.tgrpo_redis_url or lacks(capabilities_of(environment), config, ["policy"]):
         return Outlook()
-    backend: PolicyBackend = registry.load("policies", config.policy.backend)
     try:
-        return backend.outlook(config)
+        return outlook_of(config)
     except ServiceError as error:
         return Outlook(problem=str(error))
 

@@ -55,12 +55,18 @@ def worker(
             metavar="FILE.py:NAME", help="A function, or an agent's command, that jobs may run here. Repeat for more."
         ),
     ] = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve /metrics for Prometheus, and /health, on this port.")
+    ] = None,
+    metrics_host: Annotated[str | None, typer.Option(help="Their address.", show_default="127.0.0.1")] = None,
 ) -> None:
     """Serve jobs from the Redis at TGRPO_REDIS_URL. SIGTERM lets calls in flight finish first."""
     from tgrpo.core.log import log
     from tgrpo.session.workers import serve_jobs
 
-    environment, drain = start().environment, asyncio.Event()
+    flags = {"tgrpo_metrics_port": metrics_port, "tgrpo_metrics_host": metrics_host}
+    given = {name: value for name, value in flags.items() if value is not None}
+    environment, drain = start().environment.model_copy(update=given), asyncio.Event()
 
     def on_terminate() -> None:
         log.info("draining: calls in flight will finish, and unfinished jobs will go back")

@@ -10,11 +10,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from tgrpo.cli.console import errors, plain
-from tgrpo.core.text import duration
 
 if TYPE_CHECKING:
     from tgrpo.core.schema import Usage
-    from tgrpo.runtime.status import Progress
+    from tgrpo.runtime.status import Progress, Queue
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -27,11 +26,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return result
 
 
-def progress_line(progress: "Progress") -> str:
-    count = f"{int(progress.done)}/{progress.total:g} {progress.unit}" if progress.total else ""
-    count = count or (f"{int(progress.done)} {progress.unit}" if progress.done else "")
-    left = "" if progress.seconds_left is None else f"about {duration(progress.seconds_left)} left"
-    return " | ".join(filter(None, (count, progress.phase, left)))
+def queue_table(queues: Mapping[str, "Queue"]) -> Table:
+    rows = ((role, q.queued, q.running, q.parked, q.workers, q.slots, f"{q.rate:.3g}") for role, q in queues.items())
+    return table(("\nQueue", "Waiting", "Running", "Parked", "Workers", "Slots", "Jobs/s"), rows)
 
 
 def spend_table(spend: Mapping[str, "Usage"]) -> Table:
@@ -60,12 +57,12 @@ class ProgressDisplay:
 
         if errors.is_terminal and (time.monotonic() - self._drawn > 0.1 or not progress.total):
             row = Table.grid(padding=(0, 1))
-            row.add_row(ProgressBar(progress.total or None, progress.done, width=20), plain(progress_line(progress)))
+            row.add_row(ProgressBar(progress.total or None, progress.done, width=20), plain(str(progress)))
             self._live.start()
             self._live.update(Group(row, plain(note, "dim")), refresh=True)
             self._drawn = time.monotonic()
         elif not errors.is_terminal and time.monotonic() - self._logged > 30:
-            log.info(progress_line(progress))
+            log.info(str(progress))
             self._logged = time.monotonic()
 
     def close(self) -> None:

@@ -12,9 +12,10 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from tgrpo.cli.console import output, plain, say, set_up_logging
-from tgrpo.cli.display import cost_line, progress_line, spend_table, table
-from tgrpo.cli.options import RunName, RunsFolder
+from tgrpo.cli.console import output, plain, print_lines, say, set_up_logging
+from tgrpo.cli.display import cost_line, queue_table, spend_table, table
+from tgrpo.cli.options import JsonOutput, RunsFolder
+from tgrpo.cli.pool import show_pool
 from tgrpo.core.errors import InputError
 from tgrpo.core.text import duration
 
@@ -47,25 +48,29 @@ def runs(output_dir: RunsFolder = Path("outputs")) -> None:
 
 
 def status(
-    run: RunName,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Follow the run until it ends. Ctrl-C leaves it running.")
-    ] = False,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's name or folder.")] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Follow it. Ctrl-C leaves the work running.")] = False,
+    as_json: JsonOutput = False,
     output_dir: RunsFolder = Path("outputs"),
 ) -> None:
-    """Progress, queues, workers, spend, and what is holding the run back."""
+    """Show the pool of workers, or one run, and what is holding the work back."""
     from tgrpo.api.runs import overview
 
+    if run is None:
+        return show_pool(watch=watch, as_json=as_json)
     set_up_logging("text")
     look = partial(overview, run, output_dir)
     if watch:
         with suppress(KeyboardInterrupt):
-            _follow(look)
+            _follow(look, as_json=as_json)
+    if as_json:
+        return print_lines([look().as_json()])
     for part in _status_of(look()):
         output.print(part, soft_wrap=isinstance(part, Text))
+    return None
 
 
-def _follow(look: Callable[[], "RunOverview"]) -> None:
+def _follow(look: Callable[[], "RunOverview"], *, as_json: bool) -> None:
     """On a terminal it redraws the status. Elsewhere it prints a line for each step."""
     told, begun = None, time.monotonic()
     while time.monotonic() - begun < _START_SECONDS:  # the run may have been started a moment ago
@@ -75,7 +80,9 @@ def _follow(look: Callable[[], "RunOverview"]) -> None:
         time.sleep(0.5)
     with Live(console=output, auto_refresh=False, transient=True) if output.is_terminal else nullcontext() as live:
         while (found := look()).state == "running":
-            if live:
+            if as_json:
+                print_lines([found.as_json()])
+            elif live:
                 live.update(Group(*_status_of(found)), refresh=True)
             elif told != (told := found.steps_done):
                 limit = f" Limited by {found.status.bottleneck}" if found.status and found.status.bottleneck else ""
@@ -86,11 +93,11 @@ def _follow(look: Callable[[], "RunOverview"]) -> None:
 def _status_of(found: "RunOverview") -> Iterator[RenderableType]:
     yield plain(f"{found.folder}: {found.state}, {found.steps_done} of {found.steps} steps committed", "bold")
     if found.state == "running" and (latest := found.status):
-        yield plain(progress_line(latest.progress))
+        yield plain(str(latest.progress))
         if (age := time.time() - latest.time) > 5:
             yield plain(f"This is {duration(age)} old: the coordinator is starting, or frozen.", "yellow")
-        rows = ((role, q.queued, q.running, q.parked, q.workers, q.slots) for role, q in latest.queues.items())
-        yield table(("\nQueue", "Waiting", "Running", "Parked", "Workers", "Slots"), rows)
+        yield queue_table(latest.queues)
+        yield from (plain(f"{worker} is set aside. {cause}", "yellow") for worker, cause in latest.set_aside.items())
         yield plain(f"\nLimited by {latest.bottleneck or 'nothing just now.'}")
     elif found.state == "stopped":
         yield plain((found.status and found.status.stopped) or "The coordinator ended without a word.")

@@ -24,6 +24,6 @@ def to_standard_logging(_: object, level: str, event: Mapping[str, Any]) -> NoRe
 
 log = structlog.wrap_logger(
     structlog.ReturnLogger(),
-    processors=[to_standard_logging],
+    processors=[structlog.contextvars.merge_contextvars, to_standard_logging],
     wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
 )

@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+PROJECT_FOLDER = Path(".tgrpo")
+
 
 def _private(folder: Path) -> Path:
     with suppress(OSError):  # whoever writes there reports a folder that cannot be made
@@ -19,7 +21,7 @@ def cache_folder() -> Path:
 
 def project_folder() -> Path:
     """Returns the folder for what must stay within the project, which is the working directory. Git ignores it."""
-    folder = _private(Path(".tgrpo"))
+    folder = _private(PROJECT_FOLDER)
     with suppress(OSError), (folder / ".gitignore").open("x") as ignored:
         ignored.write("*\n")
     return folder

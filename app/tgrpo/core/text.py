@@ -91,3 +91,8 @@ def terms(text: str) -> list[str]:
         run = term[1]
         found += [*run, *(run[i : i + 2] for i in range(len(run) - 1))] if run else [term[0]]
     return found
+
+
+def size_in_words(size: int) -> str:
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**power:.{1 if power else 0}f} {('bytes', 'KB', 'MB', 'GB', 'TB')[power]}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from tgrpo.core import registry
 from tgrpo.core.records import Completion, Weights
 from tgrpo.core.schema import Record, Usage
 from tgrpo.core.settings.config import Config, OptimizerSettings
@@ -76,6 +77,15 @@ class Outlook(Record):
 
 
 @dataclass(frozen=True)
+class HostedSave:
+    """A state, or weights for sampling, that a service keeps."""
+
+    path: str
+    size: int | None  # in bytes, if the service says
+    delete: Callable[[], Awaitable[None]]
+
+
+@dataclass(frozen=True)
 class PolicyBackend:
     """How a backend builds its sampler and its trainer. Both are built on the model thread."""
 
@@ -85,3 +95,9 @@ class PolicyBackend:
     download: Callable[[Config, Weights, Path], Awaitable[None]] | None = None
     how_to_download: str = ""  # by hand; {path} stands for the save
     outlook: Callable[[Config], Outlook] = lambda config: Outlook()
+    list_saves: Callable[[], Awaitable[list[HostedSave]]] | None = None  # all of the account's
+
+
+def outlook_of(config: Config) -> Outlook:
+    backend: PolicyBackend = registry.load("policies", config.policy.backend)
+    return backend.outlook(config)

@@ -1,5 +1,7 @@
 """A local save: a peft adapter folder, with the optimizer's state beside it. Checking one needs no torch."""
 
+import re
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,16 @@ from tgrpo.core.ownership import MANIFEST, versions_written
 ADAPTER_FILE, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 SAVE_FILES = (ADAPTER_FILE, ADAPTER_CONFIG, OPTIMIZER_FILE, "README.md", MANIFEST)
+
+
+def new_save_name(run: str, step: int) -> str:
+    return f"tgrpo-{run}-step-{step}-{uuid.uuid4().hex[:6]}"
+
+
+def origin_of(path: str) -> tuple[str, int] | None:
+    """Returns the id of the run that made a save, local or hosted, and its step. None is for one that is not ours."""
+    named = re.fullmatch(r"tgrpo-([0-9a-f]{12})-step-(\d+)-[0-9a-f]{6}(-state|-weights)?", path.rpartition("/")[2])
+    return (named[1], int(named[2])) if named else None
 
 
 def base_named_by(adapter: Path) -> str:

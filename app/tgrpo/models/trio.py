@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from tgrpo.core.settings.config import Config, OptimizerSettings, PolicySettings
 from tgrpo.core.text import excerpt
 from tgrpo.core.threads import in_thread
 from tgrpo.models import hosted
-from tgrpo.models.base import PolicyBackend, SampleRequest, StepResult
+from tgrpo.models.base import HostedSave, PolicyBackend, SampleRequest, StepResult
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.tokenizer import Tokenizer
@@ -216,20 +217,39 @@ def _datum(example: Example, batch: Batch) -> Any:
     )
 
 
+async def _checkpoints(service: Any) -> list[Any]:
+    rest, found = service.create_rest_client(), list[Any]()
+    while page := (await rest.list_user_checkpoints_async(limit=100, offset=len(found))).checkpoints:
+        found += page
+    return found
+
+
 async def _download(config: Config, weights: Weights, folder: Path) -> None:
     async with Connection(1).service() as service:
-        rest, offset = service.create_rest_client(), 0
-        while page := (await rest.list_user_checkpoints_async(limit=100, offset=offset)).checkpoints:
-            for checkpoint in page:
-                if checkpoint.path == weights.sampler_path:
-                    await rest.download_checkpoint_async(checkpoint.checkpoint_id, folder / "archive")
-                    return
-            offset += len(page)
+        for checkpoint in await _checkpoints(service):
+            if checkpoint.path == weights.sampler_path:
+                await service.create_rest_client().download_checkpoint_async(
+                    checkpoint.checkpoint_id, folder / "archive"
+                )
+                return
     raise ServiceError(Fault.LOST, f"Trio does not list the save {weights.sampler_path}.")
+
+
+async def _list_saves() -> list[HostedSave]:
+    connection = Connection(1)
+
+    async def delete(checkpoint: Any) -> None:
+        owner = checkpoint.path.partition("://")[2].partition("/")[0]  # the SDK asks for it, and goes by the id alone
+        async with connection.service() as service:
+            await service.create_rest_client().delete_checkpoint_async(owner, checkpoint.checkpoint_id)
+
+    async with connection.service() as service:
+        return [HostedSave(each.path, each.size_bytes, partial(delete, each)) for each in await _checkpoints(service)]
 
 
 BACKEND = PolicyBackend(
     download=_download,
+    list_saves=_list_saves,
     how_to_download="find {path} with the pytrio REST client's list_user_checkpoints, and call its download_checkpoint",
     sampler=lambda config, _, concurrency: TrioSampler(config.policy.base_model, concurrency),
     trainer=lambda config, tokenizer, _: TrioTrainer(config.policy, tokenizer),

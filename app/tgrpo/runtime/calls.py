@@ -49,6 +49,7 @@ class CallAttempt:
     estimate: Usage  # its input as far as we can tell, and the most output that it may have
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
     billed: dict[str, Usage] = field(default_factory=dict)
+    is_retry: bool = False
     has_succeeded: bool = False
 
 
@@ -125,7 +126,7 @@ async def paid_call(
     timing, name, failing = caller.get().timing, f"{service}:{digest(endpoint)}", 0.0
     for retry in range(RETRIES + 1):
         try:
-            return await _when_admitted(service, attempt, estimate, name)
+            return await _when_admitted(service, attempt, estimate, name, is_retry=retry > 0)
         except ServiceError as error:
             error.failing_seconds = failing = failing + error.failing_seconds
             is_worth_retrying = error.fault in (Fault.TRANSIENT, Fault.MALFORMED)
@@ -137,7 +138,9 @@ async def paid_call(
     raise AssertionError("the last retry raises")
 
 
-async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]], estimate: Usage, endpoint: str) -> T:
+async def _when_admitted(
+    service: str, attempt: Callable[[], Awaitable[T]], estimate: Usage, endpoint: str, *, is_retry: bool
+) -> T:
     """Makes one attempt once the limits allow.
 
     A 429 spends no retry. It counts only once the endpoint has accepted nothing for as long as the run's patience.
@@ -145,7 +148,7 @@ async def _when_admitted(service: str, attempt: Callable[[], Awaitable[T]], esti
     current, first_refused = caller.get(), None
     while True:
         async with metered(service, estimate, endpoint) as call:
-            started = time.monotonic()
+            started, call.is_retry = time.monotonic(), is_retry or bool(first_refused)
             try:
                 result = await attempt()
             except ServiceError as error:

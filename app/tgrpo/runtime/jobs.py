@@ -4,9 +4,10 @@
 same code again.
 """
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache, partial
+from statistics import fmean
 from typing import TypeVar
 
 from redis.asyncio import Redis
@@ -14,6 +15,7 @@ from redis.asyncio import Redis
 from tgrpo.core.errors import Stopped
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.requirements import Capabilities, lacks
+from tgrpo.core.version import __version__
 from tgrpo.runtime.budget import budget_of, is_used_up, shortfall_of
 from tgrpo.runtime.journal import Journal, Posting, scope_of
 from tgrpo.runtime.keys import KeyBasis, job_key, settings_for
@@ -32,11 +34,16 @@ T = TypeVar("T")
 class Jobs:
     """One command's jobs: it looks each up in the journal, and sends what is missing to the queue."""
 
-    def __init__(self, redis: Redis, run: str, journal: Journal, spec: RunSpec, spend: dict[str, Usage]) -> None:
-        """`spend` is what already counts against the budget. It is updated in place."""
+    def __init__(
+        self, redis: Redis, run: str, journal: Journal, spec: RunSpec, spend: dict[str, Usage], name: str = ""
+    ) -> None:
+        """`spend` is what already counts against the budget. It is updated in place.
+
+        `name` is what the pool's status and workers' logs call the run.
+        """
         self.journal, self.spec, self.config, self.spend = journal, spec, spec.config, spend
         self._budget = budget_of(spec.config)
-        channel = RunChannel(redis, run, spec.with_absolute_paths(), spec.timing, self._budget)
+        channel = RunChannel(redis, run, name or run, spec.with_absolute_paths(), spec.timing, self._budget)
         self.dispatcher = Dispatcher(channel, self)
         self._has_advanced = False
         self._kinds: dict[str, AnyKind] = {}
@@ -57,15 +64,17 @@ class Jobs:
     def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
         return job_key(kind, place, request, self._settings_for(kind))
 
-    async def call(self, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
-        """Returns a job's result. `place` is where it stands in the run, such as "step-3/question-0"."""
+    async def call(self, kind: JobKind[Request, Result], place: str, request: Request, worker: str = "") -> Result:
+        """Returns a job's result. `place` is where it stands in the run, such as "step-3/question-0".
+
+        If `worker` is given, no other may serve it.
+        """
         key = self.key(kind, place, request)
         if "tools" in kind.needs or kind.reads_pages:
             self.tool_results[key] = kind.name
         if not kind.is_remembered or (result := self.journal.result(key, kind.result)) is None:
             self._kinds[kind.name] = kind
-            role = kind.role
-            route = Route(kind.name, role, is_brief=role in ("judge", "score"), is_sticky=role == "trainer")
+            route = route_of(kind, worker)
             result = kind.result.model_validate_json(await self.dispatcher.compute(key, route, request))
         self.done[scope_of(key), kind.name] += 1
         return result
@@ -108,5 +117,31 @@ class Jobs:
                 )
 
     def lacks(self, route: Route, worker: WorkerInfo) -> list[str]:
-        capabilities = Capabilities.model_validate(worker.capabilities)
-        return lacks(capabilities, self.config, self._kinds[route.kind].needs, self.spec.code)
+        return worker_lacks(worker, self.spec, self._kinds[route.kind])
+
+    def seconds_for(self, counts: Mapping[str, float]) -> float:
+        """Returns how long so many jobs of each kind would keep the busiest role's workers, at their present speed."""
+        router, seconds = self.dispatcher.router, defaultdict[str, float](float)
+        for kind in (kind for kind in self._kinds.values() if counts.get(kind.name)):
+            serving = set(router.able(route_of(kind))) - router.standings.causes().keys()
+            if workers := [worker for worker in router.workers if worker.id in serving]:
+                slots = sum(map(router.share_of, workers))
+                seconds[kind.role] += counts[kind.name] * self.seconds_a_job(kind.name) / slots
+        return max(seconds.values(), default=0)
+
+    def seconds_a_job(self, kind: str) -> float:
+        """Returns what one has lately taken in the workers, or 0 if none has ended."""
+        return fmean(
+            [worker.seconds[kind] for worker in self.dispatcher.router.workers if kind in worker.seconds] or [0]
+        )
+
+
+def route_of(kind: AnyKind, worker: str = "") -> Route:
+    return Route(kind.name, kind.role, kind.role in ("judge", "score"), kind.role == "trainer", worker)
+
+
+def worker_lacks(worker: WorkerInfo, spec: RunSpec, kind: AnyKind) -> list[str]:
+    """Returns one sentence for each thing that keeps a worker from serving a kind of job."""
+    if worker.version != __version__:  # nothing else that it says of itself need mean the same
+        return [f"It runs tgrpo {worker.version}, not {__version__}. Restart it on the same version."]
+    return lacks(Capabilities.model_validate(worker.capabilities), spec.config, kind.needs, spec.code)

@@ -89,11 +89,22 @@ def _take_a_seat(path: Path, stack: ExitStack, *, shared: bool) -> str:
 
 
 def is_held(path: Path) -> bool:
-    try:
-        with (path / _LOCK).open() as lock:
-            return not _try_lock(lock, fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
+    """Returns whether some command is working in a folder."""
+    for seat in (path / _LOCK, *path.glob(f"{_LOCK}-[0-9]*")):
+        with suppress(FileNotFoundError), seat.open() as lock:
+            if not _try_lock(lock, fcntl.LOCK_SH):
+                return True
+    return False
+
+
+@contextmanager
+def hold_alone(path: Path) -> Iterator[None]:
+    """Keeps every command from opening a folder's journal. Raises if one has it open."""
+    with (path / f"{_LOCK}-opening").open("a") as opening:
+        fcntl.flock(opening, fcntl.LOCK_EX)
+        if is_held(path):
+            raise InputError(f"{path} is in use by another tgrpo command, so it stays.")
+        yield
 
 
 def state_of(folder: Path, steps_done: int, max_steps: int) -> str:

@@ -122,8 +122,17 @@ def _join_stack(config: Config, environment: Environment) -> None:
             raise InputError("`docker compose up` failed, as shown above. Mend it, or run `docker compose down`.")
     _require_in_the_containers(Additions.of(config))
     log.info("training on the docker compose stack", **running)
+    os.environ["TGRPO_REDIS_URL"] = _redis_url(environment)
+
+
+def _redis_url(environment: Environment) -> str:
     password = quote(environment.tgrpo_redis_password.get_secret_value() or _redis_password(), safe="")
-    os.environ["TGRPO_REDIS_URL"] = f"redis://:{password}@127.0.0.1:{environment.tgrpo_redis_port}"
+    return f"redis://:{password}@127.0.0.1:{environment.tgrpo_redis_port}"
+
+
+def pool_address(environment: Environment) -> str:
+    """Returns the Redis of the shared workers: the one that is named, or else the stack's if it is up."""
+    return environment.tgrpo_redis_url or (_redis_url(environment) if _running_services()["redis"] else "")
 
 
 def prepare_make_train(environment: Environment, run: str, config: str, flags: Sequence[str]) -> list[str]:

@@ -1,9 +1,11 @@
 """A command's time on the queue: starting Redis and workers, the checks before any work, and its status."""
 
 import asyncio
+import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
@@ -14,21 +16,22 @@ from redis.exceptions import AuthenticationError, OutOfMemoryError, ResponseErro
 
 from tgrpo.core.errors import InputError, Stopped, first_leaf
 from tgrpo.core.files import json_document, write_atomically, writing_to
+from tgrpo.core.listening import listen
 from tgrpo.core.log import log
 from tgrpo.core.schema import Usage
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import ConcurrencySettings, Config
 from tgrpo.core.settings.environment import Environment
-from tgrpo.core.settings.requirements import Capabilities, capabilities_of, lacks
+from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.threads import in_thread
 from tgrpo.core.user_code import allow_listed
 from tgrpo.runtime.closing import closing_clients
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Jobs, worker_lacks
 from tgrpo.runtime.journal import Folder
 from tgrpo.runtime.kinds import ROLES, AnyKind
 from tgrpo.runtime.queue import broker, roster
 from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
-from tgrpo.runtime.queue.wire import WorkerInfo
+from tgrpo.runtime.queue.wire import WorkerInfo, is_in_this_process
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.status import STATUS_FILE, Progress, Status, status_of
 from tgrpo.session.configuring import Invocation
@@ -41,6 +44,7 @@ T = TypeVar("T")
 
 Kinds = Sequence[AnyKind]
 KEYLESS_HINT = "Put keys in .env (see .env.example). To try tgrpo without any key, run `make demo`."
+_OWN_START_SECONDS = 60
 _pool: ContextVar[Redis | None] = ContextVar("pool", default=None)
 
 
@@ -66,12 +70,12 @@ def require_here(environment: Environment, needs: Sequence[tuple[Config, Kinds]]
 
 def missing_in_workers(workers: Sequence[WorkerInfo], spec: RunSpec, kinds: Kinds) -> list[str]:
     """Returns what is missing in each role that has workers, but none that could serve these kinds of job."""
-    problems = []
+    problems = defaultdict[str, list[str]](list)
     for kind in kinds:
-        able = (Capabilities.model_validate(worker.capabilities) for worker in workers if worker.role == kind.role)
-        if all(missing := [lacks(capabilities, spec.config, kind.needs, spec.code) for capabilities in able]):
-            problems += [f"{kind.role} worker: {problem}" for each in missing for problem in each]
-    return list(dict.fromkeys(problems))
+        missing = {worker.id: worker_lacks(worker, spec, kind) for worker in workers if worker.role == kind.role}
+        for worker, lacking in missing.items() if all(missing.values()) else ():
+            problems[f"{kind.role} worker" + f" {worker}" * (not is_in_this_process(worker))] += lacking
+    return [f"{worker}: {problem}" for worker, lacking in problems.items() for problem in dict.fromkeys(lacking)]
 
 
 def refuse(missing: Sequence[str]) -> InputError:
@@ -92,13 +96,18 @@ async def on_the_queue(
     """Runs `work` with a Redis and workers for `kinds`. With `progress`, the folder's status is kept up to date."""
     spec = await in_thread(partial(with_code, invocation, spec, kinds))
     async with one_pool(invocation, [(spec.config, kinds)]) as redis:
-        jobs = Jobs(redis, folder.id, folder.journal, spec, spend)
+        jobs = Jobs(redis, folder.id, folder.journal, spec, spend, _name_of(folder))
         async with AsyncExitStack() as stack:
             if progress:
                 snapshot = partial(status_of, jobs, progress, {kind.role for kind in kinds})
                 await stack.enter_async_context(_reporting(folder, snapshot, invocation.show_status))
             await _wait_for_workers(redis, jobs, kinds, remote=bool(invocation.environment.tgrpo_redis_url))
             return await jobs.run(lambda: work(jobs))
+
+
+def _name_of(folder: Folder) -> str:
+    """Returns a run's name, or that of the cache or evaluation that a command works in."""
+    return next(part for part in reversed(folder.path.resolve().parts) if not re.fullmatch("[0-9a-f]{16}", part))
 
 
 async def serve_jobs(
@@ -110,8 +119,10 @@ async def serve_jobs(
     slots = {name: concurrency or getattr(ConcurrencySettings(), name) for name in ROLES if role in (name, "all")}
     for code in map(allow_listed, allowed):
         log.info(f"allowed to run {code}", sha256=code.sha256[:12])
-    log.info("serving", **slots)
-    await serve(environment.tgrpo_redis_url, environment, slots, drain)
+    host, port = environment.tgrpo_metrics_host, environment.tgrpo_metrics_port
+    with nullcontext() if port is None else listen(host, port, "--metrics-port or --metrics-host") as listener:
+        log.info("serving", **slots)
+        await serve(environment.tgrpo_redis_url, environment, slots, drain, is_shared=True, metrics_socket=listener)
 
 
 @asynccontextmanager
@@ -154,7 +165,7 @@ async def reach_workers(redis: Redis) -> list[WorkerInfo]:
             raise InputError(
                 "TGRPO_REDIS_URL names a Redis Cluster, which is not supported. Use a single Redis server."
             )
-        return await roster.live_workers(redis)
+        return await roster.live(redis, WorkerInfo)
     except AuthenticationError:
         raise InputError("TGRPO_REDIS_URL: Redis refused the password. Write redis://:PASSWORD@host:port.") from None
     except OutOfMemoryError as error:
@@ -167,6 +178,16 @@ async def reach_workers(redis: Redis) -> list[WorkerInfo]:
         ) from None
 
 
+async def settled_workers(redis: Redis, roles: Collection[str], *, is_shared: bool) -> list[WorkerInfo]:
+    """Returns the live workers, once each role has one or has had the time to announce itself."""
+    deadline = time.monotonic() + (2 * roster.BEAT_SECONDS if is_shared else _OWN_START_SECONDS)
+    while True:
+        workers = await reach_workers(redis)
+        if {worker.role for worker in workers}.issuperset(roles) or time.monotonic() > deadline:
+            return workers
+        await asyncio.sleep(0.05)
+
+
 async def _is_a_cluster(redis: Redis) -> bool:
     with suppress(ResponseError):  # a restricted user, or a managed Redis, may lack INFO
         return bool((await redis.info("cluster")).get("cluster_enabled"))
@@ -177,21 +198,24 @@ async def _wait_for_workers(redis: Redis, jobs: Jobs, kinds: Kinds, *, remote: b
     """Waits for every role to have a worker, so that nothing is paid for that could not be finished."""
     config, started, told = jobs.config, time.monotonic(), False
     while True:
-        jobs.dispatcher.router.meet(workers := await reach_workers(redis))
-        absent = sorted({kind.role for kind in kinds} - {worker.role for worker in workers})
-        waited = time.monotonic() - started
-        if not absent or waited > 2 * roster.BEAT_SECONDS:
-            if missing := missing_in_workers(workers, jobs.spec, kinds):
-                raise refuse(missing)
-            if not absent:
-                return
-            complaint = f"No worker serves: {', '.join(absent)}. Start them with `tgrpo worker ROLE`."
-            if waited > max(config.pipeline.patience_seconds, 20):
-                raise Stopped(complaint)
-            if remote and not told:
-                log.warning(f"{complaint} Waiting.")
-                told = True
-        await asyncio.sleep(0.05)
+        workers = await settled_workers(redis, roles := {kind.role for kind in kinds}, is_shared=remote)
+        jobs.dispatcher.router.meet(workers)
+        if missing := missing_in_workers(workers, jobs.spec, kinds):
+            raise refuse(missing)
+        if not (absent := sorted(roles - {worker.role for worker in workers})):
+            return _name_the_unfit(workers, jobs.spec, kinds)
+        complaint = f"No worker serves: {', '.join(absent)}. Start them with `tgrpo worker ROLE`."
+        if time.monotonic() - started > max(config.pipeline.patience_seconds, 20):
+            raise Stopped(complaint)
+        if not told:
+            log.warning(f"{complaint} Waiting.")
+            told = True
+
+
+def _name_the_unfit(workers: Sequence[WorkerInfo], spec: RunSpec, kinds: Kinds) -> None:
+    for worker in workers:
+        for problem in missing_in_workers([worker], spec, kinds)[:1]:
+            log.warning(f"Passing over the {problem}")
 
 
 @asynccontextmanager

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import TypeAdapter
 
-from tgrpo.core.records import Commit, Group
+from tgrpo.core.records import Commit, Group, Weights
+from tgrpo.core.settings.config import Config
 from tgrpo.runtime.journal import Journal
 
 _GROUPS = TypeAdapter(list[Group])
@@ -21,6 +22,12 @@ def groups_in(journal: Journal, step: int) -> list[Group]:
     with journal.reading():
         rows = journal.rows("SELECT groups FROM commits WHERE step = ?", step)
         return _GROUPS.validate_json(zlib.decompress(rows[0][0])) if rows else []
+
+
+def weights_in_use(commits: Sequence[Commit], config: Config) -> list[Weights]:
+    """Returns what a run must keep: its start, its checkpoints, and the states that its next steps sample from."""
+    oldest_sampled = commits[-1].step - config.pipeline.max_staleness if commits else 0
+    return [c.weights for c in commits if c.checkpoint or c.step >= oldest_sampled or c is commits[0]]
 
 
 def add_commit(journal: Journal, commit: Commit, groups: Sequence[Group] = ()) -> None:

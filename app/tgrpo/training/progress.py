@@ -2,10 +2,14 @@
 
 import statistics
 import time
+from collections import deque
+from collections.abc import Mapping
 
 from tgrpo.agents.jobs import ROLLOUT
+from tgrpo.rewards.base import method_named
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.status import Progress
+from tgrpo.training.estimate import estimate
 from tgrpo.training.jobs import UPDATE
 from tgrpo.training.run import Run
 
@@ -15,7 +19,7 @@ class TrainingProgress:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._step, self._since = -1, 0.0
+        self._forecast = _StepForecast(run)
 
     def __call__(self, jobs: Jobs) -> Progress:
         run, config = self._run, self._run.config
@@ -24,8 +28,6 @@ class TrainingProgress:
         step, total = run.last.step + 1, config.run.max_steps
         if step > total:
             return self._after_training(jobs)
-        if step != self._step:
-            self._step, self._since = step, time.monotonic()
 
         questions = config.data.questions_per_batch
         rollouts = questions * config.rollout.group_size
@@ -37,12 +39,7 @@ class TrainingProgress:
             phase = "update"
         share = 0.6 * rolled / rollouts + 0.2 * scored / questions
 
-        elapsed = time.monotonic() - self._since
-        recent = [
-            run.commits[past].metrics["time/step_seconds"] for past in range(max(run.first.step + 1, step - 5), step)
-        ]
-        each = statistics.fmean(recent) if recent else elapsed / share if share else None
-        left = None if each is None else each * (total - step) + max(each - elapsed, 0)
+        left = self._forecast.seconds_left(jobs, step)
         return Progress(phase=f"step {step}: {phase}", done=step - 1 + share, total=total, seconds_left=left)
 
     def _after_training(self, jobs: Jobs) -> Progress:
@@ -53,3 +50,56 @@ class TrainingProgress:
             count for (scope, kind), count in jobs.done.items() if kind == "rollout" and scope.startswith("held")
         )
         return Progress(phase="held-out questions", done=done, total=done + waiting, unit="answers")
+
+
+class _StepForecast:
+    """A step takes what its busiest role needs at the workers' present speed, and whatever else recent steps took."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._step, self._looked_at = run, -1, 0.0
+        expected = estimate(run.config, 1, {})
+        graded = expected.rollouts * method_named(run.config.reward.method).grades_answers
+        self._jobs_a_step: Mapping[str, float] = {
+            "rollout": expected.rollouts,
+            "match": expected.matches,
+            "list": expected.lists,
+            "grade": graded,
+        }
+        self._rest = deque[float](maxlen=5)  # each recent step's seconds, less those of its busiest role
+        self._elapsed = self._share = 0.0  # the share is of a step, at the speed of each moment
+        self._busy_seconds = self._busy_share = 0.0  # the same, for the busiest role's part of it
+
+    def seconds_left(self, jobs: Jobs, step: int) -> float | None:
+        now = time.monotonic()
+        if step != self._step:
+            self._begin(jobs, step, now)
+        passed, self._looked_at = now - self._looked_at, now
+        self._elapsed += passed
+        if (busy := jobs.seconds_for(self._jobs_a_step)) and self._busy_share < 1:
+            self._busy_seconds, self._busy_share = self._busy_seconds + passed, self._busy_share + passed / busy
+        if not (each := self._step_seconds(jobs, busy, step)):
+            return None
+        self._share += passed / each
+        unfinished = {
+            kind: max(count - jobs.done[f"step-{step}", kind], 0) for kind, count in self._jobs_a_step.items()
+        }
+        this_one = max(each * (1 - self._share), jobs.seconds_for(unfinished))
+        return this_one + each * (self._run.config.run.max_steps - step)
+
+    def _begin(self, jobs: Jobs, step: int, now: float) -> None:
+        last = self._run.last
+        if last.step >= self._step >= 0:
+            self._jobs_a_step = {kind: n for (scope, kind), n in jobs.done.items() if scope == f"step-{last.step}"}
+            busy = self._busy_seconds / self._busy_share if self._busy_share else 0
+            self._rest.append(last.metrics["time/step_seconds"] - busy)
+        self._step, self._looked_at = step, now
+        self._elapsed = self._share = self._busy_seconds = self._busy_share = 0
+
+    def _step_seconds(self, jobs: Jobs, busy: float, step: int) -> float:
+        if self._rest:
+            return max(busy + statistics.fmean(self._rest), busy / 2)
+        earlier = [self._run.commits[past] for past in range(max(self._run.first.step + 1, step - 5), step)]
+        if earlier:  # before this command
+            return max(busy, statistics.fmean(commit.metrics["time/step_seconds"] for commit in earlier))
+        in_turn = sum(map(jobs.seconds_a_job, self._jobs_a_step))
+        return max(busy, in_turn, self._elapsed * bool(in_turn))

@@ -15,6 +15,7 @@ from tgrpo.models.health import AFTER_THE_STEP
 from tgrpo.models.saves import damage_in
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.training.checkpoints import is_local
+from tgrpo.training.commits import weights_in_use
 from tgrpo.training.demonstrations import Demonstration
 from tgrpo.training.jobs import DISCARD, OUTLOOK, UPDATE, WARM_START, WINDOW, Update, UpdateRequest, WarmStartRequest
 from tgrpo.training.kl import with_kl
@@ -139,10 +140,7 @@ class States:
     async def discard_superseded(self) -> None:
         """Deletes the saves that nothing needs any more. One that cannot be deleted only takes up room."""
         run = self._run
-        in_use = run.last.step - run.config.pipeline.max_staleness
-        kept = {
-            c.weights.state_path for c in run.commits.values() if c.checkpoint or c.step >= in_use or c is run.first
-        }
+        kept = {weights.state_path for weights in weights_in_use(list(run.commits.values()), run.config)}
         for weights in [commit.weights for commit in run.commits.values()]:
             if weights.state_path and weights.state_path not in kept and weights.state_path not in self._discarded:
                 self._discarded.add(weights.state_path)

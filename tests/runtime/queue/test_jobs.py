@@ -1,9 +1,7 @@
 """Remembered calls on a real Redis with real arq workers, under each fault. Handlers here are the tests' own."""
 
 import asyncio
-import re
 import time
-from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -18,7 +16,6 @@ from tgrpo.runtime.journal import Journal, Posting
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.cache import SharedCache
 from tgrpo.runtime.queue.dispatcher import Dispatcher
-from tgrpo.runtime.status import Queue, bottleneck
 from tgrpo.session.migrations.journal import migrate
 
 pytestmark = pytest.mark.anyio
@@ -258,19 +255,3 @@ async def test_the_tool_cache_is_shared_bounded_and_expires(redis_server):
     assert 0 < redis_server.client.ttl("tgrpo:cache:a") <= 100
     assert [await get(name) for name in "abca"] == list("abca")
     assert fetched == list("aabca")
-
-
-@pytest.mark.parametrize(
-    ("judge", "throttled", "advice"),
-    [
-        (Queue(queued=5), {}, "tgrpo worker judge"),
-        (Queue(parked=5, workers=1, slots=8), {}, "parked.*HTTP 503"),
-        (Queue(queued=90, running=8, workers=1, slots=8), {}, "Add judge workers"),
-        (Queue(queued=90, running=8, workers=1, slots=8), {"reader": 9}, "JINA_API_KEY"),
-        (Queue(running=2, workers=1, slots=8), {}, "^rollout: .*max_staleness"),
-    ],
-)
-def test_the_bottleneck_comes_with_advice(judge, throttled, advice):
-
-    queues = {"rollout": Queue(running=9, workers=1, slots=128), "judge": judge}
-    assert re.search(advice, bottleneck(queues, Counter(throttled), "HTTP 503", overlapping=False))

@@ -8,14 +8,15 @@ from collections import Counter
 import orjson
 import pytest
 
-from tests.runtime.queue.rig import Number, until
+from tests.runtime.queue.rig import SQUARE, Number, until
 from tgrpo.core.errors import Fault, Halted, Outage, ServiceError, Stopped
 from tgrpo.core.schema import Floats, Record, Tokens, Usage
-from tgrpo.runtime.calls import paid_call, record
+from tgrpo.runtime.calls import Timing, paid_call, record
 from tgrpo.runtime.queue import broker
 from tgrpo.runtime.queue.payloads import PIECE_BYTES, Packer, Unpacker
 from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.routing import Router
+from tgrpo.runtime.queue.standings import Standings
 from tgrpo.runtime.queue.wire import WorkerInfo
 
 pytestmark = pytest.mark.anyio
@@ -197,27 +198,29 @@ async def test_a_small_run_takes_its_turn_beside_a_large_one(rig):
     assert order.index(-1) <= 9
 
 
-async def test_a_job_goes_only_to_a_worker_that_can_serve_it(rig):
+async def test_a_job_goes_only_to_a_worker_that_can_serve_it(rig, monkeypatch):
+    monkeypatch.setitem(vars(SQUARE), "needs", ("evaluator",))
+
     async def wrong(request, job):
         raise AssertionError
 
     for _ in range(2):
-        rig.worker(wrong, capabilities={"version": "0.0.1"})
-    with pytest.raises(Stopped, match=r"No judge worker can serve this run.*0\.0\.1"):
+        rig.worker(wrong, capabilities={"variables": []})
+    with pytest.raises(Stopped, match=r"No judge worker can serve this run.*JUDGE_API_KEY is not set"):
         await rig.coordinate([1], patience_seconds=0)
-    rig.worker()
+    rig.worker(capabilities={"variables": ["RACE_JUDGE_API_KEY"]})
     assert await rig.coordinate(range(100)) == [n * n for n in range(100)]
 
 
 def test_a_sticky_job_returns_to_its_worker_unless_it_failed_there():
-    router, route = Router(lambda *_: []), Route("update", "trainer", is_sticky=True)
+    router, route = Router(lambda *_: [], Standings(Timing())), Route("update", "trainer", is_sticky=True)
 
     def meet(**busy):
         cards = (WorkerInfo(id=n, role="trainer", slots=4, busy=busy[n], throttled={}, capabilities={}) for n in busy)
         router.meet(list(cards))
 
     def goes_to(failed_at=""):
-        router.add(pending := Pending(0, "job", route, Number(value=0), failed_at=failed_at))
+        router.add(pending := Pending(0, "job", route, Number(value=0), failed_at={failed_at} - {""}))
         (worker,) = router.assign()
         router.release(pending)
         return worker

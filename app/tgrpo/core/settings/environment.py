@@ -109,6 +109,8 @@ class Environment(BaseSettings):
     tgrpo_redis_url: RedisUrl = ""
     tgrpo_redis_password: Key = _NONE
     tgrpo_redis_port: Annotated[int, Field(ge=1, le=65535)] = 6380
+    tgrpo_metrics_port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    tgrpo_metrics_host: str = "127.0.0.1"
     tgrpo_data_url: Url = ""
     tgrpo_model_hub: Annotated[Literal["huggingface", "modelscope"], BeforeValidator(str.lower)] = "huggingface"
     tgrpo_trust_remote_code: str = ""  # the models whose own code may run in this process

@@ -112,7 +112,7 @@ def lacks(
 ) -> list[str]:
     """Returns one sentence for each thing missing. `code` has the users' functions that each part calls."""
     checks: dict[Part, Callable[[Capabilities, Config], list[str]]] = {
-        "policy": lambda *_: _backend_lacks(capabilities, "policies", config.policy.backend),
+        "policy": lambda *_: backend_lacks(capabilities, "policies", config.policy.backend),
         "tools": _tools_lack,
         "judge": _judge_lacks,
         "evaluator": lambda *_: _unset(capabilities, "RACE_JUDGE_API_KEY", _FOR_THE_EVALUATOR),
@@ -122,15 +122,13 @@ def lacks(
         "servers": _servers_lack,
         "reward": lambda *_: [],
         "functions": lambda *_: [],
-        "support": lambda *_: _backend_lacks(capabilities, "judges", "local"),
+        "support": lambda *_: backend_lacks(capabilities, "judges", "local"),
     }
     problems = []
     for part in parts:
         problems += checks[part](capabilities, config) or _wrong_vendor(capabilities, config, part)
         problems += unreadable(_open_settings_of(part, config), capabilities.setting_variables)
         problems += filter(None, (refusal(each, capabilities.functions) for each in code.get(part, ())))
-    if capabilities.version != __version__:
-        problems.append(f"It runs tgrpo {capabilities.version}, not {__version__}. Restart it on the same version.")
     return list(dict.fromkeys(problems))
 
 
@@ -170,7 +168,7 @@ def _unset(capabilities: Capabilities, variable: str, purpose: str) -> list[str]
     return [] if variable in capabilities.variables else [f"{variable} is not set ({purpose})."]
 
 
-def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str | None) -> list[str]:
+def backend_lacks(capabilities: Capabilities, table: registry.Table, name: str | None) -> list[str]:
     spec = registry.spec(table, name)
     advice = registry.how_to_install(spec.extra)
     absent = (package for package in registry.EXTRAS.get(spec.extra, ()) if package not in capabilities.packages)
@@ -181,8 +179,8 @@ def _backend_lacks(capabilities: Capabilities, table: registry.Table, name: str 
 def _tools_lack(capabilities: Capabilities, config: Config) -> list[str]:
     if not config.offers_tools:
         return []
-    problems = [problem for name in config.tool_names for problem in _backend_lacks(capabilities, "tools", name)]
-    problems += _backend_lacks(capabilities, "search", config.tools.search) if config.searches else []
+    problems = [problem for name in config.tool_names for problem in backend_lacks(capabilities, "tools", name)]
+    problems += backend_lacks(capabilities, "search", config.tools.search) if config.searches else []
     return problems + _servers_lack(capabilities, config)
 
 
@@ -209,7 +207,7 @@ def _is_named_by_variables(backend: str | None) -> bool:
 def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
     judge = config.judge
     if not _is_named_by_variables(judge.backend):
-        return _backend_lacks(capabilities, "judges", judge.backend)
+        return backend_lacks(capabilities, "judges", judge.backend)
     if capabilities.judge_backend != judge.backend:
         return [
             f"The run's judge is {judge.backend} {judge.model}, but the TOURNAMENT_JUDGE variables are for "
@@ -220,7 +218,7 @@ def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
             f"Its judge is {judge.backend} {capabilities.judge_model}, but the run's is {judge.backend} {judge.model}. "
             f"Set TOURNAMENT_JUDGE_MODEL_NAME={judge.model}."
         ]
-    return _backend_lacks(capabilities, "judges", judge.backend)
+    return backend_lacks(capabilities, "judges", judge.backend)
 
 
 def _how_to_switch(backend: str, model: str, section: str) -> str:

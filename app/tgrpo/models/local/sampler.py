@@ -55,12 +55,15 @@ class LocalSampler:
                 settings.decoder == "auto" and self._base.device.type != "cpu"
             )
             self._paging = paging_for(lambda: load_base(self._name, settings)) if wants_paging else None
-        self.is_paged = bool(self._paging)
         self._decoding: tuple[str | None, OwnBatching | PagedBatching] | None = None  # each with its adapter
         self._scoring: tuple[str | None, Scorer] | None = None
         self._waiting: list[Generation] = []
         self._serving: asyncio.Task[None] | None = None
         _samplers.add(self)
+
+    @property
+    def is_paged(self) -> bool:
+        return self._paging is not None
 
     async def context_window(self, weights: Weights) -> int | None:
         return longest_sequence(self._base)

@@ -2,16 +2,19 @@
 
 import os
 import uuid
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import httpx
 
+from tgrpo.core.concurrency import together
 from tgrpo.core.errors import Fault, ServiceError
 from tgrpo.core.records import Weights
 from tgrpo.core.settings.config import Config
 from tgrpo.core.threads import in_thread
-from tgrpo.models.base import PolicyBackend, Sampler, Trainer
-from tgrpo.models.tinker.clients import TinkerSampler, TinkerTrainer
+from tgrpo.models.base import HostedSave, PolicyBackend, Sampler, Trainer
+from tgrpo.models.tinker.clients import TinkerSampler, TinkerTrainer, delete_save
 from tgrpo.models.tinker.session import Session
 from tgrpo.models.tinker.skyrl import DOWN, SkyRLSampler, SkyRLSession, SkyRLTrainer
 from tgrpo.models.tokenizer import Tokenizer
@@ -71,10 +74,27 @@ async def _fetch(url: str, file: Path) -> None:
         raise ServiceError(Fault.TRANSIENT, f"The download failed ({type(error).__name__}).") from None
 
 
+async def _list_saves() -> list[HostedSave]:
+    """Goes through the training runs, since SkyRL cannot list an account's saves at once."""
+    session, runs = await in_thread(_skyrl) or Session(), list[str]()
+
+    async def saves_of(run: str) -> list[HostedSave]:
+        found = (await session.call(lambda service: service._rest_client().list_checkpoints(run))).checkpoints
+        return [HostedSave(c.tinker_path, c.size_bytes, partial(delete_save, session, c.tinker_path)) for c in found]
+
+    def next_page(service: Any) -> Any:
+        return service._rest_client().list_training_runs(100, len(runs))
+
+    while page := (await session.call(next_page)).training_runs:
+        runs += [run.training_run_id for run in page]
+    return [save for saves in await together(map(saves_of, runs), at_once=8) for save in saves]
+
+
 BACKEND = PolicyBackend(
     _sampler,
     _trainer,
     _download,
     "on Tinker, open the state of {path} in a training client, call save_weights_external, and fetch the files that "
     "get_external_weights_urls lists; on SkyRL, unpack its archive from the server's --checkpoints-base",
+    list_saves=_list_saves,
 )

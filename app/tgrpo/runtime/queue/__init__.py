@@ -12,4 +12,5 @@ Its invariants, each with the modules that keep it:
 8. A job stays with the coordinator until a worker that can serve it has room, and the oldest goes first (routing).
 9. All workers on one Redis share each endpoint's limit, and runs take turns for a worker's slots (limits, worker).
 10. Redis holds only data, never code or API keys (wire, payloads).
+11. A job fails only once no worker can serve it. One that fails by its own fault is set aside (failures, standings).
 """

@@ -11,13 +11,14 @@ from redis.asyncio import Redis
 from tgrpo.core.chunks import chunks_by_size
 from tgrpo.core.errors import Stopped
 from tgrpo.core.schema import Record, Usage
+from tgrpo.core.text import valid_text
 from tgrpo.runtime.calls import Timing
-from tgrpo.runtime.queue import broker
+from tgrpo.runtime.queue import broker, roster
 from tgrpo.runtime.queue.budgets import Budget
 from tgrpo.runtime.queue.payloads import PIECE_BYTES, Packer, Payload
 from tgrpo.runtime.queue.pending import Pending
 from tgrpo.runtime.queue.recount import Recount
-from tgrpo.runtime.queue.wire import JOURNALLED, KEEP_SECONDS, REPORTED, Delivery, InboxEntry, Report, RunKeys
+from tgrpo.runtime.queue.wire import JOURNALLED, KEEP_SECONDS, REPORTED, Delivery, InboxEntry, Report, RunInfo, RunKeys
 
 Location = Literal["queued", "running", "missing"]
 Packed = tuple[Pending, Payload]
@@ -52,11 +53,12 @@ end
 class RunChannel:
     """One run's keys in Redis, as its coordinator uses them."""
 
-    def __init__(self, redis: Redis, run: str, spec: Record, timing: Timing, budget: Budget) -> None:
+    def __init__(self, redis: Redis, run: str, name: str, spec: Record, timing: Timing, budget: Budget) -> None:
         """`spec` is all that workers' handlers are told of the run, beside each job's own request."""
         self.redis, self.run, self.timing, self.packer = redis, run, timing, Packer(redis, run)
         self._keys, self._budget = RunKeys(run), budget
-        self._settings_json = "\n".join(part.model_dump_json() for part in (timing, budget, spec))
+        self.name, parts = valid_text(name), (part.model_dump_json() for part in (timing, budget, spec))
+        self._settings_json = "\n".join([orjson.dumps(self.name).decode(), *parts])
         self._lifetime = int(timing.lease_seconds * 500)
         self._session, self._opened = uuid.uuid4().hex, False
         self._ids = (f"{self._session[:12]}-{number:09}" for number in itertools.count())
@@ -90,6 +92,7 @@ class RunChannel:
     async def close(self) -> None:
         """Tells workers to start nothing more."""
         await self.redis.delete(self._keys.alive, self._keys.spec, self._keys.wanted)
+        await roster.withdraw(self.redis, RunInfo, self.run)
         await self.packer.sweep(everything=True)
 
     async def forget_budget(self) -> None:
@@ -105,6 +108,8 @@ class RunChannel:
                 name = next(self._ids)
                 for pending, _ in part:
                     pending.delivery = name
+                    if pending.revoked:  # the silent worker still renews its lease, until it finds another holder
+                        pipeline.set(self._keys.lease(pending.job), name, px=2 * self._lifetime)
                 jobs = [(pending.job, pending.route.kind, orjson.Fragment(payload.json)) for pending, payload in part]
                 pipeline.hset(self._keys.wanted, mapping={pending.job: name for pending, _ in part})
                 broker.enqueue(pipeline, worker, Delivery(name, self.run, self.timing.lease_seconds, jobs))

@@ -6,6 +6,7 @@ A job may run twice: the first success counts, and every attempt counts as spend
 import asyncio
 import itertools
 import time
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol, TypeVar
@@ -17,18 +18,23 @@ from tgrpo.core.errors import Fault, Stopped, Unwritable, first_leaf
 from tgrpo.core.log import log
 from tgrpo.core.schema import Record, Usage
 from tgrpo.core.text import duration
+from tgrpo.core.version import __version__
 from tgrpo.runtime.queue import roster
+from tgrpo.runtime.queue.arrivals import Arrivals
 from tgrpo.runtime.queue.budgets import OverBudget
 from tgrpo.runtime.queue.channel import Packed, RunChannel
 from tgrpo.runtime.queue.connections import REDIS_DOWN, trouble_with
+from tgrpo.runtime.queue.failures import after_failure
 from tgrpo.runtime.queue.payloads import Payload
 from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.routing import Router
-from tgrpo.runtime.queue.wire import InboxEntry, Report, WorkerInfo
+from tgrpo.runtime.queue.standings import Standings
+from tgrpo.runtime.queue.wire import Backlog, InboxEntry, Report, RunInfo, WorkerInfo, is_in_this_process, this_process
 
 T = TypeVar("T")
 
 _DRAIN_SECONDS, _HASTY_DRAIN_SECONDS = 120, 2
+_COUNTED_AS = {"due": "unsent", "parked": "parked"} | dict.fromkeys(("sending", "queued", "running", "back"), "sent")
 _EVICTED = "Redis keeps losing this job's texts. Raise its maxmemory, or set its maxmemory-policy to noeviction."
 
 
@@ -56,7 +62,9 @@ class Dispatcher:
 
     def __init__(self, channel: RunChannel, ledger: Ledger) -> None:
         self.pending: dict[str, Pending] = {}
-        self.router = Router(ledger.lacks)
+        self.standings, self._arrivals = Standings(channel.timing), Arrivals()
+        self.router = Router(ledger.lacks, self.standings)
+        self.progress = ""  # for whoever looks at the pool
         self._channel, self._ledger, self._settings = channel, ledger, channel.timing
         self._futures: dict[str, asyncio.Future[bytes]] = {}
         self._out: dict[Pending, Payload] = {}
@@ -215,9 +223,14 @@ class Dispatcher:
         pending, future = self.pending.get(report.job), self._futures.get(report.job)
         if pending is None or future is None or future.done() or report.outcome == "spent":
             return
+        if report.delivery in pending.revoked and report.outcome != "done":
+            return
         if report.outcome == "progress":
+            self.standings.heard(pending, report.worker, time.monotonic())
             pending.progressed()
         elif report.outcome == "done":
+            if report.delivery == pending.delivery:
+                self.standings.succeeded(pending, report.worker, time.monotonic())
             self._take_back(pending)
             future.set_result(entry.body)
         elif report.outcome == "over_budget" and report.delivery == pending.delivery:  # not an earlier coordinator's
@@ -232,22 +245,48 @@ class Dispatcher:
             self._send(pending, was_lost=report.outcome == "incomplete")
 
     def _park(self, pending: Pending, report: Report, future: asyncio.Future[bytes]) -> None:
-        pending.failed_at = pending.worker
         self._take_back(pending)
         try:
-            pending.failed(report, time.monotonic(), self._settings)
+            now = time.monotonic()
+            after_failure(pending, report, self.router.able(pending.route), self.standings, self._settings, now)
         except Stopped as stop:
-            future.set_exception(stop)
-        else:
-            if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + 10
-                log.warning("parked a job, to try it again", job=report.job, cause=report.error)
+            return future.set_exception(stop)
+        if pending.retry_at <= now:
+            self._send(pending)
+        elif now >= self._quiet_until:
+            self._quiet_until = now + 10
+            whose = {} if is_in_this_process(report.worker) else {"worker": report.worker}
+            log.warning("parked a job, to try it again", job=report.job, **whose, cause=report.error)
+        return None
+
+    def backlogs(self) -> dict[str, Backlog]:
+        """Returns the unfinished jobs by kind."""
+        counts = defaultdict[tuple[str, str], Counter[str]](Counter)
+        for job in self.pending.values():
+            counts[job.route.kind, job.route.role][_COUNTED_AS[job.state]] += 1
+        return {kind: Backlog(role=role, **count) for (kind, role), count in counts.items()}
 
     async def _check_in(self) -> None:
         await self._sync_budget()  # first, since it takes a lapsed sign of life for a loss
         await self._channel.stay_alive()
-        self.router.meet(await roster.live_workers(self._channel.redis))
+        self.router.meet(workers := await roster.live(self._channel.redis, WorkerInfo))
+        self._arrivals.note(workers, time.monotonic())
         self._wake.set()
+        who = {"id": self._channel.run, "name": self._channel.name, "process": this_process(), "version": __version__}
+        info = RunInfo(**who, progress=self.progress, jobs=self.backlogs(), set_aside=self.standings.causes())
+        await roster.announce(self._channel.redis, info)
+
+    def _revoke_from_the_silent(self, now: float) -> None:
+        """A job that holds state in its worker is left there, since it may rightly take far longer than the last."""
+        out = defaultdict[Route, list[Pending]](list)
+        for pending in self._out:
+            if pending.state in ("queued", "running") and not pending.route.is_sticky:
+                out[pending.route].append(pending)
+        for route, jobs in out.items():
+            for pending in self.standings.find_silent(route.kind, jobs, self.router.able(route), now):
+                pending.failed_at.add(pending.worker)
+                pending.revoked.add(pending.delivery)
+                self._send(pending)
 
     async def _watch(self) -> None:
         """Sends again what was lost with a worker or with Redis, and what has been parked for long enough."""
@@ -265,6 +304,7 @@ class Dispatcher:
                 is_stranded = place == "queued" and pending.worker not in live
                 if is_stranded or pending.is_lost(place, now, self._settings):
                     self._send(pending, was_lost=not is_stranded)
+        self._revoke_from_the_silent(now)
         for pending in [each for each in self.pending.values() if each.state == "parked" and each.retry_at <= now]:
             self._send(pending)
 

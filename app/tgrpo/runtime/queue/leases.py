@@ -14,7 +14,8 @@ if not session then return nil end
 local claimed = {}
 for i = 5, #ARGV do
     if redis.call('HGET', wanted, ARGV[i]) == delivery
-        and redis.call('SET', leases .. ARGV[i], delivery, 'NX', 'PX', milliseconds) then
+        and (redis.call('SET', leases .. ARGV[i], delivery, 'NX', 'PX', milliseconds)
+            or redis.call('GET', leases .. ARGV[i]) == delivery) then  -- it was taken from a silent worker
         redis.call('HDEL', wanted, ARGV[i])
         table.insert(claimed, i - 5)
     end

@@ -1,16 +1,15 @@
 """A job that the coordinator is waiting for, and the rules for when it goes out again. No I/O."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from tgrpo.core.errors import Diverged, Fault, Misconfigured, Outage, StateLost, Stopped, Unanswerable
+from tgrpo.core.errors import Fault, Outage, StateLost, Stopped, Unanswerable
 from tgrpo.core.schema import Record
 from tgrpo.core.text import duration
 from tgrpo.runtime.calls import Timing
 from tgrpo.runtime.queue.wire import Report
 
 _MAX_LOSSES = 10
-_STOPS = {Fault.FATAL: Stopped, Fault.DIVERGED: Diverged, Fault.MISCONFIGURED: Misconfigured}
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Route:
     role: str
     is_brief: bool = False  # a worker is sent some more than it has slots for, so that it never waits for the next
     is_sticky: bool = False  # each goes where the role's last job went, since that worker holds its state
+    worker: str = ""  # the only one that may serve them, if any
 
 
 @dataclass(eq=False)
@@ -34,7 +34,11 @@ class Pending:
     state: Literal["due", "sending", "queued", "running", "back", "parked"] = "due"
     worker: str = ""
     delivery: str = ""
-    failed_at: str = ""  # a worker
+    sent_at: float = 0
+    heard_at: float = 0  # when it was sent, or last made progress
+    failed_at: set[str] = field(default_factory=set)  # workers
+    refusals: dict[str, str] = field(default_factory=dict)  # why a worker would never serve it, by worker
+    revoked: set[str] = field(default_factory=set)  # the deliveries that were taken from silent workers
     incomplete_arrivals: int = 0
     waiters: int = 0
     failures: int = 0
@@ -71,13 +75,12 @@ class Pending:
     def progressed(self) -> None:
         self.failing_since, self.failures, self.losses, self.incomplete_arrivals = None, 0, 0, 0
 
-    def failed(self, report: Report, now: float, settings: Timing) -> None:
-        """Parks the job, or raises if there is no point in trying again."""
-        fault, cause = report.fault, report.error
-        if fault in _STOPS:
-            raise _STOPS[fault](cause)
-        if fault is Fault.REJECTED:
-            raise Unanswerable(f"Job {self.job} can never succeed. {cause}")
+    def park(self, cause: str, until: float) -> None:
+        self.state, self.cause, self.retry_at = "parked", cause, until
+
+    def wait_to_retry(self, report: Report, cause: str, now: float, settings: Timing) -> None:
+        """Parks the job, or raises if it has been failing for too long."""
+        fault = report.fault
         if self.failing_since is None:  # the worker's own tries count, but never so that one long call ends a run
             self.failing_since = now - min(report.failing_seconds, 0.9 * settings.patience_seconds)
         if fault is Fault.LOST and now - self.failing_since >= min(
@@ -92,5 +95,5 @@ class Pending:
         # An unusable reply is billed each time, so it is asked for less and less often.
         longest = 120 if fault is Fault.MALFORMED else 20
         wait = settings.retry_wait_seconds * min(2.0 ** min(self.failures + 1, 10), longest)
-        self.state, self.cause, self.retry_at = "parked", cause, min(now + wait, deadline)
+        self.park(cause, min(now + wait, deadline))
         self.failures += 1

@@ -11,6 +11,8 @@ receipts  hash     for each report of spend: whether it is journalled yet, until
 recount   hash     the current recount, and for each worker its answer, or until when it owes a report of spend
 """
 
+import os
+import socket
 import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -65,6 +67,7 @@ class Report(Record):
     job: str
     kind: str = ""
     delivery: str = ""
+    worker: str = ""
     receipt: str = Field(default_factory=lambda: uuid.uuid4().hex[:16])  # so that its spend is counted only once
     outcome: Outcome
     usage: dict[str, Usage] = {}
@@ -79,15 +82,51 @@ class Report(Record):
         return self.outcome not in ("spent", "progress")
 
 
+def this_process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def is_in_this_process(worker: str) -> bool:
+    return worker.startswith(f"{this_process()}:")
+
+
 class WorkerInfo(Record):
-    """How a live worker announces itself."""
+    """How a live worker announces itself. Other versions read it too, so only its id is required."""
+
+    id: str  # host, process, role and a random part
+    role: str = ""
+    version: str = ""
+    slots: int = 1
+    busy: int = 0  # the jobs that it holds, running or waiting for a slot
+    rate: float = 0  # results a second
+    seconds: dict[str, float] = {}  # that a job has lately taken, by kind
+    done: int = 0
+    errors: int = 0  # jobs that failed
+    last_error: str = ""
+    throttled: dict[str, int] = {}  # jobs waiting for a rate limit, by service
+    rate_limits: dict[str, float] = {}  # requests a minute, by service
+    capabilities: dict[str, Any] = {}  # what it can serve, in its own terms
+
+
+class Backlog(Record):
+    """The unfinished jobs of one kind."""
+
+    role: str
+    unsent: int = 0  # no worker has room for them
+    sent: int = 0
+    parked: int = 0  # they failed, and will be tried again
+
+
+class RunInfo(Record):
+    """How a live coordinator announces itself. Other versions read it too, so only its id is required."""
 
     id: str
-    role: str
-    slots: int
-    busy: int  # the jobs that it holds, running or waiting for a slot
-    throttled: dict[str, int]  # jobs waiting for a rate limit, by service
-    capabilities: dict[str, Any]  # what it can serve, in its own terms
+    name: str = ""
+    process: str = ""
+    version: str = ""
+    progress: str = ""
+    jobs: dict[str, Backlog] = {}  # by kind
+    set_aside: dict[str, str] = {}  # why, by worker
 
 
 @dataclass(frozen=True)

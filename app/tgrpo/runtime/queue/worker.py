@@ -1,8 +1,6 @@
 """A worker: takes the deliveries in its queue, runs their jobs' handlers under a lease, and reports."""
 
 import asyncio
-import os
-import socket
 import time
 import traceback
 import uuid
@@ -12,16 +10,20 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import anyio
+import orjson
 from cachetools import LRUCache
 from redis.asyncio import Redis
+from structlog.contextvars import bind_contextvars
 
 from tgrpo.core.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
 from tgrpo.core.log import log
 from tgrpo.core.open_files import TOO_MANY_FILES, has_too_many_files
 from tgrpo.core.schema import Record, Usage
 from tgrpo.core.scrubbing import scrub
+from tgrpo.core.version import __version__
 from tgrpo.runtime.calls import CallAttempt, Caller, Timing, caller
 from tgrpo.runtime.queue import roster
+from tgrpo.runtime.queue.activity import Activity, Watcher
 from tgrpo.runtime.queue.broker import Consumer
 from tgrpo.runtime.queue.budgets import Account, Budget, OverBudget
 from tgrpo.runtime.queue.cache import SharedCache
@@ -32,7 +34,7 @@ from tgrpo.runtime.queue.limits import Limits
 from tgrpo.runtime.queue.payloads import Content, Unpacker
 from tgrpo.runtime.queue.scripts import Scripts
 from tgrpo.runtime.queue.unconfirmed_spend import CHECK_SECONDS, UnconfirmedSpend
-from tgrpo.runtime.queue.wire import Delivery, Outcome, Report, RunKeys, WorkerInfo
+from tgrpo.runtime.queue.wire import Delivery, Outcome, Report, RunKeys, WorkerInfo, this_process
 
 Spec = TypeVar("Spec", bound=Record)
 _REMEMBERED_RUNS = 32
@@ -44,6 +46,7 @@ class _Session(Generic[Spec]):
     """What one coordinator has told its workers."""
 
     id: str
+    run_name: str
     timing: Timing
     account: Account
     spec: Spec
@@ -58,6 +61,7 @@ class Job(Caller, Generic[Spec]):
         self.key, self.kind, (self.request, self.progress) = key, kind, content
         self.run, self.delivery = leases.run, leases.delivery
         self.timing, self.spec, self.cache = session.timing, session.spec, worker.cache
+        self.run_name = session.run_name
         self.session = session.id  # of the coordinator, which has a new one each time that it starts
         self._worker, self._leases, self._account = worker, leases, session.account
         self._holder = f"{self.delivery} {RunKeys(self.run).lease(key)}"
@@ -84,6 +88,8 @@ class Job(Caller, Generic[Spec]):
         self._account.settle(call)
         if call.endpoint:
             self._worker.limits.end(call)
+        if self._worker.watcher:
+            self._worker.watcher.call_ended(call)
 
     async def slow_down(self, call: CallAttempt, retry_after: float) -> float:
         return await self._worker.limits.slow_down(call, retry_after, max(self.timing.retry_wait_seconds, 0.01))
@@ -91,6 +97,8 @@ class Job(Caller, Generic[Spec]):
     def record(self, service: str, usage: Usage) -> None:
         self._usage[service] = self._usage[service] + usage if service in self._usage else usage
         self._spend.unreported.add(self._report_spend)
+        if self._worker.watcher:
+            self._worker.watcher.billed(service, usage)
 
     async def _report_spend(self) -> None:
         if self._usage:
@@ -102,7 +110,8 @@ class Job(Caller, Generic[Spec]):
 
     async def report(self, outcome: Outcome, body: Record | None = None, **details: Any) -> None:
         usage, self._usage = self._usage, {}
-        report = Report(job=self.key, kind=self.kind, delivery=self.delivery, outcome=outcome, usage=usage, **details)
+        whose = {"job": self.key, "kind": self.kind, "delivery": self.delivery, "worker": self._worker.id}
+        report = Report(**whose, outcome=outcome, usage=usage, **details)
         self._spend.unreported.discard(self._report_spend)
         self._spend.hold(report, text := body.model_dump_json() if body else "")
         await self._leases.report(report, text)
@@ -116,6 +125,8 @@ class Service(Generic[Spec]):
     spec: type[Spec]
     capabilities: Mapping[str, Any]  # announced to coordinators
     rate_limits: Mapping[str, float]  # requests a minute, by outside service
+    watcher: Watcher | None = None
+    is_shared: bool = False  # its log is its own, and not one run's
 
 
 class Worker(Generic[Spec]):
@@ -123,19 +134,26 @@ class Worker(Generic[Spec]):
 
     def __init__(self, redis: Redis, role: str, slots: int, service: Service[Spec]) -> None:
         self.redis, self.cache, self.draining = redis, SharedCache(redis), False
-        self._id = f"{socket.gethostname()}:{os.getpid()}:{role}:{uuid.uuid4().hex[:4]}"
-        self._role, self._slots, self._service = role, slots, service
+        self.id = f"{this_process()}:{role}:{uuid.uuid4().hex[:4]}"
+        self.role, self.slots, self._service = role, slots, service
         self._scripts, self._unpacker, self._semaphore = Scripts(redis), Unpacker(redis), FairSemaphore(slots)
-        self.limits = Limits(redis, self._scripts, self._id, service.rate_limits)
+        self.limits = Limits(redis, self._scripts, self.id, service.rate_limits)
         self._deliveries: set[asyncio.Task[None]] = set()  # these outlive the arq worker that took them
         self._sessions = LRUCache[str, _Session[Spec]](_REMEMBERED_RUNS)  # by run
         self.unconfirmed: dict[str, UnconfirmedSpend] = {}  # by run
-        self._held = 0
+        self.watcher, self.activity, self._held = service.watcher, Activity(), 0
+        self._announced_at = 0.0
         self._quiet_until = 0.0
+
+    @property
+    def trouble(self) -> str:
+        """Why it takes no jobs just now, or nothing."""
+        is_listed = time.monotonic() - self._announced_at < roster.LAPSE_SECONDS
+        return "it is draining" if self.draining else "" if is_listed else "it cannot reach Redis"
 
     async def serve(self, drain: asyncio.Event) -> None:
         """Serves until `drain` is set. Calls in flight then finish, and unfinished jobs go back."""
-        consumer = Consumer(self.redis, self._role, self._id, self._accept)
+        consumer = Consumer(self.redis, self.role, self.id, self._accept)
         confirming = asyncio.create_task(self._confirm_spend())
         try:
             async with anyio.create_task_group() as tasks:
@@ -178,19 +196,27 @@ class Worker(Generic[Spec]):
     async def _announce(self) -> None:
         while True:
             announcement = WorkerInfo(
-                id=self._id,
-                role=self._role,
-                slots=self._slots,
+                id=self.id,
+                role=self.role,
+                version=__version__,
+                slots=self.slots,
                 busy=self._held,
+                rate=self.activity.rate(),
+                seconds=self.activity.seconds_a_job(),
+                done=self.activity.outcomes["done"],
+                errors=self.activity.outcomes["failed"],
+                last_error=self.activity.last_error,
+                rate_limits=self._service.rate_limits,
                 throttled=+self.limits.waiting,
                 capabilities=self._service.capabilities,
             )
             await patiently(lambda: roster.announce(self.redis, announcement))  # noqa: B023 - awaited here
+            self._announced_at = time.monotonic()
             await asyncio.sleep(roster.BEAT_SECONDS)
 
     async def _withdraw(self) -> None:
         with suppress(*REDIS_DOWN), anyio.move_on_after(1, shield=True):
-            await roster.withdraw(self.redis, self._id)
+            await roster.withdraw(self.redis, WorkerInfo, self.id)
 
     async def _accept(self, delivery: Delivery) -> None:
         leases = Leases(self._scripts, delivery)
@@ -203,10 +229,10 @@ class Worker(Generic[Spec]):
         try:
             yield
         except Exception as raised:
-            cause = scrub(str(self._crash(first_leaf(raised), delivery=leases.delivery)))
+            cause = scrub(str(self._crash(first_leaf(raised), run=leases.run, delivery=leases.delivery)))
             failure = {"delivery": leases.delivery, "outcome": "failed", "fault": Fault.FATAL, "error": cause}
             for job in list(jobs()):
-                await leases.report(Report(job=job, **failure), "")
+                await leases.report(Report(job=job, worker=self.id, **failure), "")
 
     async def _take(self, delivery: Delivery, leases: Leases) -> None:
         session = self._sessions.get(delivery.run)
@@ -214,15 +240,21 @@ class Worker(Generic[Spec]):
         if not leases.held:
             return
         if session is None or name != session.id:
-            timing, budget, spec = told.split(b"\n", 2)
+            run_name, timing, budget, spec = told.split(b"\n", 3)
             account = Account(self._scripts, delivery.run, name, Budget.model_validate_json(budget))
             session = _Session(
-                name, Timing.model_validate_json(timing), account, self._service.spec.model_validate_json(spec)
+                name,
+                orjson.loads(run_name),
+                Timing.model_validate_json(timing),
+                account,
+                self._service.spec.model_validate_json(spec),
             )
+            if self._service.is_shared:
+                log.info("serving a run", run=session.run_name, worker=self.id)
             self._sessions[delivery.run] = session
         if delivery.run not in self.unconfirmed:
             self.unconfirmed[delivery.run] = UnconfirmedSpend(
-                self._scripts, delivery.run, self._id, delivery.lease_seconds
+                self._scripts, delivery.run, self.id, delivery.lease_seconds
             )
         self._deliveries.add(task := asyncio.create_task(self._work_through(delivery, leases, session)))
         task.add_done_callback(self._deliveries.discard)
@@ -251,24 +283,28 @@ class Worker(Generic[Spec]):
 
     async def _run(self, job: Job[Spec]) -> None:
         caller.set(job)
+        if self._service.is_shared:
+            bind_contextvars(run=job.run_name, job=job.key)
+        started, result, details = self.activity.start(), None, dict[str, Any]()
+        outcome: Outcome = "returned"
         try:
-            result = await self._service.handle(job)
+            result, outcome = await self._service.handle(job), "done"
         except Exception as raised:
-            error = first_leaf(raised)
-            if isinstance(error, Abandoned):
-                await job.report("returned")
-            elif isinstance(error, OverBudget):
-                await job.report("over_budget", needed=error.needed)
-            else:
-                failure = self._failure(job, error)
-                cause = scrub(str(failure))
-                await job.report("failed", fault=failure.fault, error=cause, failing_seconds=failure.failing_seconds)
-        else:
-            await job.report("done", result)
+            if isinstance(error := first_leaf(raised), OverBudget):
+                outcome, details = "over_budget", {"needed": error.needed}
+            elif not isinstance(error, Abandoned):
+                failure, outcome = self._failure(job, error), "failed"
+                details = {"fault": failure.fault, "error": scrub(str(failure))}
+                details["failing_seconds"] = failure.failing_seconds
+        finally:
+            seconds = self.activity.end(job.kind, outcome, started, details.get("error", ""))
+        if self.watcher:
+            self.watcher.job_ended(self.role, job.kind, outcome, seconds)
+        await job.report(outcome, result, **details)
 
     def _crash(self, error: BaseException, **place: str) -> ServiceError:
         log.error("a job crashed", **place, trace="".join(traceback.format_exception(error)))
-        return ServiceError(Fault.FATAL, f"Worker {self._id} hit {type(error).__name__}: {error}")
+        return ServiceError(Fault.FATAL, f"Worker {self.id} hit {type(error).__name__}: {error}")
 
     def _failure(self, job: Job[Spec], error: BaseException) -> ServiceError:
         if has_too_many_files(error):
