@@ -15,6 +15,8 @@ OTHERS = (
     "not_found",
     "long_sequence",
     "parsers",
+    "search",
+    "search_scale",
     "skyrl_learning",
     "support",
     "trl_step",

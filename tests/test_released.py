@@ -19,8 +19,10 @@ from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import SHIPPED, known_keys
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation
+from tgrpo.session.folders import hold_folder
+from tgrpo.tools.retrieval.building import build_index
 from tgrpo.tools.retrieval.corpus import Corpus
-from tgrpo.tools.retrieval.index_folder import describe_index, index_content
+from tgrpo.tools.retrieval.index_folder import describe_index, documents_in
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -97,11 +99,12 @@ def test_an_export_of_format_1_opens_as_a_checkpoint():
 @pytest.mark.parametrize("version", [1, 2])
 async def test_an_index_is_searched_and_read(version):
     folder = Path(shutil.copytree(RELEASED / f"index-format-{version}", "index"))
-    content = index_content(folder)
+    content, documents = describe_index(folder).content, documents_in(folder)
     Invocation.from_python(None, {"tools": {"search": "corpus", "index": "index"}}).config()
-    assert describe_index(folder) == (2, content)
+    assert (describe_index(folder).format_version, describe_index(folder).content) == (3, content)
+    assert documents_in(folder) == documents
     corpus = Corpus(folder)
-    assert [(await corpus.search(query, 1))[0].url for query in ("the moon", "潮汐", "bread")] == [
+    assert [(await corpus.search(query, 1))[0].url for query in ("the moon", "潮汐", "breads")] == [
         "tides",
         "潮",
         "bread",
@@ -134,3 +137,22 @@ def test_the_examples_of_the_docs_train_as_plugins(hosted, standin):
 
     hosted.environment["PYTHONPATH"] = hosted.environment["PYTHONPATH"].removesuffix(f":{package}")
     assert "tools.search = glossary, which is unknown here. Install" in hosted.run("status", "run", status=2).err
+
+
+@pytest.mark.slow
+def test_a_run_that_used_an_earlier_index_continues_on_the_rebuilt_one(hosted):
+    content = describe_index(RELEASED / "index-format-2").content
+    shutil.copytree(RELEASED / "index-format-2", "index")
+    hosted.run(*train(steps=1, questions=1, tools__search="corpus", tools__index="index"))
+    with hold_folder(hosted.run_folder()) as folder:  # as a release recorded it
+        experiment = folder.journal.fact("experiment")
+        assert (experiment["contents"].pop("tools.ranking") != "", experiment["contents"]["tools.index"]) == (
+            True,
+            content,
+        )
+        folder.journal.set_facts(experiment=experiment)
+    shutil.rmtree("index")
+    shutil.copytree(RELEASED / "index-format-2", "index")
+    hosted.run("train", "--run-name", "run", "--max-steps", 2)
+    build_index(documents_in(Path("index")), Path("index"), language="de")
+    assert "another --language" in hosted.run("train", "--run-name", "run", "--max-steps", 3, status=2).err

@@ -19,7 +19,7 @@ from tgrpo.core.records import Message, Question
 from tgrpo.core.settings.config import GroundedSettings, OptimizerSettings
 from tgrpo.data.grounded.contexts import build_rows, chunks_of
 from tgrpo.data.grounded.raw import RawQuestion, read_raw
-from tgrpo.data.grounded.retrievers import bm25, dense, reranking
+from tgrpo.data.search.retrievers import bm25, dense, reranking
 from tgrpo.evaluation.benchmarks.grounded import bert_scores
 from tgrpo.rewards.methods.grounded import gated_reward, is_refusal
 from tgrpo.rewards.overlap import bleu, exact_match, rouge_l

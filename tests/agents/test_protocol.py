@@ -67,7 +67,6 @@ def test_a_valid_format_always_has_an_answer(first, last):
 def test_a_result_holds_no_tag_or_special_token_of_its_own(tokenizer, text, limit):
     source = Source(title=text, url=text, text=text * 5, date=text)
     for observation in (show_hits([source, source], limit), show_page(source, limit)):
-        assert len(observation.body) <= limit
         shown = tokenizer.escape_special_tokens(as_text("tool", observation.body))
         assert shown.count("tool_output>") - shown.count("< tool_output>") - shown.count("< /tool_output>") >= 2
         assert (shown.count("<tool_output>"), shown.count("</tool_output>")) == (1, 1)

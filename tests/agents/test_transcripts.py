@@ -47,22 +47,11 @@ def test_any_transcript_is_read_and_nothing_is_invented(text):
 
 
 @given(st.lists(st.integers(1, 4000), min_size=1, max_size=10), st.integers(600, 6000))
-def test_each_cited_source_holds_only_its_own_hit(sizes, limit):
+def test_each_cited_source_holds_its_own_hit_whole(sizes, limit):
     hits = [Source(title="T", url="U", text=chr(0x4E00 + n) * size) for n, size in enumerate(sizes)]
     shown = show_hits(hits, limit).body
     sources = CITING.read([Message(role="tool", content=number_sources(shown, []))]).sources
-    assert len(shown) <= limit
-    assert [{c for c in text if c >= "一"} for text in sources.values()] == [{h.text[0]} for h in hits[: len(sources)]]
-    assert len(sources) == len(hits) or shown.endswith(f"[{len(hits) - len(sources)} hits left out]")
-
-
-def test_ten_long_hits_keep_their_addresses_and_their_own_texts():
-    hits = [Source(title=f"T{n}", url=f"https://example.org/{'path/' * 25}{n}", text=str(n) * 550) for n in range(10)]
-    shown = show_hits(hits, 3000).body
-    assert len(shown) <= 3000
-    for hit, block in zip(hits, shown.split("<snippet>")[1:], strict=True):
-        address, text = block.split("URL: ")[1].split("\nSearch Snippet: ")
-        assert (address, set(filter(str.isdigit, text))) == (hit.url, {hit.text[0]})
+    assert ["".join(c for c in text if c >= "一") for text in sources.values()] == [hit.text for hit in hits]
 
 
 def test_the_transcript_in_the_docs_is_laid_out_as_the_tool_does_and_a_bare_one_is_warned_of(caplog):

@@ -23,7 +23,7 @@ from tgrpo.models.local.sampler import LocalSampler
 from tgrpo.models.local.trainer import LocalTrainer
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import policy_to_evaluate
-from tgrpo.tools.retrieval.corpus import build_index
+from tgrpo.tools.retrieval.building import build_index
 from tgrpo.training.checkpoints import checkpoint_content
 
 EXAMPLE = Example(tokens=range(100, 120), spans=[(1, 20)])

@@ -9,7 +9,7 @@ from tests.harness import read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL, Answer
 from tests.standin.judges import chat_reply
 from tests.standin.teacher import teacher
-from tgrpo.tools.retrieval.corpus import build_index
+from tgrpo.tools.retrieval.building import build_index
 from tgrpo.training.demo.world import make_world
 
 CORPUS = {"tools__search": "corpus", "tools__index": "index"}
@@ -39,13 +39,26 @@ def test_questions_are_split_by_document_budgeted_and_bought_once(user, standin)
     assert "tgrpo did not write it" in user.run("data", "questions", "index", "--output", "datasets", status=2).err
 
 
-def test_well_formed_transcripts_are_kept_and_warm_start_a_run(user, standin):
+def test_questions_that_the_index_cannot_answer_are_left_out(user, standin):
+    unfindable = {"question": "What does it say about that?", "answer": "The river", "rubrics": ["Names it."]}
+    invented = {"question": "Which river flows there?", "answer": "The Zambezi Delta", "rubrics": ["Names it."]}
+    standin.world.intercept["judge"] = teacher(first=[unfindable, invented])
+    said = user.run("data", "questions", "index", "--output", "q", "--held-out", 0, "--count", 9).err
+    assert "6 questions were left out" in said
+    assert [row["query"].startswith("What is the") for row in read_jsonl("q/train.jsonl")] == [True] * 3
+
+
+def test_sound_transcripts_are_kept_and_warm_start_a_run(user, standin):
     town = make_world().towns[0]
-    write_jsonl("asked.jsonl", [{"question": f"What is the river of {town.name}?"}, {"question": "Hello?"}])
+    asked = [f"What is the river of {town.name}?", "Hello?", f"What is the volcano of {town.name}?"]
+    write_jsonl("asked.jsonl", [{"question": question} for question in asked])
     command = ["data", "transcripts", "asked.jsonl", *settings(policy__base_model=MODEL, **CORPUS)]
     for _ in range(2):
-        assert "1 model-written transcripts. Left out: 1 for text_outside_tags." in user.run(*command).err
-    assert len(standin.world.requests["judge"]) == 3
+        left_out = "1 for text_outside_tags, 1 for claims that their tool results do not support"
+        assert (
+            f"1 model-written transcripts. Left out: {left_out}." in user.run(*command, TOURNAMENT_JUDGE_API_KEY="").err
+        )
+    assert len(standin.world.requests["judge"]) == 7
     (row,) = read_jsonl("datasets/warm-start.jsonl")
     assert row["transcript"].endswith(f"<think>Found.</think><answer>{town.sentence('river')}</answer>")
     assert town.page.text in row["transcript"]

@@ -9,7 +9,8 @@ from tests.documents import write_docx, write_pdf
 from tests.harness import read_jsonl, write_jsonl
 from tgrpo.core.records import Source
 from tgrpo.data.documents import read_documents
-from tgrpo.tools.retrieval.corpus import Corpus, build_index
+from tgrpo.tools.retrieval.building import build_index
+from tgrpo.tools.retrieval.corpus import Corpus
 from tgrpo.tools.retrieval.index_folder import documents_in
 
 PAGE = """<html><head><meta charset="windows-1252"><title>Café</title><style>p {}</style></head><body>

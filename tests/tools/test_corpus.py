@@ -10,9 +10,10 @@ from tgrpo.core.records import Question, Rubric, ToolCall
 from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.environment import Environment
 from tgrpo.data.documents import read_documents
+from tgrpo.data.search.passages import PASSAGE_CHARS, passage_spans
 from tgrpo.rewards.judges.local import CoverageJudge
-from tgrpo.tools.retrieval.corpus import PASSAGE_CHARS, build_index, passage_spans
-from tgrpo.tools.retrieval.index_folder import index_content
+from tgrpo.tools.retrieval.building import build_index
+from tgrpo.tools.retrieval.index_folder import describe_index
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio
@@ -51,9 +52,9 @@ async def test_indexing_searching_and_reading(keyless, notes):
 def test_an_index_replaces_only_an_index(notes, tmp_path):
     documents, _ = read_documents(notes)
     build_index(documents, tmp_path / "index")
-    before = index_content(tmp_path / "index")
+    before = describe_index(tmp_path / "index").content
     build_index(documents[:1], tmp_path / "index")
-    assert index_content(tmp_path / "index") != before
+    assert describe_index(tmp_path / "index").content != before
     with pytest.raises(InputError, match="is not an index"):
         build_index(documents, notes)
     assert (notes / "tides.MD").exists()

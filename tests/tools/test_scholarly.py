@@ -1,6 +1,7 @@
 """Semantic Scholar's client, on each reply that its documentation describes."""
 
 import json
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -9,8 +10,11 @@ from tests.conftest import fault_of
 from tests.harness import settings, train
 from tests.standin import MODEL, Answer
 from tgrpo.core.errors import Fault
-from tgrpo.core.records import ToolCall
+from tgrpo.core.records import Source, ToolCall
 from tgrpo.core.settings.config import Config
+from tgrpo.session.configuring import Invocation
+from tgrpo.tools.base import ToolContext
+from tgrpo.tools.scholarly import SNIPPET_SEARCH
 from tgrpo.tools.toolbox import make_toolbox
 
 pytestmark = pytest.mark.anyio
@@ -125,6 +129,18 @@ def test_rollouts_share_the_rate_limit_and_results_but_no_failure(hosted, standi
     requests = list(standin.world.requests["scholar"])
     assert [sum(word in request.target for request in requests) for word in ("magic", "tides")] == [4, 1]
     assert requests[-1].time - requests[0].time > 0.25 * (len(requests) - 2)
+
+
+async def test_ten_passages_of_500_words_are_shown_whole_in_the_dr_tulu_config():
+    passages = [Source(title="Paper", url=f"u{n}", text=" ".join([f"finding{n}"] * 500)) for n in range(20)]
+    config = Invocation.from_python("dr-tulu", {}).config()
+
+    async def find(kind, query, count, filters):
+        return passages[:count]
+
+    context = ToolContext(config.tools, None, None, SimpleNamespace(find=find))
+    shown = (await SNIPPET_SEARCH.call(context, {"query": "tides"})).body
+    assert [passage.text in shown for passage in passages] == [True] * 10 + [False] * 10
 
 
 def test_the_doctor_tries_it_for_the_dr_tulu_config(hosted, standin):

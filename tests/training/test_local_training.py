@@ -98,7 +98,7 @@ def test_real_articles_can_be_searched_with_real_questions(keyless, public_data)
     corpus, documents = Corpus(keyless.folder / "index"), read_documents(articles)[0]
     prompts = [json.loads(line)["prompt"] for line in articles.read_bytes().splitlines()]
     found = [
-        corpus._search(prompt, 1)[0].url == document.url for prompt, document in zip(prompts, documents, strict=True)
+        corpus.find(prompt, 1)[0].document == document.url for prompt, document in zip(prompts, documents, strict=True)
     ]
     assert min(sum(found[:50]), sum(found[50:])) >= 45  # Chinese, then English
-    assert corpus._search(read_questions(public_data / "train_new_val_05.parquet")[0].query, 3)
+    assert corpus.find(read_questions(public_data / "train_new_val_05.parquet")[0].query, 3)

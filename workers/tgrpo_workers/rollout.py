@@ -11,6 +11,7 @@ from tgrpo.agents.tasks.base import cut_off, task_for
 from tgrpo.core import registry
 from tgrpo.core.records import Entry, Observation, Rollout, ToolCall
 from tgrpo.core.text import digest
+from tgrpo.core.version import __version__
 from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.models.tags import BROWSE, SEARCH
@@ -47,7 +48,7 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], A
             observation = await toolbox.use(call)
             return observation.model_dump_json(), if_failed if observation.failed else tools.cache_seconds
 
-        shown_as = (tools.results, tools.max_result_chars)
+        shown_as = (tools.results, tools.max_result_chars, __version__)
         is_the_webs = tool.is_cached and not (searches_own_data and tool.name in (SEARCH, BROWSE))
         own = [] if is_the_webs else [job.run, job.session]  # no other command may be given these results
         name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)

@@ -1,7 +1,7 @@
 """Fetching and building data files. Each function does its work as it is iterated, and yields lines to report."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +13,10 @@ from tgrpo.core.records import Question
 from tgrpo.core.settings.config import Config, DataSettings, PolicySettings
 from tgrpo.core.settings.environment import Environment
 from tgrpo.data import healthbench
-from tgrpo.data.documents import read_documents
 from tgrpo.data.rows import read_rows
 from tgrpo.models.tokenizer import load_tokenizer
-from tgrpo.runtime.status import Progress
-from tgrpo.tools.retrieval.corpus import build_index
-from tgrpo.tools.retrieval.index_folder import SKIPPED, index_folder
 from tgrpo.training import prepare
 
-_SKIPPED_SHOWN = 20
 _WRITER = "written_by"  # the column that marks a row as model-written
 
 
@@ -52,23 +47,6 @@ def fetch_healthbench(folder: Path, base_url: str | None) -> Iterator[str]:
         yield from healthbench.fetch_healthbench(folder, base_url or healthbench.BASE_URL)
 
 
-def index_documents(source: Path, output: Path, show: Callable[[Progress], None]) -> Iterator[str]:
-    def on_file(done: int, total: int) -> None:
-        show(Progress(phase="reading", done=done, total=total, unit="files"))
-
-    if source.resolve().is_relative_to(output.resolve()):
-        raise InputError(f"--output {output} holds the documents themselves. Choose another --output.")
-    index_folder(output).check()
-    documents, skipped = read_documents(source, on_file, without=output)
-    show(Progress(phase=f"indexing {len(documents):,} documents"))
-    passages = build_index(documents, output, skipped)
-    yield from (f"Skipped {each.file}: {each.reason}." for each in skipped[:_SKIPPED_SHOWN])
-    if skipped[_SKIPPED_SHOWN:]:
-        yield f"{len(skipped) - _SKIPPED_SHOWN:,} more were skipped. {output / SKIPPED} lists them all."
-    yield f"Indexed {len(documents):,} documents in {passages:,} passages."
-    yield f"To search them, add: --set tools.search=corpus --set tools.index={output}"
-
-
 @dataclass(frozen=True)
 class GroundedRows:
     """How to build evidence-or-abstain rows. The fields are the flags of `tgrpo data grounded`."""
@@ -87,7 +65,8 @@ class GroundedRows:
 
 
 def build_grounded(file: str, output: Path, options: GroundedRows) -> Iterator[str]:
-    from tgrpo.data.grounded import contexts, raw, retrievers  # the retrievers are slow to import
+    from tgrpo.data.grounded import contexts, raw
+    from tgrpo.data.search import retrievers  # they are slow to import
     from tgrpo.training.demo import grounded as towns
 
     check_output(output, Path(file), rows_with("id", "query", "passages", "evidence", "answers"))

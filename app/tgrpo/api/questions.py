@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 from tgrpo.api.data import is_a_teachers, written_by
@@ -11,17 +11,21 @@ from tgrpo.core.log import log
 from tgrpo.core.ownership import check_output, write_lines
 from tgrpo.core.private_folders import project_folder
 from tgrpo.core.records import Question, Source
-from tgrpo.core.text import digest, terms
+from tgrpo.core.text import digest, excerpt, terms
 from tgrpo.core.threads import in_thread
 from tgrpo.data.questions import as_row
+from tgrpo.data.search.passages import passage_spans
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.session.configuring import EVALUATION, Invocation, spec_for
+from tgrpo.session.indexes import open_corpus
 from tgrpo.session.workload import Workload
-from tgrpo.tools.retrieval.corpus import passage_spans
+from tgrpo.tools.retrieval.corpus import Corpus
+from tgrpo.tools.retrieval.finding import DEPTH, could_answer, rank_of_answer
 from tgrpo.tools.retrieval.index_folder import documents_in
 from tgrpo.training.authoring import WRITE_QUESTIONS, Excerpt, in_turns, split_by_document
 
 EXCERPT_CHARS = 4000
+_LONGEST_YES_OR_NO = 4  # characters. Such an answer says too little to be looked for, so its rubrics are
 
 
 async def write_questions(
@@ -31,13 +35,14 @@ async def write_questions(
     config, files = invocation.config(EVALUATION), [folder / "train.jsonl", folder / "held-out.jsonl"]
     for file in files:
         check_output(file, index, is_a_teachers)
-    sides = split_by_document(await in_thread(lambda: _documents(index)), held_out)
+    corpus = await in_thread(lambda: open_corpus(index, config))
+    sides = split_by_document(await in_thread(lambda: documents_in(index)), held_out)
     if held_out and not sides[1]:
         raise InputError(f"{index} has one document, so none can be held out. Add documents, or --held-out 0.")
     held = min(max(round(count * held_out), 1), count - 1) if held_out else 0
     wanted = (count - held, held)
     excerpts = [_excerpts(side, math.ceil(number / per_excerpt)) for side, number in zip(sides, wanted, strict=True)]
-    failures: list[str] = []
+    failures, unfindable = list[str](), list[str]()
 
     async def written(jobs: Jobs, part: tuple[Source, str]) -> list[Question]:
         try:
@@ -46,6 +51,11 @@ async def write_questions(
         except JOB_FAILED as error:
             failures.append(f"{part[0].url}: {error}")
             return []
+        are_found = await in_thread(lambda: [_is_answered(question, part[1], corpus) for question in questions])
+        unfindable.extend(
+            question.query for question, is_found in zip(questions, are_found, strict=True) if not is_found
+        )
+        questions = tuple(compress(questions, are_found))
         about = {"document": part[0].url} | written_by(config)
         return [question.model_copy(update={"id": digest(question.query), "metadata": about}) for question in questions]
 
@@ -60,17 +70,28 @@ async def write_questions(
         if questions := list(fresh.values())[:number]:
             write_lines(file, map(as_row, questions))
         if number:
-            short = f", not {number:,}: there were too few excerpts, or repeats" if len(questions) < number else ""
+            short = (
+                f", not {number:,}: there were too few excerpts, or some were repeats or left out"
+                if len(questions) < number
+                else ""
+            )
             log.info(f"{file}: {len(questions):,} model-written questions{short}.")
+    if unfindable:
+        log.warning(
+            f"{len(unfindable):,} questions were left out, since searching for them does not find their answers. "
+            f"One is {excerpt(unfindable[0])!r}."
+        )
     if failures:
         raise Stopped(f"{len(failures)} of {len(parts)} excerpts got no questions. {failures[0]}")
 
 
-def _documents(index: Path) -> list[Source]:
-    try:
-        return documents_in(index)
-    except InputError:
-        raise InputError(f"{index} is not an index. Build one with `tgrpo data index`.") from None
+def _is_answered(question: Question, source: str, corpus: Corpus) -> bool:
+    """Returns whether the question, as a query, finds its answer, or a part of its excerpt that could give it."""
+    hits = corpus.find(question.query, DEPTH)
+    from_the_excerpt = [hit for hit in hits if hit.shown.text[:80] in source or hit.shown.text[-80:] in source]
+    telling = [answer for answer in question.answers if len(answer.strip(".")) > _LONGEST_YES_OR_NO]
+    facts = telling or [*question.answers, *(rubric.description for rubric in question.rubrics)]
+    return bool(rank_of_answer(hits, telling)) or could_answer(from_the_excerpt, facts, corpus.analyzer)
 
 
 def _excerpts(documents: Sequence[Source], count: int) -> list[tuple[Source, str]]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from tgrpo.cli.console import remark, set_up_logging
+from tgrpo.cli.console import remark
 from tgrpo.cli.display import ProgressDisplay
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, BaseModel, ConfigName, command_group
@@ -42,20 +44,39 @@ def prepare(
 
 
 def index(
-    source: Annotated[
-        Path,
-        typer.Argument(
-            help="A folder of PDF, HTML, docx, Markdown and text files, or a file of rows with a text column."
-        ),
-    ],
+    source: Annotated[Path, typer.Argument(help="A folder of documents or tables, or one such file.")],
     output: Annotated[Path, typer.Option(help="The index folder to write or replace.")] = Path("datasets/index"),
+    language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="For stems and stop words, such as de.", show_default="en")
+    ] = None,
+    embeddings: Annotated[
+        str | None, typer.Option(metavar="[MODEL]", help="Search by meaning too, with this model or the default one.")
+    ] = None,
+    passage_chars: Annotated[int, typer.Option(min=100, max=4000, help="The longest passage.")] = 600,
 ) -> None:
     """Index your own documents, for the agent to search and read."""
-    from tgrpo.api.data import index_documents
+    from tgrpo.api.indexing import index_documents
 
-    set_up_logging("text")
+    start()
     with closing(ProgressDisplay()) as display:
-        _report(index_documents(source, output, display.show))
+        _report(index_documents(source, output, language, embeddings, passage_chars, display.show))
+
+
+class _IndexCommand(TyperCommand):
+    """Lets --embeddings stand without a value, which typer cannot declare."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--embeddings" in args:
+            at = args.index("--embeddings")
+            # Every other option has a value, so what is left of the words is the source, and the model if there is one.
+            words = [word for before, word in pairwise(["", *args]) if not _takes_the_next(before) and word[:1] != "-"]
+            if len(words) < 2 or not args[at + 1 :] or args[at + 1].startswith("-"):
+                args[at] = "--embeddings="
+        return super().parse_args(ctx, args)
+
+
+def _takes_the_next(word: str) -> bool:
+    return word.startswith("--") and "=" not in word and word != "--embeddings"
 
 
 def questions(
@@ -84,17 +105,20 @@ def transcripts(
     output: OutputFile = Path("datasets/warm-start.jsonl"),
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions.")] = None,
     teacher: Teacher = "",
+    min_support: Annotated[
+        float, typer.Option(min=0, max=1, metavar="SHARE", help="Of an answer's claims, that its results must support.")
+    ] = 0.9,
     agent: AgentFunction = None,
     agent_command: AgentCommand = None,
     base_model: BaseModel = None,
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
-    """Have a teacher run the agent, and keep the well-formed transcripts for a warm start. Give the run's config."""
+    """Have a teacher run the agent, and keep the sound transcripts for a warm start. Give the run's config."""
     from tgrpo.api.transcripts import write_transcripts
 
     invocation = start(config, assignments, base_model=base_model, agent=agent, agent_command=agent_command)
-    run_async(write_transcripts(invocation.with_teacher(teacher), file, output, limit))
+    run_async(write_transcripts(invocation.with_teacher(teacher), file, output, limit, min_support))
 
 
 def healthbench(
@@ -167,3 +191,4 @@ def rubrics(
 commands = command_group(
     index, questions, transcripts, rubrics, prepare, healthbench, grounded, help="Fetch or build data."
 )
+commands.registered_commands[0].cls = _IndexCommand

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tgrpo.cli import ask, audit, clean, data, deploy, doctor, evaluate, rank, runs, train
+from tgrpo.cli import ask, audit, clean, data, deploy, doctor, evaluate, rank, runs, search, train
 from tgrpo.cli.console import OutputClosed, remark, set_up_streams
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
@@ -16,7 +16,7 @@ from tgrpo.core.version import __version__
 
 cli = command_group(
     *(train.demo, train.train, runs.runs, runs.status, runs.report, audit.audit),
-    *(ask.ask, deploy.export, deploy.serve, deploy.worker, rank.rank, doctor.doctor, clean.clean),
+    *(ask.ask, search.search, deploy.export, deploy.serve, deploy.worker, rank.rank, doctor.doctor, clean.clean),
     add_completion=False,
     pretty_exceptions_enable=False,
 )

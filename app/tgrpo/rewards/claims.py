@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 from tgrpo.core.text import SENTENCE_END
+from tgrpo.data.search.passages import passage_spans
 from tgrpo.rewards.methods.grounded import is_refusal
-from tgrpo.tools.retrieval.corpus import passage_spans
 
 _LONGEST_CLAIM = 500  # characters
 _MARKUP = re.compile(

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy
 from numpy.typing import NDArray
 
-from tgrpo.tools.retrieval.corpus import passage_spans
-from tgrpo.tools.retrieval.search_terms import search_terms
+from tgrpo.data.search.passages import passage_spans
+from tgrpo.data.search.words import search_terms
 
 LEFT_OUT = "[... left out ...]"
 _PASSAGE_CHARS = 400

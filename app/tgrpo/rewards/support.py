@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from tgrpo.core.records import Entry, Question, Support, ToolUse
+from tgrpo.data.search.words import search_terms
 from tgrpo.data.values import unquoted
 from tgrpo.rewards.claims import claims_of
 from tgrpo.tools.observations import titled_texts
-from tgrpo.tools.retrieval.search_terms import search_terms
 
 _NOT_FOUND_REWARD = 0.5
 _LONGEST_NOTICE = 200  # characters of a result that says only that nothing was found

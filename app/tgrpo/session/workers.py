@@ -22,7 +22,7 @@ from tgrpo.core.schema import Usage
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.settings.config import ConcurrencySettings, Config
 from tgrpo.core.settings.environment import Environment
-from tgrpo.core.settings.requirements import capabilities_of, lacks
+from tgrpo.core.settings.requirements import backend_lacks, capabilities_of, lacks
 from tgrpo.core.threads import in_thread
 from tgrpo.core.user_code import allow_listed
 from tgrpo.runtime.closing import closing_clients
@@ -38,6 +38,7 @@ from tgrpo.session.configuring import Invocation
 from tgrpo.session.prices import missing_prices
 from tgrpo.session.private_redis import private_redis
 from tgrpo.session.user_functions import code_for, with_code
+from tgrpo.training.inputs import searches_by_meaning
 from tgrpo_workers.roles import serve
 
 T = TypeVar("T")
@@ -59,7 +60,9 @@ def missing_here(environment: Environment, config: Config, kinds: Kinds) -> list
     if environment.tgrpo_redis_url:
         return unpriced
     parts = [part for kind in kinds for part in kind.needs]
-    return lacks(capabilities_of(own_environment(environment, config)), config, parts) + unpriced
+    capabilities = capabilities_of(own_environment(environment, config))
+    needs_torch = "tools" in parts and searches_by_meaning(config)
+    return lacks(capabilities, config, parts) + backend_lacks(capabilities, "judges", "local") * needs_torch + unpriced
 
 
 def require_here(environment: Environment, needs: Sequence[tuple[Config, Kinds]]) -> None:

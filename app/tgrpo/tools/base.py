@@ -1,10 +1,11 @@
 """What a tool, a search provider and a page reader provide."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import orjson
+from cachetools import TTLCache
 
 from tgrpo.core.records import Observation, Source
 from tgrpo.core.settings.config import ToolSettings
@@ -51,6 +52,10 @@ class ToolContext:
     search: Search
     reader: Reader
     papers: Papers
+    # Those that were read in the last ten minutes, so that reading on is not paid for.
+    long_pages: TTLCache[str, Source] = field(
+        default_factory=lambda: TTLCache(2**23, 600, getsizeof=lambda page: len(page.text))
+    )
 
 
 @dataclass(frozen=True)

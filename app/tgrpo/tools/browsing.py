@@ -6,6 +6,7 @@ from tgrpo.core.records import Observation
 from tgrpo.models.tags import BROWSE, SEARCH
 from tgrpo.tools.base import Tool, ToolContext, one_string
 from tgrpo.tools.observations import show_hits, show_page
+from tgrpo.tools.paging import split_address
 
 
 async def _search(context: ToolContext, asked: dict[str, Any]) -> Observation:
@@ -14,7 +15,12 @@ async def _search(context: ToolContext, asked: dict[str, Any]) -> Observation:
 
 
 async def _browse(context: ToolContext, asked: dict[str, Any]) -> Observation:
-    return show_page(await context.reader.read(asked["url"]), context.settings.max_result_chars)
+    (url, start), limit = split_address(asked["url"]), context.settings.max_result_chars
+    if not (page := context.long_pages.get(url) if start else None):
+        page = await context.reader.read(url)
+        if limit < len(page.text) <= context.long_pages.maxsize:
+            context.long_pages[url] = page
+    return show_page(page, limit, start)
 
 
 GOOGLE_SEARCH = Tool(

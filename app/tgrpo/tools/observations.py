@@ -1,12 +1,15 @@
 """How a tool's result is shown to the policy."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
 from tgrpo.core.records import Observation, Source
-from tgrpo.core.text import common_cap, cut_middle, valid_text
+from tgrpo.core.text import cut_middle, excerpt, valid_text
+from tgrpo.tools.paging import address_at, part_end, room_for_text
 
-_SHORTEST_TEXT = 60  # characters; rather than give each hit's text fewer, the last hits are left out
+_LONGEST_HIT, _LONGEST_TITLE = 8000, 300  # characters
+_PAGE = "<webpage>\nTitle: {}\nURL: {}\nContent: {}\n</webpage>"
 _SOURCE = re.compile(
     r"^<(?:snippet|webpage)\b[^<>]*+>\nTitle: ([^\n]*+)\nURL: [^\n]*+\n(?:Search Snippet|Content): (.*?)(?:^</[sw]|\Z)",
     re.DOTALL | re.MULTILINE,
@@ -28,30 +31,30 @@ def _snippet(hit: Source) -> str:
     return "\n".join(["<snippet>", *lines, *([f"Date: {hit.date}"] if hit.date else []), "</snippet>"])
 
 
-def _shortened(text: str, cap: int) -> str:
-    return " ".join(cut_middle(text, cap).split())
-
-
 def show_hits(hits: Sequence[Source], limit: int) -> Observation:
-    """Shows search hits in `limit` characters. Each is cut by itself, and any that find no room are counted."""
-    hits = [Source(**{name: _line(part) for name, part in hit}) for hit in hits]
-    if len(whole := "\n".join(map(_snippet, hits))) <= limit:
-        return Observation(body=whole or "The search found nothing.")
-    for count in range(len(hits), 0, -1):
-        # An address is of no use in part, so only one that would crowd out the rest is cut.
-        shown = [hit.model_copy(update={"url": _shortened(hit.url, limit // 5)}) for hit in hits[:count]]
-        notice = [f"[{len(hits) - count} hits left out]"] if count < len(hits) else []
-        sizes = [len(part) for hit in shown for part in (hit.title, hit.text, hit.date)]
-        frames = len("\n".join([*map(_snippet, shown), *notice])) - sum(sizes)
-        if (cap := common_cap(sizes, limit - frames)) >= min(_SHORTEST_TEXT, max(sizes)) and frames <= limit:
-            break
-    cut = (Source(**{name: part if name == "url" else _shortened(part, cap) for name, part in hit}) for hit in shown)
-    return Observation(body="\n".join([*map(_snippet, cut), *notice]))
+    """Shows each search hit whole, unless it is far longer than any passage, and than `limit`."""
+
+    def shown(part: str) -> str:
+        return _line(cut_middle(part, max(limit, _LONGEST_HIT)))
+
+    snippets = (_snippet(Source(**{name: shown(part) for name, part in hit})) for hit in hits)
+    return Observation(body="\n".join(snippets) or "The search found nothing.")
 
 
-def show_page(page: Source, limit: int) -> Observation:
-    lines = [f"Title: {_line(page.title)}", f"URL: {_line(page.url)}", f"Content: {escape_tags(page.text.strip())}"]
-    return Observation(body=cut_middle("\n".join(["<webpage>", *lines, "</webpage>"]), limit))
+def show_page(page: Source, limit: int, start: int = 0) -> Observation:
+    """Shows about `limit` characters of a page from `start` on, and says how to read on."""
+    title, url, length = _line(excerpt(page.title, _LONGEST_TITLE)), _line(page.url), len(page.text.rstrip())
+    if start and start >= length:
+        return show_failure(f"The page has only {length} characters.")
+    fits = not start and length + len(title) + len(url) + len(_PAGE.format("", "", "")) <= limit
+    end = length if fits else part_end(page.text, start, room_for_text(title, url, limit))
+    numbers = itertools.count(page.text.count("\f", 0, start) + 2)
+    text = escape_tags(re.sub("\f", lambda _: f"\n[Page {next(numbers)}]\n", page.text[start:end]).strip())
+    if end < length:
+        text += f"\n[Characters {start} to {end} of {length}. To read on, browse {address_at(url, end)}]"
+    elif start:
+        text += f"\n[Characters {start} to {length}, the end.]"
+    return Observation(body=_PAGE.format(title, url, text))
 
 
 def show_text(text: str, limit: int) -> Observation:

@@ -30,6 +30,7 @@ from tgrpo.training.validations import ValidatedAnswers, Validations
 # The journal's facts that training broke and the optimizer may be changed, and of the last step that is then kept.
 DIVERGED, LAST_GOOD_STEP = "diverged", "last_good_step"
 TAKEN_BACK = "taken-back"
+_DIFFERENCES = {"tools.ranking": "tools.index: it was built with another --language, --passage-chars or --embeddings"}
 
 
 class Experiment(Record):
@@ -101,7 +102,7 @@ def check_same(name: str, before: Experiment, config: Config, contents: Mapping[
         key for key in sorted({*contents, *before.contents}) if key in before.contents or effect_of(key).names_a_file
     )
     changed = (key for key in files if contents.get(key) != before.contents.get(key))
-    lines += [f"  {key}: its content differs" for key in changed]
+    lines += [f"  {_DIFFERENCES.get(key, f'{key}: its content differs')}" for key in changed]
     if lines:
         advice = "Restore these settings to continue it, or choose another --run-name."
         raise InputError("\n".join([f"The run {name} is a different experiment:", *lines, advice]))

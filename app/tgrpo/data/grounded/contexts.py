@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tgrpo.data.grounded.raw import RawQuestion
-from tgrpo.data.grounded.retrievers import Retriever
+from tgrpo.data.search.retrievers import Retriever
 
 CHUNK_WORDS, OVERLAP_WORDS = 384, 48  # about 512 and 64 tokens
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
 from tgrpo.core.errors import Fault, ServiceError
+from tgrpo.data.search.words import search_terms
 from tgrpo.models.local.classifier import Classifier
 from tgrpo.rewards.claims import sentences_in
 from tgrpo.rewards.passages import relevance
 from tgrpo.rewards.support import plain_words
 from tgrpo.tools.observations import titled_texts
-from tgrpo.tools.retrieval.search_terms import search_terms
 
 _SURE, _SHORT_ANSWER_WORDS, _MOST_SENTENCES = 0.8, 4, 3
 _NEUTRAL_SHARE = 0.8  # of the neutral chance, that goes to a claim whose words are all in one sentence

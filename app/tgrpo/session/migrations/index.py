@@ -1,4 +1,4 @@
-"""An index of format 1, whose terms missed the words of many scripts. It holds its documents, so it is built again."""
+"""An index of format 1 or 2, which has no stems and no passages' headings. It holds its documents, so it is rebuilt."""
 
 from pathlib import Path
 
@@ -8,12 +8,14 @@ from tgrpo.tools.retrieval.index_folder import FORMAT_VERSION, SKIPPED, describe
 
 
 def migrate_index(folder: Path) -> None:
-    """The digest of its documents stays, so a run that used it continues."""
-    if describe_index(folder)[0] < FORMAT_VERSION:
-        from tgrpo.tools.retrieval.corpus import build_index
+    """The digest of its documents stays, so a run that used it continues. It had no language, so that is guessed."""
+    if describe_index(folder).format_version < FORMAT_VERSION:
+        from tgrpo.data.search.terms import likely_language
+        from tgrpo.tools.retrieval.building import build_index
 
-        log.info(f"{folder} is from an earlier release, and is being built again from its documents")
+        documents = documents_in(folder)
+        language = likely_language([document.text for document in documents]) or "en"
+        log.info(f"{folder} is from an earlier release, and is being built again from its documents", language=language)
         has_skipped = (folder / SKIPPED).is_file() and (folder / SKIPPED).stat().st_size
-        build_index(
-            documents_in(folder), folder, [row for _, row in read_rows(folder / SKIPPED)] if has_skipped else []
-        )
+        skipped = [row for _, row in read_rows(folder / SKIPPED)] if has_skipped else []
+        build_index(documents, folder, skipped, language=language)

@@ -1,110 +1,105 @@
-"""Search and reading over the user's own documents, with BM25."""
+"""Searching and reading the user's own documents."""
 
-import re
-import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
 
 from tgrpo.core.errors import InputError
-from tgrpo.core.files import json_document, json_line
 from tgrpo.core.records import Source
 from tgrpo.core.settings.config import ToolSettings
 from tgrpo.core.settings.environment import Environment
-from tgrpo.core.text import digest
 from tgrpo.core.threads import in_thread
+from tgrpo.data.search.retrievers import Bm25, Scores, best_first, embedder_named, fused
+from tgrpo.data.search.terms import Analyzer
+from tgrpo.models.folders import content_of_model
 from tgrpo.runtime.calls import count_call
 from tgrpo.tools.base import Unusable
-from tgrpo.tools.retrieval.index_folder import DESCRIPTION, FORMAT_VERSION, SKIPPED, index_folder, open_documents
-from tgrpo.tools.retrieval.search_terms import search_terms
+from tgrpo.tools.paging import address_of_hit
+from tgrpo.tools.retrieval.index_folder import FORMAT_VERSION, VECTORS, describe_index, open_store, reading_index
 
-PASSAGE_CHARS = 600
-_BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]|\},"), re.compile(r"\s"), re.compile(","))
-
-
-def passage_spans(text: str, size: int = PASSAGE_CHARS) -> Iterator[tuple[int, int]]:
-    """Yields spans of at most `size` characters, each ending at a paragraph, sentence or word where one is near."""
-    start = 0
-    while start < len(text):
-        end = min(start + size, len(text))
-        if end < len(text):
-            breaks = (list(pattern.finditer(text, start + size // 2, end)) for pattern in _BREAKS)
-            end = next((found[-1].end() for found in breaks if found), end)
-        yield start, end
-        start = end
+_NEIGHBOURS_SHARE = 0.15
+_HIT = """
+SELECT title || place, url, passages.text, date, start, end, digest
+FROM passages JOIN documents ON documents.number = document WHERE passages.number = ?
+"""
 
 
-def build_index(documents: Sequence[Source], folder: Path, skipped: Sequence[object] = ()) -> int:
-    """Writes or replaces an index, and returns its number of passages."""
-    import bm25s
+@dataclass(frozen=True)
+class Hit:
+    """A passage as the agent is shown it, and where it lies."""
 
-    spans = [(number, *span) for number, document in enumerate(documents) for span in passage_spans(document.text)]
-    vocabulary: dict[str, int] = {}
-    texts = (f"{documents[number].title}\n{documents[number].text[start:end]}" for number, start, end in spans)
-    ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in search_terms(text)] for text in texts]
-    if not vocabulary:
-        raise InputError("The documents hold no words to index.")
-    ranker = bm25s.BM25()
-    ranker.index((ids, vocabulary), show_progress=False)
-
-    with index_folder(folder).replaced() as fresh:
-        ranker.save(fresh, show_progress=False)
-        with closing(sqlite3.connect(fresh / "documents.sqlite")) as store, store:
-            store.execute("CREATE TABLE documents (number INTEGER PRIMARY KEY, title, url UNIQUE, text, date)")
-            rows = ((number, d.title, d.url, d.text, d.date) for number, d in enumerate(documents))
-            store.executemany("INSERT INTO documents VALUES (?, ?, ?, ?, ?)", rows)
-        numpy.save(fresh / "passages.npy", numpy.array(spans, dtype=numpy.int64))
-        content = digest([digest(document.model_dump()) for document in documents])
-        (fresh / DESCRIPTION).write_bytes(json_document({"format_version": FORMAT_VERSION, "content": content}))
-        (fresh / SKIPPED).write_bytes(b"".join(map(json_line, skipped)))
-    return len(spans)
+    shown: Source
+    document: str  # its address
+    start: int
+    end: int
 
 
 class Corpus:
     """An open index, which serves as both search provider and page reader."""
 
-    def __init__(self, folder: Path) -> None:
-        import bm25s
-
-        self._store = open_documents(folder)
-        self._ranker = bm25s.BM25.load(folder, mmap=True, show_progress=False)
-        self._spans = numpy.load(folder / "passages.npy")
-        self._busy = threading.Lock()
+    def __init__(self, folder: Path, page_chars: int = ToolSettings().max_result_chars) -> None:
+        """`page_chars` is how much of a document the agent is shown at a time."""
+        self.description, self._folder, self._page_chars = describe_index(folder), folder, page_chars
+        if self.description.format_version < FORMAT_VERSION:
+            raise InputError(f"{folder} is from an earlier release. To bring it up to date, run `tgrpo search` on it.")
+        self.analyzer, self._busy = Analyzer(self.description.language), threading.Lock()
+        with reading_index(folder):
+            self._store, self._words = open_store(folder), Bm25.load(folder, self.analyzer)
+            spans = numpy.array(self._store.execute("SELECT document, start, end FROM passages").fetchall())
+            self._vectors = numpy.load(folder / VECTORS, mmap_mode="r") if self.description.embeddings else None
+        self._continues = (spans[1:, 0] == spans[:-1, 0]) & (spans[1:, 1] == spans[:-1, 2])
+        if model := self.description.embeddings:
+            if self.description.model_content not in ("", Path(model).is_dir() and content_of_model(Path(model))):
+                raise InputError(
+                    f"{model}, which embedded {folder}, is gone or has changed. Index the documents again."
+                )
+            self._embedder = embedder_named(model)
 
     async def search(self, query: str, count: int) -> list[Source]:
-        """Returns the best passage of each of the best documents."""
         await count_call("search")
-        return await in_thread(lambda: self._search(query, count))
+        return [hit.shown for hit in await in_thread(lambda: self.find(query, count))]
 
-    def _search(self, query: str, count: int) -> list[Source]:
-        known = [term for term in search_terms(query, is_query=True) if term in self._ranker.vocab_dict]
-        if not known:
-            return []
-        scores = self._ranker.get_scores(known)
-        matching = numpy.flatnonzero(scores > 0)
-        hits: dict[int, Source] = {}
-        for passage in matching[numpy.argsort(-scores[matching], kind="stable")]:
-            number, start, end = map(int, self._spans[passage])
-            if number not in hits and (document := self._document("number", number)):
-                hits[number] = document.model_copy(update={"text": document.text[start:end].strip()})
-            if len(hits) == count:
+    def find(self, query: str, count: int) -> list[Hit]:
+        """Returns the best passages. Of those that are the same under the same title, it returns only the first."""
+        scores, hits = self._scores(query), dict[str, Hit]()
+        for number in best_first(scores, 8 * count):
+            if len(hits) == count or scores[number] <= 0:
                 break
+            with self._busy, reading_index(self._folder):
+                title, url, text, date, start, end, name = self._store.execute(_HIT, (number,)).fetchone()
+            shown = Source(
+                title=title, url=address_of_hit(url, title, start, end, self._page_chars), text=text, date=date
+            )
+            hits.setdefault(name, Hit(shown, url, start, end))
         return list(hits.values())
+
+    def _scores(self, query: str) -> Scores:
+        """A passage that matches gains from its neighbours, since a question often draws on the sentences around it."""
+        own = self._words.scores(query)
+        around = numpy.maximum(numpy.append(own[1:] * self._continues, 0), numpy.append(0, own[:-1] * self._continues))
+        by_words: Scores = own + _NEIGHBOURS_SHARE * around * (own > 0)
+        if self._vectors is None or not query.strip():
+            return by_words
+        return fused(by_words, self._embedder.scores(query, self._vectors))
+
+    def titles(self) -> dict[str, str]:
+        """Returns each document's title by its address."""
+        with self._busy, reading_index(self._folder):
+            return dict(self._store.execute("SELECT url, title FROM documents"))
 
     async def read(self, url: str) -> Source:
         await count_call("reader")
-        if (document := self._document("url", url)) is None:
-            raise Unusable("No document has this URL. Use one from a search result.")
-        return document
+        return await in_thread(lambda: self._document(url))
 
-    def _document(self, column: str, value: int | str) -> Source | None:
-        with self._busy:
-            query = f"SELECT title, url, text, date FROM documents WHERE {column} = ?"
-            return next(self._store.execute(query, (value,)), None)
+    def _document(self, url: str) -> Source:
+        with self._busy, reading_index(self._folder):
+            found = self._store.execute("SELECT title, text, date FROM documents WHERE url = ?", (url,)).fetchone()
+        if found is None:
+            raise Unusable("No document has this URL. Use one from a search result.")
+        return Source(title=found[0], url=url, text=found[1], date=found[2])
 
 
 def build(settings: ToolSettings, environment: Environment) -> Corpus:
-    return Corpus(Path(settings.index))
+    return Corpus(Path(settings.index), settings.max_result_chars)

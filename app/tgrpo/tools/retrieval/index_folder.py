@@ -2,21 +2,41 @@
 
 import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-import orjson
+from pydantic import StrictInt
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.output_folders import OutputFolder
 from tgrpo.core.records import Source
+from tgrpo.core.schema import Record
+from tgrpo.core.text import digest, excerpt
 
-FORMAT_VERSION = 2
-DESCRIPTION, SKIPPED = "index.json", "skipped.jsonl"
+FORMAT_VERSION = 3
+DESCRIPTION, SKIPPED, STORE, VECTORS = "index.json", "skipped.jsonl", "documents.sqlite", "embeddings.npy"
 _FILES = (
-    *(DESCRIPTION, "documents.sqlite", "passages.npy"),
+    *(DESCRIPTION, STORE, VECTORS, "passages.npy"),
     *("data.csc.index.npy", "indices.csc.index.npy", "indptr.csc.index.npy", "params.index.json", "vocab.index.json"),
 )
+
+
+class Description(Record):
+    """What index.json holds."""
+
+    format_version: StrictInt
+    content: str  # a digest of the documents
+    language: str = "en"
+    passage_chars: int = 600
+    embeddings: str = ""  # the model, by its name or its folder
+    model_content: str = ""  # a digest of that folder
+
+    @property
+    def ranking(self) -> str:
+        """A digest of all besides the documents that decides what a search finds."""
+        model = self.model_content or self.embeddings
+        return digest(self.format_version, self.language, self.passage_chars, model)
 
 
 def index_folder(folder: Path) -> OutputFolder:
@@ -32,39 +52,39 @@ def _earlier_index(folder: Path) -> list[Path]:
     return [folder / name for name in (*_FILES, SKIPPED) if (folder / name).exists()]
 
 
-def describe_index(folder: Path) -> tuple[int, str]:
-    """Returns an index's format, and a digest of its documents."""
+def describe_index(folder: Path) -> Description:
     advice = "Point --set tools.index at one, or build one with `tgrpo data index`."
     not_an_index = InputError(f"tools.index: {folder.absolute()} is not an index. {advice}")
     try:
-        description = orjson.loads((folder / DESCRIPTION).read_bytes())
-        version, content = description["format_version"], str(description["content"])
-    except (OSError, KeyError, TypeError, ValueError):
+        description = Description.model_validate_json((folder / DESCRIPTION).read_bytes())
+    except (OSError, ValueError):
         raise not_an_index from None
-    if not isinstance(version, int) or not (folder / "documents.sqlite").is_file():
+    if not (folder / STORE).is_file():
         raise not_an_index
-    if version > FORMAT_VERSION:
+    if description.format_version > FORMAT_VERSION:
         raise InputError(f"tools.index: {folder} was written by a newer tgrpo. Upgrade, or index the documents again.")
-    return version, content
+    return description
 
 
-def index_content(folder: Path) -> str:
-    """Returns a digest of the indexed documents."""
-    return describe_index(folder)[1]
+def open_store(folder: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{(folder / STORE).resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)
 
 
-def open_documents(folder: Path) -> sqlite3.Connection:
-    """Checks an index, and opens its documents. A query of their title, url, text and date gives a `Source` a row."""
-    describe_index(folder)
-    address = f"{(folder / 'documents.sqlite').resolve().as_uri()}?mode=ro"
-    store = sqlite3.connect(address, uri=True, check_same_thread=False)
-    store.row_factory = lambda _, row: Source(title=row[0], url=row[1], text=row[2], date=row[3])
-    return store
+@contextmanager
+def reading_index(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, LookupError, OSError, ValueError, sqlite3.DatabaseError) as error:
+        raise InputError(
+            f"The index {folder} is damaged ({excerpt(str(error), 80)}). Index the documents again."
+        ) from None
 
 
 def documents_in(folder: Path) -> list[Source]:
-    with closing(open_documents(folder)) as store:
-        return list(store.execute("SELECT title, url, text, date FROM documents ORDER BY number"))
+    describe_index(folder)
+    with reading_index(folder), closing(open_store(folder)) as store:
+        rows = store.execute("SELECT title, url, text, date FROM documents ORDER BY number")
+        return [Source(title=title, url=url, text=text, date=date) for title, url, text, date in rows]
 
 
 def copy_index(source: Path, target: Path) -> None:
@@ -72,4 +92,5 @@ def copy_index(source: Path, target: Path) -> None:
     describe_index(source)
     target.mkdir()
     for name in _FILES:
-        shutil.copyfile(source / name, target / name)
+        if (source / name).exists():
+            shutil.copyfile(source / name, target / name)

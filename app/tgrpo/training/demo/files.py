@@ -42,7 +42,7 @@ def _write_questions(prefix: str, world: World) -> None:
 
 
 def _write_corpus(prefix: str, world: World) -> None:
-    from tgrpo.tools.retrieval.corpus import build_index
+    from tgrpo.tools.retrieval.building import build_index
 
     pages = (town.page.model_dump(exclude_defaults=True) for town in world.towns if town.has_page)
     if _write(f"{prefix}corpus.jsonl", pages) or not (FOLDER / f"{prefix}index").exists():

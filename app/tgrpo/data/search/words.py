@@ -1,4 +1,4 @@
-"""The terms that a text is indexed and searched by, in any script. They are part of the index's format."""
+"""The words of a text in any script, in the forms that people type them in. They are part of the index's format."""
 
 import re
 import unicodedata
@@ -10,9 +10,8 @@ import regex
 from tgrpo.core.text import CLUSTERED
 
 _CJK = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}"
-_RUN = regex.compile(
-    rf"([[{_CJK}{CLUSTERED}]&&[\p{{L}}\p{{M}}\p{{Nl}}]]+)|[[\p{{L}}\p{{M}}\p{{N}}]--[{_CJK}{CLUSTERED}]]+|\d+", regex.V1
-)
+UNSPACED_RUN = regex.compile(rf"[[{_CJK}{CLUSTERED}]&&[\p{{L}}\p{{M}}\p{{Nl}}]]+", regex.V1)
+_RUN = regex.compile(rf"({UNSPACED_RUN.pattern})|[[\p{{L}}\p{{M}}\p{{N}}]--[{_CJK}{CLUSTERED}]]+|\d+", regex.V1)
 _INVISIBLE = regex.compile(r"[\p{Cf}\u0640]")  # soft hyphens, joiners, marks of direction, and Arabic's stretching
 _LETTER = regex.compile(r"\X")
 # Where people leave marks out when they type. In the scripts of India a mark is a vowel, so it stays.
@@ -39,10 +38,19 @@ def search_terms(text: str, *, is_query: bool = False) -> list[str]:
     return found
 
 
+def without_invisibles(text: str) -> str:
+    return _INVISIBLE.sub("", text)
+
+
+def plain_form(word: str) -> str:
+    """Returns a word in lower case without its optional marks."""
+    bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word))
+    return unicodedata.normalize("NFC", bare).translate(_SAME_LETTER)
+
+
 @lru_cache(maxsize=100_000)
 def _forms(word: str) -> tuple[str, ...]:
-    bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word))
-    plain = unicodedata.normalize("NFC", bare).translate(_SAME_LETTER)
+    plain = plain_form(word)
     prefix = _PREFIX.match(plain)
     stems = (plain[end:] for end in range(1, prefix.end() + 1)) if prefix else ()
     return tuple(dict.fromkeys([word, plain, *stems]))
