@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -35,6 +36,8 @@ def test_hosted_saves(hosted, standin, backend):
         for step in (2, 3)
         for key in ("state_path", "sampler_path")
     }
+    if backend == "tinker":  # whose stand-in fails no event
+        trio.saves |= {re.sub(r"-2-\w{6}", "-2-aaaaaa", uri): trio.saves[uri] for uri in needed}
     orphans, some = set(trio.saves) - needed, min(needed)
     assert len(orphans) == 2
     later = some.replace("-step-2-", "-step-4-").replace("-step-3-", "-step-4-")  # an update that is not committed yet
@@ -75,13 +78,14 @@ def test_local_saves(local, tiny_model, standin):
     local.environment |= standin.environment()
     local.write_questions()
     on_this_machine = settings(policy__backend="local", task__kind="chat", rollout__max_response_tokens=6)
-    local.run(*train(steps=2), "--base-model", tiny_model, *on_this_machine)
+    write_jsonl("warm.jsonl", [{"query": "Why?", "transcript": "Because."}])
+    local.run(*train(steps=0, warm_start__path="warm.jsonl"), "--base-model", tiny_model, *on_this_machine)
     (save,) = Path("outputs/run/weights").iterdir()
     orphan, edited = (shutil.copytree(save, save.with_name(f"{save.name[:-6]}{end}")) for end in ("aaaaaa", "bbbbbb"))
     (edited / "notes.txt").write_text("mine")
     assert "did not write" in local.run("clean", "--delete", status=3).err
     assert (orphan.exists(), [file.name for file in edited.iterdir()]) == (False, ["notes.txt"])
-    assert "is lost" not in local.run("train", "--run-name", "run", "--max-steps", 3).err
+    assert "is lost" not in local.run("train", "--run-name", "run", "--max-steps", 1).err
 
 
 def test_only_caches_that_are_old_and_unused_go(hosted, standin):

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anyio
 import pytrio
 from async_lru import alru_cache
 from pytrio.errors.base import PyTrioError
@@ -25,9 +26,11 @@ from tgrpo.models.base import HostedSave, PolicyBackend, SampleRequest, StepResu
 from tgrpo.models.examples import Batch, Example
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.tokenizer import Tokenizer
+from tgrpo.runtime.calls import caller, timed_out
 from tgrpo.runtime.closing import close_at_the_end
 from tgrpo.runtime.faults import EMPTY_BALANCE, error_for
 
+_OPENING_SECONDS = 120  # for a session
 _FATAL_CODES = re.compile(
     r"billing_insufficient_balance|unauthorized|forbidden|api_key_|model_not_found|sdk\.compat|configuration"
 )
@@ -47,7 +50,11 @@ class Connection:
 
     @asynccontextmanager
     async def service(self, opening: str | None = None) -> AsyncIterator[Any]:
-        service = await self._session()
+        seconds = caller.get().timing.timeout(_OPENING_SECONDS)
+        with anyio.move_on_after(seconds) as waiting:
+            service = await self._session()
+        if waiting.cancelled_caught:
+            raise timed_out("Trio", seconds)
         try:
             with _faults(opening):
                 yield service

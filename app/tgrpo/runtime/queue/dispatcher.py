@@ -135,7 +135,9 @@ class Dispatcher:
         """Journals reports, and yields for as long as more may come."""
         started, told = time.monotonic(), False
         while True:
-            running = (await self._channel.locate([*self._dropped, *self._out])).count("running")
+            running = (await self._channel.locate(list(filter(self._may_pay, (*self._dropped, *self._out))))).count(
+                "running"
+            )
             while await self._receive(0, is_stopping=True):
                 pass
             await self._sync_budget(is_stopping=True)
@@ -146,6 +148,12 @@ class Dispatcher:
                 told = True
             yield
             await self._receive(0.1, is_stopping=True)
+
+    def _may_pay(self, pending: Pending) -> bool:
+        """A shared worker that has only ever failed is not waited for. What it reports later stays in Redis."""
+        kind, worker = pending.route.kind, pending.last_worker
+        is_hopeless = self.standings.is_failing(kind, worker) and not self.standings.has_served(kind, worker)
+        return is_in_this_process(worker) or not is_hopeless
 
     async def _sync_budget(self, *, is_stopping: bool = False) -> None:
         holders = {pending.worker for pending in self._out}

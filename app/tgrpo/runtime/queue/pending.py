@@ -32,7 +32,8 @@ class Pending:
     route: Route
     request: Record
     state: Literal["due", "sending", "queued", "running", "back", "parked"] = "due"
-    worker: str = ""
+    worker: str = ""  # while it is out
+    last_worker: str = ""
     delivery: str = ""
     sent_at: float = 0
     heard_at: float = 0  # when it was sent, or last made progress

@@ -60,7 +60,7 @@ class Router:
             if with_room:
                 chosen = min(with_room, key=lambda worker: self._preference_key(worker, pending)).id
                 pending.state, pending.worker, self._last_used[pending.route.role] = "sending", chosen, chosen
-                pending.sent_at = pending.heard_at = now
+                pending.last_worker, pending.sent_at, pending.heard_at = chosen, now, now
                 if self.standings.is_due_a_trial(pending.route.kind, chosen, now):
                     self.standings.begin_trial(pending.route.kind, chosen, now)
                 self._ours[chosen] += 1
