@@ -12,8 +12,10 @@ import pytest
 
 from tests.harness import settings, train, write_jsonl
 from tests.standin.world import refusal
+from tgrpo.models.base import HostedSave
 from tgrpo.models.saves import origin_of
 from tgrpo.session.folders import hold_folder
+from tgrpo.session.leftovers import Project, caches
 
 
 def listed(workspace, *flags, **options):
@@ -102,3 +104,21 @@ def test_only_caches_that_are_old_and_unused_go(hosted, standin):
         os.utime(file, (time.time() - 31 * 86400,) * 2)
     assert "Deleted 1 item" in hosted.run("clean", "--delete").out
     assert (hosted.run("rank", "groups.jsonl").out, standin.world.calls["judge"]) == (first, 6)
+
+
+def test_a_run_under_the_cache_folder_is_no_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for folder in ("tgrpo/outputs/run", ".tgrpo/runs/run", "tgrpo/answers"):
+        with hold_folder(tmp_path / folder):
+            pass
+    assert [cache.path for cache in caches(0)] == [str(tmp_path / "tgrpo/answers")]
+
+
+def test_a_checkpoint_file_under_any_name_keeps_its_save(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [f"trio://run_x/weights/tgrpo-0123456789ab-step-{step}-abcdef-state" for step in (1, 2)]
+    write_jsonl("models/final.json", [{"step": 1, "state_path": paths[0]}])
+    (project := Project(Path("outputs"))).read()
+    saves = project.judged([HostedSave(path, 1, None) for path in paths], ["0123456789ab"])
+    assert [save.why_kept for save in saves] == ["needed", ""]

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from tgrpo.training.run import missing_steps, read_experiment
 
 ELSEWHERE = "its run is not here"
 _SAVE_NAME = re.compile(r"tgrpo-[0-9a-f]{12}-step-\d+-[0-9a-f]{6}")
+_CACHES = ("answers", "questions", "rank", "rubrics", "teacher", "unfinished", "verdicts")
 _NOT_THE_PROJECTS = ("node_modules", "site-packages", "__pycache__")
 
 
@@ -49,6 +51,23 @@ class _Run:
 
 def _save_names(text: str) -> set[str]:
     return set(_SAVE_NAME.findall(text))
+
+
+def _saves_named_in(file: Path) -> set[str]:
+    try:
+        return _save_names(file.read_text(errors="replace")) if file.is_file() else set()
+    except OSError as error:
+        raise InputError(f"{file} cannot be read ({error.strerror}), so the saves that it needs are unknown.") from None
+
+
+def _may_name_saves(file: Path) -> bool:
+    """A checkpoint file may have been copied under any name."""
+    if file.name in (AGENT_FILE, BEST) or file.match("*checkpoint*.json"):
+        return True
+    if file.suffix == ".json" and file.is_file():
+        with suppress(OSError), file.open("rb") as opened:
+            return b'"state_path"' in opened.read(4096)
+    return False
 
 
 def _read_run(folder: Path) -> _Run | None:
@@ -87,7 +106,7 @@ class Project:
         self._folders = [file.parent for file in files if file.name == JOURNAL]
         # A save is listed before its journal is read, so that none can be newer than what is known of its run.
         self._local = [save for folder in self._folders for save in sorted(folder.glob("weights/tgrpo-*"))]
-        self._naming = [file for file in files if file.name in (AGENT_FILE, BEST) or file.match("*checkpoint*.json")]
+        self._naming = list(filter(_may_name_saves, files))
         self._output_dir, self.notes = output_dir, list[str]()
         self._runs: list[_Run] = []
         self._needed: set[str] = set()
@@ -96,11 +115,10 @@ class Project:
         for folder in self._folders:
             try:
                 self._runs += filter(None, [_read_run(folder)])
-            except InputError as error:
+            except (InputError, OSError) as error:
                 self.notes.append(f"The saves of {folder} are left alone. {error}")
         files = [*self._naming, *(file for folder in self._folders for file in folder.glob("checkpoint-step-*.json"))]
-        named = (_save_names(file.read_text(errors="replace")) for file in files if file.is_file())
-        self._needed = set[str]().union(*named, *(run.needed for run in self._runs))
+        self._needed = set[str]().union(*map(_saves_named_in, files), *(run.needed for run in self._runs))
 
     @property
     def backends(self) -> set[str]:
@@ -149,8 +167,8 @@ def _size_of(folder: Path) -> int:
 
 def caches(older_than_days: float) -> list[Stored]:
     """Returns the journals in which commands such as `rank` and `ask` keep what they have paid for."""
-    found = []
-    for file in sorted(file for home in (cache_folder(), PROJECT_FOLDER) for file in home.rglob(JOURNAL)):
+    found, places = [], (home / name for home in (cache_folder(), PROJECT_FOLDER) for name in _CACHES)
+    for file in sorted(file for place in places for file in place.rglob(JOURNAL)):
         own = _cache_files(file.parent)
         is_recent = time.time() - max(each.stat().st_mtime for each in own) < older_than_days * 86400
         why = "in use" if is_held(file.parent) else f"used within {older_than_days:g} days" * is_recent

@@ -6,10 +6,12 @@ from collections import Counter
 
 import pytest
 
-from tests.runtime.queue.rig import until
+from tests.runtime.queue.rig import Number, until
 from tgrpo.core.errors import Fault, Outage, ServiceError, Stopped, Unanswerable
+from tgrpo.runtime.calls import Timing, paid_call
 from tgrpo.runtime.queue import activity, broker, roster, standings
 from tgrpo.runtime.queue.arrivals import Arrivals
+from tgrpo.runtime.queue.pending import Pending, Route
 from tgrpo.runtime.queue.wire import WorkerInfo
 
 pytestmark = pytest.mark.anyio
@@ -158,3 +160,56 @@ def test_the_rate_is_right_for_jobs_of_any_length_in_waves_or_not(monkeypatch, s
         clock[0] = beat
         rate = counts.rate()
     assert rate == pytest.approx(slots / seconds, rel=0.1)
+
+
+def job_sent_at(second):
+    return Pending(0, "job", Route("match", "judge"), Number(value=0), sent_at=second, heard_at=second)
+
+
+def test_a_worker_that_has_just_recovered_is_no_witness_against_those_that_failed_after_it():
+    known = standings.Standings(Timing())
+    for second, worker in enumerate("ababb", 1):
+        known.failed(job_sent_at(second), worker, "down", second + 0.5)
+    for second in (6, 7):
+        known.succeeded(job_sent_at(second), "a", second + 0.5)
+    assert not known.causes()
+    known.failed(job_sent_at(8), "b", "still down", 8.5)
+    known.succeeded(job_sent_at(9), "a", 9.5)
+    assert known.causes() == {"b": "still down"}
+
+
+@pytest.mark.slow
+async def test_workers_that_were_set_aside_over_a_long_job_are_taken_back_when_it_ends(rig, caplog, monkeypatch):
+    monkeypatch.setattr(standings, "_LEAST_SILENCE", 0.5)
+    holders = []
+
+    async def handler(request, job):
+        if request.value == 59:
+            holders.append(job._worker.id)
+            is_first = len(holders) == 1
+            await until(lambda: len(holders) == 3 if is_first else not rig.jobs.dispatcher.pending)
+        return Number(value=request.value**2)
+
+    await start(rig, handler, handler, handler)
+    assert await rig.coordinate(range(60)) == SQUARES
+    assert caplog.text.count("is set aside") == 2
+    assert not rig.jobs.dispatcher.standings.causes()
+
+
+@pytest.mark.slow
+async def test_a_worker_that_waits_for_a_quota_is_not_set_aside(rig, caplog, monkeypatch):
+    monkeypatch.setattr(standings, "_LEAST_SILENCE", 3)
+    refusals = [ServiceError(Fault.THROTTLED, "429", retry_after=5)]
+
+    async def handler(request, job):
+        async def attempt():
+            if request.value == 59 and refusals:
+                await until(lambda: len(rig.jobs.dispatcher.pending) == 1)
+                raise refusals.pop()
+            return Number(value=request.value**2)
+
+        return await paid_call("judge", attempt)
+
+    await start(rig, handler, handler)
+    assert await rig.coordinate(range(60)) == SQUARES
+    assert "set aside" not in caplog.text

@@ -231,8 +231,11 @@ class Dispatcher:
         pending, future = self.pending.get(report.job), self._futures.get(report.job)
         if pending is None or future is None or future.done() or report.outcome == "spent":
             return
-        if report.delivery in pending.revoked and report.outcome != "done":
-            return
+        if report.delivery in pending.revoked:
+            if report.outcome in ("done", "progress"):
+                self.standings.heard_late(pending, report.delivery, time.monotonic())
+            if report.outcome != "done":
+                return
         if report.outcome == "progress":
             self.standings.heard(pending, report.worker, time.monotonic())
             pending.progressed()
@@ -290,10 +293,13 @@ class Dispatcher:
         for pending in self._out:
             if pending.state in ("queued", "running") and not pending.route.is_sticky:
                 out[pending.route].append(pending)
+        throttled = [worker.id for worker in self.router.workers if worker.is_all_throttled]
         for route, jobs in out.items():
+            for worker in throttled:
+                self.standings.excuse(route.kind, worker, now)
             for pending in self.standings.find_silent(route.kind, jobs, self.router.able(route), now):
                 pending.failed_at.add(pending.worker)
-                pending.revoked.add(pending.delivery)
+                pending.revoked[pending.delivery] = pending.worker, pending.heard_at
                 self._send(pending)
 
     async def _watch(self) -> None:

@@ -39,7 +39,7 @@ class Pending:
     heard_at: float = 0  # when it was sent, or last made progress
     failed_at: set[str] = field(default_factory=set)  # workers
     refusals: dict[str, str] = field(default_factory=dict)  # why a worker would never serve it, by worker
-    revoked: set[str] = field(default_factory=set)  # the deliveries that were taken from silent workers
+    revoked: dict[str, tuple[str, float]] = field(default_factory=dict)  # worker and `heard_at`, by silent delivery
     incomplete_arrivals: int = 0
     waiters: int = 0
     failures: int = 0

@@ -24,6 +24,7 @@ class _Standing:
     succeeded_at: float = 0
     heard_at: float = 0  # of a result, or of progress
     failed_at: float = 0
+    recovered_at: float = 0  # its first success after its last failure
     failures: int = 0  # since its last success
     failing_since: float = 0
     failed_job_sent_at: float = 0
@@ -89,19 +90,36 @@ class Standings:
         kind = pending.route.kind
         self.heard(pending, worker, now)
         own = self._by_kind[kind][worker]
+        own.recovered_at = now if own.failures else own.recovered_at
         own.succeeded_at, own.failures = now, 0
         if 0 < own.aside_since <= pending.sent_at:
-            own.aside_since, own.is_turned_away = 0, False
-            log.info(f"Worker {worker} serves {kind} jobs again.")
+            self._restore(kind, worker)
         for other, standing in self._by_kind[kind].items():
             # After an outage of the service itself, the first worker to recover is no witness against the rest.
             is_contrast = (
-                standing.failures > bool(standing.succeeded_at) and own.failed_at < standing.failed_job_sent_at
+                standing.failures > bool(standing.succeeded_at) and own.recovered_at < standing.failed_job_sent_at
             )
             if was_refused := other in pending.refusals and not standing.succeeded_at and not standing.aside_since:
                 standing.cause, standing.failing_since = pending.refusals[other], now
             if other != worker and (is_contrast or was_refused):
                 self.set_aside(kind, other, now)
+
+    def heard_late(self, pending: Pending, delivery: str, now: float) -> None:
+        """A job that was taken from a silent worker was only long. That clears those who have had less time for it."""
+        kind, (_, began) = pending.route.kind, pending.revoked[delivery]
+        self._longest_wait[kind] = max(self._longest_wait[kind], now - began)
+        for worker, since in pending.revoked.values():
+            if since >= began and self.is_aside(kind, worker) and not self.is_turned_away(kind, worker):
+                self._restore(kind, worker)
+
+    def excuse(self, kind: str, worker: str, now: float) -> None:
+        """The worker's silence up to now is not its fault."""
+        self._by_kind[kind][worker].heard_at = now
+
+    def _restore(self, kind: str, worker: str) -> None:
+        standing = self._by_kind[kind][worker]
+        standing.aside_since, standing.failures, standing.is_turned_away = 0, 0, False
+        log.info(f"Worker {worker} serves {kind} jobs again.")
 
     def failed(self, pending: Pending, worker: str, cause: str, now: float, *, is_turned_away: bool = False) -> None:
         standing = self._by_kind[pending.route.kind][worker]

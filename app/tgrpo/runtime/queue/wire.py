@@ -107,6 +107,11 @@ class WorkerInfo(Record):
     rate_limits: dict[str, float] = {}  # requests a minute, by service
     capabilities: dict[str, Any] = {}  # what it can serve, in its own terms
 
+    @property
+    def is_all_throttled(self) -> bool:
+        """Whether every job that it is running waits for a rate limit."""
+        return 0 < min(self.busy, self.slots) <= sum(self.throttled.values())
+
 
 class Backlog(Record):
     """The unfinished jobs of one kind."""
