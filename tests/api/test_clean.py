@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from dataclasses import replace
@@ -11,8 +12,10 @@ import pytest
 
 from tests.harness import settings, train, write_jsonl
 from tests.standin.world import refusal
+from tgrpo.models.base import HostedSave
 from tgrpo.models.saves import origin_of
 from tgrpo.session.folders import hold_folder
+from tgrpo.session.leftovers import Project, caches
 
 
 def listed(workspace, *flags, **options):
@@ -35,6 +38,8 @@ def test_hosted_saves(hosted, standin, backend):
         for step in (2, 3)
         for key in ("state_path", "sampler_path")
     }
+    if backend == "tinker":  # whose stand-in fails no event
+        trio.saves |= {re.sub(r"-2-\w{6}", "-2-aaaaaa", uri): trio.saves[uri] for uri in needed}
     orphans, some = set(trio.saves) - needed, min(needed)
     assert len(orphans) == 2
     later = some.replace("-step-2-", "-step-4-").replace("-step-3-", "-step-4-")  # an update that is not committed yet
@@ -75,13 +80,14 @@ def test_local_saves(local, tiny_model, standin):
     local.environment |= standin.environment()
     local.write_questions()
     on_this_machine = settings(policy__backend="local", task__kind="chat", rollout__max_response_tokens=6)
-    local.run(*train(steps=2), "--base-model", tiny_model, *on_this_machine)
+    write_jsonl("warm.jsonl", [{"query": "Why?", "transcript": "Because."}])
+    local.run(*train(steps=0, warm_start__path="warm.jsonl"), "--base-model", tiny_model, *on_this_machine)
     (save,) = Path("outputs/run/weights").iterdir()
     orphan, edited = (shutil.copytree(save, save.with_name(f"{save.name[:-6]}{end}")) for end in ("aaaaaa", "bbbbbb"))
     (edited / "notes.txt").write_text("mine")
     assert "did not write" in local.run("clean", "--delete", status=3).err
     assert (orphan.exists(), [file.name for file in edited.iterdir()]) == (False, ["notes.txt"])
-    assert "is lost" not in local.run("train", "--run-name", "run", "--max-steps", 3).err
+    assert "is lost" not in local.run("train", "--run-name", "run", "--max-steps", 1).err
 
 
 def test_only_caches_that_are_old_and_unused_go(hosted, standin):
@@ -98,3 +104,21 @@ def test_only_caches_that_are_old_and_unused_go(hosted, standin):
         os.utime(file, (time.time() - 31 * 86400,) * 2)
     assert "Deleted 1 item" in hosted.run("clean", "--delete").out
     assert (hosted.run("rank", "groups.jsonl").out, standin.world.calls["judge"]) == (first, 6)
+
+
+def test_a_run_under_the_cache_folder_is_no_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for folder in ("tgrpo/outputs/run", ".tgrpo/runs/run", "tgrpo/answers"):
+        with hold_folder(tmp_path / folder):
+            pass
+    assert [cache.path for cache in caches(0)] == [str(tmp_path / "tgrpo/answers")]
+
+
+def test_a_checkpoint_file_under_any_name_keeps_its_save(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [f"trio://run_x/weights/tgrpo-0123456789ab-step-{step}-abcdef-state" for step in (1, 2)]
+    write_jsonl("models/final.json", [{"step": 1, "state_path": paths[0]}])
+    (project := Project(Path("outputs"))).read()
+    saves = project.judged([HostedSave(path, 1, None) for path in paths], ["0123456789ab"])
+    assert [save.why_kept for save in saves] == ["needed", ""]

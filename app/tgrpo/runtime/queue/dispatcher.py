@@ -135,7 +135,9 @@ class Dispatcher:
         """Journals reports, and yields for as long as more may come."""
         started, told = time.monotonic(), False
         while True:
-            running = (await self._channel.locate([*self._dropped, *self._out])).count("running")
+            running = (await self._channel.locate(list(filter(self._may_pay, (*self._dropped, *self._out))))).count(
+                "running"
+            )
             while await self._receive(0, is_stopping=True):
                 pass
             await self._sync_budget(is_stopping=True)
@@ -146,6 +148,12 @@ class Dispatcher:
                 told = True
             yield
             await self._receive(0.1, is_stopping=True)
+
+    def _may_pay(self, pending: Pending) -> bool:
+        """A shared worker that has only ever failed is not waited for. What it reports later stays in Redis."""
+        kind, worker = pending.route.kind, pending.last_worker
+        is_hopeless = self.standings.is_failing(kind, worker) and not self.standings.has_served(kind, worker)
+        return is_in_this_process(worker) or not is_hopeless
 
     async def _sync_budget(self, *, is_stopping: bool = False) -> None:
         holders = {pending.worker for pending in self._out}
@@ -223,8 +231,11 @@ class Dispatcher:
         pending, future = self.pending.get(report.job), self._futures.get(report.job)
         if pending is None or future is None or future.done() or report.outcome == "spent":
             return
-        if report.delivery in pending.revoked and report.outcome != "done":
-            return
+        if report.delivery in pending.revoked:
+            if report.outcome in ("done", "progress"):
+                self.standings.heard_late(pending, report.delivery, time.monotonic())
+            if report.outcome != "done":
+                return
         if report.outcome == "progress":
             self.standings.heard(pending, report.worker, time.monotonic())
             pending.progressed()
@@ -282,10 +293,13 @@ class Dispatcher:
         for pending in self._out:
             if pending.state in ("queued", "running") and not pending.route.is_sticky:
                 out[pending.route].append(pending)
+        throttled = [worker.id for worker in self.router.workers if worker.is_all_throttled]
         for route, jobs in out.items():
+            for worker in throttled:
+                self.standings.excuse(route.kind, worker, now)
             for pending in self.standings.find_silent(route.kind, jobs, self.router.able(route), now):
                 pending.failed_at.add(pending.worker)
-                pending.revoked.add(pending.delivery)
+                pending.revoked[pending.delivery] = pending.worker, pending.heard_at
                 self._send(pending)
 
     async def _watch(self) -> None:
