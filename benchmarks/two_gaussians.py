@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.rig import header, row
 from tests.harness import ROOT
-from tgrpo.web.report.charts import COLOURS, STYLE
+from tgrpo.web.figures import COLOURS, STYLE
 
 DIMENSIONS, HIDDEN, SEPARATION, RUNS = 10, 5, 2.0, 5
 VARIANCES = torch.tensor([[2.0] * 5 + [0.3] * 5, [0.3] * 5 + [2.0] * 5])

@@ -288,7 +288,7 @@ def test_every_worker_variable_reaches_some_container():
     assert known - passed == {
         "SWANLAB_API_KEY",
         "TGRPO_TRUST_REMOTE_CODE",  # no container runs a local model
-        *(f"TGRPO_{n}" for n in ("DATA_URL", "REDIS_URL", "REDIS_PORT", "SERVE_API_KEY", "TEST_DATA")),
+        *(f"TGRPO_{n}" for n in ("DATA_URL", "REDIS_URL", "REDIS_PORT", "SERVE_API_KEY", "VIEW_KEY", "TEST_DATA")),
     }
 
 

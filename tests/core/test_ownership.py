@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from tgrpo.web.report.rendering import write_page
 
 from tests.conftest import file_with
 from tests.harness import ROOT, read_jsonl, settings, train, write_jsonl
@@ -20,7 +21,6 @@ from tgrpo.core.ownership import MANIFEST, check_replaceable, write_output
 from tgrpo.session.exports import export_folder
 from tgrpo.tools.retrieval.index_folder import documents_in
 from tgrpo.training import outputs
-from tgrpo.web.report.rendering import write_page
 
 RELEASED = ROOT / "tests/released"
 

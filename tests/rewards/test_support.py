@@ -18,7 +18,7 @@ from tgrpo.rewards.claims import claims_of
 from tgrpo.rewards.support import sources_of, support_from, support_rewards
 from tgrpo.session.configuring import Invocation
 from tgrpo.training.validations import Validations
-from tgrpo.web.report.findings import findings
+from tgrpo.web.viewer.findings import findings
 
 PAGE = "The river is Amber. The export is wool. The mayor is Alice. The sport is rowing."
 

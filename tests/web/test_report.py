@@ -3,13 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from tgrpo.web.report import groups
+from tgrpo.web.report.page import write_report
 
 from tests.browser import CHROMIUM, browser_page, has_chinese_font
 from tests.harness import train, wait_until, write_jsonl
 from tgrpo.training.validations import Validations
-from tgrpo.web.report import groups
-from tgrpo.web.report.findings import findings
-from tgrpo.web.report.page import write_report
+from tgrpo.web.viewer.findings import findings
 
 HOSTILE = "潮汐是什么？</script><script>window.pwned = 1</script><img src=x onerror='window.pwned = 1'>"
 HEALTHY = {"rollout/answer_chars": 1000, "rollout/search_calls": 3, "format/ok": 0.9, "reward/has_answer": 0.7}

@@ -1,6 +1,7 @@
 """Trainer jobs. Each starts from a named state and ends in a new save, so running one twice does no harm."""
 
 import math
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -22,7 +23,7 @@ from tgrpo.models.metrics import update_metrics
 from tgrpo.models.model_thread import on_model_thread
 from tgrpo.models.saves import new_save_name
 from tgrpo.runtime.calls import metered, timed_out
-from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartRequest, Window
+from tgrpo.training.jobs import Discarded, Update, UpdateRequest, WarmStartProgress, WarmStartRequest, Window
 from tgrpo_workers.resources import HeldTrainer, Resources, RunJob
 
 _LEAST_SECONDS, _SLOWEST_TOKENS_A_SECOND = 3600, 100  # a hosted update that takes longer is taken to have hung
@@ -73,14 +74,20 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
                 whose = "rollout.max_total_tokens" if limit == config.rollout.max_total_tokens else "the model's window"
                 problem = f"with its prompt, the transcript has {size:,} tokens, and {whose} is {limit:,}"
                 raise ServiceError(Fault.MISCONFIGURED, f"{shown.where}: {problem}. Shorten or remove it.")
+        losses, told_at, furthest = list[float](), 0.0, len((job.progress or {}).get("losses", ()))
         for number, batch in enumerate(batches):
             rate = settings.learning_rate * (1 - number / len(batches))
             if not job.is_wanted():
                 raise Abandoned
-            await held.trainer.step(batch, config.optimizer.model_copy(update={"learning_rate": rate}))
+            seen = await held.trainer.step(batch, config.optimizer.model_copy(update={"learning_rate": rate}))
+            losses.append(round(-sum(map(sum, seen.logprobs)) / batch.divisor, 4))
+            # Progress renews a job's patience, so an attempt that is behind an earlier one reports none.
+            if len(losses) > furthest and time.monotonic() - told_at > 1:
+                await job.keep(WarmStartProgress(batches=len(batches), losses=losses))
+                told_at = time.monotonic()
         saved = await _save(held, 0, examples[0], job)
     # RL starts with a fresh optimizer: the moments of a supervised loss say nothing about its gradients.
-    return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None)
+    return Update(weights=saved.model_copy(update={"has_optimizer": False}), parent=None, losses=losses)
 
 
 async def window(resources: Resources, weights: Weights, job: RunJob) -> Window:

@@ -30,7 +30,7 @@ from tgrpo.tools.toolbox import function_tools
 from tgrpo.training.checkpoints import Checkpoint
 from tgrpo.training.commits import commits_in
 from tgrpo.training.run import read_validations
-from tgrpo.web.report.card import TWO_ADAPTERS, card, vllm_command
+from tgrpo.web.card import TWO_ADAPTERS, card, vllm_command
 
 _NOT_EXPORTED = ("prices.", "swanlab.", "wandb.")  # the owner's contracts and accounts
 

@@ -96,10 +96,8 @@ def list_runs(output_dir: Path) -> list[RunOverview]:
 
 def report(names: Sequence[str], output_dir: Path, steps: Sequence[int] = ()) -> Path:
     """Writes a run's report.html, with the groups of `steps` for certain, or one page for several runs."""
-    from tgrpo.web.report.overlay import write_overlay  # matplotlib is slow to import
-    from tgrpo.web.report.page import write_report
+    from tgrpo.web.viewer.report import write_report
 
     if names[1:] and steps:
         raise InputError("--step shows one run's groups. Name only that run.")
-    folders = [find_run(name, output_dir) for name in names]
-    return write_overlay(folders) if folders[1:] else write_report(folders[0], steps)
+    return write_report([find_run(name, output_dir) for name in names], steps)

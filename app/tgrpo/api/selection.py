@@ -17,7 +17,7 @@ from tgrpo.session.workload import one_command
 
 async def select_checkpoints(plans: Sequence[SelectionPlan], output_dir: Path) -> tuple[list[Selection], list[Path]]:
     """Returns each run's selection, and the charts."""
-    from tgrpo.web.report.figures import check_figures, write_figures  # matplotlib is slow to import
+    from tgrpo.web.figures import check_figures, write_figures  # matplotlib is slow to import
 
     check_ready(evaluations := [each for plan in plans for each in plan.at_most])
     check_figures(output_dir)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tgrpo.agents.answering import held_out_answers
+from tgrpo.agents.tasks.base import tokenizer_for
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError, ServiceError
 from tgrpo.core.files import json_document
@@ -24,7 +25,7 @@ from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.spend import total_cost
-from tgrpo.session.folders import hold_folder, reading_journal
+from tgrpo.session.folders import command_to_view, hold_folder, reading_journal
 from tgrpo.session.kept_inputs import keep_inputs
 from tgrpo.session.starting_weights import with_own_weights
 from tgrpo.session.training_plan import Plan
@@ -38,6 +39,7 @@ from tgrpo.training.demo.measure import LABELS, measure
 from tgrpo.training.estimate import Estimate, estimate
 from tgrpo.training.inputs import usable_questions
 from tgrpo.training.jobs import training_kinds
+from tgrpo.training.judged_groups import JudgedGroups
 from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
 from tgrpo.training.run import Run, recorded_experiment
@@ -122,7 +124,9 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
         await try_functions(jobs, questions[0])
         await try_entailment(jobs)
         states, validator = States(run, jobs, plan.inputs.demonstrations), Validator(run, jobs, validation)
-        await Coordinator(run, jobs, states, validator, questions).train()
+        tokenizer = await in_thread(lambda: tokenizer_for(run.config, plan.invocation.environment.tgrpo_model_hub))
+        judged = JudgedGroups(run.journal, tokenizer.spelling, tokenizer.decoder_json)
+        await Coordinator(run, jobs, states, validator, judged, questions).train()
         if afterwards:
             await afterwards(jobs, run)
 
@@ -159,6 +163,7 @@ async def _open_run(plan: Plan) -> AsyncIterator[tuple[Run, ValidationSet]]:
             too_long=len(experiment.overlong),
             prompt=experiment.prompt_source,
         )
+        log.info(f"To watch it in a browser, run: {command_to_view(folder.path)}")
         if checkpoint and not (experiment.resumed and experiment.resumed.step == checkpoint.start.step):
             log.warning(
                 "this run has a journal, so it goes on from there. To go back to --resume, add a new --run-name"

@@ -15,7 +15,7 @@ from tgrpo.core.errors import TgrpoError, Unwritable
 from tgrpo.core.version import __version__
 
 cli = command_group(
-    *(train.demo, train.train, runs.runs, runs.status, runs.report, audit.audit),
+    *(train.demo, train.train, runs.runs, runs.status, runs.view, runs.report, audit.audit),
     *(ask.ask, search.search, deploy.export, deploy.serve, deploy.worker, rank.rank, doctor.doctor, clean.clean),
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -53,6 +53,6 @@ def main() -> NoReturn:
             leave(explain(Unwritable(f"The disk is full ({error.strerror}). Free some disk space.")))
         remark(traceback.format_exc())
         status = 1
-    if status == INTERRUPTED and sys.argv[1:2] not in (["worker"], ["serve"]):
+    if status == INTERRUPTED and sys.argv[1:2] not in (["worker"], ["serve"], ["view"]):
         remark("Interrupted. All finished work is kept, and the same command continues it.")
     leave(status)

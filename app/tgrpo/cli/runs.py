@@ -1,5 +1,6 @@
 """`tgrpo runs`, `tgrpo status` and `tgrpo report`"""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
@@ -12,8 +13,9 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from tgrpo.cli.console import output, plain, print_lines, say, set_up_logging
+from tgrpo.cli.console import output, plain, print_lines, remark, say, set_up_logging
 from tgrpo.cli.display import cost_line, queue_table, spend_table, table
+from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import JsonOutput, RunsFolder
 from tgrpo.cli.pool import show_pool
 from tgrpo.core.errors import InputError
@@ -109,10 +111,27 @@ def _status_of(found: "RunOverview") -> Iterator[RenderableType]:
     yield plain(cost_line(found.cost, found.currency + found.unpriced))
 
 
+def view(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FOLDER]", help="The folder that holds runs, or one run.", show_default="outputs"),
+    ] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a key.")] = "127.0.0.1",
+    api_key: Annotated[str, typer.Option(help="What the page must be given.", show_default="TGRPO_VIEW_KEY")] = "",
+) -> None:
+    """Show runs live in the browser, down to each match and token."""
+    from tgrpo.api import view as api
+
+    usual_key, drain = start().environment.tgrpo_view_key.get_secret_value(), asyncio.Event()
+    run_async(api.view(folder, host, port, api_key or usual_key, drain, remark), drain.set)
+
+
 def report(
     names: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs' names or folders.")],
     step: Annotated[
-        list[int] | None, typer.Option(metavar="N", help="Include this step's groups for certain. May be repeated.")
+        list[int] | None,
+        typer.Option(metavar="N", help="Include this step's groups, with their tokens. May be repeated."),
     ] = None,
     output_dir: RunsFolder = Path("outputs"),
 ) -> None:

@@ -73,6 +73,7 @@ def demo(
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""
     from tgrpo.api.runs import report
     from tgrpo.api.train import run_demo
+    from tgrpo.session.folders import command_to_view
     from tgrpo.session.training_plan import plan_training
 
     name = run_name or (f"{config}-seed-{seed}" if seed else None)
@@ -93,7 +94,8 @@ def demo(
             say(f"  {moment}: {example[moment] or '(no answer)'}")
     if not plan.inputs.config.judge.focus:
         say("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts.")
-    say(f"\nOpen the report: {report([plan.folder.name], plan.folder.parent)}", "bold")
+    say(f"\nTo see every match and token, run: {command_to_view(plan.folder)}", "bold")
+    say(f"Or open the report: {report([plan.folder.name], plan.folder.parent)}")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """An evaluation's summary.json: what was measured, each mean with its interval, and what is not in the means."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,6 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary if {"benchmark", "intervals"} <= summary.keys() else {}
 
 
-def summaries_under(output_dir: Path) -> dict[Path, dict[str, Any]]:
-    folders = (file.parent for file in sorted((output_dir / EVALUATIONS).glob(f"*/*/{SUMMARY}")))
+def summaries_under(output_dir: Path, may_read: Callable[[Path], bool]) -> dict[Path, dict[str, Any]]:
+    folders = (file.parent for file in sorted((output_dir / EVALUATIONS).glob(f"*/*/{SUMMARY}")) if may_read(file))
     return {folder: summary for folder in folders if (summary := read_summary(folder))}

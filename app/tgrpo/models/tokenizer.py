@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import orjson
 import tokenizers
@@ -106,6 +106,15 @@ class Tokenizer:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._backend.decode(list(tokens), skip_special_tokens=False))
+
+    def spelling(self, token: int) -> str | None:
+        """Returns a token as the vocabulary has it, such as "Ġthe"."""
+        return cast("str | None", self._backend.id_to_token(token))
+
+    @property
+    def decoder_json(self) -> str:
+        """Describes what turns spellings into text."""
+        return str(self._backend.decoder.__getstate__().decode()) if self._backend.decoder else "null"
 
     def escape_special_tokens(self, text: str) -> str:
         return self._markup.sub(r"\g<0> ", text)

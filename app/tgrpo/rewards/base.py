@@ -1,11 +1,11 @@
 """What a reward method declares: what it gathers from the judge, and its terms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
 from tgrpo.core import registry
-from tgrpo.core.records import Entry, Evidence
+from tgrpo.core.records import Entry, Evidence, Score
 from tgrpo.core.settings.config import RewardSettings
 
 Terms = dict[str, Sequence[float]]
@@ -23,6 +23,8 @@ class Method:
     plays_matches: bool = False
     grades_answers: bool = False
     checks_citations: bool = False
+    # The weight of each term in a group's reward, so that the viewer can show how it adds up.
+    weights: Callable[[RewardSettings, Score], Mapping[str, float]] = lambda settings, score: {}
 
     @property
     def needs_judge(self) -> bool:
@@ -35,6 +37,11 @@ def method_named(name: str) -> Method:
 
 def format_rewards(entries: Sequence[Entry]) -> list[float]:
     return [float(entry.format == "ok") for entry in entries]
+
+
+def and_format(term: str) -> Callable[[RewardSettings, Score], Mapping[str, float]]:
+    """Returns the weights of a method whose reward is one term, `with_format`."""
+    return lambda settings, score: {term: 1, "format": settings.format_weight}
 
 
 def with_format(settings: RewardSettings, evidence: Evidence, values: Sequence[float]) -> Terms:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from tgrpo.core.records import Evidence, Match, Verdict
 from tgrpo.core.settings.config import RewardSettings
-from tgrpo.rewards.base import Method, Terms, with_format
+from tgrpo.rewards.base import Method, Terms, and_format, with_format
 from tgrpo.rewards.listwise import listed_strengths
 from tgrpo.rewards.ratings import count_wins, elo_ratings, fitted_strengths
 from tgrpo.rewards.schedules import Play, play_schedule
@@ -102,4 +102,4 @@ def pairwise_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
     return {"tournament": won} | with_format(settings, evidence, won)
 
 
-PAIRWISE = Method(pairwise_terms, plays_matches=True)
+PAIRWISE = Method(pairwise_terms, plays_matches=True, weights=and_format("tournament"))

@@ -21,8 +21,16 @@ R = TypeVar("R", bound=Record)
 Migration = Callable[[sqlite3.Connection, int, Path], None]
 """Brings the tables of an earlier format, which it is told with the journal's folder, to the present one."""
 JOURNAL = "journal.sqlite"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ROOM_TO_READ = 2**16  # bytes
+SHOWN_TABLES = (
+    "CREATE TABLE groups (id INTEGER PRIMARY KEY AUTOINCREMENT, step, name, summary, body, UNIQUE (step, name))",
+    "CREATE VIRTUAL TABLE group_texts USING fts5("
+    "text, content='', columnsize=0, tokenize=\"unicode61 remove_diacritics 2 categories 'L* N* Co M*'\")",
+    "CREATE TABLE tokens (id INTEGER PRIMARY KEY, spelling TEXT)",
+    "CREATE TABLE answers (step INTEGER PRIMARY KEY, body BLOB NOT NULL)",
+)
+"""They hold what is shown of a run. Nothing that it does depends on them."""
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -34,6 +42,7 @@ CREATE TABLE spend (
     scope TEXT, receipt TEXT, service TEXT, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, errors INTEGER,
     cached_tokens INTEGER, PRIMARY KEY (scope, receipt, service)
 ) WITHOUT ROWID;
+{";".join(SHOWN_TABLES)};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -51,13 +60,15 @@ class Posting:
     progress: bytes | None = None
 
 
-def _connect(path: Path, *, read_only: bool) -> sqlite3.Connection:
+def _connect(path: Path, *, read_only: bool, is_idle: bool) -> sqlite3.Connection:
     """Several commands may share a journal. Within one, threads take turns with it."""
     address = f"{path.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}"
     # To read, SQLite makes files beside the journal. Where it cannot and none are there, nobody is writing.
     can_write = os.access(path.parent, os.W_OK) and shutil.disk_usage(path.parent).free > _ROOM_TO_READ
-    if read_only and not can_write and not Path(f"{path}-wal").exists():
+    if read_only and (is_idle or not can_write) and not Path(f"{path}-wal").exists():
         address += "&immutable=1"
+    elif read_only and is_idle and Path(f"{path}-shm").exists():  # as a killed run leaves it
+        address += "&readonly_shm=1"
     return sqlite3.connect(address, uri=True, timeout=60, check_same_thread=False)
 
 
@@ -76,12 +87,16 @@ class Journal:
         advise: Callable[[Path], str] = lambda folder: "",
         *,
         read_only: bool = False,
+        is_idle: bool = False,
     ) -> None:
-        """`advise` says what the user can do, if the journal in a folder is damaged."""
+        """`advise` says what the user can do, if the journal in a folder is damaged.
+
+        With `is_idle`, which says that nobody is writing, a brief read leaves every file as it is.
+        """
         self.path, self._advise = path, advise
         with self.reading():
-            self._db = _connect(path, read_only=read_only)
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            self._db = _connect(path, read_only=read_only, is_idle=is_idle)
+            version = self.stored_version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer tgrpo (format {version}). Upgrade to open it.")
             if not read_only:

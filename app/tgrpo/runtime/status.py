@@ -68,6 +68,8 @@ class Status(Record):
     bottleneck: str
     set_aside: dict[str, str] = {}  # why, by worker
     stopped: str = ""  # why, once the command has ended early
+    remedy: str = ""  # what must be done before it can go on
+    assignment: str = ""  # a value for --set that it needs to go on
 
 
 def status_of(jobs: Jobs, progress: Callable[[Jobs], Progress], needed: Collection[str]) -> Status:

@@ -63,6 +63,10 @@ def reading_journal(folder: Path) -> AbstractContextManager[Journal]:
     return closing(Journal(folder / JOURNAL, migrate, _after_damage, read_only=True))
 
 
+def open_to_view(folder: Path, *, is_idle: bool) -> Journal:
+    return Journal(folder / JOURNAL, migrate, _after_damage, read_only=True, is_idle=is_idle)
+
+
 def _after_damage(folder: Path) -> str:
     """Returns how to go on without a folder's journal. The new run gets the old one's limits."""
     for step in sorted((int(file.stem.rpartition("-")[2]) for file in snapshots_after(folder, -1)), reverse=True):
@@ -129,6 +133,14 @@ def find_run(name: str, output_dir: Path = Path("outputs")) -> Path:
     raise InputError(f"There is no run {name}. Give its name or its folder. Runs in {output_dir}: {runs or 'none'}.")
 
 
+def _is_in_outputs(folder: Path) -> bool:
+    return folder.parent.resolve() == Path("outputs").resolve()
+
+
 def command_to_continue(folder: Path) -> str:
-    elsewhere = [] if folder.parent.resolve() == Path("outputs").resolve() else ["--output-dir", str(folder.parent)]
+    elsewhere = [] if _is_in_outputs(folder) else ["--output-dir", str(folder.parent)]
     return shlex.join(["tgrpo", "train", "--run-name", folder.name, *elsewhere])
+
+
+def command_to_view(folder: Path) -> str:
+    return shlex.join(["tgrpo", "view", *([] if _is_in_outputs(folder) else [str(folder.parent)])])

@@ -63,10 +63,10 @@ def read_labelled(invocation: Invocation, file: Path) -> LabelledFile:
     )
     config = workload.spec.config
     split = [take_labels(row) for row in read_rows(file, table=question_layout(config.data, CANDIDATE_COLUMNS))]
-    groups, lacking = [], []
+    groups, lacking, is_for_another = [], [], "judge.backend" in invocation.given
     for given, (_, labels) in zip(checked_groups(config, [row for row, _ in split], file), split, strict=True):
         answers = [as_shown(entry, config.judge).entrant for entry in given.entries]
-        scores, verdicts = labels.scores(len(answers)), labels.verdicts(len(answers))
+        scores, verdicts = labels.scores(len(answers)), None if is_for_another else labels.verdicts(len(answers))
         lacking += [labels.where] if verdicts is None else []
         matches = {(a, b): Match(first=a, second=b, verdict=verdict) for (a, b), verdict in (verdicts or {}).items()}
         if len(set(scores) - {None}) > 1 and len(set(answers)) > 1:
@@ -80,8 +80,8 @@ def read_labelled(invocation: Invocation, file: Path) -> LabelledFile:
         log.warning(f"{unlabelled} answers in {file} have no label. They play, but do not count towards agreement.")
     if 0 < len(lacking) < len(split):
         raise InputError(f'{lacking[0]} has no "verdicts", and other rows do. Give them in all rows, or in none.')
-    if not lacking and "judge.backend" in invocation.given:
-        raise InputError(f"{file} holds a judge's verdicts. To audit another judge, remove that column.")
+    if is_for_another and any(labels.columns.keys() & {"verdicts", "judge"} for _, labels in split):
+        log.info(f"The verdicts in {file} are passed over, since a judge is named.")
     return LabelledFile(workload, groups, not lacking, len(split) - len(groups))
 
 

@@ -242,15 +242,16 @@ async def _reporting(
             if show:
                 show(status)
 
-    stopped = ""
+    ending = {}
     try:
         async with asyncio.TaskGroup() as tasks:
             reporting = tasks.create_task(report())
             yield
             reporting.cancel()
     except BaseException as error:
-        stopped = scrub(str(first_leaf(error))) or "Interrupted."
+        ending = {name: getattr(first_leaf(error), name, "") for name in ("remedy", "assignment")}
+        ending["stopped"] = scrub(str(first_leaf(error))) or "Interrupted."
         raise
     finally:
         with suppress(Stopped):
-            save(snapshot().model_copy(update={"stopped": stopped}))
+            save(snapshot().model_copy(update=ending))

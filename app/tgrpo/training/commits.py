@@ -48,6 +48,7 @@ def take_back(journal: Journal, last_kept: int, scopes: Iterable[str] = ()) -> N
     prefix = f"taken-back-{uuid.uuid4().hex[:6]}-"  # their results and spend are kept, under names that no job has
     with journal.writing(durable=True) as db:
         db.execute("DELETE FROM commits WHERE step > ?", (last_kept,))
+        db.execute("DELETE FROM groups WHERE step > ?", (last_kept,))
         for scope in scopes:
             for table in ("results", "progress"):
                 db.execute(f"UPDATE {table} SET job = ? || job WHERE job GLOB ?", (prefix, f"{scope}/*"))

@@ -20,6 +20,7 @@ from tgrpo.data.order import any_of, drawn
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.spend import spend_metrics
 from tgrpo.training.failing_agent import stop_if_the_agent_is_broken
+from tgrpo.training.judged_groups import JudgedGroups
 from tgrpo.training.learning import stop_if_no_group_was_judged, stop_if_nothing_is_learned, streak_after
 from tgrpo.training.metrics import reward_metrics, rollout_metrics
 from tgrpo.training.rubrics import RubricBook, changed_buffers
@@ -42,10 +43,16 @@ class Coordinator:
     """Takes a run from its last commit to its last step."""
 
     def __init__(
-        self, run: Run, jobs: Jobs, states: States, validator: Validator, questions: Sequence[Question]
+        self,
+        run: Run,
+        jobs: Jobs,
+        states: States,
+        validator: Validator,
+        judged: JudgedGroups,
+        questions: Sequence[Question],
     ) -> None:
         self.run, self.jobs, self.states, self.validator, self.config = run, jobs, states, validator, run.config
-        self.questions, self.batch_size = questions, run.config.data.questions_per_batch
+        self.judged, self.questions, self.batch_size = judged, questions, run.config.data.questions_per_batch
 
     async def train(self) -> None:
         await self.states.begin()
@@ -117,7 +124,9 @@ class Coordinator:
             rollouts = [tasks.create_task(roll_out(name)) for name in names]
             group = await self.rubrics.judge(place, question, len(names), entry)
         group = group.model_copy(update={"rollouts": tuple(names), "replaced": replaced})
-        return Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
+        played = Played(group, [rollout.result() for rollout in rollouts], max(ended), time.monotonic() - started)
+        self.judged.keep(group, played.rollouts)
+        return played
 
     async def _commit(self, step: int, batch: Sequence[Played], started: float) -> None:
         parent, updating = self.run.last, time.monotonic()

@@ -36,6 +36,12 @@ class Update(Record):
     weights: Weights
     parent: str | None
     metrics: dict[str, float] = {}
+    losses: tuple[float, ...] = ()  # of a warm start's batches
+
+
+class WarmStartProgress(Record):
+    batches: int
+    losses: tuple[float, ...]  # of those that are done
 
 
 class Window(Record):

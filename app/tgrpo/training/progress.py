@@ -10,7 +10,7 @@ from tgrpo.rewards.base import method_named
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.status import Progress
 from tgrpo.training.estimate import estimate
-from tgrpo.training.jobs import UPDATE
+from tgrpo.training.jobs import UPDATE, WARM_START, WarmStartProgress
 from tgrpo.training.run import Run
 
 
@@ -20,11 +20,12 @@ class TrainingProgress:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._forecast = _StepForecast(run)
+        self._first_batch: tuple[float, int] | None = None  # when the warm start was first seen, and how far it was
 
     def __call__(self, jobs: Jobs) -> Progress:
         run, config = self._run, self._run.config
         if not run.commits:
-            return Progress(phase="warm start" if config.warm_start.path else "starting", total=config.run.max_steps)
+            return self._before_training(jobs)
         step, total = run.last.step + 1, config.run.max_steps
         if step > total:
             return self._after_training(jobs)
@@ -41,6 +42,18 @@ class TrainingProgress:
 
         left = self._forecast.seconds_left(jobs, step)
         return Progress(phase=f"step {step}: {phase}", done=step - 1 + share, total=total, seconds_left=left)
+
+    def _before_training(self, jobs: Jobs) -> Progress:
+        """The time left is the warm start's own, since it says nothing of how long a step takes."""
+        config = self._run.config
+        if not (body := next(filter(None, map(jobs.progress, jobs.waiting(WARM_START))), None)):
+            return Progress(phase="warm start" if config.warm_start.path else "starting", total=config.run.max_steps)
+        warm, now = WarmStartProgress.model_validate_json(body), time.monotonic()
+        done = len(warm.losses)
+        since, done_then = self._first_batch = self._first_batch or (now, done)
+        left = (now - since) * (warm.batches - done) / (done - done_then) if done > done_then else None
+        phase = f"warm start, loss {warm.losses[-1]:.3f}"
+        return Progress(phase=phase, done=done, total=warm.batches, unit="batches", seconds_left=left)
 
     def _after_training(self, jobs: Jobs) -> Progress:
         waiting = len(jobs.waiting(ROLLOUT))

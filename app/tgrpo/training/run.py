@@ -25,7 +25,7 @@ from tgrpo.training.commits import (
     has_verdicts,
     take_back,
 )
-from tgrpo.training.validations import ValidatedAnswers, Validations
+from tgrpo.training.validations import Validations
 
 # The journal's facts that training broke and the optimizer may be changed, and of the last step that is then kept.
 DIVERGED, LAST_GOOD_STEP = "diverged", "last_good_step"
@@ -77,10 +77,6 @@ def recorded_experiment(journal: Journal, config: Config) -> Experiment | None:
 
 def read_validations(journal: Journal) -> Validations:
     return Validations.model_validate(journal.fact("validation") or {})
-
-
-def read_validated_answers(journal: Journal) -> ValidatedAnswers:
-    return ValidatedAnswers.model_validate(journal.fact("validation_answers") or {})
 
 
 def missing_steps(journal: Journal) -> str:
@@ -138,7 +134,6 @@ class Run:
             kept = {step: metrics for step, metrics in validations.steps.items() if step <= good}
             (self.folder.path / outputs.BEST).unlink(missing_ok=True)
             self.keep_validations(validations.model_copy(update={"steps": kept}))
-            self.journal.set_facts(validation_answers={})
         ahead = 1 + self.config.pipeline.max_staleness  # these steps were sampled from good weights, so they are reused
         scopes = [scope for step in range(good + 1, last + 1) for scope in (f"step-{step + ahead}", f"held-out-{step}")]
         take_back(self.journal, good, scopes)

@@ -20,9 +20,9 @@ from tgrpo.runtime.jobs import Jobs
 from tgrpo.training.checkpoints import trained_on_in
 from tgrpo.training.inputs import Inputs, usable_questions
 from tgrpo.training.run import Experiment, Run, read_validations
-from tgrpo.training.validations import TRAINED_ON, AnswerPair, Duel, ValidatedAnswers, Validations, validation_metrics
+from tgrpo.training.validations import TRAINED_ON, Answered, Duel, Validations, validation_metrics, write_answers
 
-_SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the report
+_SHOWN_QUESTIONS, _SHOWN_CHARS = 100, 20_000  # the most that is kept for the viewer
 
 
 class ValidationSet(NamedTuple):
@@ -94,9 +94,12 @@ class Validator:
         duels = await together(self._duel(*trio) for trio in trios)
         if not (judged := [duel for duel in duels if duel]):
             raise Unanswerable("The judge could decide none of its matches.")
-        if commit.step > max(self._results.steps, default=0):
-            rows = [_shown(*trio, duel) for trio, duel in zip(trios[:_SHOWN_QUESTIONS], duels, strict=False)]
-            self._run.journal.set_facts(validation_answers=ValidatedAnswers(step=commit.step, rows=rows).model_dump())
+        shown = list(zip(trios[:_SHOWN_QUESTIONS], duels, strict=False))
+        with self._run.journal.writing() as db:
+            write_answers(db, self._run.first.step, [_shown(question, old, 0.5) for (question, _, old), _ in shown])
+            write_answers(
+                db, commit.step, [_shown(asked, new, duel.share if duel else None) for (asked, new, _), duel in shown]
+            )
         return validation_metrics(judged, len(duels)) | {
             TRAINED_ON: self._trained_on,
             "validation/left_out": self._left_out,
@@ -121,6 +124,6 @@ class Validator:
         return Duel(0.5 if ours == theirs else float(ours > theirs), *answered, next(iter(group.support), None))
 
 
-def _shown(question: Question, new: Entry, old: Entry, duel: Duel | None) -> AnswerPair:
-    query, before, after = (cut_middle(text, _SHOWN_CHARS) for text in (question.query, old.answer, new.answer))
-    return AnswerPair(query=query, before=before, after=after, share=duel.share if duel else None)
+def _shown(question: Question, entry: Entry, share: float | None) -> Answered:
+    query, answer = (cut_middle(text, _SHOWN_CHARS) for text in (question.query, entry.answer))
+    return Answered(query=query, answer=answer, share=share)

@@ -1,13 +1,18 @@
 """The win rate of a checkpoint's answers against those of the run's starting weights."""
 
+import sqlite3
 import statistics
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+from pydantic import TypeAdapter
 
 from tgrpo.core.intervals import share_interval
 from tgrpo.core.records import Support
 from tgrpo.core.schema import Record
 from tgrpo.rewards.support import support_metrics
+from tgrpo.runtime.journal import Journal
 
 WIN_RATE, TRAINED_ON = "validation/win_rate", "validation/trained_on"
 
@@ -34,24 +39,29 @@ class Validations(Record):
         return max(sorted(self.steps), key=lambda step: self.steps[step][WIN_RATE], default=None)
 
 
-class AnswerPair(Record):
-    """One question's answer from the starting weights, and from a checkpoint."""
+class Answered(Record):
+    """One validation question, and a checkpoint's answer to it."""
 
     query: str
-    before: str
-    after: str
-    share: float | None  # of the matches, won by the newer answer; None if they could not be judged
-
-    @property
-    def outcome(self) -> str:
-        return "" if self.share is None else "tied" if self.share == 0.5 else "won" if self.share > 0.5 else "lost"
+    answer: str
+    share: float | None  # of its matches against the starting weights' answer; None if they could not be judged
 
 
-class ValidatedAnswers(Record):
-    """The answers of the latest validated step, for the report."""
+_ANSWERS = TypeAdapter(list[Answered])
 
-    step: int = 0
-    rows: tuple[AnswerPair, ...] = ()
+
+def write_answers(db: sqlite3.Connection, step: int, rows: list[Answered]) -> None:
+    db.execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", (step, zlib.compress(_ANSWERS.dump_json(rows), 1)))
+
+
+def steps_with_answers(journal: Journal) -> list[int]:
+    return [step for (step,) in journal.rows("SELECT step FROM answers ORDER BY step")]
+
+
+def read_answers(journal: Journal, step: int) -> list[Answered]:
+    with journal.reading():
+        rows = journal.rows("SELECT body FROM answers WHERE step = ?", step)
+        return _ANSWERS.validate_json(zlib.decompress(rows[0][0])) if rows else []
 
 
 def validation_metrics(duels: Sequence[Duel], asked: int) -> dict[str, float]:

@@ -104,6 +104,7 @@ class Environment(BaseSettings):
 
     tgrpo_mcp_config: str = ""
     tgrpo_serve_api_key: Key = _NONE
+    tgrpo_view_key: Key = _NONE
     tgrpo_setting_variables: str = ""  # those that ${NAME} may read in settings that were written elsewhere
 
     tgrpo_redis_url: RedisUrl = ""

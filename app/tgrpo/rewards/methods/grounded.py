@@ -70,4 +70,4 @@ def _terms(settings: RewardSettings, evidence: Evidence) -> Terms:
     return terms | {"reward": [sum(parts.values()) for parts in gated]}
 
 
-GATED = Method(_terms)
+GATED = Method(_terms, weights=lambda *_: {"format": FORMAT, "path": 1, "evidence": 1, "answer": 1})

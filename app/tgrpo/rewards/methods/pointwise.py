@@ -4,9 +4,9 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from tgrpo.core.records import Evidence, Grade, Rubric
+from tgrpo.core.records import Evidence, Grade, Rubric, Score
 from tgrpo.core.settings.config import RewardSettings
-from tgrpo.rewards.base import Method, Terms, with_format
+from tgrpo.rewards.base import Method, Terms, and_format, with_format
 from tgrpo.rewards.tournament import pairwise_terms
 
 
@@ -24,9 +24,13 @@ def pointwise_reward(rubrics: Sequence[Rubric], grade: Grade | None) -> float:
     return on_tourno_scale(earned, [rubric.weight for rubric in rubrics])
 
 
+def _pairwise_share(pointwise: Sequence[float], alpha: float) -> float:
+    return math.exp(-alpha * statistics.fmean(pointwise))
+
+
 def mixture(pointwise: Sequence[float], pairwise: Sequence[float], alpha: float) -> list[float]:
     """Returns TournO's sum of the two rewards. The pairwise term fades as the group's pointwise scores rise."""
-    share = math.exp(-alpha * statistics.fmean(pointwise))
+    share = _pairwise_share(pointwise, alpha)
     return [point + share * pair for point, pair in zip(pointwise, pairwise, strict=True)]
 
 
@@ -40,5 +44,10 @@ def _mixture_terms(settings: RewardSettings, evidence: Evidence) -> Terms:
     return terms | with_format(settings, evidence, mixture(terms["pointwise"], terms["tournament"], settings.alpha))
 
 
-POINTWISE = Method(_pointwise_terms, grades_answers=True)
-MIXTURE = Method(_mixture_terms, plays_matches=True, grades_answers=True)
+def _mixture_weights(settings: RewardSettings, score: Score) -> dict[str, float]:
+    share = _pairwise_share([point or 0 for point in score.terms["pointwise"]], settings.alpha)
+    return {"pointwise": 1, "tournament": share, "format": settings.format_weight}
+
+
+POINTWISE = Method(_pointwise_terms, grades_answers=True, weights=and_format("pointwise"))
+MIXTURE = Method(_mixture_terms, plays_matches=True, grades_answers=True, weights=_mixture_weights)

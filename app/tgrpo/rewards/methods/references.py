@@ -7,7 +7,7 @@ import regex
 
 from tgrpo.core.records import Evidence
 from tgrpo.core.settings.config import RewardSettings
-from tgrpo.rewards.base import Method, Terms, with_format
+from tgrpo.rewards.base import Method, Terms, and_format, with_format
 from tgrpo.rewards.normal_form import UNIT, normal_words
 
 _CITE_TAG = regex.compile(r"</?cite\b[^<>]*>")
@@ -56,7 +56,7 @@ def _alone(name: str) -> Method:
         found = reference_terms(evidence)
         return found | with_format(settings, evidence, found[name])
 
-    return Method(terms)
+    return Method(terms, weights=and_format(name))
 
 
 EXACT_MATCH, F1 = _alone("exact_match"), _alone("f1")

@@ -7,6 +7,11 @@ from tgrpo.core.records import CitationCheck, Entry, Evidence, Grade, Rubric
 from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.base import Method, Terms
 
+_WEIGHTS = {  # with citations, and without
+    True: {"rubric": 0.5, "citation": 0.2, "search": 0.1, "form": 0.2},
+    False: {"rubric": 0.6, "search": 0.2, "form": 0.2},
+}
+
 
 def rubric_reward(rubrics: Sequence[Rubric], grade: Grade) -> float:
     """Returns the share of positive points earned. It is not clipped, so faults can take it below 0."""
@@ -29,8 +34,8 @@ def dr_tulu_terms(
         return {"reward": 0.2 * form, "rubric": 0.0, "citation": 0.0, "form": form, "search": 0.0}
     rubric, search = rubric_reward(rubrics, grade), min(entry.calls / 3, 1)
     citation = citation_reward(entry, check) if citations else 0.0
-    rest = 0.5 * rubric + 0.2 * citation + 0.1 * search if citations else 0.6 * rubric + 0.2 * search
-    return {"reward": rest + 0.2 * form, "rubric": rubric, "citation": citation, "form": form, "search": search}
+    terms = {"rubric": rubric, "citation": citation, "form": form, "search": search}
+    return {"reward": sum(weight * terms[name] for name, weight in _WEIGHTS[citations].items())} | terms
 
 
 def _terms(settings: RewardSettings, evidence: Evidence) -> Terms:
@@ -39,4 +44,6 @@ def _terms(settings: RewardSettings, evidence: Evidence) -> Terms:
     return {name: [row[name] for row in rows] for name in rows[0]}
 
 
-RUBRIC = Method(_terms, grades_answers=True, checks_citations=True)
+RUBRIC = Method(
+    _terms, grades_answers=True, checks_citations=True, weights=lambda settings, _: _WEIGHTS[settings.citations]
+)

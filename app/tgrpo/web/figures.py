@@ -11,7 +11,6 @@ from matplotlib.ticker import MaxNLocator
 
 from tgrpo.core.ownership import check_replaceable, write_output
 from tgrpo.evaluation.selection import Selection
-from tgrpo.web.report.charts import COLOURS, STYLE
 
 _NAMES, _SUFFIXES = ("test", "validation"), ("pdf", "png")
 

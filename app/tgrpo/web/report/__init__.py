@@ -1,1 +1,0 @@
-"""The run report: one HTML file that opens offline."""
