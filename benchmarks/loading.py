@@ -1,5 +1,6 @@
 """Time and memory of reading questions and indexing documents, at one size and at ten times it."""
 
+import os
 import random
 import subprocess
 import sys
@@ -56,7 +57,7 @@ def peak_megabytes():
 
 
 def measure(path):
-    """Prints the processor's seconds and the growth in peak memory, apart from imports."""
+    """Prints the processor's seconds, with those of workers, and this process's growth in peak memory."""
     import bm25s  # noqa: F401
     import pyarrow.parquet  # noqa: F401
 
@@ -65,7 +66,8 @@ def measure(path):
 
     started, before = time.process_time(), peak_megabytes()
     list(index_documents(path, path.with_name("index"), lambda _: None)) if path.is_dir() else read_questions(path)
-    print(time.process_time() - started, peak_megabytes() - before)
+    workers = os.times().children_user + os.times().children_system
+    print(time.process_time() - started + workers, peak_megabytes() - before)
 
 
 def main():

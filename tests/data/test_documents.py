@@ -34,16 +34,16 @@ def test_each_kind_is_read_and_each_bad_file_is_listed(keyless):
     for _ in range(2):  # the second time, the index is inside the folder
         said = keyless.run("data", "index", "docs", "--output", "docs/index").err
     assert [(d.url, d.title, d.text) for d in documents_in(folder / "index")] == [
-        ("cafe.htm", "Café", "Open every day.\nTea | 2 €\na\nb"),
+        ("cafe.htm", "Café", "Open every day.\n\n| Tea | 2 € |\n| --- | --- |\n\n```\na\nb\n```"),
         ("faq.csv/1", "Keys", "At the desk."),
-        ("leave.docx", "Leave", "Leave\nAsk first.\nDays | 25"),
+        ("leave.docx", "Leave", "# Leave\n\nAsk first.\n\n| Days | 25 |\n| --- | --- |"),
         ("plain name.pdf", "plain name", "Lava cools."),
-        ("tides.PDF", "On tides", "The Moon pulls."),
+        ("tides.PDF", "On tides", "The Moon pulls.\f"),
     ]
     reasons = {row["file"]: row["reason"] for row in read_jsonl(folder / "index/skipped.jsonl")}
     expected = {"scan.pdf": "scan", "secret.pdf": "password", "tides.PDF": "1 of its 2 pages", "old.doc": "not read"}
     expected |= {"broken.pdf": "damaged", "broken.docx": "damaged", "broken.jsonl": "line 1: not valid JSON"}
-    expected |= {"latin.txt": "UTF-8", "faq.csv": "1 of its rows"}
+    expected |= {"latin.txt": "UTF-8", "faq.csv": "1 of its rows", "~$leave.docx": "hidden"}
     assert reasons.keys() == expected.keys()
     assert all(words in reasons[name] and f"Skipped {name}: " in said for name, words in expected.items())
 

@@ -19,7 +19,7 @@ OPEN_TO_PLUGINS = ("tools", "judges", "search", "rewards")
 EXTRAS = {
     "local": ("peft", "torch"),
     "tinker": ("tinker",),
-    "documents": ("bs4", "mammoth", "pypdfium2"),
+    "documents": ("anydoc", "lxml", "pypdfium2"),
     "mcp": ("mcp",),
 }
 """The packages that show whether each of the install's extras is present."""

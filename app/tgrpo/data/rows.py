@@ -13,8 +13,9 @@ import orjson
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import MAX_DATA_BYTES, MEGABYTE, decode, read_bytes, read_rest, reading
-from tgrpo.data.tables import WORKBOOK_MARKS, Layout, text_rows, workbook_rows
+from tgrpo.data.tables import Layout, text_rows, workbook_rows
 from tgrpo.data.unpacking import check_unpacked, declared_parquet_sizes, parquet_text_sizes
+from tgrpo.data.workbooks.sheets import WORKBOOK_MARKS
 
 _JSON_LINES_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{(?!\0)")
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")

@@ -7,14 +7,14 @@ from typing import Any
 from tgrpo.core.errors import InputError
 from tgrpo.core.records import Rubric
 from tgrpo.core.text import excerpt, terms
-from tgrpo.data.tables import Cell
+from tgrpo.data.tables import Cell, as_stored
 from tgrpo.data.values import as_object, is_empty, unquoted
 
 MAX_RUBRICS = 200
 DESCRIPTION_KEYS = ("description", "criterion", "rubric_item", "rubric", "criteria", "requirement", "text", "title")
 POINTS_KEYS = ("points", "weight")
 _BULLET = re.compile(r"^\s*(?:[-*•–·]|\d{1,3}[.)])\s+")
-_POINTS = re.compile(r"[+-]?\d{1,6}(\.\d*|,\d{1,2})?(e-\d+)?")
+_POINTS = re.compile(r"[+-]?\d{1,6}(\.\d*|,\d{1,2})?(e[+-]?\d{1,2})?", re.IGNORECASE)
 
 
 def rubrics_from(value: object, where: str) -> list[Rubric]:
@@ -71,6 +71,6 @@ def _rubric(item: object, where: str) -> Rubric:
 def points_from(value: object, where: str) -> float | None:
     if value is None:
         return None
-    if not _POINTS.fullmatch(text := str(value).strip().replace("−", "-")):
+    if not _POINTS.fullmatch(text := str(as_stored(value)).strip().replace("−", "-")):
         raise InputError(f"{where}: its points must be a number, not {excerpt(str(value), 40)!r}.")
     return float(text.replace(",", "."))

@@ -3,33 +3,39 @@
 import csv
 import io
 import re
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tgrpo.core.errors import InputError
-from tgrpo.core.files import MAX_DATA_BYTES
-from tgrpo.data.unpacking import check_unpacked, workbook_sizes
+from tgrpo.core.log import log
+from tgrpo.data.workbooks.sheets import Formatted, Line, read_sheets
 
-WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold, so that a lone column keeps its commas
 _SEPARATORS = (_ONE_COLUMN, "\t", ",", ";", "|")
 _HEADER_WITHIN = 50  # rows that are not empty
 _SAMPLE_CHARS = 100_000
 
-_Line = tuple[int, list[str]]
-"""A row's number in its file, and its cells."""
-
 
 class Cell(str):
     """A table's text, which may stand for a list, since a cell cannot hold one."""
+
+    stored: str | None = None  # the number or date behind it, if a workbook shows that in a format
+
+
+def as_stored(value: object) -> object:
+    """Returns 0.075 for a cell that shows 7.5%, and any other value as it is."""
+    return value.stored if isinstance(value, Cell) and value.stored else value
+
+
+def _cell(text: str) -> Cell:
+    cell = Cell(text)
+    if isinstance(text, Formatted):
+        cell.stored = text.stored
+    return cell
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Layout:
     is_known: Callable[[str], bool]  # whether a reader looks for a column of this name
     sheet: str = ""
     lone_column: str = ""  # what the lines of a .txt file without a header are
+    on_title_rows: Callable[[str], None] = lambda text: None  # is given what stands above the header
 
 
 class _Header(NamedTuple):
@@ -58,20 +65,28 @@ def text_rows(text: str, path: Path, layout: Layout) -> Iterator[tuple[str, dict
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     text = re.sub(r'\A"?sep=."?(?=\n)', "", text.rstrip("\x1a"))  # a line for Excel alone
 
-    def header_with(separator: str) -> _Header:
+    def sample(separator: str) -> list[Line]:
         cells = csv.reader(io.StringIO(text[:_SAMPLE_CHARS]), delimiter=separator, skipinitialspace=True)
-        return _header_among(_filled(enumerate(cells)), layout)
+        return list(islice(_filled(enumerate(cells)), _HEADER_WITHIN))
 
-    separator = max(_SEPARATORS, key=header_with)  # sniffers go by counts, which titles and commas in prose mislead
-    header = header_with(separator)
+    def fit(separator: str) -> tuple[int, ...]:
+        """Sniffers go by counts alone, which titles and commas in prose mislead, so known names come first."""
+        header = _header_among(lines := sample(separator), layout)
+        if header.known or not lines:
+            return header
+        width = len(lines[-header.earliness][1])
+        return 0, sum(len(cells) == width > 1 for _, cells in lines) * 2 // (len(lines) + 1), header.width
+
+    separator = max(_SEPARATORS, key=fit)
+    header = _header_among(sample(separator), layout)
     has_header = header.known and (header.earliness == 0 or header.width > 1)
     if not has_header and layout.lone_column and path.suffix.lower() == ".txt":
         lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
         return ((f"{path}, line {number}", {layout.lone_column: line}) for number, line in lines if line)
-    return _under_the_header(list(_filled(_split(text, separator, path))), f"{path}, line", layout)
+    return under_the_header(list(_filled(_split(text, separator, path))), f"{path}, line", layout)
 
 
-def _split(text: str, separator: str, path: Path) -> list[_Line]:
+def _split(text: str, separator: str, path: Path) -> list[Line]:
     """Returns the rows. Files with tabs or one column are often written with no regard to quotes."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     lines, number = [], 1
@@ -89,7 +104,8 @@ def _split(text: str, separator: str, path: Path) -> list[_Line]:
 
 
 def workbook_rows(raw: bytes, path: Path, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
-    sheets = _sheets(raw, path)
+    visible = {sheet.name: sheet for sheet in read_sheets(raw, path) if not sheet.is_hidden}
+    sheets = {name: sheet.lines for name, sheet in visible.items()}
     if layout.sheet and len(sheets) > 1:
         fitting = [name for name in sheets if column_name(name) == column_name(layout.sheet)]
         if not fitting:
@@ -101,57 +117,32 @@ def workbook_rows(raw: bytes, path: Path, layout: Layout) -> Iterator[tuple[str,
         advice = "Save one as a file of its own, or for questions choose it with --set data.sheet=NAME."
         raise InputError(f"{path} has several sheets that could be meant: {', '.join(fitting)}. {advice}")
     for name in fitting:
-        yield from _under_the_header(sheets[name], f"{path}, sheet {name}, row", layout)
+        for warning in visible[name].warnings:
+            log.warning(f"{path}, sheet {name}: {warning}.")
+        yield from under_the_header(sheets[name], f"{path}, sheet {name}, row", layout)
 
 
-def _sheets(raw: bytes, path: Path) -> dict[str, list[_Line]]:
-    """Returns the rows of each sheet that is not hidden."""
-    from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetVisibleEnum
-
-    check_unpacked([unpacked_size(raw)], path, MAX_DATA_BYTES)
-    try:
-        check_unpacked(workbook_sizes(raw), path, MAX_DATA_BYTES)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        grids = ((name, book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names)
-        return {name: list(_filled(enumerate((map(_text, row) for row in grid), 1))) for name, grid in grids}
-    except PasswordError:
-        raise InputError(f"{path} has a password. Save a copy without one.") from None
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as xlsx or CSV.") from None
-
-
-def unpacked_size(raw: bytes) -> int:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(raw)) as archive:
-        return sum(member.file_size for member in archive.infolist())
-    return len(raw)
-
-
-def _text(value: object) -> str:
-    """Returns a cell as it would be saved in a CSV file."""
-    if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() else f"{value:.15g}"
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return str(value).replace("\r\n", "\n")
-
-
-def _filled(lines: Iterable[tuple[int, Iterable[str]]]) -> Iterator[_Line]:
+def _filled(lines: Iterable[tuple[int, Iterable[str]]]) -> Iterator[Line]:
     for number, given in lines:
         if any(cells := [cell.strip() for cell in given]):
             yield number, cells
 
 
-def _header_among(lines: Iterable[_Line], layout: Layout) -> _Header:
+def _header_among(lines: Iterable[Line], layout: Layout) -> _Header:
     """Returns the earliest row with the most known names. A row of one cell may be a title, so a wider one beats it."""
-    candidates = (
+    candidates = [
         _Header(sum(map(layout.is_known, cells)), sum(map(bool, cells)), -above)
         for above, (_, cells) in enumerate(islice(lines, _HEADER_WITHIN))
-    )
-    return max(candidates, key=lambda row: (row.known, row.width > 1, row.earliness), default=_Header(0, 0, 0))
+    ]
+    widest = max((row.width for row in candidates), default=0)
+
+    def rank(row: _Header) -> tuple[int, bool, int]:
+        return row.known, row.width > (1 if row.known else max(1, widest // 2)), row.earliness
+
+    return max(candidates, key=rank, default=_Header(0, 0, 0))
 
 
-def _under_the_header(lines: Sequence[_Line], place: str, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
+def under_the_header(lines: Sequence[Line], place: str, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
     """Yields each row's filled cells by name. Columns of one name give a list."""
     if not lines:
         return
@@ -160,6 +151,8 @@ def _under_the_header(lines: Sequence[_Line], place: str, layout: Layout) -> Ite
         sum(map(layout.is_known, c)) == sum(map(bool, c)) == 1 for _, c in lines[above : above + 2]
     ):
         above += 1  # a lone column under the title "Questions"
+    if above:
+        layout.on_title_rows(" ".join(cell for _, cells in lines[:above] for cell in cells))
     header = lines[above][1]
     names = [name.lower() or f"column {number}" for number, name in enumerate(header, 1)]
     repeated = {name for name, count in Counter(names).items() if count > 1}
@@ -172,5 +165,5 @@ def _under_the_header(lines: Sequence[_Line], place: str, layout: Layout) -> Ite
         row: dict[str, Any] = {name: None for name, written in zip(names, header, strict=True) if written}
         for name, cell in zip(names, cells, strict=False):
             if cell:
-                row[name] = [*(row[name] or []), Cell(cell)] if name in repeated else Cell(cell)
+                row[name] = [*(row[name] or []), _cell(cell)] if name in repeated else _cell(cell)
         yield f"{place} {number}", row

@@ -7,6 +7,8 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,12 @@ def check_unpacked(parts: Iterable[int], path: Path, limit: int) -> None:
     """Raises as soon as the sizes in `parts` add up to more than the limit."""
     if any(total > limit for total in accumulate(parts)):
         raise InputError(f"{path} unpacks to over {limit // MEGABYTE} MB, which is the limit. Use a smaller file.")
+
+
+def unpacked_size(raw: bytes) -> int:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(raw)) as archive:
+        return sum(member.file_size for member in archive.infolist())
+    return len(raw)
 
 
 def declared_parquet_sizes(metadata: Any) -> Iterator[int]:
@@ -86,12 +94,17 @@ def workbook_sizes(raw: bytes) -> Iterator[int]:
                 yield from _xlsx_sizes(archive.read(name), lengths)
 
 
+@lru_cache(maxsize=1024)
+def column_number(letters: str) -> int:
+    """Returns 1 for A, and 27 for AA."""
+    return sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+
+
 def _xlsx_sizes(sheet: bytes, lengths: list[int]) -> Iterator[int]:
     rows = columns = 0
     for cell in _FILLED_CELL.finditer(sheet):
         if place := _CELL_PLACE.search(cell[1]):
-            column = sum((letter - 64) * 26**power for power, letter in enumerate(reversed(place[1])))
-            rows, columns = max(rows, int(place[2])), max(columns, column)
+            rows, columns = max(rows, int(place[2])), max(columns, column_number(place[1].decode()))
         if cell[2] and _IS_SHARED.search(cell[1]) and (number := int(cell[2][:18])) < len(lengths):
             yield lengths[number]
     yield rows * columns * _CELL_BYTES

@@ -10,7 +10,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.records import Verdict
 from tgrpo.core.values import number_from
 from tgrpo.data.rows import Row
-from tgrpo.data.tables import column_name
+from tgrpo.data.tables import as_stored, column_name
 from tgrpo.data.values import unquoted
 from tgrpo.rewards.given_groups import number_in
 
@@ -20,6 +20,7 @@ _WINNER, _VERDICTS = ("winner", "preferred", "better", "best", "preference", "la
 LABEL_COLUMNS = (*_SCORES, *_VOTES, *_WINNER)
 _NUMBERED_SCORE = re.compile(r"(?:score|rating)_?(\d\d?|_[a-z])")
 _NAMED_ANSWER = re.compile(r"(?:(?:answer|response|model|completion|candidate|output)[ _]?)?(\d{1,2}|[a-p])(?:\.0)?")
+_NO_LABEL = re.compile(r"#?n[/.]?a\.?|nan|null|none|not applicable|[-–—?]*", re.IGNORECASE)
 _WINNERS = {1: 0, 2: 1, 3: None}  # by the third number of a vote; -1 is no vote
 
 
@@ -58,7 +59,9 @@ class Labels:
     def _numbers(self, name: str, cells: object, size: int) -> list[float | None]:
         try:
             if isinstance(cells, list) and len(cells) == size:
-                return [None if cell is None else number_from(str(cell).replace(",", ".")) for cell in cells]
+                return [
+                    None if cell is None else number_from(str(cell).replace(",", ".")) for cell in map(_label, cells)
+                ]
         except ValueError:
             pass
         raise InputError(f'{self.where}: "{name}" must give a number for each of the {size} answers.')
@@ -88,6 +91,11 @@ class Labels:
         return [float(slot + 1 == place) for slot in range(size)]
 
 
+def _label(value: object) -> object:
+    """Returns None for the words that people write in place of an empty cell."""
+    return None if isinstance(value, str) and _NO_LABEL.fullmatch(value.strip()) else as_stored(value)
+
+
 def _is_a_vote(vote: object, size: int) -> bool:
     if not isinstance(vote, list) or len(vote) not in (3, 4) or any(type(each) not in (int, float) for each in vote):
         return False
@@ -109,7 +117,7 @@ def take_labels(row: Row) -> tuple[Row, Labels]:
     rest, taken = {}, {}
     for name, value in cells.items():
         if (plain := column_name(name)) in (*LABEL_COLUMNS, *_VERDICTS) or _NUMBERED_SCORE.fullmatch(plain):
-            taken[plain] = value
+            taken[plain] = _label(value)
         else:
             rest[name] = value
     return (where, rest), Labels(where, taken, {"chosen", "rejected"} <= rest.keys())

@@ -1,0 +1,1 @@
+"""Reading xlsx, xls and ods files as a spreadsheet program shows them."""
