@@ -109,3 +109,8 @@ def test_a_crash_costs_one_file(monkeypatch):
     outcomes = dict(pool.convert_all([file_with(name, "<p>Fine.") for name in ("a.html", "b.html")]))
     assert "crashed" in str(outcomes[Path("a.html")])
     assert outcomes[Path("b.html")].text == "Fine."
+
+
+def test_a_lone_column_keeps_its_commas():
+    documents, skipped = read_documents(file_with("a.csv", "remark\nHot, cold\nDry\nWet"))
+    assert ([each.text for each in documents], skipped) == (["remark: Hot, cold", "remark: Dry", "remark: Wet"], [])

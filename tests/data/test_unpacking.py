@@ -82,3 +82,12 @@ def test_an_ods_file_counts_its_repeated_rows():
         archive.writestr("content.xml", f'<table:table-row table:number-rows-repeated="1000000">{cell}')
     with pytest.raises(InputError, match="unpacks to over 500 MB"):
         rows.read_rows(Path("rows.ods"), table=TABLE)
+
+
+def test_an_ods_file_counts_its_grid():
+    gap = '<table:table-row table:number-rows-repeated="1000000"/><table:table-row>'
+    cells = '<table:table-cell table:number-columns-repeated="90"/><table:table-cell office:value-type="string">'
+    with zipfile.ZipFile("rows.ods", "w") as archive:
+        archive.writestr("content.xml", f"{gap}{cells}</table:table-cell>")
+    with pytest.raises(InputError, match="unpacks to over 500 MB"):
+        rows.read_rows(Path("rows.ods"), table=TABLE)

@@ -75,7 +75,8 @@ def text_rows(text: str, path: Path, layout: Layout) -> Iterator[tuple[str, dict
         if header.known or not lines:
             return header
         width = len(lines[-header.earliness][1])
-        return 0, sum(len(cells) == width > 1 for _, cells in lines) * 2 // (len(lines) + 1), header.width
+        is_regular = sum(len(cells) == width > 1 for _, cells in lines) > len(lines) / 2
+        return 0, is_regular, header.width if is_regular or header.earliness == 0 else 0
 
     separator = max(_SEPARATORS, key=fit)
     header = _header_among(sample(separator), layout)

@@ -114,6 +114,14 @@ def _ods_sizes(content: bytes) -> Iterator[int]:
     def repeats(element: bytes) -> int:
         return int(found[1]) if (found := _ODS_REPEATS.match(element)) else 1
 
-    for row in re.split(rb"<table:table-row\b", content)[1:]:
-        cells = (cell.partition(b"</table:table-cell>") for cell in re.split(rb"<table:table-cell\b", row)[1:])
-        yield repeats(row) * sum(repeats(cell) * len(cell) for cell, end, _ in cells if end and b"value-type" in cell)
+    for table in re.split(rb"<table:table\s", content):
+        top = rows = columns = 0
+        for row in re.split(rb"<table:table-row\b", table)[1:]:
+            top, left = top + (height := repeats(row)), 0
+            for element in re.split(rb"<table:(?:covered-)?table-cell\b", row)[1:]:
+                cell, end, _ = element.partition(b"</table:table-cell>")
+                left += repeats(cell)
+                if end and b"value-type" in cell:
+                    rows, columns = top, max(columns, left)
+                    yield height * repeats(cell) * len(cell)
+        yield rows * columns * _CELL_BYTES
