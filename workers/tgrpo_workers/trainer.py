@@ -74,7 +74,8 @@ async def warm_start(resources: Resources, request: WarmStartRequest, job: RunJo
                 whose = "rollout.max_total_tokens" if limit == config.rollout.max_total_tokens else "the model's window"
                 problem = f"with its prompt, the transcript has {size:,} tokens, and {whose} is {limit:,}"
                 raise ServiceError(Fault.MISCONFIGURED, f"{shown.where}: {problem}. Shorten or remove it.")
-        losses, told_at, furthest = list[float](), 0.0, len((job.progress or {}).get("losses", ()))
+        losses, told_at = list[float](), 0.0
+        furthest = len(WarmStartProgress.model_validate(job.progress).losses) if job.progress else 0
         for number, batch in enumerate(batches):
             rate = settings.learning_rate * (1 - number / len(batches))
             if not job.is_wanted():

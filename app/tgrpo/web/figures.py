@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,6 +13,22 @@ from matplotlib.ticker import MaxNLocator
 from tgrpo.core.ownership import check_replaceable, write_output
 from tgrpo.evaluation.selection import Selection
 
+_COLOURS = ("#2f5fd0", "#d9771a", "#17876a", "#a23fb0", "#c23a4b", "#6b7280", "#0e8fb3", "#8a6d1f")
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.edgecolor": "#c9ced6",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e8ebef",
+    "xtick.color": "#5b6472",
+    "ytick.color": "#5b6472",
+    "ytick.left": False,
+}
 _NAMES, _SUFFIXES = ("test", "validation"), ("pdf", "png")
 
 
@@ -25,13 +42,13 @@ def check_figures(folder: Path) -> None:
 def write_figures(selections: Sequence[Selection], folder: Path) -> list[Path]:
     """Writes the test and the validation chart, each with a panel for each judge."""
     judges, written = list(selections[0].test), []
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(_STYLE):
         for name in _NAMES:
             figure = Figure(figsize=(4.8 * len(judges), 3.4), layout="constrained")
             for judge, axes in zip(judges, figure.subplots(1, len(judges), sharey=True, squeeze=False)[0], strict=True):
                 axes.set(title=judge, ylabel=f"{name.capitalize()} score")
                 for index, selection in enumerate(selections):
-                    colour = COLOURS[index % len(COLOURS)]
+                    colour = _COLOURS[index % len(_COLOURS)]
                     if name == "test":
                         label, tested = f"{selection.run}\nstep {selection.chosen_step}", selection.test[judge]
                         axes.bar(label, tested.mean, 0.6, yerr=tested.error, color=colour, capsize=4)

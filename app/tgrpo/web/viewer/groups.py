@@ -31,13 +31,8 @@ class ShownGroup:
         if not (group := read_group(journal, step, name)):
             raise NotFound(f"Step {step} has no group {name}. It may not be judged yet, or have been taken back.")
         self.group: Group = group
-        self._journal, self._history, self._config, self._step, self._name = (
-            journal,
-            history,
-            history.config,
-            step,
-            name,
-        )
+        self._journal, self._history, self._config = journal, history, history.config
+        self._step, self._name = step, name
         self._rollouts, self._entries = dict[int, Rollout](), dict[int, Entry]()
 
     def rollout(self, slot: int) -> Rollout:

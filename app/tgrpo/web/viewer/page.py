@@ -22,8 +22,8 @@ def _joined(*names: str) -> str:
 def content_policy(*, is_live: bool) -> str:
     """Lets one script run, by its hash, and nothing load. So even a slip in escaping stays text."""
     digest = base64.b64encode(hashlib.sha256(_joined(*_SCRIPTS).encode()).digest()).decode()
-    policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    return policy + "; img-src data:" + "; connect-src 'self'" * is_live
+    policy = "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; img-src data:"
+    return f"{policy}; script-src 'sha256-{digest}'" + "; connect-src 'self'" * is_live
 
 
 def page(packed: Mapping[str, str] | None = None) -> bytes:

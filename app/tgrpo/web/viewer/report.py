@@ -94,7 +94,7 @@ def write_report(folders: Sequence[Path], wanted: Sequence[int] = ()) -> Path:
 def _pack_groups(reader: Reader, packer: _Packer, run: str, wanted: Sequence[int], share: float) -> Page:
     """Packs the wanted steps, with their tokens, and as many others as fit. Returns the list of their groups."""
     rows = reader.groups(run)["rows"]
-    steps, packed, size = sorted({step for _, step, _, _ in rows}), [], 0
+    steps, packed, size = sorted({step for _, step, _, _ in rows}), list[Any](), 0
     if unknown := sorted(set(wanted) - set(steps)):
         raise InputError(f"--step {unknown[0]}: {run} has no such step.")
     with reader.opened(run) as (_, journal, history):
