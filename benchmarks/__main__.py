@@ -21,6 +21,7 @@ OTHERS = (
     "support",
     "trl_step",
     "two_gaussians",
+    "viewer",
 )
 
 for name in sys.argv[1:] or SPEED:

@@ -33,6 +33,7 @@ def seconds_to_open(report):
     with browser_page() as page:
         started = time.monotonic()
         page.goto(report.as_uri())
+        page.click("#latest a")
         page.wait_for_selector(".answer")
         return time.monotonic() - started
 

@@ -1,4 +1,4 @@
-"""A page in headless Chromium, with no network."""
+"""A page in headless Chromium, which makes no requests of its own."""
 
 import shutil
 import subprocess
@@ -24,9 +24,9 @@ def has_chinese_font():
 
 
 @contextmanager
-def browser_page():
+def browser_page(*, offline=True):
     with (
         sync_playwright() as playwright,
         closing(playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET)) as browser,
     ):
-        yield browser.new_page(offline=True)
+        yield browser.new_page(offline=offline)

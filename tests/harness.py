@@ -1,7 +1,10 @@
 """Real processes for tests and benchmarks: `tgrpo` commands, workers and Redis, in a folder of their own."""
 
+import base64
+import gzip
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -136,6 +139,12 @@ class Workspace:
     def run(self, *arguments, status=0, **variables):
         return self.start(*arguments, **variables).ends_with(status)
 
+    def reported(self, name="run"):
+        """All the data that is packed into a run's report, as JSON text."""
+        page = (self.folder / self.run("report", name).out.strip()).read_text()
+        blocks = re.findall(r'<script type="text/plain" id="[^"]*">([^<]*)', page)
+        return "".join(gzip.decompress(base64.b64decode(block)).decode() for block in blocks)
+
     def write_questions(self, count=16):
         rows = [
             {"id": f"q{n}", "query": f"What is known about topic {n}?", "rubrics": ["Is correct."]}
@@ -178,3 +187,9 @@ def train(steps=2, questions=2, group=4, name="run", shuffle=False, **values):
     }
     flags = ["--max-steps", steps, "--questions-per-batch", questions, "--group-size", group]
     return ["train", "--run-name", name, "--base-model", MODEL, *flags, *settings(**quick | values)]
+
+
+def start_viewer(workspace, *more, **variables):
+    """Returns the process of `tgrpo view`, and its address."""
+    viewer = workspace.start("view", "--port", 0, *more, **variables)
+    return viewer, wait_until(lambda: re.search(r"http://\S+", viewer.err))[0]

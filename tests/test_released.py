@@ -56,11 +56,10 @@ def test_the_names_that_the_docs_show_still_exist():
     assert set((ROOT / "tests/documented_names.txt").read_text().splitlines()) - surface() == set()
 
 
-def test_a_run_folder_of_format_1_reports_and_resumes(hosted, standin):
+def test_a_run_folder_of_format_1_resumes(hosted, standin):
     """Its saves are not on this stand-in, so they are rebuilt from its journal."""
     shutil.copytree(RELEASED / "run-format-1", hosted.run_folder())
     before = (hosted.run_folder() / "judge.jsonl").read_bytes()
-    assert "2 of 2" in Path(hosted.run("report", "run").out.strip()).read_text()
     hosted.run(*train(steps=3, questions=1, group=3, tools__max_result_chars=200))
     assert (hosted.run_folder() / "judge.jsonl").read_bytes().startswith(before)
     assert standin.trio.audit(hosted.checkpoint(3)["state_path"])["updates"] == 3
@@ -69,11 +68,9 @@ def test_a_run_folder_of_format_1_reports_and_resumes(hosted, standin):
     }
 
 
-def test_a_run_folder_of_format_2_reports_with_its_evaluation_and_resumes(hosted, standin):
+def test_a_run_folder_of_format_2_resumes(hosted, standin):
     """It has lists, cached tokens and validation answers."""
     shutil.copytree(RELEASED / "run-format-2", hosted.folder, dirs_exist_ok=True)
-    page = Path(hosted.run("report", "run").out.strip()).read_text()
-    assert all(text in page for text in ("1 of 1", "Validation answers", "run, step 1"))
     assert "Of those, cached" in hosted.run("status", "run").out
     hosted.run("train", "--run-name", "run", "--max-steps", 2, "--set", "validation.path=")
     assert standin.trio.audit(hosted.checkpoint(2)["state_path"])["updates"] == 2

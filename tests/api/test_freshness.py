@@ -1,7 +1,6 @@
 """Results are never stale: what is free is computed again, and a key holds every setting that matters."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -59,7 +58,7 @@ def test_a_plugin_has_its_own_service_its_own_terms_and_the_count_of_calls(hoste
     assert step["reward/q0"] + step["reward/q1"] == 2 * step["reward/calls"]
     assert step["spend/my_api_calls"] == step["judge/gradings"]
     assert "my_api" in hosted.run("status", "run").out
-    assert "my_api" in Path(hosted.run("report", "run").out.strip()).read_text()
+    assert "my_api" in hosted.reported()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from tgrpo.web.report.rendering import write_page
 
 from tests.conftest import file_with
 from tests.harness import ROOT, read_jsonl, settings, train, write_jsonl
@@ -169,7 +168,7 @@ def test_an_export_never_takes_the_place_of_a_users_files():
     assert {copy.read_bytes() for copy in Path().glob("earlier-*")} == {b"My card.", before["agent.json"]}
 
 
-def test_grounded_rows_and_reports_replace_only_their_own_kind():
+def test_grounded_rows_replace_only_their_own_kind():
     def build(name, limit):
         options = GroundedRows(0.2, False, 3, ["bm25"], "", 0, limit, 0, False, None)
         return list(build_grounded("towns", Path(name), options))
@@ -177,8 +176,6 @@ def test_grounded_rows_and_reports_replace_only_their_own_kind():
     write_jsonl("unrelated.jsonl", [{"query": "Mine?"}])
     with pytest.raises(InputError, match="did not write it"):
         build("unrelated.jsonl", 2)
-    with pytest.raises(InputError, match="did not write it"):
-        write_page("frame.html", {}, file_with("report.html", "<title>Mine</title>"))
     build("rows.jsonl", 2)
     earlier = Path("rows.jsonl").read_bytes()
     Path(MANIFEST).unlink()  # as an earlier release left it

@@ -17,8 +17,6 @@ from tgrpo.core.settings.config import SupportSettings
 from tgrpo.rewards.claims import claims_of
 from tgrpo.rewards.support import sources_of, support_from, support_rewards
 from tgrpo.session.configuring import Invocation
-from tgrpo.training.validations import Validations
-from tgrpo.web.viewer.findings import findings
 
 PAGE = "The river is Amber. The export is wool. The mayor is Alice. The sport is rowing."
 
@@ -134,15 +132,6 @@ def test_support_is_on_by_default_only_for_a_local_judge_that_should_see_evidenc
     local = {"judge.backend": "local"}
     assert [support(None), support(None, **local)] == [(0, "judge"), (3, "local")]
     assert support("recipe", **local)[0] == support(None, **local, **{"reward.support_weight": 0})[0] == 0
-
-
-def test_the_report_warns_when_support_falls_while_the_reward_rises():
-    def warns(rewards, shares):
-        steps = [{"reward/mean": r, "support/supported_claims": s} for r, s in zip(rewards, shares, strict=True)]
-        return "Claims are losing their support" in findings(steps, Validations())
-
-    rising, falling = [0.2, 0.4, 0.6, 0.8], [0.8, 0.6, 0.4, 0.2]
-    assert [warns(rising, falling), warns(rising, rising), warns(falling, falling)] == [True, False, False]
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def test_a_run_of_format_2_killed_in_its_second_step_pays_only_for_what_it_lacks
     shutil.copytree(RELEASED / "killed-run-format-2", hosted.folder, dirs_exist_ok=True)
     journal = hosted.run_folder() / "journal.sqlite"
     before = journal.read_bytes()
-    assert "1 of 3" in Path(hosted.run("report", "run").out.strip()).read_text()
+    assert '"done":1,"steps":3' in hosted.reported()
     assert journal.read_bytes() == before
     hosted.run("train", "--run-name", "run", "--max-steps", 2)
 

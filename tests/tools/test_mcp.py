@@ -172,7 +172,7 @@ def test_killing_a_workers_server_in_a_step_changes_no_reward(hosted, standin, r
         '<call_tool name="count">{...}</call_tool> Returns the stock' in hosted.checkpoint(1, "calm")["system_prompt"]
     )
     assert hosted.metrics("calm")[0]["tools/count_calls"] == 1
-    assert "Returns the stock" in Path(hosted.run("report", "calm").out.strip()).read_text()
+    assert "Returns the stock" in hosted.reported("calm")
     with sqlite3.connect(hosted.run_folder("disturbed") / "journal.sqlite") as journal:
         facts = str(journal.execute("SELECT * FROM facts").fetchall())
     stored = facts + "".join(file.read_text() for file in Path("outputs").rglob("*.json*"))

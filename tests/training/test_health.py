@@ -1,7 +1,5 @@
 """Broken numbers never reach a commit, and each update reports how healthy it was."""
 
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -88,7 +86,7 @@ def test_a_gap_between_sampler_and_trainer_is_warned_of_once_and_plotted(hosted,
     lower_trainer_logprobs(0.5)
     assert hosted.run(*train(steps=2)).err.count("differ from the sampler's by 0.50") == 1
     assert all(0.5 < step["train/entropy"] < 1 for step in hosted.metrics())
-    page = Path(hosted.run("report", "run").out.strip()).read_text()
+    page = hosted.reported()
     assert all(title in page for title in ("Loss", "Entropy", "Sampler against trainer"))
 
 

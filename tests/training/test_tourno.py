@@ -113,7 +113,7 @@ def test_the_audit_and_its_paid_studies_reach_the_report(hosted, standin):
     assert swapped["same_winner"] < 0.8 < other["same_winner"]
     assert (sampled["answers"], sampled["pooled_spearman"] > 0.2) == (5 * 16, True)
     assert rephrased["mean_at_2x"] > rephrased["mean_at_0.5x"]
-    page = Path(hosted.run("report", "run").out.strip()).read_text()
+    page = hosted.reported()
     assert all(text in page for text in ("Position bias", "Replayed under openai:other", "friedman_p"))
 
 

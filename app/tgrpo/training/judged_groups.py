@@ -23,7 +23,7 @@ class Summary(Record):
     query: str
     rewards: tuple[float, float, float] | None  # the lowest, the mean and the highest; None if it has none
     no_signal: str  # why its advantages are all 0, if they are
-    failures: tuple[str, ...]  # of any of its rollouts: broken format rules, early endings and failed calls
+    failures: tuple[str, ...]  # its rollouts' broken format rules, early endings and failed calls, and its judge's
     tools: tuple[str, ...]
     unsupported: int  # claims
     answer_chars: int
@@ -36,6 +36,7 @@ def summary_of(group: Group, rollouts: Sequence[Rollout]) -> Summary:
     failures = {rollout.entry.format for rollout in rollouts} | {str(rollout.finish) for rollout in rollouts}
     failures |= {"blank_answer" for rollout in rollouts if not rollout.entry.answer}
     failures |= {"failed_call" for result in results if result.failed} | ({"skipped"} if group.skipped else set())
+    failures |= {"position_bias"} if score and score.no_signal == "one_position" else set()
     called = (call.tool for rollout in rollouts for made in rollout.calls for call in made.reply.tool_calls)
     return Summary(
         query=excerpt(group.question.query, 160),

@@ -10,7 +10,7 @@ MIN_STEPS = 4
 SUPPORTED = "support/supported_claims"
 ABSOLUTE_REWARDS = ("reward/exact_match", "reward/f1", "reward/pointwise", "reward/rubric")
 """These say how good answers are, which a tournament's reward does not."""
-_MASTERED = 0.9
+_MASTERED, _COMMON = 0.9, 0.25
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,14 @@ class _Trends:
         return self.ends(name)[1]
 
 
-def findings(steps: Mapping[int, Mapping[str, float]], validations: Validations) -> list[Finding]:
+def findings(steps: Mapping[int, Mapping[str, float]], validations: Validations, groups_a_step: int) -> list[Finding]:
     """Returns what a run deserves to be told, warnings first."""
     if not steps:
         return []
     trends = _Trends(list(steps.values()), validations)
     recent = {"from": str(list(steps)[-trends.window])}
-    found = [*_of_answers(trends, recent), *_of_tools(trends, recent), *_of_signal(trends, recent)]
+    found = [*_of_answers(trends, recent), *_of_tools(trends, recent), *_of_judging(trends, recent, groups_a_step)]
+    found += _of_signal(trends, recent, groups_a_step)
     return sorted(found, key=lambda finding: not finding.is_warning)
 
 
@@ -99,25 +100,29 @@ def _of_tools(trends: _Trends, recent: dict[str, str]) -> Iterator[Finding]:
             )
 
 
-def _of_signal(trends: _Trends, recent: dict[str, str]) -> Iterator[Finding]:
+def _of_judging(trends: _Trends, recent: dict[str, str], groups: int) -> Iterator[Finding]:
     if skipped := sum(step.get("reward/skipped_groups", 0) for step in trends.steps):
         detail = f"{skipped:.0f} groups could not be judged, and were not trained on."
         yield Finding("Groups were skipped", detail, {"failure": "skipped"})
+    if (share := trends.late("reward/one_position_groups") / groups) >= _COMMON:
+        detail = f"In {share:.0%} of recent groups it did so whatever stood there, so its verdicts were not counted."
+        yield Finding("The judge picks one position", detail, recent | {"failure": "position_bias"})
+
+
+def _of_signal(trends: _Trends, recent: dict[str, str], groups: int) -> Iterator[Finding]:
+    """Equal rewards are also what a mastered task looks like, so they alone are no failure."""
     early, late = trends.ends("reward/degenerate_group_rate")
-    if late < 0.5:
+    if late < 0.5 or trends.late("reward/one_position_groups") / groups > late / 2:
         return
     detail, examples = f"In {late:.0%} of recent groups every rollout got the same reward", recent | {"signal": "no"}
-    blank, biased = (trends.late(f"reward/{cause}_groups") for cause in ("blank", "one_position"))
-    is_broken = blank + biased > trends.late("reward/identical_groups") + trends.late("reward/ties_groups")
+    is_blank = trends.late("reward/blank_groups") / groups > late / 2
     scores = [trends.late(name) for name in ABSOLUTE_REWARDS if name in trends.steps[-1]]
-    if not is_broken and (max(scores) >= _MASTERED if scores else trends.has_gained):
-        detail += ", and the answers are good. To learn more, it needs harder questions."
+    if not is_blank and (trends.has_gained or max(scores, default=0) >= _MASTERED):
+        detail += ", and the answers have become good. To learn more, it needs harder questions."
         yield Finding("There is little left to learn", detail, examples, is_warning=False)
-    elif is_broken or scores or trends.validated or early >= late:
-        cause = ", mostly for blank answers" if blank > biased else ", mostly since the judge picks one position"
-        yield Finding("Groups are without signal", f"{detail}{cause * is_broken}, so they taught nothing.", examples)
+    elif is_blank or scores or trends.validated or early >= late:
+        cause = ", mostly for blank answers" * is_blank
+        yield Finding("Groups are without signal", f"{detail}{cause}, so they taught nothing.", examples)
     else:
-        detail += (
-            ". The task may be mastered, or the policy stuck on one answer. The examples, or validation, will tell."
-        )
-        yield Finding("A group's answers have become alike", detail, examples, is_warning=False)
+        doubt = "The task may be mastered, or the policy stuck on one answer. The examples, or validation, will tell."
+        yield Finding("A group's answers have become alike", f"{detail}. {doubt}", examples, is_warning=False)

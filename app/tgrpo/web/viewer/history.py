@@ -22,7 +22,7 @@ _RECENT_STEPS = 10
 def stamp_of(journal: Journal) -> str:
     """Returns a text that changes whenever the history does."""
     facts = journal.rows("SELECT CAST(value AS TEXT) FROM facts WHERE name IN ('id', 'experiment', 'validation')")
-    return digest(facts, journal.rows("SELECT step, record FROM commits ORDER BY step DESC LIMIT 1"))
+    return digest(facts, journal.rows("SELECT CAST(record AS TEXT) FROM commits ORDER BY step DESC LIMIT 1"))
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,8 @@ class History:
             tone = "good" if rate[f"{WIN_RATE}_low"] > 0.5 else "bad" if rate[f"{WIN_RATE}_high"] < 0.5 else ""
             verdict = {"good": "Better than at the start", "bad": "Worse than at the start", "": "No gain is shown yet"}
             detail = f"{verdict[tone]}, on held-out questions at step {step}."
-            detail += f" The best is step {best}, with {describe(self.validations.steps[best or step])}." * (
-                best != step
-            )
+            if best is not None and best != step:
+                detail += f" The best is step {best}, with {describe(self.validations.steps[best])}."
             return {"figure": f"wins {describe(rate)}", "detail": detail, "tone": tone}
         steps, is_validated = list(self.steps.values()), bool(self.config.validation.path)
         for name in (name for name in ABSOLUTE_REWARDS if len(steps) >= MIN_STEPS and name in steps[-1]):
@@ -96,7 +95,7 @@ class History:
             "steps": list(rows),
             "metrics": {name: column(name) for name in sorted(drawn & names)},
             "charts": [chart._asdict() for chart in charts],
-            "findings": findings(self.steps, self.validations),
+            "findings": findings(self.steps, self.validations, config.data.questions_per_batch),
             "has_trends": len(self.steps) >= MIN_STEPS,
             "settings": shareable_settings(config)
             | contents

@@ -86,8 +86,8 @@ async function groupView(view, run, step, name) {
     fill(neighbours, [[-1, "Previous"], [1, "Next"]].map(([offset, label]) => ordered[place + offset] && anchor(link(groupPath(run, ordered[place + offset])), label)));
   }, () => {});
   return { title: `Step ${step} · ${run}`, focus: match && "#match", body: [runHeader(run, "groups"),
-    el("div.row.spread", el("h2", `A group of step ${step} `, !group.is_committed && badge("not committed yet", "busy")), neighbours),
-    el("div.stack", questionCard(withFates(group), group.skipped && el("p.warning", `This group was skipped. ${group.skipped}`), group.no_signal && note(`No signal: ${group.no_signal}.`)),
+    el("div.row.spread", el("h2", `A group of step ${step} `, !group.is_committed && uncommitted()), neighbours),
+    el("div.stack", questionCard(withFates(group), group.skipped && el("p.warning", `This group was skipped. ${group.skipped}`), group.no_signal && note(`${group.score.advantages.some(Boolean) ? "Its verdicts were not counted" : "No signal"}: ${group.no_signal}.`)),
       el("div.panels", group.matches.length > 0 && gridCard(path, group, slots, open), group.lists.length > 0 && listsCard(group, slots), group.score && rewardsCard(path, group, slots)),
       match && matchCard(path, group, match, open), group.grades.some(Boolean) && gradesCard(group, slots),
       el("div.answers", slots.map((slot) => answerCard(path, group, slot))))] };

@@ -3,6 +3,7 @@
 const PAGE_ROWS = 50;
 const groupPath = (run, { step, name }) => ["run", run, "group", step, name];
 const byPlace = (a, b) => b.step - a.step || a.name.localeCompare(b.name, "en", { numeric: true });
+const uncommitted = () => badge("not committed yet", "busy");
 const meanOr = (row, otherwise) => row.rewards?.[1] ?? otherwise;
 const ORDERS = {
   "": ["Latest step", byPlace],
@@ -29,8 +30,8 @@ function groupsTable(run, rows, live) {
     el("a.wide", { href: link(groupPath(run, row)), dir: "auto" }, row.query || "(empty)"),
     fixed(row.rewards?.[1]),
     row.rewards ? `${fixed(row.rewards[0])} to ${fixed(row.rewards[2])}` : "–",
-    el("div.badges", row.step > live.done && badge("not committed yet", "busy"), row.no_signal && badge(`no signal: ${words(row.no_signal)}`),
-      row.unsupported > 0 && badge(plural(row.unsupported, "unsupported claim"), "warn"), row.failures.map((failure) => badge(words(failure), "bad"))),
+    el("div.badges", row.step > live.done && uncommitted(), row.no_signal && badge(`no signal: ${words(row.no_signal)}`),
+      row.unsupported > 0 && badge(plural(row.unsupported, "unsupported claim"), "warn"), row.failures.filter((failure) => failure !== "no_answer").map((failure) => badge(words(failure), "bad"))),
   ]));
 }
 

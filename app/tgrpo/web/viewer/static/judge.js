@@ -6,8 +6,9 @@ function agreementOf(run, { votes, decided, agreement, disagreements, file }) {
   const figure = agreement ? `${percent(agreement.mean)} (${percent(agreement.low)} to ${percent(agreement.high)})` : "not known yet";
   const verdict = !agreement ? "" : agreement.low > 0.5 ? "good" : agreement.high < 0.5 ? "bad" : "";
   const rows = disagreements.map(({ step, group, match, query }) => [step, el("a.wide", { href: link(groupPath(run, { step, name: group }), { match }) }, query)]);
+  const basis = `With a 95% interval, in ${count(decided)} of your ${plural(votes, "vote")}: those where neither of you said equal. Chance would give 50%.`;
   return [el("div.panels.top",
-    tile("The judge agrees with you", figure, `With a 95% interval, in ${count(decided)} of your ${plural(votes, "vote")}: those where neither of you said equal. Chance would give 50%.`, verdict),
+    tile("The judge agrees with you", figure, votes ? basis : "Cast a few dozen votes to see it.", verdict),
     card("Where it does not", rows.length ? table([">Step", "Match"], rows) : el("p.muted", "Nowhere so far."))),
   votes > 0 && note("Your votes are a file of labels: ", el("code", `tgrpo audit --labels ${file}`), ". Add --judge to try another judge on them.")];
 }
@@ -46,7 +47,7 @@ async function votingOn(view, run) {
     if (choice) vote(choice[0]);
     else ({ s: skip, u: undo })[key]?.();
   });
-  return [el("p.muted", "Which answer is better? You do not see the judge's verdict, and the order is not the one that it saw."), trouble, pair, el("h2", "Your votes"), standing];
+  return [el("p.muted", "Which answer is better? You do not see the judge's verdict, and the order is random."), trouble, pair, el("h2", "Your votes"), standing];
 }
 
 function auditOf(audit) {

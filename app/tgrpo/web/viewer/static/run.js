@@ -65,7 +65,7 @@ function chartsOf(history, warmStart) {
 
 async function runView(view, run) {
   const [about, tiles, notes, findings, charts, latest, totals, evaluations, settings] =
-    [el("p.muted"), el("div.tiles"), el("div"), el("div", { id: "findings" }), el("div.charts"), el("div.card", { id: "latest" }), el("div.panels"), el("div"), el("div")];
+    [el("p.muted"), el("div.tiles"), el("div"), el("div", { id: "findings" }), el("div.charts"), el("div.card", { id: "latest" }), el("div.panels.apart"), el("div"), el("div")];
   let drawn, history;
   await view.follow(async () => {
     const live = await ask("live", { run }), stamp = [live.stamp, live.state, live.warm_start?.losses.length].join();
@@ -86,5 +86,5 @@ async function runView(view, run) {
   ask("sets", {}).then(({ sets }) => fill(evaluations, evaluationsOf(sets.filter((set) => set.run === run))), (error) => fill(evaluations, problem(error)));
   return { title: run, body: [runHeader(run, ""), about, tiles, notes, findings,
     el("div.row.spread", el("h2", "Latest groups"), anchor(link(["run", run, "groups"]), "All groups")), latest,
-    el("h2", "By step"), charts, evaluations, el("h2", "Totals"), totals, el("div.card.apart", folded("Settings and system prompt", false, settings))] };
+    el("h2", "By step"), charts, evaluations, totals, el("div.card.apart", folded("Settings and system prompt", false, settings))] };
 }

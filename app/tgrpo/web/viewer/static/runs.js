@@ -71,5 +71,5 @@ async function compareView(view) {
   const [a, b] = names.map((name) => own.findLast((set) => set.run === name && !set.is_left_out)?.id).filter(Boolean);
   return { title: names.join(" against "), body: [
     el("div.row.spread", el("h1", `${names.length} runs`), b && el("a.button", { href: link(["answers"], { a, b }) }, "Compare their answers")),
-    list, el("h2", "Settings that differ"), settings, el("h2", "By step"), charts, evaluationsOf(own)] };
+    list, el("h2", "By step"), charts, el("h2", "Settings that differ"), settings, evaluationsOf(own)] };
 }
