@@ -99,8 +99,7 @@ def test_a_run_is_followed_to_its_end_and_read_down_to_its_tokens_and_voted_on(h
     expect(page.locator("#agreement")).to_contain_text("in 2 of your 2 votes")
     assert [row["preferences"] for row in read_jsonl("outputs/run/votes.jsonl")] == [[[0, 1, 1]], [[0, 1, 2]]]
     audited = hosted.run("audit", "--labels", "outputs/run/votes.jsonl", "--json").out
-    print(audited, page.inner_text("#agreement .tile b"))
-    assert json.loads(audited)
+    assert page.inner_text("#agreement .tile b").startswith(f"{json.loads(audited)['pairs_agreed']['mean']:.0%} ")
     assert page.evaluate("window.isTheFirstLoad")
     if has_chinese_font():
         assert page.evaluate(DRAW, "潮") != page.evaluate(DRAW, "汐")  # a missing font draws the same box for both

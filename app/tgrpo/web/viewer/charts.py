@@ -27,14 +27,14 @@ def charts_for(metrics: Collection[str]) -> list[Chart]:
     terms = {
         name: term for name, term in under("reward/").items() if term not in _NOT_TERMS and not term.endswith("_groups")
     }
-    failures = {name: rule for name, rule in under("format/").items() if rule != "ok"}
+    failures = {name: rule.replace("_", " ") for name, rule in under("format/").items() if rule != "ok"}
     calls = {"rollout/tool_calls": "all", "rollout/search_calls": "searches", "rollout/browse_calls": "pages"}
     rates = {WIN_RATE: "all questions", f"{WIN_RATE}_both_answered": "both answered"}
     charts = (
         Chart("Validation win rate", "Against the run's starting weights, with 95% intervals.", rates, is_share=True),
         Chart(
             "Reward",
-            "A tournament's mean is about constant, so it cannot show progress.",
+            "A tournament ranks within a group, so its mean is no measure of progress.",
             {"reward/mean": "total"} | terms,
         ),
         Chart(

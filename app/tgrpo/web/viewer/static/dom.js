@@ -87,10 +87,10 @@ const plain = (text) => el("div.text", { dir: "auto", tabindex: text.length > 60
 const tile = (label, figure, detail, tone = "") => el("div.card.tile", el("span.muted", label), el(`b.${tone}`, figure), el("span.muted", detail));
 const folded = (summary, isOpen, ...children) => el("details", { open: isOpen }, el("summary", summary), ...children);
 
-/** A heading that starts with ">" is that of a column of figures. */
-function table(heads, rows) {
+/** A heading that starts with ">" is that of a column of figures. In a narrow window, the rows of a "list" wrap. */
+function table(heads, rows, kind = "") {
   const style = (column) => (String(heads[column]).startsWith(">") ? ".figure" : "");
-  return el("div.scrolls", el("table",
+  return el("div.scrolls", el(`table.${kind}`,
     el("thead", el("tr", heads.map((head, column) => el(`th${style(column)}`, { scope: "col" }, style(column) ? head.slice(1) : head)))),
     el("tbody", rows.map((cells) => el("tr", cells.map((cell, column) => el(`td${style(column)}`, cell)))))));
 }

@@ -32,7 +32,7 @@ function groupsTable(run, rows, live) {
     row.rewards ? `${fixed(row.rewards[0])} to ${fixed(row.rewards[2])}` : "–",
     el("div.badges", row.step > live.done && uncommitted(), row.no_signal && badge(`no signal: ${words(row.no_signal)}`),
       row.unsupported > 0 && badge(plural(row.unsupported, "unsupported claim"), "warn"), row.failures.filter((failure) => failure !== "no_answer").map((failure) => badge(words(failure), "bad"))),
-  ]));
+  ]), "list.groups");
 }
 
 async function groupsView(view, run) {

@@ -16,7 +16,8 @@ function problem(error) {
       sessionStorage.setItem("key", input.value.trim());
       showView();
     };
-    return el("form.card.filters", { onsubmit }, el("label", sessionStorage.getItem("key") ? "That key is wrong. This viewer's key" : "This viewer's key", input), el("button", "Open"));
+    return el("form.card.filters", { onsubmit }, el("input", { hidden: true, autocomplete: "username", value: "tgrpo" }),
+      el("label", sessionStorage.getItem("key") ? "That key is wrong. This viewer's key" : "This viewer's key", input), el("button", "Open"));
   }
   if (!(error instanceof Refused)) console.error(error);
   return el("p.warning", { role: "alert" }, error instanceof Refused ? error.message : `This could not be shown (${error}).`);

@@ -6,16 +6,16 @@ const stateBadge = (live) => badge(live.state, { running: "busy", stopped: "bad"
 const progressBar = (live) => el("progress", { value: live.progress?.unit === "steps" ? live.progress.done : live.done, max: live.steps || 1, "aria-label": "Steps" });
 
 function runsTable(runs, firstCell = () => null) {
-  return table(["Run", "State", "Steps", "Gain", ">Spend"], runs.map((run) => {
+  return table(["Run", "State", "Progress", "Gain", ">Spend"], runs.map((run) => {
     if (run.error) return [run.name, badge("unreadable", "bad"), "", run.error, ""];
     return [
       el("div.row", firstCell(run), anchor(link(["run", run.name]), run.name)),
       [stateBadge(run), " ", run.warnings > 0 && badge(plural(run.warnings, "warning"), "warn")],
-      el("div.row", progressBar(run), el("span.nowrap", `${run.done} of ${run.steps}`)),
+      el("div.row", progressBar(run), el("span.nowrap", `${run.done} of ${run.steps} steps`)),
       el(`span.${run.gain.tone || "muted"}`, { title: run.gain.detail }, run.gain.figure),
       spent(run),
     ];
-  }));
+  }), "list.runs");
 }
 
 async function runsView(view) {
