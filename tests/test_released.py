@@ -8,6 +8,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import openpyxl
 import pytest
 import typer
 
@@ -15,14 +16,19 @@ import tgrpo
 from tests.harness import ROOT, read_jsonl, train
 from tgrpo.cli.main import cli
 from tgrpo.core import registry
+from tgrpo.core.errors import InputError
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import SHIPPED, known_keys
+from tgrpo.data.questions import content_of, read_questions
 from tgrpo.session.checkpoints import read_checkpoint
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.folders import hold_folder
+from tgrpo.session.indexes import open_corpus
+from tgrpo.session.migrations.questions import as_an_earlier_release_read
 from tgrpo.tools.retrieval.building import build_index
 from tgrpo.tools.retrieval.corpus import Corpus
 from tgrpo.tools.retrieval.index_folder import describe_index, documents_in
+from tgrpo.training.inputs import index_contents
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -110,6 +116,29 @@ async def test_an_index_is_searched_and_read(version):
         "bread",
     ]
     assert (await corpus.read("bread")).text == "Yeast makes bread rise."
+
+
+def test_an_earlier_index_that_cannot_be_rebuilt_stops_only_what_searches_it():
+    shutil.copytree(RELEASED / "index-format-2", "index")
+    Path(".index.partial").touch()  # no folder can be made there, even by root
+    config = Invocation.from_python(None, {"tools": {"search": "corpus", "index": "index"}}).config()
+    for use in (lambda: open_corpus(Path("index"), config), lambda: index_contents(config)):
+        with pytest.raises(InputError, match="Copy it to a folder that can be written"):
+            use()
+
+
+def test_a_workbook_is_read_again_as_the_release_that_began_the_run_read_it():
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["question", "rubric", "answer"], ["Rate?", "Is right.", 0.075], ["Open?", None, True]):
+        sheet.append(row)
+    sheet["C2"].number_format = "0.0%"
+    sheet.merge_cells("B2:B3")
+    book.save("q.xlsx")
+    Path("q.csv").write_text("question,rubric,answer\nRate?,Is right.,0.075\nOpen?,,True")
+    config = Invocation.from_python(None, {"data": {"path": "q.xlsx"}}).config()
+    content = content_of(read_questions(Path("q.csv"), config.data))
+    assert content_of(read_questions(Path("q.xlsx"), config.data)) != content
+    assert content_of(as_an_earlier_release_read("data.path", config, content)) == content
 
 
 def test_the_examples_of_the_docs_train_as_plugins(hosted, standin):

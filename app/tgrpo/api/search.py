@@ -70,7 +70,9 @@ def _documents_of(questions: Sequence[Question], corpus: Corpus, file: Path) -> 
     def addresses(name: str, question: Question) -> list[str]:
         if found := [name] if name in titles else known.get(name.casefold().replace("\\", "/").removeprefix("./")):
             return found
-        hint = suggestion(name, list(titles)[:5000]) or " Name it by its address, its title or its file's name."
+        hint = (
+            suggestion(name.casefold(), list(known)[:5000]) or " Name it by its address, its title or its file's name."
+        )
         raise InputError(f"{file}: question {question.id} names the document {name}, which is not in the index.{hint}")
 
     return [[url for name in names for url in addresses(name, q)] for names, q in zip(named, questions, strict=True)]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.log import log
-from tgrpo.data.workbooks.sheets import Formatted, Line, read_sheets
+from tgrpo.data.workbooks.sheets import Formatted, Line, Sheet, read_sheets
 
 _ONE_COLUMN = "\x1f"  # a separator that text does not hold, so that a lone column keeps its commas
 _SEPARATORS = (_ONE_COLUMN, "\t", ",", ";", "|")
@@ -46,6 +46,7 @@ class Layout:
     sheet: str = ""
     lone_column: str = ""  # what the lines of a .txt file without a header are
     on_title_rows: Callable[[str], None] = lambda text: None  # is given what stands above the header
+    read_sheets: Callable[[bytes, Path], list[Sheet]] = read_sheets
 
 
 class _Header(NamedTuple):
@@ -105,7 +106,7 @@ def _split(text: str, separator: str, path: Path) -> list[Line]:
 
 
 def workbook_rows(raw: bytes, path: Path, layout: Layout) -> Iterator[tuple[str, dict[str, object]]]:
-    visible = {sheet.name: sheet for sheet in read_sheets(raw, path) if not sheet.is_hidden}
+    visible = {sheet.name: sheet for sheet in layout.read_sheets(raw, path) if not sheet.is_hidden}
     sheets = {name: sheet.lines for name, sheet in visible.items()}
     if layout.sheet and len(sheets) > 1:
         fitting = [name for name in sheets if column_name(name) == column_name(layout.sheet)]

@@ -18,7 +18,7 @@ from tgrpo.data.questions import content_of, read_questions, require_passages, r
 from tgrpo.models.folders import content_of_model
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.jobs import ENTAIL, judging_kinds
-from tgrpo.tools.retrieval.index_folder import describe_index
+from tgrpo.tools.retrieval.index_folder import describe_current_index, describe_index
 from tgrpo.tools.toolbox import with_extra_tools
 from tgrpo.training.demonstrations import Demonstration, read_demonstrations, read_logged
 from tgrpo.training.prepare import AUTHORS_PROMPT
@@ -78,7 +78,7 @@ def recipes_prompt(folders: Iterable[Path]) -> tuple[str, str] | None:
 def index_contents(config: Config) -> dict[str, str]:
     if not registry.spec("search", config.tools.search).needs_index:
         return {}
-    description = describe_index(Path(config.tools.index))
+    description = describe_current_index(Path(config.tools.index))
     return {"tools.index": description.content, "tools.ranking": description.ranking}
 
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 PASSAGE_CHARS = 600
 _BREAKS = (re.compile(r"\n\s*\n"), re.compile(r"[.!?]\s|[。！？\n]|\},"), re.compile(r"\s"), re.compile(","))
 _STRUCTURE = re.compile(
-    r"(?:^|(?<=\f))(?: {0,3}(?P<fence>```|~~~)|(?P<level>#{1,6})[ \t]+(?P<heading>\S[^\n\f]*))|\f", re.M
+    r"(?:^|(?<=\f))(?: {0,3}(?P<fence>`{3,}+(?![^\n\f]*`)|~{3,}+)(?P<info>[^\n\f]*)"
+    r"|(?P<level>#{1,6})[ \t]+(?P<heading>\S[^\n\f]*))|\f",
+    re.M,
 )
+_CLOSING_MARKS = re.compile(r"\s+#+$")
 _PARAGRAPH_END = re.compile(r"\n\s*\n")
 _TABLE_HEAD = re.compile(r"^(\|[^\n]{1,400})\n\|[ :|-]+\n", re.M)
 _LONGEST_HEADING = 120
@@ -55,7 +58,8 @@ def _sections(text: str) -> Iterator[tuple[int, int, str, int]]:
     start, body, page, fence, headings = 0, 0, int("\f" in text), "", dict[int, str]()
     for mark in _STRUCTURE.finditer(text):
         if mark["fence"]:
-            fence = mark["fence"] if not fence else "" if fence == mark["fence"] else fence
+            closes = mark["fence"].startswith(fence) and not mark["info"].strip()
+            fence = mark["fence"] if not fence else "" if closes else fence
         elif not (fence and mark["heading"]):
             if mark[0] == "\f" or text[body : mark.start()].strip():
                 yield start, mark.start(), " > ".join(headings.values()), page
@@ -63,7 +67,7 @@ def _sections(text: str) -> Iterator[tuple[int, int, str, int]]:
             body, page = mark.end(), page + (mark[0] == "\f")
             if mark["heading"]:
                 headings = {level: name for level, name in headings.items() if level < len(mark["level"])}
-                headings[len(mark["level"])] = mark["heading"].rstrip("# \t")[:_LONGEST_HEADING]
+                headings[len(mark["level"])] = _CLOSING_MARKS.sub("", mark["heading"][:_LONGEST_HEADING].rstrip())
     yield start, len(text), " > ".join(headings.values()), page
 
 

@@ -112,7 +112,8 @@ class Analyzer:
     def _of_word(self, word: str) -> list[str]:
         if word.endswith(("+", "#")) or len(word) > _LONGEST_WORD:
             return [word.casefold()]
-        forms = search_terms(word)
+        is_a_name = len(word) > 1 and word.isupper() and word.casefold() in self._stop_words  # such as IT or WHO
+        forms = [word] * is_a_name + search_terms(word)
         if not (self._stemmer and word.isalpha()):
             return forms
         with self._stemming:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from tgrpo.core.errors import Unwritable
 from tgrpo.core.log import log
 from tgrpo.data.rows import read_rows
-from tgrpo.tools.retrieval.index_folder import FORMAT_VERSION, SKIPPED, describe_index, documents_in
+from tgrpo.tools.retrieval.index_folder import FORMAT_VERSION, SKIPPED, describe_index, documents_in, needs_rebuilding
 
 
 def migrate_index(folder: Path) -> None:
@@ -18,4 +19,7 @@ def migrate_index(folder: Path) -> None:
         log.info(f"{folder} is from an earlier release, and is being built again from its documents", language=language)
         has_skipped = (folder / SKIPPED).is_file() and (folder / SKIPPED).stat().st_size
         skipped = [row for _, row in read_rows(folder / SKIPPED)] if has_skipped else []
-        build_index(documents, folder, skipped, language=language)
+        try:
+            build_index(documents, folder, skipped, language=language)
+        except Unwritable as error:
+            raise needs_rebuilding(folder) from error

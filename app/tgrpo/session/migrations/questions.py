@@ -7,6 +7,7 @@ what it returns.
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ from tgrpo.core.records import Message, Question, Rubric
 from tgrpo.core.settings.config import Config, DataSettings, flatten, nested
 from tgrpo.core.text import suggestion, terms
 from tgrpo.data.held_out import fingerprints
-from tgrpo.data.questions import QuestionReader, columns_in, content_of, question_rows
-from tgrpo.data.rows import lower_keys
+from tgrpo.data.questions import QuestionReader, columns_in, content_of, question_layout
+from tgrpo.data.rows import Row, lower_keys, read_rows
 from tgrpo.data.shapes import RowReader
+from tgrpo.session.migrations.workbooks import stored_sheets
 from tgrpo.training.demonstrations import Demonstration
 
 MAX_RUBRICS = 200
@@ -31,7 +33,7 @@ def as_an_earlier_release_read(setting: str, config: Config, content: str) -> li
     path = Path(flatten(config.model_dump())[setting])
     for read_all in (_format_2_questions, format_1_questions):
         with suppress(InputError, KeyError):
-            rows = question_rows(path, config.data, also=["transcript"])
+            rows = _earlier_rows(path, config.data)
             found: list[Any] = read_all(rows, config.data)
             if setting == "warm_start.path":
                 pairs = zip(found, rows, strict=False)
@@ -55,11 +57,15 @@ def trained_on_at_most(settings: Mapping[str, Any], cursor: int) -> tuple[str, .
     questions: list[Question] = []
     for name in filter(None, (settings.get("warm_start.path"), data.path if cursor else "")):
         try:
-            questions += _format_2_questions(question_rows(Path(name), data, also=["transcript"]), data)
+            questions += _format_2_questions(_earlier_rows(Path(name), data), data)
         except InputError:
             log.warning(f"{name} cannot be read, so its questions cannot be told from held-out ones.")
             return None
     return fingerprints(questions)
+
+
+def _earlier_rows(path: Path, data: DataSettings) -> list[Row]:
+    return read_rows(path, table=replace(question_layout(data, also=["transcript"]), read_sheets=stored_sheets))
 
 
 class _Format2Row(RowReader):

@@ -17,9 +17,10 @@ from tgrpo.models.folders import content_of_model
 from tgrpo.runtime.calls import count_call
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.paging import address_of_hit
-from tgrpo.tools.retrieval.index_folder import FORMAT_VERSION, VECTORS, describe_index, open_store, reading_index
+from tgrpo.tools.retrieval.index_folder import VECTORS, describe_current_index, open_store, reading_index
 
 _NEIGHBOURS_SHARE = 0.15
+_LONG_PASSAGE = 200  # characters. Of a shorter one, such as a row of a catalogue, the title says much
 _HIT = """
 SELECT title || place, url, passages.text, date, start, end, digest
 FROM passages JOIN documents ON documents.number = document WHERE passages.number = ?
@@ -41,9 +42,7 @@ class Corpus:
 
     def __init__(self, folder: Path, page_chars: int = ToolSettings().max_result_chars) -> None:
         """`page_chars` is how much of a document the agent is shown at a time."""
-        self.description, self._folder, self._page_chars = describe_index(folder), folder, page_chars
-        if self.description.format_version < FORMAT_VERSION:
-            raise InputError(f"{folder} is from an earlier release. To bring it up to date, run `tgrpo search` on it.")
+        self.description, self._folder, self._page_chars = describe_current_index(folder), folder, page_chars
         self.analyzer, self._busy = Analyzer(self.description.language), threading.Lock()
         with reading_index(folder):
             self._store, self._words = open_store(folder), Bm25.load(folder, self.analyzer)
@@ -62,8 +61,11 @@ class Corpus:
         return [hit.shown for hit in await in_thread(lambda: self.find(query, count))]
 
     def find(self, query: str, count: int) -> list[Hit]:
-        """Returns the best passages. Of those that are the same under the same title, it returns only the first."""
-        scores, hits = self._scores(query), dict[str, Hit]()
+        """Returns the best passages, without copies.
+
+        A passage under another title is a copy if it is long, and that title has just the same words of the query.
+        """
+        scores, asked, hits = self._scores(query), frozenset(self.analyzer.query_terms(query)), dict[object, Hit]()
         for number in best_first(scores, 8 * count):
             if len(hits) == count or scores[number] <= 0:
                 break
@@ -72,7 +74,8 @@ class Corpus:
             shown = Source(
                 title=title, url=address_of_hit(url, title, start, end, self._page_chars), text=text, date=date
             )
-            hits.setdefault(name, Hit(shown, url, start, end))
+            key = (text, asked.intersection(self.analyzer.terms(title))) if len(text) >= _LONG_PASSAGE else name
+            hits.setdefault(key, Hit(shown, url, start, end))
         return list(hits.values())
 
     def _scores(self, query: str) -> Scores:

@@ -66,6 +66,18 @@ def describe_index(folder: Path) -> Description:
     return description
 
 
+def needs_rebuilding(folder: Path) -> InputError:
+    advice = "Copy it to a folder that can be written and has room, run `tgrpo search` on the copy, and use that."
+    return InputError(f"{folder} is from an earlier release, and has not been rebuilt where it is. {advice}")
+
+
+def describe_current_index(folder: Path) -> Description:
+    """Refuses an index of an earlier format, which is left only where it could not be rebuilt."""
+    if (description := describe_index(folder)).format_version < FORMAT_VERSION:
+        raise needs_rebuilding(folder)
+    return description
+
+
 def open_store(folder: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{(folder / STORE).resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)
 
@@ -89,7 +101,7 @@ def documents_in(folder: Path) -> list[Source]:
 
 def copy_index(source: Path, target: Path) -> None:
     """Copies what a search needs, and nothing else that lies in the folder."""
-    describe_index(source)
+    describe_current_index(source)
     target.mkdir()
     for name in _FILES:
         if (source / name).exists():
