@@ -61,11 +61,14 @@ def measure(path):
     import bm25s  # noqa: F401
     import pyarrow.parquet  # noqa: F401
 
-    from tgrpo.api.data import index_documents
+    from tgrpo.api.indexing import index_documents
     from tgrpo.data.questions import read_questions
 
     started, before = time.process_time(), peak_megabytes()
-    list(index_documents(path, path.with_name("index"), lambda _: None)) if path.is_dir() else read_questions(path)
+    if path.is_dir():
+        list(index_documents(path, path.with_name("index"), None, None, 600, lambda _: None))
+    else:
+        read_questions(path)
     workers = os.times().children_user + os.times().children_system
     print(time.process_time() - started + workers, peak_megabytes() - before)
 

@@ -12,7 +12,8 @@ import pytest
 from tests.conftest import file_with
 from tests.harness import ROOT, read_jsonl, settings, train, write_jsonl
 from tests.standin import MODEL
-from tgrpo.api.data import GroundedRows, build_grounded, index_documents
+from tgrpo.api.data import GroundedRows, build_grounded
+from tgrpo.api.indexing import index_documents
 from tgrpo.core import output_folders
 from tgrpo.core.errors import InputError
 from tgrpo.core.output_folders import OutputFolder, files_under
@@ -37,7 +38,7 @@ def fill(folder, files):
 
 
 def index(source, output):
-    return list(index_documents(Path(source), Path(output), lambda progress: None))
+    return list(index_documents(Path(source), Path(output), None, None, 600, lambda progress: None))
 
 
 def survives(work, calls):
