@@ -95,14 +95,6 @@ def test_fences_within_fences_hide_no_heading_and_a_heading_keeps_its_sharp():
     assert [passage.heading for passage in passages_of(text)] == ["A", "A > B", "A > C#", "A > D"]
 
 
-def test_a_long_passage_that_documents_repeat_is_shown_once_unless_the_query_names_them():
-    texts = dict.fromkeys(["pump", "valve", "motor"], "Use the scope option. " * 12) | {"a": "Scope.", "b": "Scope."}
-    build_index([Source(title=name, url=name, text=text) for name, text in texts.items()], Path("index"))
-    corpus = Corpus(Path("index"))
-    assert {hit.document for hit in corpus.find("scope", 5)} == {"pump", "a", "b"}
-    assert {hit.document for hit in corpus.find("scope of valve and motor", 2)} == {"valve", "motor"}
-
-
 def test_one_document_gives_several_passages_each_with_its_heading_or_page():
     manual = f"# Manual\n## Pumps\n{FILLER}### Seals\nOil the gasket.\n"
     manual += "```sh\n# no heading\ngasket --new\n```\n## Fans\nA gasket fits."

@@ -20,7 +20,6 @@ from tgrpo.tools.paging import address_of_hit
 from tgrpo.tools.retrieval.index_folder import VECTORS, describe_current_index, open_store, reading_index
 
 _NEIGHBOURS_SHARE = 0.15
-_LONG_PASSAGE = 200  # characters. Of a shorter one, such as a row of a catalogue, the title says much
 _HIT = """
 SELECT title || place, url, passages.text, date, start, end, digest
 FROM passages JOIN documents ON documents.number = document WHERE passages.number = ?
@@ -61,11 +60,8 @@ class Corpus:
         return [hit.shown for hit in await in_thread(lambda: self.find(query, count))]
 
     def find(self, query: str, count: int) -> list[Hit]:
-        """Returns the best passages, without copies.
-
-        A passage under another title is a copy if it is long, and that title has just the same words of the query.
-        """
-        scores, asked, hits = self._scores(query), frozenset(self.analyzer.query_terms(query)), dict[object, Hit]()
+        """Returns the best passages. Of those that are the same under the same title, it returns only the first."""
+        scores, hits = self._scores(query), dict[str, Hit]()
         for number in best_first(scores, 8 * count):
             if len(hits) == count or scores[number] <= 0:
                 break
@@ -74,8 +70,7 @@ class Corpus:
             shown = Source(
                 title=title, url=address_of_hit(url, title, start, end, self._page_chars), text=text, date=date
             )
-            key = (text, asked.intersection(self.analyzer.terms(title))) if len(text) >= _LONG_PASSAGE else name
-            hits.setdefault(key, Hit(shown, url, start, end))
+            hits.setdefault(name, Hit(shown, url, start, end))
         return list(hits.values())
 
     def _scores(self, query: str) -> Scores:
