@@ -90,6 +90,11 @@ def test_a_passage_full_of_stop_words_does_not_win():
     assert [hit.document for hit in corpus.find("How do I restart?", 3)] == ["1.md"]
 
 
+def test_fences_within_fences_hide_no_heading_and_a_heading_keeps_its_sharp():
+    text = "# A #\n````md\n```sh\n# no\n```\n````\n## B\n```x``` is code\n## C#\n```\n```sh\n# no\n```\n## D\nend"
+    assert [passage.heading for passage in passages_of(text)] == ["A", "A > B", "A > C#", "A > D"]
+
+
 def test_one_document_gives_several_passages_each_with_its_heading_or_page():
     manual = f"# Manual\n## Pumps\n{FILLER}### Seals\nOil the gasket.\n"
     manual += "```sh\n# no heading\ngasket --new\n```\n## Fans\nA gasket fits."

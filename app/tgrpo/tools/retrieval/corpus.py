@@ -17,7 +17,7 @@ from tgrpo.models.folders import content_of_model
 from tgrpo.runtime.calls import count_call
 from tgrpo.tools.base import Unusable
 from tgrpo.tools.paging import address_of_hit
-from tgrpo.tools.retrieval.index_folder import FORMAT_VERSION, VECTORS, describe_index, open_store, reading_index
+from tgrpo.tools.retrieval.index_folder import VECTORS, describe_current_index, open_store, reading_index
 
 _NEIGHBOURS_SHARE = 0.15
 _HIT = """
@@ -41,9 +41,7 @@ class Corpus:
 
     def __init__(self, folder: Path, page_chars: int = ToolSettings().max_result_chars) -> None:
         """`page_chars` is how much of a document the agent is shown at a time."""
-        self.description, self._folder, self._page_chars = describe_index(folder), folder, page_chars
-        if self.description.format_version < FORMAT_VERSION:
-            raise InputError(f"{folder} is from an earlier release. To bring it up to date, run `tgrpo search` on it.")
+        self.description, self._folder, self._page_chars = describe_current_index(folder), folder, page_chars
         self.analyzer, self._busy = Analyzer(self.description.language), threading.Lock()
         with reading_index(folder):
             self._store, self._words = open_store(folder), Bm25.load(folder, self.analyzer)
