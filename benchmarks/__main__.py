@@ -12,6 +12,7 @@ OTHERS = (
     "gpu_check",
     "loading",
     "memory",
+    "methods",
     "not_found",
     "long_sequence",
     "parsers",

@@ -34,7 +34,7 @@ def lengthen(journal, steps):
                 "INSERT INTO results SELECT replace(job, ?1, ?2), body, kind FROM results WHERE job GLOB ?3",
                 (old, new, f"{old}/*"),
             )
-            counts = "calls, input_tokens, output_tokens, errors, cached_tokens"
+            counts = "calls, input_tokens, output_tokens, errors, cached_tokens, job"
             db.execute(f"INSERT INTO spend SELECT ?, receipt, service, {counts} FROM spend WHERE scope = ?", (new, old))
             db.execute("INSERT INTO answers SELECT ?, body FROM answers WHERE step = ?", (step, source.step))
             for group in groups_in(journal, source.step):

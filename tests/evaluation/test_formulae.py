@@ -16,7 +16,7 @@ from tests.harness import read_jsonl, write_jsonl
 from tgrpo.core.errors import InputError
 from tgrpo.core.intervals import mean_interval, never_certain, score_interval
 from tgrpo.core.records import Entry, Question
-from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.config import Config, PriceSettings
 from tgrpo.data.questions import read_questions
 from tgrpo.evaluation.base import benchmark_name, benchmark_named
 from tgrpo.evaluation.benchmarks.genetic_diseases import read_support
@@ -59,7 +59,7 @@ async def scored(name, rows, entries, jobs):
         for case, entry in zip(cases, entries, strict=True)
     ]
     assert not any(jobs.replies.values())
-    return results, summary_of(benchmark, results, {})
+    return results, summary_of(benchmark, results, {}, PriceSettings())
 
 
 @golden("scholarqa")

@@ -152,7 +152,7 @@ def test_two_runs_are_compared_in_the_viewer_and_in_a_report(hosted, page, monke
 
     monkeypatch.setattr(report, "MAX_BYTES", 1)
     with ThreadPoolExecutor() as elsewhere:  # Playwright keeps an event loop running in this thread
-        small = elsewhere.submit(report.write_report, [hosted.run_folder("a")], [2]).result().as_uri()
+        small = elsewhere.submit(report.write_report, report.reader_of([hosted.run_folder("a")]), [2]).result().as_uri()
     page.goto(f"{small}#/run/a/groups")
     assert "2 of the run's 6 groups" in is_whole(page, "#left-out")
     page.goto(f"{small}#/run/a/group/2/0/rollout/1?show=logprob")

@@ -10,7 +10,7 @@ from tests.harness import ROOT, train, wait_until
 from tgrpo.core.errors import InputError
 from tgrpo.web.viewer.folders import RunFolders
 from tgrpo.web.viewer.reader import Reader
-from tgrpo.web.viewer.report import spread_out, write_report
+from tgrpo.web.viewer.report import reader_of, spread_out, write_report
 from tgrpo.web.viewer.server import viewer_app
 
 RELEASED = ROOT / "tests/released"
@@ -178,10 +178,10 @@ def test_a_damaged_run_is_listed_with_its_cause(stored):
 
 
 def test_a_report_replaces_only_a_report(stored):
-    assert write_report([Path("outputs/run")]) == write_report([Path("outputs/run")])
+    assert write_report(reader_of([Path("outputs/run")])) == write_report(reader_of([Path("outputs/run")]))
     Path("outputs/run/report.html").write_text("<title>Mine</title>")
     with pytest.raises(InputError, match="left as it is"):
-        write_report([Path("outputs/run")])
+        write_report(reader_of([Path("outputs/run")]))
 
 
 def test_a_report_keeps_steps_from_the_ends_inwards():

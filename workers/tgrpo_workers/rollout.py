@@ -10,11 +10,13 @@ from tgrpo.agents.jobs import RolloutRequest, ServedRequest
 from tgrpo.agents.tasks.base import cut_off, task_for
 from tgrpo.core import registry
 from tgrpo.core.records import Entry, Observation, Rollout, ToolCall
+from tgrpo.core.schema import SAVED, Record, Usage
 from tgrpo.core.text import digest
 from tgrpo.core.version import __version__
 from tgrpo.models.chat.replies import ChatReply
 from tgrpo.models.chat.requests import ChatRequest
 from tgrpo.models.tags import BROWSE, SEARCH
+from tgrpo.runtime.calls import tallied
 from tgrpo.runtime.kinds import Text
 from tgrpo.tools.base import Tool, Unusable
 from tgrpo.tools.jobs import ServedTools
@@ -24,6 +26,13 @@ from tgrpo_workers.episodes import run_episode, sampled_episode
 from tgrpo_workers.resources import Resources, RunJob
 
 _FAILURE_SECONDS = 60  # long enough for a group's rollouts to share, short enough for a page to come back
+
+
+class _CacheEntry(Record):
+    """A tool's result, with what it cost, so that a run's cost without the cache is known too."""
+
+    observation: Observation
+    billed: dict[str, Usage]
 
 
 async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], Awaitable[Observation]]:
@@ -44,15 +53,23 @@ async def tool_user(resources: Resources, job: RunJob) -> Callable[[ToolCall], A
             return await toolbox.use(call)
         if_failed = min(tools.cache_seconds, _FAILURE_SECONDS) if tool.caches_failures else 0
 
-        async def fetch() -> tuple[str, int]:
-            observation = await toolbox.use(call)
-            return observation.model_dump_json(), if_failed if observation.failed else tools.cache_seconds
+        is_a_hit = True
 
-        shown_as = (tools.results, tools.max_result_chars, __version__)
+        async def fetch() -> tuple[str, int]:
+            nonlocal is_a_hit
+            with tallied() as billed:
+                is_a_hit, observation = False, await toolbox.use(call)
+            entry = _CacheEntry(observation=observation, billed=billed)
+            return entry.model_dump_json(), if_failed if observation.failed else tools.cache_seconds
+
+        shown_as = (tools.results, tools.max_result_chars, __version__, *_CacheEntry.model_fields)
         is_the_webs = tool.is_cached and not (searches_own_data and tool.name in (SEARCH, BROWSE))
         own = [] if is_the_webs else [job.run, job.session]  # no other command may be given these results
         name = digest(toolbox.origin, shown_as, call.tool, call.argument, *own)
-        return Observation.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
+        entry = _CacheEntry.model_validate_json(await job.cache.get(name, fetch, tools.cache_entries))
+        for service, usage in entry.billed.items() if is_a_hit else ():
+            job.record(SAVED + service, usage)
+        return entry.observation
 
     return use_tool
 

@@ -101,7 +101,7 @@ async def run_evaluation(plan: EvaluationPlan) -> Evaluation:
 
     def summarise(saved: list[ScoreRow]) -> None:
         rows.extend(saved)
-        summary.update(summary_of(plan.benchmark, rows, plan.facts))
+        summary.update(summary_of(plan.benchmark, rows, plan.facts, plan.policy.config.prices))
         if rows:
             write_output(plan.folder / SUMMARY, json_document(summary))
 

@@ -1,15 +1,15 @@
 """Reading the runs in a folder, whether they are running, stopped or finished."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from tgrpo.core.errors import InputError, TgrpoError
+from tgrpo.core.errors import TgrpoError
 from tgrpo.core.log import log
 from tgrpo.core.schema import Usage
+from tgrpo.runtime.accounts import Account, accounts_of_run
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spend import left_out, total_cost
 from tgrpo.runtime.status import STATUS_FILE, Status
@@ -30,6 +30,7 @@ class RunOverview:
     steps_done: int
     steps: int
     spend: dict[str, Usage]
+    accounts: dict[str, Account]  # the same spend by purpose, with what the cache saved
     cost: float | None
     currency: str
     unpriced: str  # the words on services that the cost leaves out, if any
@@ -48,7 +49,7 @@ def overview(name: str, output_dir: Path) -> RunOverview:
     folder = folder if folder.name not in ("", "..") else folder.resolve()
     with reading_journal(folder) as journal:
         config, spend, commits = read_experiment(journal).config, journal.spend(), commits_in(journal)
-        validations = read_validations(journal)
+        validations, accounts = read_validations(journal), accounts_of_run(journal, config.prices)
         if problem := missing_steps(journal):
             log.warning(problem)
     try:
@@ -62,6 +63,7 @@ def overview(name: str, output_dir: Path) -> RunOverview:
         steps_done=done,
         steps=max(config.run.max_steps, done),
         spend=spend,
+        accounts=accounts,
         cost=total_cost(spend, config.prices),
         currency=config.prices.currency,
         unpriced=left_out(spend, config),
@@ -92,12 +94,3 @@ def list_runs(output_dir: Path) -> list[RunOverview]:
         except TgrpoError as error:
             log.warning(str(error))
     return found
-
-
-def report(names: Sequence[str], output_dir: Path, steps: Sequence[int] = ()) -> Path:
-    """Writes a run's report.html, with the groups of `steps` for certain, or one page for several runs."""
-    from tgrpo.web.viewer.report import write_report
-
-    if names[1:] and steps:
-        raise InputError("--step shows one run's groups. Name only that run.")
-    return write_report([find_run(name, output_dir) for name in names], steps)

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
 from tgrpo.core.settings.config import Config, flatten
 from tgrpo.core.settings.environment import Environment
+from tgrpo.core.settings.loading import find_config
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.threads import in_thread
 from tgrpo.models.base import Outlook, outlook_of
@@ -29,19 +31,21 @@ from tgrpo.session.folders import command_to_view, hold_folder, reading_journal
 from tgrpo.session.kept_inputs import keep_inputs
 from tgrpo.session.starting_weights import with_own_weights
 from tgrpo.session.training_plan import Plan
+from tgrpo.session.user_functions import code_for
 from tgrpo.session.workers import KEYLESS_HINT, missing_here, on_the_queue
 from tgrpo.training import outputs
 from tgrpo.training.checkpoints import checkpoint_name
 from tgrpo.training.commits import commits_in
 from tgrpo.training.coordinator import Coordinator
 from tgrpo.training.demo.files import world_of
-from tgrpo.training.demo.measure import LABELS, measure
+from tgrpo.training.demo.measure import LABELS, measure, measure_one
 from tgrpo.training.estimate import Estimate, estimate
 from tgrpo.training.inputs import usable_questions
 from tgrpo.training.jobs import training_kinds
 from tgrpo.training.judged_groups import JudgedGroups
 from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
+from tgrpo.training.provenance import keep_provenance, marks_of, tell_of_differences
 from tgrpo.training.run import Run, recorded_experiment
 from tgrpo.training.states import States
 from tgrpo.training.tracker import tracking
@@ -134,6 +138,11 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
         questions = usable_questions(plan.inputs, run.experiment)
         spec = RunSpec(config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder))
         kinds, spend = training_kinds(run.config), run.journal.spend()
+        code = chain.from_iterable(code_for(plan.invocation, run.config, kinds).values())
+        marks = await in_thread(lambda: marks_of(run.experiment, code))
+        if not run.commits and (config_file := find_config(plan.invocation.config_name or "")):
+            tell_of_differences(config_file, marks)
+        keep_provenance(run, marks)
         await on_the_queue(plan.invocation, run.folder, spec, kinds, work, spend=spend, progress=TrainingProgress(run))
     metrics = [{"step": commit.step, **commit.metrics} for commit in run.commits.values() if commit.metrics]
     checkpoint = plan.folder / checkpoint_name(run.last.step) if run.last.checkpoint else None
@@ -190,6 +199,7 @@ async def run_demo(plan: Plan) -> dict[str, Any]:
             labels={name: LABELS[name] for name in measure(asks, before)},
             before=measure(asks, before),
             after=measure(asks, after),
+            by_question={ask.question.query: measure_one(ask, new) for ask, new in zip(asks, after, strict=True)},
             examples=[
                 {"question": question.query, "before": old.entry.answer, "after": new.entry.answer}
                 for question, old, new in list(zip(questions, before, after, strict=True))[:3]

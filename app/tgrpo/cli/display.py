@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -13,6 +13,8 @@ from tgrpo.cli.console import errors, plain
 
 if TYPE_CHECKING:
     from tgrpo.core.schema import Usage
+    from tgrpo.evaluation.study import Estimate, Study
+    from tgrpo.runtime.accounts import Account
     from tgrpo.runtime.status import Progress, Queue
 
 
@@ -43,6 +45,34 @@ def cost_line(cost: float | None, currency: str) -> str:
     if cost is None:
         return "Cost: unknown, since no prices are set."
     return f"Cost of priced services: {cost:,.4f} {currency}"
+
+
+def account_lines(accounts: Mapping[str, "Account"], currency: str) -> list[str]:
+    """Returns nothing if they would only repeat the total."""
+
+    def line(purpose: str, account: "Account") -> str:
+        parts = [f"{sum(usage.calls for usage in account.billed.values()):,} calls"]
+        parts += [] if account.cost is None else [f"{account.cost:,.4f} {currency}"]
+        whole = "" if account.cost is None else f", without which it would cost {account.cost_without_cache:,.4f}"
+        hits = f"; {account.cache_hits:,} cache hits{whole}" if account.cache_hits else ""
+        return f"{purpose.capitalize()}: {', '.join(parts)}{hits}"
+
+    is_telling = len(accounts) > 1 or any(account.cache_hits for account in accounts.values())
+    return [line(*each) for each in accounts.items()] if is_telling else []
+
+
+def show_study(console: Console, study: "Study", metrics: Sequence[str]) -> None:
+    def cell(found: "Estimate | None") -> str:
+        if found is None:
+            return "-"
+        form = ",.0f" if abs(found.mean) >= 100 else ".3f"
+        return f"{found.mean:{form}}" + ("" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})")
+
+    found = {(each.variant, each.metric): each for each in study.estimates}
+    rows = ((name, len(runs), *(cell(found.get((name, m))) for m in metrics)) for name, runs in study.variants.items())
+    console.print(table(("Means, with 95% intervals", "Runs", *metrics), rows))
+    for line in (*study.conclusion, *study.notes):
+        console.print(plain(line), soft_wrap=True)
 
 
 class ProgressDisplay:

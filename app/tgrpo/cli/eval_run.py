@@ -15,7 +15,6 @@ from tgrpo.cli.options import (
     AgentFunction,
     Assignments,
     BaseModel,
-    CheckpointFile,
     ConfigName,
     DryRun,
     JsonOutput,
@@ -35,7 +34,13 @@ def run(
             "healthbench-consensus, fact, grounded and rubrics.",
         ),
     ],
-    checkpoint: CheckpointFile = None,
+    checkpoint: Annotated[
+        list[Path] | None,
+        typer.Option(help="A checkpoint file, an export, or a run's name or folder for its latest. May be repeated."),
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="all|N,N...", help="Take these kept steps of each run. Its start is one.")
+    ] = None,
     before_training: Annotated[
         bool, typer.Option("--before-training", help="Take the weights that the checkpoint's run started from.")
     ] = False,
@@ -77,16 +82,16 @@ def run(
     """Answer and score benchmarks, or your own questions. A rerun pays only for what is missing."""
     from tgrpo.api.evaluate import forecast_of, run_evaluations
     from tgrpo.session.benchmark_run import EvaluationOptions
-    from tgrpo.session.evaluation_plan import plan_evaluations
+    from tgrpo.session.evaluation_plan import plan_series
 
     assignments = [*(assignments or []), *["validation.include_trained=true"] * include_trained]
     invocation = start(
         config, assignments, base_model=base_model, output_dir=output_dir, agent=agent, agent_command=agent_command
     )
     options = EvaluationOptions(
-        checkpoint, before_training, answers, data, limit, llm_judge, prompt or (), server, server_model, bertscore
+        None, before_training, answers, data, limit, llm_judge, prompt or (), server, server_model, bertscore
     )
-    plans = plan_evaluations(invocation, names, options, dry_run=dry_run)
+    plans = plan_series(invocation, names, options, checkpoint or [], steps, dry_run=dry_run)
     if dry_run:
         show_forecasts([forecast_of(plan.name, [plan]) for plan in plans])
         return
@@ -128,9 +133,10 @@ def _show_details(summary: Mapping[str, Any]) -> None:
         say("The last two rows are path accuracies to beat.")
 
 
-def _rows(evaluation: "Evaluation") -> Iterator[Sequence[object]]:
+def _rows(evaluation: "Evaluation", *, is_one_of_a_series: bool) -> Iterator[Sequence[object]]:
     summary = evaluation.summary
     name, counts = summary["benchmark"], [summary[state] for state in ("blank", "failed", "unscored")]
+    name += f", {summary['answered_by']}" * is_one_of_a_series
     for metric, found in summary["intervals"].items():
         interval = f"{found['low']:.3f} to {found['high']:.3f}"
         yield name, metric, f"{found['mean']:.3f}", interval, found["questions"], *counts
@@ -141,11 +147,18 @@ def _rows(evaluation: "Evaluation") -> Iterator[Sequence[object]]:
 
 def _show(evaluations: Sequence["Evaluation"]) -> None:
     columns = ("", "Metric", "Mean", "95% interval", "Of", "Blank", "Failed", "Unscored")
-    output.print(table(columns, (row for evaluation in evaluations for row in _rows(evaluation))))
+    is_a_series = len({each.summary["benchmark"] for each in evaluations}) < len(evaluations)
+    output.print(table(columns, (row for each in evaluations for row in _rows(each, is_one_of_a_series=is_a_series))))
     say()
     for evaluation in evaluations:
         _show_details(summary := evaluation.summary)
         say(f"{summary['benchmark']}, judged by {summary['judge'] or 'no model'}: {evaluation.folder}")
+        if (spend := summary["spend"])["cost_per_question"] is not None:
+            cached = f" With {spend['cache_hits']:,} cache hits, {spend['cost']:,.4f} was billed." * bool(
+                spend["cache_hits"]
+            )
+            each = f"{spend['cost_per_question']:,.4f} a question"
+            say(f"Its priced services cost {spend['cost_without_cache']:,.4f} {spend['currency']}, or {each}.{cached}")
         if summary["left_out_as_trained"]:
             say(f"{summary['left_out_as_trained']:,} more questions were trained on, and are left out.")
         if 2 * summary["blank"] > summary["questions"]:

@@ -8,7 +8,7 @@ import typer
 
 from tgrpo.cli.compare import compare
 from tgrpo.cli.console import output, say
-from tgrpo.cli.display import table
+from tgrpo.cli.display import show_study, table
 from tgrpo.cli.eval_run import run, show_figures, show_forecasts
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import (
@@ -110,37 +110,45 @@ def select(
     / "test.jsonl",
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first N questions of each.")] = None,
     output_dir: Annotated[Path, typer.Option(help="Where results and charts go.")] = Path("outputs/healthbench-eval"),
+    test_every_step: Annotated[
+        bool, typer.Option("--test-every-step", help="Test every checkpoint, to draw the curve on the test set too.")
+    ] = False,
     agent: AgentFunction = None,
     agent_command: AgentCommand = None,
     dry_run: DryRun = False,
     assignments: Assignments = None,
 ) -> None:
     """Grade each run's checkpoints against rubrics, choose one on validation, test it, and draw charts."""
-    from tgrpo.api.evaluate import forecast_of
-    from tgrpo.api.selection import select_checkpoints
+    from tgrpo.api.selection import select_checkpoints, selection_forecasts
     from tgrpo.session.selection_plan import plan_selections
 
     invocation = start(None, assignments, agent=agent, agent_command=agent_command)
-    plans = plan_selections(invocation, runs, judge or [], (val, test), limit, output_dir)
+    plans = plan_selections(
+        invocation, runs, judge or [], (val, test), limit, output_dir, tests_every_step=test_every_step
+    )
     if dry_run:
-        show_forecasts([forecast_of(plan.run, plan.at_most) for plan in plans])
+        show_forecasts(selection_forecasts(plans))
         return
-    selections, charts = run_async(select_checkpoints(plans, output_dir))
+    selected = run_async(select_checkpoints(plans, output_dir))
+    selections, judges = selected.runs, list(selected.runs[0].test)
     rows = (
         (
             chosen.run,
             chosen.chosen_step,
             *(f"{m.mean:.3f} ({m.low:.3f} to {m.high:.3f}) on {m.questions}" for m in chosen.test.values()),
+            ", ".join(f"{m.mean:.3f}" for m in chosen.test_at_start.values()),
         )
         for chosen in selections
     )
-    output.print(table(("Test scores, with 95% intervals", "Step", *selections[0].test), rows))
+    output.print(table(("Test scores, with 95% intervals", "Step", *judges, "Before training"), rows))
+    if selections[1:]:
+        show_study(output, selected.study, selected.study.qualities[: len(judges)])
     for chosen in selections:
         if (tested := next(iter(chosen.test.values()))).blank:
             cause = "`tgrpo doctor` shows what the model writes."
             say(f"{chosen.run}: {tested.blank} of {tested.questions} answers are blank, and score 0. {cause}", "yellow")
     say(f"`tgrpo eval compare` takes the runs' folders in {output_dir}.")
-    say(f"Charts: {', '.join(map(str, charts))}")
+    say(f"Charts: {', '.join(map(str, selected.charts))}")
 
 
 commands = command_group(run, compare, select, generate, score, help="Benchmarks and comparisons.")

@@ -13,8 +13,8 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from tgrpo.cli.console import output, plain, print_lines, remark, say, set_up_logging
-from tgrpo.cli.display import cost_line, queue_table, spend_table, table
+from tgrpo.cli.console import errors, output, plain, print_lines, remark, say, set_up_logging
+from tgrpo.cli.display import account_lines, cost_line, queue_table, show_study, spend_table, table
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import JsonOutput, RunsFolder
 from tgrpo.cli.pool import show_pool
@@ -109,6 +109,7 @@ def _status_of(found: "RunOverview") -> Iterator[RenderableType]:
     yield plain("")
     yield spend_table(found.spend)
     yield plain(cost_line(found.cost, found.currency + found.unpriced))
+    yield from map(plain, account_lines(found.accounts, found.currency))
 
 
 def view(
@@ -133,10 +134,19 @@ def report(
         list[int] | None,
         typer.Option(metavar="N", help="Include this step's groups, with their tokens. May be repeated."),
     ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each variant's means and intervals.")] = None,
+    differences: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the differences between variants, as CSV.")
+    ] = None,
     output_dir: RunsFolder = Path("outputs"),
 ) -> None:
-    """Write a run's report.html, or one page that compares several runs. They may still be running."""
-    from tgrpo.api import runs
+    """Write a run's report.html, or compare the variants of several runs. They may still be running."""
+    from tgrpo.api import report as api
 
     set_up_logging("text")
-    say(str(runs.report(names, output_dir, step or [])))
+    written = api.report(names, output_dir, step or [], csv, differences)
+    if names[1:]:
+        show_study(errors, written.study, api.shown_metrics(written.study))
+    for file in written.files:
+        remark(f"Wrote {file}")
+    say(str(written.page))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from tgrpo.cli.console import errors, output, remark, say
-from tgrpo.cli.display import cost_line, spend_table, table
+from tgrpo.cli.display import account_lines, cost_line, spend_table, table
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, ConfigName
 from tgrpo.core.errors import Stopped, TgrpoError
@@ -71,7 +71,7 @@ def demo(
     assignments: Assignments = None,
 ) -> None:
     """Real training on this machine, with no keys, and a before/after table on held-out questions."""
-    from tgrpo.api.runs import report
+    from tgrpo.api.report import report
     from tgrpo.api.train import run_demo
     from tgrpo.session.folders import command_to_view
     from tgrpo.session.training_plan import plan_training
@@ -95,7 +95,7 @@ def demo(
     if not plan.inputs.config.judge.focus:
         say("The judge rewards coverage alone, so saying more is one way to win: see the unasked facts.")
     say(f"\nTo see every match and token, run: {command_to_view(plan.folder)}", "bold")
-    say(f"Or open the report: {report([plan.folder.name], plan.folder.parent)}")
+    say(f"Or open the report: {report([plan.folder.name], plan.folder.parent).page}")
 
 
 @contextmanager
@@ -121,7 +121,8 @@ def _summarise(folder: Path, started: float) -> None:
         errors.print(spend_table(run.spend))
         cost = "" if run.cost is None else cost_line(run.cost, run.currency + run.unpriced)
         latest = f"Latest checkpoint: {run.checkpoint}" if run.checkpoint else ""
-        remark("\n".join(filter(None, (cost, f"Metrics: {run.metrics_file}", latest, run.best))))
+        lines = (cost, *account_lines(run.accounts, run.currency), f"Metrics: {run.metrics_file}", latest, run.best)
+        remark("\n".join(filter(None, lines)))
 
 
 def _show_forecast(run: "Forecast") -> None:

@@ -39,6 +39,10 @@ class Rates(NamedTuple):
     cached: float = 0
 
 
+SAVED = "saved:"
+"""Before a service's name, it marks what a hit in the cache of tool results would have been billed."""
+
+
 class Usage(Record):
     """The calls and tokens that one service billed."""
 

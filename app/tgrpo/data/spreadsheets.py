@@ -14,7 +14,7 @@ from tgrpo.data.values import is_empty
 
 SUFFIXES = (".jsonl", ".csv", ".tsv", ".xlsx")
 _FORMULA = re.compile(r"[\s\ufeff]*[=+\-@＝＋－＠]|[\t\r]")
-_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-]\d+(\.\d+)?(e-\d+)?")
 _LONGEST_CELL = 32_767  # Excel's limit
 
 
@@ -39,7 +39,8 @@ def _delimited(grid: Sequence[Sequence[str]], separator: str) -> bytes:
     written = io.StringIO()
     guarded = ([f"'{c}" if _FORMULA.match(c) and not _NUMBER.fullmatch(c) else c for c in row] for row in grid)
     csv.writer(written, delimiter=separator, quoting=csv.QUOTE_ALL).writerows(guarded)
-    return written.getvalue().encode("utf-8-sig")  # Excel needs the mark to read UTF-8
+    text = written.getvalue()
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark to read UTF-8
 
 
 def _workbook(grid: Sequence[Sequence[str]]) -> bytes:

@@ -11,7 +11,7 @@ from tgrpo.core.records import Question, ToolUse
 from tgrpo.core.schema import Record
 
 _FEWEST_DIFFERING = 6  # with fewer, even a clean sweep comes up by chance more than once in twenty
-_BY_RULE = ("exact_match", "f1", "path_accuracy", "rouge_l", "bleu", "format")  # no judge has a part in these
+BY_RULE = ("exact_match", "f1", "path_accuracy", "rouge_l", "bleu", "format")  # no judge has a part in these
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def compare(a: Sequence[Outcome], b: Sequence[Outcome], head_to_head: HeadToHead
         )
     names = dict.fromkeys(name for one, two in pairs for name in one.scores if name in two.scores)
     judges_differ = any(_judges_differ(*pair) for pair in pairs)
-    withheld = [name for name in names if judges_differ and name not in _BY_RULE]
+    withheld = [name for name in names if judges_differ and name not in BY_RULE]
     having = {name: [pair for pair in pairs if all(name in side.scores for side in pair)] for name in names}
     return Comparison(
         tasks=len(pairs),

@@ -16,7 +16,8 @@ from tgrpo.core.errors import JOB_FAILED
 from tgrpo.core.records import Entry, Message, Question
 from tgrpo.evaluation.base import Benchmark, Case, ScoreRow
 from tgrpo.evaluation.results import ResultsFile
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.evaluation.summary import spend_in_row
+from tgrpo.runtime.jobs import Jobs, noting_jobs
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ class Runner:
         self._next_save = started + max(1, 20 * (time.monotonic() - started))  # a large file is rewritten less often
 
     async def _add_row(self, jobs: Jobs, case: Case[Any]) -> None:
-        self.new_rows.append(await self._row(jobs, case))
+        with noting_jobs() as keys:
+            row = await self._row(jobs, case)
+        self.new_rows.append(row | spend_in_row(jobs.journal.spend_of(keys), jobs.config.prices))
         if time.monotonic() > self._next_save:
             self.save()
         await asyncio.sleep(0)  # a long stretch of journalled results must not starve the heartbeat

@@ -7,6 +7,7 @@ from tgrpo.core.errors import Stopped
 from tgrpo.core.intervals import bootstrap_error, score_interval
 from tgrpo.core.schema import Record
 from tgrpo.evaluation.base import ScoreRow
+from tgrpo.evaluation.variants import Measure
 
 
 class Mean(Record):
@@ -29,6 +30,7 @@ class Selection(Record):
     validation: dict[str, dict[int, Mean]]  # by judge and step
     chosen_step: int
     test: dict[str, Mean]  # by judge
+    test_at_start: dict[str, Mean]  # of the weights that the run began with
     test_folders: dict[str, str]  # by judge: the evaluation that `eval compare` takes
 
 
@@ -51,3 +53,11 @@ def best_step(validation: Mapping[str, Mapping[int, Mean]]) -> int:
     """Returns the step with the highest mean over the judges, and the earliest among equals."""
     steps = sorted(next(iter(validation.values())))
     return max(steps, key=lambda step: statistics.fmean(by_step[step].mean for by_step in validation.values()))
+
+
+def measure_of(graded: Mapping[int, Sequence[ScoreRow]], chosen: int) -> Measure:
+    def scores(step: int) -> dict[str, float]:
+        return {str(row["id"]): row["score"] for row in graded[step] if row["status"] != "missing"}
+
+    curve = {step: found.mean for step, found in means_by_step(graded).items()}
+    return Measure(scores(chosen), curve, scores(min(graded)))

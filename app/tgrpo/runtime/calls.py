@@ -8,8 +8,8 @@ import math
 import random
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -77,10 +77,23 @@ class Caller:
 
 caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # noqa: B039 - it has no state
 _call: ContextVar[CallAttempt | None] = ContextVar("call", default=None)
+_tally: ContextVar[dict[str, Usage] | None] = ContextVar("tally", default=None)
+
+
+@contextmanager
+def tallied() -> Iterator[dict[str, Usage]]:
+    """Yields what the enclosed work has been billed, by service."""
+    token = _tally.set(tally := dict[str, Usage]())
+    try:
+        yield tally
+    finally:
+        _tally.reset(token)
 
 
 def record(service: str, usage: Usage) -> None:
     caller.get().record(service, usage)
+    if (tally := _tally.get()) is not None and not usage.errors:
+        tally[service] = tally.get(service, Usage()) + usage
     if call := _call.get():
         call.billed[service] = call.billed[service] + usage if service in call.billed else usage
 

@@ -5,7 +5,9 @@ same code again.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from statistics import fmean
 from typing import TypeVar
@@ -29,6 +31,17 @@ from tgrpo.runtime.spec import RunSpec
 from tgrpo.runtime.spend import is_unpriced
 
 T = TypeVar("T")
+_noted: ContextVar[set[str] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_jobs() -> Iterator[set[str]]:
+    """Yields the keys of the jobs whose results the enclosed work has asked for."""
+    token = _noted.set(keys := set[str]())
+    try:
+        yield keys
+    finally:
+        _noted.reset(token)
 
 
 class Jobs:
@@ -70,6 +83,8 @@ class Jobs:
         If `worker` is given, no other may serve it.
         """
         key = self.key(kind, place, request)
+        if (noted := _noted.get()) is not None:
+            noted.add(key)
         if "tools" in kind.needs or kind.reads_pages:
             self.tool_results[key] = kind.name
         if not kind.is_remembered or (result := self.journal.result(key, kind.result)) is None:

@@ -14,7 +14,7 @@ import orjson
 
 from tgrpo.core.errors import InputError, Unwritable
 from tgrpo.core.files import unwritable
-from tgrpo.core.schema import Record, Usage
+from tgrpo.core.schema import SAVED, Record, Usage
 from tgrpo.core.text import excerpt
 
 R = TypeVar("R", bound=Record)
@@ -23,6 +23,8 @@ Migration = Callable[[sqlite3.Connection, int, Path], None]
 JOURNAL = "journal.sqlite"
 FORMAT_VERSION = 4
 _ROOM_TO_READ = 2**16  # bytes
+SPEND_BY_JOB = "CREATE INDEX spend_by_job ON spend (job)"
+_SUMS = "SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM(cached_tokens)"
 SHOWN_TABLES = (
     "CREATE TABLE groups (id INTEGER PRIMARY KEY AUTOINCREMENT, step, name, summary, body, UNIQUE (step, name))",
     "CREATE VIRTUAL TABLE group_texts USING fts5("
@@ -40,8 +42,9 @@ CREATE TABLE progress (job TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE commits (step INTEGER PRIMARY KEY, record BLOB NOT NULL, groups BLOB NOT NULL);
 CREATE TABLE spend (
     scope TEXT, receipt TEXT, service TEXT, calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, errors INTEGER,
-    cached_tokens INTEGER, PRIMARY KEY (scope, receipt, service)
+    cached_tokens INTEGER, job TEXT, PRIMARY KEY (scope, receipt, service)
 ) WITHOUT ROWID;
+{SPEND_BY_JOB};
 {";".join(SHOWN_TABLES)};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -206,6 +209,7 @@ class Journal:
             with self.writing():
                 self._db.execute("UPDATE OR IGNORE results SET job = ?, kind = ? WHERE job = ?", (new, kind, old))
                 self._db.execute("UPDATE OR IGNORE progress SET job = ? WHERE job = ?", (new, old))
+                self._db.execute("UPDATE spend SET job = ? WHERE job = ?", (new, old))
 
     def progress(self, job: str) -> bytes | None:
         rows = self.rows("SELECT body FROM progress WHERE job = ?", job)
@@ -218,8 +222,9 @@ class Journal:
             for posting in map(self.convert, postings):
                 job = posting.job
                 for service, usage in posting.usage.items():
-                    row = (scope_of(job), posting.receipt, service, *usage.model_dump().values())
-                    if self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+                    row = (scope_of(job), posting.receipt, service, *usage.model_dump().values(), job)
+                    added = self._db.execute("INSERT OR IGNORE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+                    if added.rowcount and not service.startswith(SAVED):
                         new[service] = new.get(service, Usage()) + usage
                 if posting.result is not None:
                     result = (job, zlib.compress(posting.result, 1), posting.kind)
@@ -231,10 +236,24 @@ class Journal:
         return new
 
     def spend(self, scope: str | None = None) -> dict[str, Usage]:
-        sums = "SUM(calls), SUM(input_tokens), SUM(output_tokens), SUM(errors), SUM(cached_tokens)"
+        """Returns what was billed."""
         where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
-        rows = self.rows(f"SELECT service, {sums} FROM spend {where} GROUP BY service", *values)
-        return {service: Usage(**dict(zip(Usage.model_fields, totals, strict=True))) for service, *totals in rows}
+        rows = self.rows(f"SELECT service, {_SUMS} FROM spend {where} GROUP BY service", *values)
+        return {service: _usage(totals) for service, *totals in rows if not service.startswith(SAVED)}
+
+    def spend_by_scope(self) -> list[tuple[str, str, Usage]]:
+        """Returns what was billed and saved, by scope and service."""
+        rows = self.rows(f"SELECT scope, service, {_SUMS} FROM spend GROUP BY scope, service")
+        return [(scope, service, _usage(totals)) for scope, service, *totals in rows]
+
+    def spend_of(self, jobs: Iterable[str]) -> dict[str, Usage]:
+        """Returns what was billed and saved in some jobs, whenever they were done."""
+        query = f"SELECT service, {_SUMS} FROM spend WHERE job IN (SELECT value FROM json_each(?)) GROUP BY service"
+        return {service: _usage(totals) for service, *totals in self.rows(query, orjson.dumps(list(jobs)).decode())}
+
+
+def _usage(totals: Sequence[int]) -> Usage:
+    return Usage(**dict(zip(Usage.model_fields, totals, strict=True)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """One benchmark with what answers it: where its results go, which of them still hold, and working through the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import digest
 from tgrpo.evaluation.base import EVALUATIONS, Benchmark, Case, ScoreRow
 from tgrpo.evaluation.benchmarks.deep_research.scoring import FACT_BENCHMARK
-from tgrpo.evaluation.results import ResultsFile, Rows, folder_name
+from tgrpo.evaluation.results import ResultsFile, Rows, folder_name, stored_rows
 from tgrpo.evaluation.runner import Plan, Runner
 from tgrpo.evaluation.summary import RESULTS
 from tgrpo.runtime.jobs import Jobs
@@ -157,6 +157,16 @@ class EvaluationPlan:
 
         marks = {case.question.id: mark(case) for case in self.cases}
         return ResultsFile(self.folder / RESULTS, marks, upgrade)
+
+    def chosen_of(self, rows: Iterable[ScoreRow]) -> list[ScoreRow]:
+        """Returns the rows of this command's questions. The file may hold more, from a higher limit."""
+        by_id = {row["id"]: row for row in rows}
+        return [by_id[case.question.id] for case in self.chosen]
+
+    def stored_rows(self) -> list[ScoreRow] | None:
+        """Returns its rows, if nothing is left to do."""
+        is_done = not self.asks_afresh and {case.question.id for case in self.chosen} <= self.results.finished()
+        return self.chosen_of(stored_rows(self.results.path).values()) if is_done else None
 
     async def run(self, finish: Callable[[list[ScoreRow]], None]) -> None:
         """Answers and scores what is left, on the queue. `finish` gets the file's rows, however the work ends."""

@@ -25,7 +25,7 @@ from tgrpo.rewards.jobs import GRADE
 from tgrpo.session.benchmark_run import EvaluationOptions, EvaluationPlan
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.policy import EvaluatedPolicy, policy_to_evaluate
-from tgrpo.session.saved_runs import at_its_start
+from tgrpo.session.saved_runs import at_its_start, checkpoints_at
 from tgrpo.session.workers import missing_here, refuse
 
 _SUITE = "dr-tulu"
@@ -56,6 +56,31 @@ def plan_evaluations(
     if not dry_run:
         check_ready(plans)
     return plans
+
+
+def plan_series(
+    invocation: Invocation,
+    names: Sequence[str],
+    options: EvaluationOptions,
+    checkpoints: Sequence[Path],
+    steps: str | None,
+    *,
+    dry_run: bool = False,
+) -> list[EvaluationPlan]:
+    """Plans the benchmarks for each checkpoint, or with `steps` for those steps of each one's run."""
+    if steps is not None and (not checkpoints or options.before_training):
+        raise InputError("--steps needs --checkpoint RUN, and no --before-training: the start is one of its steps.")
+    series = [
+        replace(options, checkpoint=file, before_training=is_the_start)
+        for given in checkpoints
+        for file, is_the_start in (
+            [(given, options.before_training)] if steps is None else checkpoints_at(given, steps)
+        )
+    ]
+    plans = (
+        plan for each in series or [options] for plan in plan_evaluations(invocation, names, each, dry_run=dry_run)
+    )
+    return list({plan.folder: plan for plan in plans}.values())
 
 
 def check_ready(plans: Sequence[EvaluationPlan]) -> None:

@@ -8,6 +8,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.records import Commit
 from tgrpo.core.settings.config import flatten
 from tgrpo.core.settings.loading import Layer
+from tgrpo.evaluation.variants import StudiedRun
 from tgrpo.models.saves import damage_in
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.session.checkpoints import read_checkpoint
@@ -16,9 +17,10 @@ from tgrpo.session.exports import AGENT_FILE
 from tgrpo.session.folders import find_run, reading_journal
 from tgrpo.session.policy import EvaluatedPolicy
 from tgrpo.session.stored_paths import with_paths_from_here
-from tgrpo.training.checkpoints import is_local, locate, trained_on_in
+from tgrpo.training.checkpoints import checkpoint_name, is_local, locate, trained_on_in
 from tgrpo.training.commits import commits_in
 from tgrpo.training.run import Experiment, read_experiment
+from tgrpo.training.studied import as_studied
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class SavedRun:
     folder: Path
     experiment: Experiment
     commits: list[Commit]
+    studied: StudiedRun
 
     def policy_at(self, commit: Commit, invocation: Invocation, judge: str = "") -> EvaluatedPolicy:
         """Returns one step's weights under the run's settings. `judge` is BACKEND:MODEL, or empty for the run's own."""
@@ -41,10 +44,11 @@ class SavedRun:
 def open_saved_run(name: str, output_dir: Path = Path("outputs")) -> SavedRun:
     folder = find_run(name, output_dir)
     with reading_journal(folder) as journal:
-        run = SavedRun(folder, read_experiment(journal), commits_in(journal))
-    if len(run.commits) < 2:
-        raise InputError(f"{folder} has no committed step yet.")
-    return run
+        experiment, commits = read_experiment(journal), commits_in(journal)
+        if len(commits) < 2:
+            raise InputError(f"{folder} has no committed step yet.")
+        studied = as_studied(folder.resolve().name, journal, experiment, commits[-1].step)
+    return SavedRun(folder, experiment, commits, studied)
 
 
 def at_its_start(policy: EvaluatedPolicy, checkpoint: Path) -> EvaluatedPolicy:
@@ -63,3 +67,21 @@ def at_its_start(policy: EvaluatedPolicy, checkpoint: Path) -> EvaluatedPolicy:
         if (save / AGENT_FILE).is_file() and read_checkpoint(save).start.step != start.step:
             raise InputError(f"--before-training: the run started from {save}, which another export has replaced.")
     return replace(policy, weights=start)
+
+
+def checkpoints_at(run: Path, steps: str) -> list[tuple[Path, bool]]:
+    """Returns the checkpoint of each of a run's steps, and whether the start of its run is meant.
+
+    `steps` is "all", or numbers with commas between. The start counts as a step.
+    """
+    folder = read_checkpoint(run).path.parent
+    if not (folder / JOURNAL).is_file():
+        raise InputError(f"--steps needs a run's folder, and {folder} is none. Give --checkpoint RUN.")
+    first, *later = open_saved_run(str(folder.resolve())).commits
+    saved = {first.step: (run, True)} | {
+        c.step: (folder / checkpoint_name(c.step), False) for c in later if c.checkpoint
+    }
+    wanted = list(map(str, saved)) if steps.strip().lower() == "all" else steps.replace(",", " ").split() or [steps]
+    if unknown := [step for step in wanted if not (step.isdecimal() and int(step) in saved)]:
+        raise InputError(f"--steps {unknown[0]}: give all, or some of the steps that {folder} has kept: {list(saved)}.")
+    return [saved[int(step)] for step in wanted]

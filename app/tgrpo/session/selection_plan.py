@@ -5,29 +5,65 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tgrpo.core.errors import InputError
+from tgrpo.core.text import digest
 from tgrpo.data.questions import read_questions, require_rubrics
 from tgrpo.evaluation.base import Case, benchmark_named
+from tgrpo.evaluation.selection import best_step, means_by_step
+from tgrpo.evaluation.variants import StudiedRun
 from tgrpo.session.benchmark_run import EvaluationOptions, EvaluationPlan
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.evaluation_plan import with_distinct_ids
 from tgrpo.session.saved_runs import SavedRun, open_saved_run
 
 ByJudgeAndStep = dict[str, dict[int, EvaluationPlan]]
+_OF_TRAINING_ALONE = ("policy.seed", "policy.lora_", "rollout.group_size", "rollout.temperature", "rollout.top_p")
 
 
 @dataclass(frozen=True)
 class SelectionPlan:
-    """One run's starting weights and checkpoints, under each judge. Of `test`, only the chosen step's are run."""
+    """One run's starting weights and checkpoints, under each judge."""
 
-    run: str
+    run: StudiedRun
     validation: ByJudgeAndStep
     test: ByJudgeAndStep
+    tests_every_step: bool
+
+    def tests(self, chosen: int) -> ByJudgeAndStep:
+        """Returns those of `test` that are run: the start's, and the chosen step's."""
+        return {
+            judge: {step: plan for step, plan in plans.items() if self.tests_every_step or step in (min(plans), chosen)}
+            for judge, plans in self.test.items()
+        }
 
     @property
     def at_most(self) -> list[EvaluationPlan]:
-        """What will be run, with the last step standing for the one that will be chosen."""
-        tests = [by_step[max(by_step)] for by_step in self.test.values()]
-        return [plan for by_step in self.validation.values() for plan in by_step.values()] + tests
+        """What will be run. Until all are validated, the last step stands for the one that will be chosen."""
+        stored = {
+            judge: {step: plan.stored_rows() or [] for step, plan in plans.items()}
+            for judge, plans in self.validation.items()
+        }
+        is_known = all(all(rows.values()) for rows in stored.values())
+        last = max(next(iter(stored.values())))
+        chosen = best_step({judge: means_by_step(rows) for judge, rows in stored.items()}) if is_known else last
+        return [
+            plan for side in (self.validation, self.tests(chosen)) for own in side.values() for plan in own.values()
+        ]
+
+
+def _share_the_base_model(runs: Sequence[ByJudgeAndStep]) -> None:
+    """Runs that start from one model, untrained and with one prompt, get one evaluation of it.
+
+    Answers are greedy, so the seed has no part in them.
+    """
+    starts: dict[str, list[dict[int, EvaluationPlan]]] = {}
+    for judge, plans in (each for run in runs for each in run.items()):
+        if 0 in plans and (policy := plans[0].policy).weights.sampler_path is None:
+            own = {key: value for key, value in policy.settings.items() if not key.startswith(_OF_TRAINING_ALONE)}
+            starts.setdefault(digest(judge, plans[0].facts["judge_digest"], own), []).append(plans)
+    for sharing in starts.values():
+        shared = max((plans[0] for plans in sharing), key=lambda plan: len(plan.results.finished()))
+        for plans in sharing:
+            plans[0] = shared
 
 
 def plan_selections(
@@ -37,6 +73,8 @@ def plan_selections(
     files: tuple[Path, Path],
     limit: int | None,
     output_dir: Path,
+    *,
+    tests_every_step: bool = False,
 ) -> list[SelectionPlan]:
     """`files` hold the validation and the test questions. Those that any of the runs trained on are left out."""
     runs = {run.folder.resolve().name: run for run in map(open_saved_run, names)}
@@ -66,7 +104,9 @@ def plan_selections(
                 for step, policy in policies.items()
             }
 
-        return {name: {judge: by_step(name, run, judge) for judge in judges} for name, run in runs.items()}
+        plans = {name: {judge: by_step(name, run, judge) for judge in judges} for name, run in runs.items()}
+        _share_the_base_model(list(plans.values()))
+        return plans
 
     validation, test = map(evaluations_on, files)
-    return [SelectionPlan(name, validation[name], test[name]) for name in runs]
+    return [SelectionPlan(run.studied, validation[name], test[name], tests_every_step) for name, run in runs.items()]

@@ -29,7 +29,7 @@ Part = Literal[
     "policy", "tools", "judge", "evaluator", "server", "rubrics", "teacher", "servers", "reward", "functions", "support"
 ]
 _FOR_THE_EVALUATOR = "for the evaluation's judge; write EMPTY if it needs none"
-_FOR_THE_SERVER = "for the served model; without TGRPO_REDIS_URL, --server will do"
+_FOR_THE_SERVER = "for the served model. Set it where the workers run; without TGRPO_REDIS_URL, --server will do"
 _NOT_OPENAIS = (
     r"[^:]*/|(claude|gemini|gemma|deepseek|qwen|qwq|llama|meta-|mistral|mixtral|ministral|magistral|codestral|grok|glm"
     r"|kimi|moonshot|minimax|command|doubao|ernie|hunyuan|sonar|phi|nova|yi-|jev|gpt-oss)"

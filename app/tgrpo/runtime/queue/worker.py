@@ -18,7 +18,7 @@ from structlog.contextvars import bind_contextvars
 from tgrpo.core.errors import Abandoned, Fault, ServiceError, TgrpoError, first_leaf
 from tgrpo.core.log import log
 from tgrpo.core.open_files import TOO_MANY_FILES, has_too_many_files
-from tgrpo.core.schema import Record, Usage
+from tgrpo.core.schema import SAVED, Record, Usage
 from tgrpo.core.scrubbing import scrub
 from tgrpo.core.version import __version__
 from tgrpo.runtime.calls import CallAttempt, Caller, Timing, caller
@@ -97,7 +97,7 @@ class Job(Caller, Generic[Spec]):
     def record(self, service: str, usage: Usage) -> None:
         self._usage[service] = self._usage[service] + usage if service in self._usage else usage
         self._spend.unreported.add(self._report_spend)
-        if self._worker.watcher:
+        if self._worker.watcher and not service.startswith(SAVED):
             self._worker.watcher.billed(service, usage)
 
     async def _report_spend(self) -> None:

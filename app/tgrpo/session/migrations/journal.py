@@ -12,7 +12,7 @@ import orjson
 from tgrpo.core.records import Group, Question, Rollout
 from tgrpo.core.settings.config import flatten, nested
 from tgrpo.data.held_out import fingerprints
-from tgrpo.runtime.journal import SHOWN_TABLES, Posting
+from tgrpo.runtime.journal import SHOWN_TABLES, SPEND_BY_JOB, Posting
 from tgrpo.session.migrations.keys import by_place, migrate_keys
 from tgrpo.session.migrations.questions import trained_on_at_most
 from tgrpo.session.migrations.rollouts import in_present_form, migrate_rollouts
@@ -31,7 +31,7 @@ _FROM_FORMAT_1 = (
 def migrate(db: sqlite3.Connection, version: int, folder: Path) -> None:
     if version < 3:
         _to_calls_and_keys(db, version, folder)
-    for statement in SHOWN_TABLES:
+    for statement in ("ALTER TABLE spend ADD COLUMN job TEXT", SPEND_BY_JOB, *SHOWN_TABLES):
         db.execute(statement)
     _add_what_is_shown(db)
 

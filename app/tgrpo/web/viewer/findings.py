@@ -4,12 +4,11 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tgrpo.training.studied import ABSOLUTE_REWARDS
 from tgrpo.training.validations import WIN_RATE, Validations, describe
 
 MIN_STEPS = 4
 SUPPORTED = "support/supported_claims"
-ABSOLUTE_REWARDS = ("reward/exact_match", "reward/f1", "reward/pointwise", "reward/rubric")
-"""These say how good answers are, which a tournament's reward does not."""
 _MASTERED, _COMMON = 0.9, 0.25
 
 

@@ -12,9 +12,10 @@ from tgrpo.core.text import digest
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.commits import commits_in
 from tgrpo.training.run import Experiment, read_experiment, read_validations
+from tgrpo.training.studied import ABSOLUTE_REWARDS
 from tgrpo.training.validations import WIN_RATE, Validations, describe
 from tgrpo.web.viewer.charts import charts_for
-from tgrpo.web.viewer.findings import ABSOLUTE_REWARDS, MIN_STEPS, findings
+from tgrpo.web.viewer.findings import MIN_STEPS, findings
 
 _RECENT_STEPS = 10
 

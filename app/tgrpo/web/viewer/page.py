@@ -8,7 +8,15 @@ from pathlib import Path
 
 _STATIC = Path(__file__).with_name("static")
 _SCRIPTS = (
-    *("vendor/uPlot.iife.min.js", "vendor/markdown-it.umd.min.js", "dom.js", "source.js", "charts.js", "runs.js"),
+    *(
+        "vendor/uPlot.iife.min.js",
+        "vendor/markdown-it.umd.min.js",
+        "dom.js",
+        "source.js",
+        "charts.js",
+        "runs.js",
+        "study.js",
+    ),
     *("run.js", "groups.js", "group.js", "trajectory.js", "answers.js", "judge.js", "router.js"),
 )
 TITLE = "· tgrpo report"

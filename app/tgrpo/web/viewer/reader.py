@@ -4,26 +4,34 @@ import asyncio
 import os
 import shlex
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 from cachetools import LRUCache
+from pydantic import TypeAdapter
 
 from tgrpo.core.errors import TgrpoError
 from tgrpo.evaluation.comparison import Outcome
+from tgrpo.evaluation.study import Study, study_of
+from tgrpo.evaluation.variants import StudiedRun
 from tgrpo.rewards.audits.audit import audit_rows
+from tgrpo.runtime.accounts import accounts_of_run
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.judged_groups import search_groups
 from tgrpo.training.run_audit import STUDIES, audit_of
+from tgrpo.training.studied import as_studied, cost_measures, step_measures, validation_measure
+from tgrpo.training.validations import WIN_RATE
 from tgrpo.web.viewer import answers, votes
 from tgrpo.web.viewer.answers import AnswerSet
 from tgrpo.web.viewer.folders import NotFound, RunFolders
 from tgrpo.web.viewer.groups import ShownGroup
 from tgrpo.web.viewer.history import History, read_history, stamp_of
 from tgrpo.web.viewer.live import live_state, warm_start_of
+from tgrpo.web.viewer.measures import demo_measures, evaluation_measures
 
 Page = dict[str, Any]
 _AUDITED_MATCHES, _REMEMBERED_RUNS = 1500, 64
@@ -71,6 +79,10 @@ class Reader:
     def history(self, run: str) -> Page:
         with self.opened(run) as (folder, _, history):
             return history.page | {"held_out": self._json(folder / "held-out.json")}
+
+    def accounts(self, run: str) -> Page:
+        with self.opened(run) as (_, journal, history):
+            return {name: each.model_dump() for name, each in accounts_of_run(journal, history.config.prices).items()}
 
     def _json(self, file: Path) -> Any:
         with suppress(ValueError):
@@ -144,6 +156,27 @@ class Reader:
         if not found:
             raise NotFound("No checkpoint or evaluation here has answered this question.")
         return {"answers": found}
+
+    def study_of(self, runs: Sequence[str]) -> Study:
+        evaluations = [each for each in self.answer_sets().values() if each.folder]
+        return study_of([self._studied(run, [each for each in evaluations if each.run == run]) for run in runs])
+
+    def _studied(self, run: str, evaluations: Sequence[AnswerSet]) -> StudiedRun:
+        with self.opened(run) as (folder, journal, history):
+            config, first = history.config, history.commits[0].step if history.commits else 0
+            measures = dict(demo_measures(self._json(folder / "held-out.json"), history.done))
+            measures |= evaluation_measures(evaluations, first)
+            if history.validations.steps:
+                measures[WIN_RATE] = validation_measure(journal, config, history.validations, first)
+            measures |= [
+                *cost_measures(accounts_of_run(journal, config.prices)),
+                *step_measures(config, history.commits),
+            ]
+            return replace(as_studied(run, journal, history.experiment, history.done), measures=measures)
+
+    def study(self, runs: str) -> Page:
+        """`runs` is a list in JSON."""
+        return self.study_of(TypeAdapter(list[str]).validate_json(runs)).model_dump()
 
     def ballot(self, run: str) -> Page:
         """Returns how the votes stand, and the next pair to vote on."""

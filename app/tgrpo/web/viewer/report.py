@@ -68,23 +68,33 @@ def spread_out(steps: Sequence[int]) -> list[int]:
     return order
 
 
-def write_report(folders: Sequence[Path], wanted: Sequence[int] = ()) -> Path:
-    """Writes one run's report.html, or one page for several beside the first. `wanted` steps are included whole."""
+def reader_of(folders: Sequence[Path]) -> Reader:
+    """Returns a reader of just these runs, wherever they are."""
     folders = [folder.resolve() if folder.name in ("", "..") else folder for folder in folders]
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("To compare runs, name different ones.")
     names = [folder.name for folder in folders]
-    runs = {str(folder) if names.count(folder.name) > 1 else folder.name: folder.resolve() for folder in folders}
-    joined = "-vs-".join(names) if len(names) <= 8 else f"{names[0]}-and-{len(names) - 1}-more-{digest(names)[:6]}"
-    file = folders[0].parent / f"{folder_name(joined)}.html" if folders[1:] else folders[0] / "report.html"
-    check_replaceable(file, lambda earlier: f"{TITLE}</title>".encode() in earlier.read_bytes())
+    runs = {str(folder) if names.count(folder.name) > 1 else folder.name: folder for folder in folders}
+    return Reader(RunFolders(folders[0].parent, only=runs))
 
-    reader, packer = Reader(RunFolders(folders[0].parent, only=runs)), _Packer()
+
+def _file_for(folders: Sequence[Path]) -> Path:
+    names = [folder.name for folder in folders]
+    joined = "-vs-".join(names) if len(names) <= 8 else f"{names[0]}-and-{len(names) - 1}-more-{digest(names)[:6]}"
+    return folders[0].parent / f"{folder_name(joined)}.html" if folders[1:] else folders[0] / "report.html"
+
+
+def write_report(reader: Reader, wanted: Sequence[int] = ()) -> Path:
+    """Writes one run's report.html, or one page for several beside the first. `wanted` steps are included whole."""
+    runs, packer = reader.folders.runs(), _Packer()
+    file = _file_for(list(runs.values()))
+    check_replaceable(file, lambda earlier: f"{TITLE}</title>".encode() in earlier.read_bytes())
     for run in runs:
-        pages = {name: getattr(reader, name)(run) for name in ("live", "history", "audit")}
+        pages = {name: getattr(reader, name)(run) for name in ("live", "history", "accounts", "audit")}
         pages["groups"] = _pack_groups(reader, packer, run, wanted, share=1 / len(runs))
         packer.add({_address(name, run): content for name, content in pages.items()})
-    packer.add({_address("runs"): reader.runs()})
+    listed = orjson.dumps(list(runs)).decode()
+    packer.add({_address("runs"): reader.runs(), _address("study", listed): reader.study(listed)})
     _pack_answers(reader, packer)
     contents = _packed({"index": packer.index, "runs": list(runs), "written": time.time()})
     write_output(file, page(packer.blocks | {"contents": contents}))

@@ -72,3 +72,10 @@ function lineOf(history, metric, label, colour) {
   const { steps, metrics } = history;
   return { label, colour, xs: steps, ys: metrics[metric], low: metrics[`${metric}_low`], high: metrics[`${metric}_high`] };
 }
+
+/** The mean of several seeds' lines, at the steps that they all have. */
+function meanLine(lines) {
+  const maps = lines.map((line) => new Map(line.xs.map((x, index) => [x, line.ys[index]])));
+  const xs = lines[0].xs.filter((x) => maps.every((map) => map.get(x) != null));
+  return { label: lines[0].label, colour: lines[0].colour, xs, ys: xs.map((x) => maps.reduce((sum, map) => sum + map.get(x), 0) / maps.length) };
+}

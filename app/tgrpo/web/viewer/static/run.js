@@ -42,6 +42,12 @@ function spendCard(live) {
   return rows.length > 0 && card("Spend by service", table(["Service", ...Object.values(fields), ...(priced ? [`>${live.currency}`] : [])], rows));
 }
 
+function accountsCard(accounts, { currency }) {
+  const cost = (value) => (value == null ? "–" : money(value, currency)), calls = (spend) => count(Object.values(spend).reduce((sum, usage) => sum + usage.calls, 0));
+  const rows = Object.entries(accounts).map(([purpose, each]) => [purpose, calls(each.billed), count(each.cache_hits), cost(each.cost), cost(each.cost_without_cache)]);
+  return Object.keys(accounts.training.billed).length > 0 && card("Spend by purpose", table(["Purpose", ">Calls", ">Cache hits", ">Cost", ">Without the cache"], rows));
+}
+
 function heldOutCard({ questions, steps, labels, before, after }) {
   return card(`${questions} held-out questions, without the judge`,
     table(["Measure", ">Start", `>Step ${steps}`], Object.entries(labels).map(([name, label]) => [label, fixed(before[name]), fixed(after[name])])));
@@ -66,11 +72,13 @@ function chartsOf(history, warmStart) {
 async function runView(view, run) {
   const [about, tiles, notes, findings, charts, latest, totals, evaluations, settings] =
     [el("p.muted"), el("div.tiles"), el("div"), el("div", { id: "findings" }), el("div.charts"), el("div.card", { id: "latest" }), el("div.panels.apart"), el("div"), el("div")];
-  let drawn, history;
+  let drawn, history, accounts;
+  const showTotals = (live) => fill(totals, spendCard(live), accounts && accountsCard(accounts, live), history.held_out && heldOutCard(history.held_out));
   await view.follow(async () => {
     const live = await ask("live", { run }), stamp = [live.stamp, live.state, live.warm_start?.losses.length].join();
     if (stamp !== drawn) {
       history = await ask("history", { run });
+      ask("accounts", { run }).then((found) => { accounts = found; showTotals(live); }, () => {});
       fill(findings, findingsOf(run, history));
       charts.replaceChildren(...chartsOf(history, live.warm_start));
       fill(settings, table(["Setting", "Value"], Object.entries(history.settings).filter(([, value]) => value != null).map(([key, value]) => [el("code", key), el("div.clipped", settingText(value))])));
@@ -81,7 +89,7 @@ async function runView(view, run) {
     fill(tiles, liveTiles(live));
     fill(notes, liveNotes(live));
     fill(latest, rows.length ? groupsTable(run, rows.slice(-5).reverse(), live) : el("p.muted", live.state === "running" ? "No group has been judged yet. Each appears here as soon as it is." : "No group was judged."));
-    fill(totals, spendCard(live), history.held_out && heldOutCard(history.held_out));
+    showTotals(live);
   });
   ask("sets", {}).then(({ sets }) => fill(evaluations, evaluationsOf(sets.filter((set) => set.run === run))), (error) => fill(evaluations, problem(error)));
   return { title: run, body: [runHeader(run, ""), about, tiles, notes, findings,

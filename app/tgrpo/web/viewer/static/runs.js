@@ -38,29 +38,35 @@ async function runsView(view) {
 
 const settingText = (value) => (value == null || value === "" ? "–" : typeof value === "string" ? value : JSON.stringify(value));
 
-function differences(names, histories) {
-  const keys = [...new Set(histories.flatMap((history) => Object.keys(history.settings)))].filter((key) => key !== "run.name");
+function differences(names, histories, hasSeeds) {
+  const keys = [...new Set(histories.flatMap((history) => Object.keys(history.settings)))].filter((key) => key !== "run.name" && !(hasSeeds && key === "policy.seed"));
   const rows = keys.map((key) => [key, ...histories.map((history) => settingText(history.settings[key]))]).filter(([, ...values]) => new Set(values).size > 1);
   if (!rows.length) return note("None. Any gap between these runs is chance.");
   return el("div.card", table(["Setting", ...names], rows.map(([key, ...values]) => [el("code", key), ...values.map((value) => el("div.clipped", value))])));
 }
 
 async function compareView(view) {
-  const names = [...new Set(view.query.getAll("run"))], [list, settings, charts] = [el("div.card"), el("div", { id: "differences" }), el("div.charts")];
+  const names = [...new Set(view.query.getAll("run"))], [list, variants, settings, charts] = [el("div.card"), el("div.stack", { id: "study" }), el("div", { id: "differences" }), el("div.charts")];
   if (!names.length) throw new Refused("Choose the runs to compare in the list of runs.", 404);
   let drawn;
   await view.follow(async () => {
     const runs = await Promise.all(names.map(async (name) => ({ name, ...(await ask("live", { run: name })) })));
-    fill(list, runsTable(runs, (run) => el("i.dot", { style: `background: ${colourOf(names.indexOf(run.name))}` })));
+    fill(list, runsTable(runs));
     const stamp = runs.map((run) => run.stamp).join();
     if (stamp === drawn) return;
-    const histories = await Promise.all(names.map((run) => ask("history", { run })));
+    const [study, ...histories] = await Promise.all([ask("study", { runs: JSON.stringify(names) }).catch((error) => error), ...names.map((run) => ask("history", { run }))]);
+    const pooled = Object.entries(study.variants ?? {}), hasSeeds = pooled.length > 1 && pooled.length < names.length;
+    const curves = hasSeeds ? pooled : names.map((name) => [name, [name]]), historyOf = (name) => histories[names.indexOf(name)];
+    fill(variants, study instanceof Error ? problem(study) : studyOf(study, view, names));
     const kinds = new Map(histories.toSorted((a, b) => b.charts.length - a.charts.length).flatMap((history) => history.charts.map((chart) => [chart.title, chart])));
-    fill(settings, differences(names, histories));
+    fill(settings, differences(curves.map(([label]) => label), curves.map(([, members]) => historyOf(members[0])), hasSeeds));
     charts.replaceChildren(...[...kinds.values()].map((chart) => {
-      const lines = histories.flatMap((history, number) => {
-        const metric = Object.keys(history.charts.find((own) => own.title === chart.title)?.series ?? {})[0];
-        return metric ? [lineOf(history, metric, names[number], colourOf(number))] : [];
+      const lines = curves.flatMap(([label, members], number) => {
+        const own = members.map(historyOf).flatMap((history) => {
+          const metric = Object.keys(history.charts.find((each) => each.title === chart.title)?.series ?? {})[0];
+          return metric ? [lineOf(history, metric, label, colourOf(number))] : [];
+        });
+        return own.length > 1 ? [meanLine(own)] : own;
       });
       return lineChart(chart, lines);
     }));
@@ -71,5 +77,5 @@ async function compareView(view) {
   const [a, b] = names.map((name) => own.findLast((set) => set.run === name && !set.is_left_out)?.id).filter(Boolean);
   return { title: names.join(" against "), body: [
     el("div.row.spread", el("h1", `${names.length} runs`), b && el("a.button", { href: link(["answers"], { a, b }) }, "Compare their answers")),
-    list, el("h2", "By step"), charts, el("h2", "Settings that differ"), settings, evaluationsOf(own)] };
+    variants, el("h2", "By step"), charts, el("h2", "Runs"), list, el("h2", "Settings that differ"), settings, evaluationsOf(own)] };
 }
