@@ -70,7 +70,7 @@ def show_study(console: Console, study: "Study", metrics: Sequence[str]) -> None
 
     found = {(each.variant, each.metric): each for each in study.estimates}
     rows = ((name, len(runs), *(cell(found.get((name, m))) for m in metrics)) for name, runs in study.variants.items())
-    console.print(table(("Means, with 95% intervals", "Runs", *metrics), rows))
+    console.print(table(("Means, with 95% intervals", "Runs", *(study.labels[name] for name in metrics)), rows))
     for line in (*study.conclusion, *study.notes):
         console.print(plain(line), soft_wrap=True)
 

@@ -45,6 +45,7 @@ class Gain(Record):
 class Study(Record):
     variants: dict[str, tuple[str, ...]]  # each one's runs
     qualities: tuple[str, ...]  # the metrics that say how good a variant is, with the headline first
+    labels: dict[str, str]  # each metric in words
     estimates: tuple[Estimate, ...]
     gains: tuple[Gain, ...]
     starts: dict[str, float]  # each metric's mean before training, where the runs have it
@@ -179,6 +180,7 @@ def study_of(runs: Sequence[StudiedRun]) -> Study:
     return Study(
         variants={variant.name: [run.name for run in variant.runs] for variant in variants},
         qualities=qualities,
+        labels={metric: metric.removeprefix("cost/").replace("_", " ").replace("/", " ", 1) for metric in measures},
         estimates=sorted(estimates, key=lambda each: each.metric not in qualities),
         gains=gains,
         starts=starts,

@@ -1,6 +1,7 @@
 """Sorting runs into variants, and naming each by the settings that set it apart."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,4 +69,6 @@ def variants_of(runs: Sequence[StudiedRun]) -> list[Variant]:
         written = " ".join(f"{key}={run.paths.get(key, '')}{_written(run.settings.get(key))}" for key in keys)
         return (written or "all runs") + f" (and {more} more)" * bool(more)
 
-    return [Variant(name(own[0]), own) for own in grouped.values()]
+    names = {mark: name(own[0]) for mark, own in grouped.items()}
+    alike = Counter(names.values())  # as 1 and "1" are written
+    return [Variant(name + f" #{mark[:4]}" * (alike[name] > 1), grouped[mark]) for mark, name in names.items()]

@@ -65,8 +65,10 @@ def cost_measures(accounts: Mapping[str, Account]) -> Iterator[tuple[str, Measur
 
 def step_measures(config: Config, commits: Sequence[Commit]) -> Iterator[tuple[str, Measure]]:
     """Each is its mean over the last quarter of the steps. Rewards are comparable only if they are of one kind."""
+    judge = config.judge.model_dump()
+    bases = {"reward/mean": [config.reward.model_dump(), judge], "reward/pointwise": judge, "reward/rubric": judge}
+    bases["support/supported_claims"] = [config.support.model_dump(), judge]
     for name in _OF_STEPS:
         if curve := {commit.step: commit.metrics[name] for commit in commits if name in commit.metrics}:
             late = statistics.fmean(list(curve.values())[-max(len(curve) // 4, 1) :])
-            basis = digest(config.reward.model_dump(), _judged_by(config)) if name == "reward/mean" else ""
-            yield name, Measure({"": late}, curve, basis=basis, is_quality=False)
+            yield name, Measure({"": late}, curve, basis=digest(bases.get(name)), is_quality=False)

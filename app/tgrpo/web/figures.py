@@ -15,8 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from tgrpo.core.ownership import write_output
 from tgrpo.evaluation.study import Estimate, Study
 
-# Okabe and Ito's, which the colour-blind can tell apart. Beyond them, variants differ in dash and marker too.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# The first six are Okabe and Ito's, which the colour-blind can tell apart. Later ones have another dash and marker.
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#332288", "#882255", "#999933", "#7f4f24", "#aa44dd", "#004d40"),
+)
 _DASHES, _MARKERS, _GREY = ("-", "--", ":", "-."), "os^Dv", "#666666"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -32,8 +35,8 @@ _MOST_BANDS, _MOST_MARKERS, _NAME_WIDTH = 4, 12, 44
 
 
 def _look(number: int) -> dict[str, Any]:
-    turn, place = divmod(number, len(_COLOURS))
-    return {"color": _COLOURS[place], "linestyle": _DASHES[turn % len(_DASHES)], "marker": _MARKERS[turn % 5]}
+    colour, turn = _COLOURS[number % len(_COLOURS)], number // 6
+    return {"color": colour, "linestyle": _DASHES[turn % len(_DASHES)], "marker": _MARKERS[turn % len(_MARKERS)]}
 
 
 def _names(study: Study) -> list[str]:
@@ -55,8 +58,8 @@ def _bars(axes: Axes, study: Study, metric: str, start_row: int) -> None:
         )
     if metric in study.starts:
         axes.barh(start_row, study.starts[metric], 0.66, color=_GREY, alpha=0.4)
-    axes.set_xlabel(textwrap.fill(metric, 32))
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.set_xlabel(textwrap.fill(study.labels[metric], 32))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
 
 
@@ -88,8 +91,8 @@ def curves_figure(study: Study, metrics: Sequence[str]) -> Figure:
             (lines[number],) = axes.plot(steps, means, **_look(number), linewidth=1.3, markersize=3, markevery=every)
             if len(names) <= _MOST_BANDS:
                 axes.fill_between(steps, lows, highs, color=_look(number)["color"], alpha=0.13, linewidth=0)
-        axes.set(xlabel="Step", ylabel=textwrap.fill(metric, 36))
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.set(xlabel="Step", ylabel=textwrap.fill(study.labels[metric], 36))
+        axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True))
         axes.grid(axis="y")
     handles, labels = [lines[number] for number in sorted(lines)], [names[number] for number in sorted(lines)]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)

@@ -74,7 +74,7 @@ def charts_for(metrics: Collection[str]) -> list[Chart]:
             "Seconds.",
             {"time/step_seconds": "whole"} | {f"time/{name}_seconds": name for name in ("rollout", "reward", "update")},
         ),
-        Chart("Cost", "In all, up to each step.", {"spend/cost": "cost"}),
+        Chart("Cost", "As billed so far: with validation, and less what the cache saved.", {"spend/cost": "cost"}),
         Chart("Judge calls", "In all, up to each step.", {"spend/judge_calls": "calls"}),
     )
     drawn = (chart._replace(series={k: v for k, v in chart.series.items() if k in metrics}) for chart in charts)

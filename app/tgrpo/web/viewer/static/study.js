@@ -12,5 +12,5 @@ function studyOf({ estimates, gains, conclusion, notes, starts, qualities }, vie
   return [[...conclusion, ...notes].map((line) => note(line)), metric && card("Variants",
     el("div.filters", picker("Metric", metrics.map((name) => [name, name]), metric, choose)),
     table(["Variant", ">Seeds", ">Mean (95% interval)", "Each seed"], means), metric in starts && el("p.muted", `Before training: ${sized(starts[metric])}`),
-    pairs.length > 0 && folded("Differences, with intervals that hold together", pairs.length <= 6, table(["A", "B", ">B − A", "B is"], pairs)))];
+    pairs.length > 0 && folded("Differences, with intervals that hold together", pairs.length <= 6, table(["A", "B", ">B − A", "Verdict"], pairs)))];
 }
