@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.agents import plain_agent
+from tests.agents.test_grounded import ABSTAINED, QUOTED, rows
 from tests.browser import CHROMIUM, browser_page, has_chinese_font
 from tests.harness import read_jsonl, start_viewer, train, write_jsonl
 from tests.rewards.test_evidence import judge_reads  # noqa: F401
@@ -186,3 +187,25 @@ def test_unsupported_claims_are_marked_through_markdown(hosted, page):
         ["The ferry (2) sails at 9.", "潮汐很高", "*"],
     )
     assert page.evaluate(f"([text, claims]) => {marked}", [text, claims]) == "The ferry (2) sails at 9潮汐很高"
+    for text in ('It <cite id="S1">sails</cite> at 9', "It sails [1, S2] at 9", "It [sails](page2) at 9"):
+        assert page.evaluate(f"([text, claims]) => {marked}", [text, ["It sails at 9"]]) == text
+
+
+@pytest.mark.slow
+def test_a_group_shows_all_that_its_rewards_came_from(hosted, standin, page):
+    hosted.run(*train(steps=1, questions=1, group=2, reward__schedule="knockout"))
+    standin.trio.reply = lambda asked, rng: rng.choice([QUOTED, ABSTAINED])
+    write_jsonl("datasets/grounded/train.jsonl", rows(4))
+    hosted.run(*train(steps=1, questions=4, group=8, name="grounded"), "--config", "grace")
+    address = start_viewer(hosted)[1]
+    page.goto(f"{address}#/run/run/group/1/0")
+    wins = is_whole(page, ".cell").split("–")[0]
+    assert page.inner_text(".card:has-text('How the rewards add up') tbody td:nth-child(2)") == wins
+    page.press(".cell", "Enter")
+    expect(page.locator("#match")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator(".cell").first).to_be_focused()
+    page.goto(f"{address}#/run/grounded/group/1/0")
+    assert is_whole(page, ".answer:has-text('Its quote') .text") in QUOTED
+    assert is_whole(page, ".answer:has-text('the passages are not enough')")

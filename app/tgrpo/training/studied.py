@@ -22,6 +22,13 @@ _OF_STEPS = ("reward/mean", *ABSOLUTE_REWARDS, "support/supported_claims", "form
 _ALSO_TELLING = ("run.max_steps", "agent.function", "agent.command")
 
 
+def code_of(journal: Journal, config: Config) -> dict[str, str]:
+    """Returns the SHA-256 of each of the user's functions, as the run began. An earlier release recorded none."""
+    sums: dict[str, str] = next((period["sha256"] for period in journal.fact("provenance") or ()), {})
+    others = {*shareable_settings(config), "system prompt"}
+    return {name: mark for name, mark in sums.items() if name.partition("/")[0] not in others}
+
+
 def as_studied(name: str, journal: Journal, experiment: Experiment, done: int) -> StudiedRun:
     """Returns a run without its measures. A file counts by its content, wherever it lies."""
     given, resumed = shareable_settings(experiment.config), experiment.resumed
@@ -29,8 +36,7 @@ def as_studied(name: str, journal: Journal, experiment: Experiment, done: int) -
     paths = {key: Path(given[key]).name for key in experiment.contents if given.get(key) and key not in settings}
     settings |= {key: f"#{mark[:6]}" for key, mark in experiment.contents.items() if key not in settings}
     settings |= {"system prompt": f"#{digest(experiment.system_prompt)[:6]}", "resumed at": resumed and resumed.step}
-    sums: dict[str, str] = next((period["sha256"] for period in journal.fact("provenance") or ()), {})
-    code = [mark for name, mark in sums.items() if name.partition("/")[0] not in (*given, "system prompt")]
+    code = list(code_of(journal, experiment.config).values())
     settings["code"] = f"#{digest(code)[:6]}" if code else None
     return StudiedRun(name, settings.pop("policy.seed"), settings, {}, done >= given["run.max_steps"], paths)
 

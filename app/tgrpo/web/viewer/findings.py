@@ -9,6 +9,8 @@ from tgrpo.training.validations import WIN_RATE, Validations, describe
 
 MIN_STEPS = 4
 SUPPORTED = "support/supported_claims"
+_LENGTH, _CALLS = "rollout/answer_chars", "rollout/tool_calls"
+_SEARCHES, _PAGES = "rollout/search_calls", "rollout/browse_calls"
 _MASTERED, _COMMON = 0.9, 0.25
 
 
@@ -38,11 +40,18 @@ class _Trends:
         return self.ends(name)[1]
 
 
+def _for_trends(step: Mapping[str, float]) -> dict[str, float]:
+    """A step of blank answers says nothing of their length. Only a user's agent comes with a count of all its calls."""
+    extra = sum(count for name, count in step.items() if name.startswith("tools/") and name.endswith("_calls"))
+    calls = step.get(_SEARCHES, 0) + step.get(_PAGES, 0) + extra
+    return {_CALLS: calls} | {name: value for name, value in step.items() if value or name != _LENGTH}
+
+
 def findings(steps: Mapping[int, Mapping[str, float]], validations: Validations, groups_a_step: int) -> list[Finding]:
     """Returns what a run deserves to be told, warnings first."""
     if not steps:
         return []
-    trends = _Trends(list(steps.values()), validations)
+    trends = _Trends(list(map(_for_trends, steps.values())), validations)
     recent = {"from": str(list(steps)[-trends.window])}
     found = [*_of_answers(trends, recent), *_of_tools(trends, recent), *_of_judging(trends, recent, groups_a_step)]
     found += _of_signal(trends, recent, groups_a_step)
@@ -50,7 +59,7 @@ def findings(steps: Mapping[int, Mapping[str, float]], validations: Validations,
 
 
 def _of_answers(trends: _Trends, recent: dict[str, str]) -> Iterator[Finding]:
-    early, late = trends.ends("rollout/answer_chars")
+    early, late = trends.ends(_LENGTH, where_known=True)
     change = f"From {early:,.0f} to {late:,.0f} characters."
     if late > 1.5 * early > 0:  # validation is no comfort here, since it has the same judge
         advice = "Check that the judge is not simply rewarding length."
@@ -83,9 +92,10 @@ def _of_tools(trends: _Trends, recent: dict[str, str]) -> Iterator[Finding]:
             "The policy may be learning to invent: raise reward.support_weight.",
             recent | {"unsupported": "1"},
         )
-    for name, title in (("search_calls", "Searches"), ("tool_calls", "Tool calls")):
-        early, late = trends.ends(f"rollout/{name}")
-        if late < min(0.5 * early, 0.9):  # one call where there were three may just be skill
+    searches, calls = trends.ends(_SEARCHES), trends.ends(_CALLS)
+    moved = max((calls[1] - searches[1]) - (calls[0] - searches[0]), 0)  # to other tools, which give evidence too
+    for title, (early, late), elsewhere in (("Searches", searches, moved), ("Tool calls", calls, 0)):
+        if late + elsewhere < min(0.5 * early, 0.9):  # one call where there were three may just be skill
             detail = f"From {early:.1f} to {late:.1f} a rollout. The policy may be learning to answer without evidence."
             yield Finding(f"{title} are vanishing", detail, recent)
             break
@@ -101,7 +111,7 @@ def _of_tools(trends: _Trends, recent: dict[str, str]) -> Iterator[Finding]:
 
 def _of_judging(trends: _Trends, recent: dict[str, str], groups: int) -> Iterator[Finding]:
     if skipped := sum(step.get("reward/skipped_groups", 0) for step in trends.steps):
-        detail = f"{skipped:.0f} groups could not be judged, and were not trained on."
+        detail = f"{skipped:.0f} of them could not be judged, and gave no training data."
         yield Finding("Groups were skipped", detail, {"failure": "skipped"})
     if (share := trends.late("reward/one_position_groups") / groups) >= _COMMON:
         detail = f"In {share:.0%} of recent groups it did so whatever stood there, so its verdicts were not counted."

@@ -73,7 +73,8 @@ class ShownGroup:
 
     def _answer(self, slot: int) -> dict[str, Any]:
         rollout, support = self.rollout(slot), self.group.support[slot] if self.group.support else None
-        return rollout.entry.model_dump(include={"answer", "format", "tokens", "calls"}) | {
+        quote = ["quote"] * (self._config.task.kind == "grounded" and rollout.entry.format == "ok")
+        return rollout.entry.model_dump(include={"answer", "format", "tokens", "calls", *quote}) | {
             "ending": rollout.error.partition(":")[0],
             "unsupported": support.unsupported if support else (),
             "untrained": self.why_untrained(slot),

@@ -12,7 +12,7 @@ from tgrpo.core.text import digest
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.commits import commits_in
 from tgrpo.training.run import Experiment, read_experiment, read_validations
-from tgrpo.training.studied import ABSOLUTE_REWARDS
+from tgrpo.training.studied import ABSOLUTE_REWARDS, code_of
 from tgrpo.training.validations import WIN_RATE, Validations, describe
 from tgrpo.web.viewer.charts import charts_for
 from tgrpo.web.viewer.findings import MIN_STEPS, findings
@@ -22,7 +22,8 @@ _RECENT_STEPS = 10
 
 def stamp_of(journal: Journal) -> str:
     """Returns a text that changes whenever the history does."""
-    facts = journal.rows("SELECT CAST(value AS TEXT) FROM facts WHERE name IN ('id', 'experiment', 'validation')")
+    names = "'id', 'experiment', 'validation', 'provenance'"
+    facts = journal.rows(f"SELECT CAST(value AS TEXT) FROM facts WHERE name IN ({names})")
     return digest(facts, journal.rows("SELECT CAST(record AS TEXT) FROM commits ORDER BY step DESC LIMIT 1"))
 
 
@@ -32,6 +33,7 @@ class History:
     experiment: Experiment
     commits: list[Commit]
     validations: Validations
+    code: dict[str, str]
 
     @property
     def config(self) -> Config:
@@ -90,6 +92,7 @@ class History:
             ]
 
         contents = {f"{key} (digest of its content)": mark for key, mark in experiment.contents.items()}
+        contents |= {f"{name} (digest of its code)": mark[:16] for name, mark in self.code.items()}
         resumed = experiment.resumed and experiment.resumed.step
         return {
             "stamp": self.stamp,
@@ -112,4 +115,5 @@ def _quarters(steps: list[dict[str, float]]) -> tuple[list[dict[str, float]], li
 def read_history(journal: Journal) -> History:
     stamp = stamp_of(journal)  # first, so that what changes meanwhile is read again
     commits = [commit.model_copy(update={"trained_on": (), "buffers": {}}) for commit in commits_in(journal)]
-    return History(stamp, read_experiment(journal), commits, read_validations(journal))
+    experiment = read_experiment(journal)
+    return History(stamp, experiment, commits, read_validations(journal), code_of(journal, experiment.config))

@@ -37,13 +37,16 @@ function markdown(text) {
   return node;
 }
 
-/** Marks each claim where a node's text has its words in a row, whatever stands between them. */
+/** What is cut out of a claim although it has letters or digits: a citation, or a link's address. */
+const CUT_FROM_CLAIMS = /<\/?cite\b[^<>]*>|\[S?\d{1,3}(?:, ?S?\d{1,3})*\]|\]\([^()\s]*\)/g;
+
+/** Marks each claim where a node's text has its words in a row, whatever signs stand between them. */
 function markClaims(node, claims) {
   for (const claim of claims) {
     const words = claim.match(/[\p{L}\p{N}]+/gu), walker = document.createTreeWalker(node, NodeFilter.SHOW_TEXT), texts = [];
     while (walker.nextNode()) texts.push(walker.currentNode);
-    const whole = texts.map((text) => text.data).join("");
-    const found = words && [...whole.matchAll(new RegExp(words.join("[^\\p{L}\\p{N}]*"), "gu"))].at(-1);
+    const whole = texts.map((text) => text.data).join(""), bare = whole.replace(CUT_FROM_CLAIMS, (cut) => " ".repeat(cut.length));
+    const found = words && [whole, bare].flatMap((text) => [...text.matchAll(new RegExp(words.join("[^\\p{L}\\p{N}]*"), "gu"))]).at(-1);
     let at = 0;
     for (const text of found ? texts : []) {
       const start = Math.max(found.index - at, 0), end = Math.min(found.index + found[0].length - at, text.length);
@@ -103,7 +106,7 @@ function picker(label, options, chosen, onchange) {
 
 function questionCard(question, ...more) {
   const rubric = (each) => el("li", each.title && el("b", `${each.title}: `), each.description, " ",
-    el("span.muted", each.points == null ? words(each.importance) : `${each.points} points`), " ", each.fate && badge(each.fate));
+    el("span.muted", each.points == null ? words(each.importance) : `${each.points} point${Math.abs(each.points) === 1 ? "" : "s"}`), " ", each.fate && badge(each.fate));
   return card("", el("p.muted", `Question ${question.id}`), el("div.question", plain(question.query)),
     question.rubrics.length > 0 && folded(plural(question.rubrics.length, "rubric"), question.rubrics.length <= 4, el("ul", question.rubrics.map(rubric))),
     question.answers.length > 0 && el("p.muted", `Reference: ${question.answers.join(" / ")}`),

@@ -7,13 +7,14 @@ function gridCard(path, group, slots, open) {
   const cell = (row, column) => {
     const played = numbered.filter(({ first, second }) => (first === row && second === column) || (first === column && second === row));
     if (!played.length) return el("td.muted", row === column ? "" : "·");
-    const balance = played.reduce((sum, { winner }) => sum + (winner === row) - (winner === column), 0);
-    const result = balance > 0 ? "won" : balance < 0 ? "lost" : played[0].decided_by === "identical" ? "same" : "tied";
+    const [won, lost] = [row, column].map((slot) => played.filter(({ winner }) => winner === slot).length);
+    const result = won > lost ? "won" : won < lost ? "lost" : played[0].decided_by === "identical" ? "same" : "tied";
+    const tally = played.length > 1 && won + lost > 0 ? `${won}–${lost}` : "";
     const { number } = played.find(({ first }) => first === row) ?? played[0];
     return el("td", el(`a.cell.${result}`, { href: link(path, { match: number }), "aria-current": played.some((match) => match.number === open) && "true",
-      "aria-label": `${answerName(row)} against ${column + 1}: ${result}` }, result));
+      "aria-label": `${answerName(row)} against ${column + 1}: ${result} ${tally}`.trim() }, tally || result));
   };
-  return card("Matches", el("p.muted", "Each row's result against each column. Choose one to see the judge's reply, and what it was shown."),
+  return card("Matches", el("p.muted", "Each row's result against each column, as wins and losses if they met more than once. Choose one to see the judge's reply, and what it was shown."),
     el("div.scrolls", el("table.grid", el("tr", el("td"), slots.map((slot) => el("th", { scope: "col" }, slot + 1))),
       slots.map((row) => el("tr", el("th", { scope: "row" }, row + 1), slots.map((column) => cell(row, column)))))));
 }
@@ -63,10 +64,13 @@ function answerFacts(answer) {
     answer.unsupported.length > 0 && badge(plural(answer.unsupported.length, "unsupported claim"), "warn"));
 }
 
+/** A grounded answer is rewarded for its quote, or for having none. */
+const evidenceOf = ({ quote }) => (quote == null ? el("p.muted", "It says that the passages are not enough.") : el("div.message.tool", el("h4", "Its quote"), plain(quote)));
+
 function answerCard(path, group, slot) {
   const answer = group.answers[slot], advantage = group.score?.advantages[slot];
   return el("section.card.answer", el("div.row.spread", el("h3", answerName(slot)), group.score && el(`b.${toneOf(advantage)}`, `advantage ${signed(advantage)}`)),
-    answerFacts(answer), markClaims(markdown(answer.answer), answer.unsupported),
+    answerFacts(answer), "quote" in answer && evidenceOf(answer), markClaims(markdown(answer.answer), answer.unsupported),
     answer.untrained && el("p.muted.untrained", `Not trained on: ${answer.untrained}.`), anchor(link([...path, "rollout", slot + 1]), "Trajectory"));
 }
 

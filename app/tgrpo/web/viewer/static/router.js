@@ -67,7 +67,8 @@ async function showView() {
   const shown = await (async () => viewFor(view))().catch((error) => ({ title: "tgrpo", body: [problem(error)] }));
   clearTimeout(loading);
   if (currentView !== view) return;
-  const controls = () => [...main.querySelectorAll("a, button, input, select")], focused = controls().indexOf(document.activeElement);
+  const opener = document.activeElement?.closest(".chosen") && main.querySelector("[aria-current=true]"); // gets the focus back when its panel closes
+  const controls = () => [...main.querySelectorAll("a, button, input, select")], focused = controls().indexOf(opener ?? document.activeElement);
   main.replaceChildren(...el("div", shown.body).childNodes);
   main.classList.remove("loading");
   document.title = `${shown.title} · tgrpo`;
@@ -75,7 +76,9 @@ async function showView() {
   dropUnusedPlots();
   (isTheSamePage ? controls()[focused] : main)?.focus({ preventScroll: true });
   if (history.state?.scrolled !== undefined || !isTheSamePage) scrollTo(0, history.state?.scrolled ?? 0);
-  if (shown.focus) main.querySelector(shown.focus).scrollIntoView({ block: "nearest" });
+  const panel = shown.focus ? main.querySelector(shown.focus) : null;
+  panel?.focus({ preventScroll: true });
+  panel?.scrollIntoView({ block: "nearest" });
 }
 
 async function start() {
