@@ -79,6 +79,12 @@ def test_what_cannot_be_told_is_said():
     assert study_of(runs[:1]).estimates[0].low is None
 
 
+def test_a_mean_over_fewer_runs_or_over_different_steps_says_so():
+    measures = [{"f1": Measure({"q": 0.5}, step=10)}, {"f1": Measure({"q": 0.7}, step=20)}, {}]
+    lacking, mixed = study_of([StudiedRun(f"run-{seed}", seed, {}, each) for seed, each in enumerate(measures)]).notes
+    assert (lacking.endswith("no such score: run-2."), "f1 from different steps" in mixed) == (True, True)
+
+
 def test_a_variant_is_named_by_what_sets_it_apart():
     def names(*settings):
         return [variant.name for variant in variants_of([StudiedRun("run", 0, each, {}) for each in settings])]
@@ -162,6 +168,9 @@ def test_seeds_are_evaluated_chosen_and_reported_as_variants(hosted, standin):
         0 < summaries[1]["spend"]["cost_per_question"] == pytest.approx(numpy.mean([r["spend"]["cost"] for r in rows]))
     )
     assert "[0, 1, 2]" in hosted.run("eval", "run", "test.jsonl", *checkpoints, "--steps", 5, status=2).err
+
+    foreseen = hosted.run("eval", "run", "test.jsonl", *checkpoints, "--steps", "0,1", "--dry-run").out
+    assert "test, pointwise-2-step-1: 3 of 3" in foreseen
 
     told = hosted.run("report", *names, "--csv", "means.csv", "--differences", "gains.csv")
     with Path("means.csv").open() as file:

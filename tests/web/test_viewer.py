@@ -1,5 +1,6 @@
 """What the viewer reads, and whom it answers."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.harness import ROOT, train, wait_until
+from tgrpo.api.report import report
 from tgrpo.core.errors import InputError
 from tgrpo.web.viewer.folders import RunFolders
 from tgrpo.web.viewer.reader import Reader
@@ -184,6 +186,22 @@ def test_a_report_replaces_only_a_report(stored):
         write_report(reader_of([Path("outputs/run")]))
 
 
+def test_differences_need_two_variants(stored):
+    with pytest.raises(InputError, match="two variants"):
+        report(["run"], Path("outputs"), gains_file=Path("gains.csv"))
+
+
+@pytest.mark.slow
+def test_the_start_of_another_model_is_not_taken_for_that_of_a_run_of_the_same_name(hosted):
+    hosted.run(*train(1, 1, 2, task__kind="chat"))
+    Path("test.jsonl").write_text('{"query": "Held out?", "answer": "yes"}')
+    hosted.run("eval", "run", "test.jsonl", "--checkpoint", "run", "--steps", 0)
+    (file,) = Path("outputs/evaluations").glob("*/*/summary.json")
+    for changes, owner in (({}, "run"), ({"base_model": "another/model"}, None)):
+        file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+        assert [each["run"] for each in client().get("/api/sets").json()["sets"]] == [owner]
+
+
 def test_a_report_keeps_steps_from_the_ends_inwards():
     assert spread_out(range(1, 10))[:5] == [9, 1, 5, 7, 3]
 
@@ -197,3 +215,12 @@ def test_status_follows_a_run_to_its_end(hosted, standin):
     wait_until(lambda: watching.out.count("running") >= 2)
     process.terminate()
     assert "To continue, run: tgrpo train --run-name run" in watching.ends_with(0).out
+
+
+@pytest.mark.slow
+def test_runs_of_an_edited_agent_differ_in_their_settings(hosted):
+    for name in "ab":
+        Path("mine.py").write_text(f"{(ROOT / 'tests/agents/plain_agent.py').read_text()}# {name}\n")
+        hosted.run(*train(1, 1, 3, name, agent__timeout_seconds=3), "--agent", "mine.py:fails_at_times")
+    a, b = (client().get(f"/api/history?run={name}").json()["settings"] for name in "ab")
+    assert {key for key in a if a[key] != b[key]} == {"run.name", "mine.py:fails_at_times (digest of its code)"}

@@ -39,8 +39,10 @@ def report(
             raise InputError(f"{file}: name a file that ends in .csv or .tsv.")
         check_replaceable(file)
     reader = reader_of([find_run(name, output_dir) for name in names])
-    page = write_report(reader, steps)
     study = reader.study_of(list(reader.folders.runs()))
+    if gains_file and len(study.variants) < 2:
+        raise InputError("--differences needs two variants. Name runs that differ in more than their seed.")
+    page = write_report(reader, steps)
     for table, rows in ((means_file, study.estimates), (gains_file, study.gains)):
         if table:
             write_rows(table, [row.model_dump(exclude={"seeds", "curve"}) for row in rows])

@@ -93,7 +93,9 @@ def run(
     )
     plans = plan_series(invocation, names, options, checkpoint or [], steps, dry_run=dry_run)
     if dry_run:
-        show_forecasts([forecast_of(plan.name, [plan]) for plan in plans])
+        is_a_series = len({plan.name for plan in plans}) < len(plans)
+        labels = (plan.name + f", {plan.facts['answered_by']}" * is_a_series for plan in plans)
+        show_forecasts([forecast_of(label, [plan]) for label, plan in zip(labels, plans, strict=True)])
         return
     evaluations = run_async(run_evaluations(plans))
     if as_json:

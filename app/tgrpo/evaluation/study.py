@@ -158,6 +158,20 @@ def _notes(variants: Sequence[Variant]) -> Iterator[str]:
             yield f"Some runs of {variant.name} have the same seed, and count as one."
 
 
+def _uneven(variants: Sequence[Variant], qualities: Sequence[str]) -> Iterator[str]:
+    """Tells of the runs that have no part in a score, and of a mean over different steps."""
+    runs, lacking = [run for variant in variants for run in _counted(variant)], dict[str, list[str]]()
+    for metric in qualities:
+        if names := [run.name for run in runs if not (metric in run.measures and run.measures[metric].scores)]:
+            lacking.setdefault(", ".join(names), []).append(metric)
+    for listed, metrics in lacking.items():
+        yield f"Left out of {', '.join(metrics)}, since they have no such score: {listed}."
+    for variant in variants:
+        steps = {metric: {each.step for own in _seeds_of(variant, metric) for each in own} for metric in qualities}
+        if mixed := [metric for metric, own in steps.items() if len(own) > 1]:
+            yield f"The runs of {variant.name} have {', '.join(mixed)} from different steps. Evaluate the same in each."
+
+
 def study_of(runs: Sequence[StudiedRun]) -> Study:
     variants, estimates, gains, starts = variants_of(runs), list[Estimate](), list[Gain](), {}
     measures = {metric: measure for run in runs for metric, measure in run.measures.items()}
@@ -185,5 +199,5 @@ def study_of(runs: Sequence[StudiedRun]) -> Study:
         gains=gains,
         starts=starts,
         conclusion=_conclusion(headline, [gain for gain in gains if gain.metric == headline]) if variants[1:] else (),
-        notes=notes,
+        notes=[*notes, *_uneven(variants, qualities)],
     )

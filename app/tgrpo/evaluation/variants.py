@@ -20,6 +20,7 @@ class Measure:
     start: Mapping[str, float] = field(default_factory=dict)  # its scores before training, if those are known
     basis: str = ""  # what scored it. Two runs are compared only on one basis
     is_quality: bool = True  # and not a cost, or a sign of health
+    step: int | None = None  # of `scores`, where it is whichever the user happened to evaluate
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def variants_of(runs: Sequence[StudiedRun]) -> list[Variant]:
 
     def name(run: StudiedRun) -> str:
         written = " ".join(f"{key}={run.paths.get(key, '')}{_written(run.settings.get(key))}" for key in keys)
-        return (written or "all runs") + f" (and {more} more)" * bool(more)
+        return (written or "this variant") + f" (and {more} more)" * bool(more)
 
     names = {mark: name(own[0]) for mark, own in grouped.items()}
     alike = Counter(names.values())  # as 1 and "1" are written

@@ -50,8 +50,16 @@ def validation_sets(name: str, journal: Journal, history: History) -> list[Answe
 
 def evaluation_sets(folders: RunFolders, homes: Sequence[Path], histories: Mapping[str, History]) -> list[AnswerSet]:
     """An earlier run may have had the same name, so an evaluation is a run's only if the weights are too."""
+
+    def weights(path: str | None, base_model: str | None) -> str | None:
+        return base_model if path in (None, "base") else Path(str(path)).name
+
     owners = {
-        (history.config.run.name, commit.step, Path(commit.weights.sampler_path or "base").name): name
+        (
+            history.config.run.name,
+            commit.step,
+            weights(commit.weights.sampler_path, history.config.policy.base_model),
+        ): name
         for name, history in histories.items()
         for commit in history.commits
     }
@@ -59,9 +67,8 @@ def evaluation_sets(folders: RunFolders, homes: Sequence[Path], histories: Mappi
     for home in dict.fromkeys(home.resolve() for home in homes if folders.holds(home)):
         for folder, summary in summaries_under(home, may_read=folders.holds).items():
             if all(folders.holds(folder / file) for file in (RESULTS, SUMMARY, "articles.jsonl")):
-                run = owners.get(
-                    (summary.get("run", ""), summary.get("step", 0), Path(str(summary.get("weights"))).name)
-                )
+                own = weights(summary.get("weights"), summary.get("base_model"))
+                run = owners.get((summary.get("run", ""), summary.get("step", 0), own))
                 label = f"{summary['benchmark']}: {summary.get('answered_by', folder.name)}"
                 found.append(
                     AnswerSet(

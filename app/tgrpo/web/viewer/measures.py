@@ -22,7 +22,8 @@ def evaluation_measures(sets: Sequence[AnswerSet], first_step: int) -> Iterator[
     for (name, judge, basis), by_step in found.items():
         if (last := max(by_step)) != first_step:
             curve = {step: statistics.fmean(scores.values()) for step, scores in sorted(by_step.items())}
-            yield name + f" ({judge})" * bool(judge), Measure(by_step[last], curve, by_step.get(first_step, {}), basis)
+            measure = Measure(by_step[last], curve, by_step.get(first_step, {}), basis, step=last)
+            yield name + f" ({judge})" * bool(judge), measure
 
 
 def demo_measures(held_out: Mapping[str, Any] | None, done: int) -> Iterator[tuple[str, Measure]]:
