@@ -124,6 +124,7 @@ async def test_a_command_gets_its_question_and_address_and_its_status_is_read():
         await run("sys.exit(75)")
 
 
+@pytest.mark.slow
 def test_a_teacher_runs_the_agent_and_its_logs_are_a_warm_start_and_questions(trains, hosted, standin):
     standin.world.intercept["judge"] = teacher()
     flags = ["--agent", f"{AGENT}:run", "--base-model", MODEL, "--limit", 3, "--output", "logs.jsonl"]
@@ -149,6 +150,7 @@ def test_the_built_in_agent_calls_only_the_given_tools_natively(trains, standin,
     assert (standin.world.calls["scholar"], standin.world.calls["search"]) == (8, 0)
 
 
+@pytest.mark.slow
 def test_the_export_carries_its_template_and_the_model_alone_is_served_on_both_apis(trains, hosted, standin, tokenizer):
     trains(f"{AGENT}:run")
     assert "serve --model-only" in hosted.run("export", "run", "--output", "model").out

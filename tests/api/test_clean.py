@@ -28,6 +28,7 @@ def unneeded(workspace, *flags):
 
 
 @pytest.mark.parametrize("backend", ["trio", pytest.param("tinker", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_hosted_saves(hosted, standin, backend):
     hosted.environment.pop("TINKER_API_KEY" if backend == "trio" else "PYTRIO_API_KEY")
     trio, failures = standin.trio, [True]

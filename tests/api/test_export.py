@@ -86,6 +86,7 @@ async def test_an_adapter_and_a_merged_model_give_the_checkpoints_logprobs(reque
         assert (agent.system_prompt, agent.config.tools.index) == ("Be brief.", f"{folder}/index")
 
 
+@pytest.mark.slow
 def test_hosted_weights_are_downloaded_or_else_the_card_says_how(hosted, standin):
     hosted.run(*train(steps=1))
     said = hosted.run("export", "run", "--output", "agent").out

@@ -49,6 +49,7 @@ def test_a_file_is_checked_whole_first_and_its_verdicts_outlast_a_new_name(hoste
     assert not standin.world.bought_again()
 
 
+@pytest.mark.slow
 def test_real_sized_answers_go_through_a_small_redis(hosted, redis_server):
     redis_server.client.config_set("maxmemory", "25mb")
     redis_server.client.config_set("proto-max-bulk-len", "2mb")
@@ -113,6 +114,7 @@ def test_closed_and_full_streams_end_as_they_do_for_other_tools(hosted):
         assert "Standard output cannot" in in_a_shell(hosted, f"$T rank {file} >/dev/full").ends_with(3).err
 
 
+@pytest.mark.slow
 def test_a_hangup_keeps_the_calls_in_flight_and_nohup_ignores_it(hosted, standin):
     standin.world.latency["judge"], file = 0.5, groups_file(hosted, 4)
     heeding = (

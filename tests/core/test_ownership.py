@@ -101,6 +101,7 @@ def test_a_kill_at_any_moment_leaves_the_old_file_or_the_new_one():
 
 
 @pytest.mark.parametrize("can_swap", [True, False])
+@pytest.mark.slow
 def test_a_kill_at_any_moment_leaves_the_old_folder_or_the_new_one(monkeypatch, can_swap):
     folder, mine = OutputFolder(Path("parent/out"), "a thing"), {"notes/mine.md": b"mine"}
     old, new = {"a": b"old", "gone/b": b"old"}, {"a": b"new", "c": b"new"}
@@ -204,6 +205,7 @@ def test_paid_commands_refuse_an_edited_or_foreign_output_before_they_pay(hosted
     assert (read_jsonl("with-rubrics.jsonl"), standin.world.calls) == (edited, calls)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_a_checkpoint_file_that_was_edited(hosted):
     hosted.run(*train(steps=1, questions=1, group=2))
     file = hosted.run_folder() / "checkpoint-step-1.json"

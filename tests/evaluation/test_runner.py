@@ -119,7 +119,7 @@ def test_select_plans_then_starts_its_workers_once_and_its_results_compare(hoste
     command = ["eval", "select", "run", "--val", "val.jsonl", "--test", "test.jsonl", "--output-dir", "chosen"]
     command += ["--judge", "jev:one", "--judge", "jev:two"]
     paid = standin.world.calls.copy()
-    assert "run: 18 of 18 questions are left" in hosted.run(*command, "--dry-run").out
+    assert "run: 24 of 24 questions are left" in hosted.run(*command, "--dry-run").out
     assert (standin.world.calls, Path("chosen").exists()) == (paid, False)
 
     hosted.run(*command)

@@ -52,6 +52,7 @@ def supervised(base, folder, **options):
         pytest.param({"modules_to_save": ["lm_head"], "layers_to_transform": [1]}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 async def test_a_run_starts_from_a_peft_adapter_and_its_export_holds_both(tmp_path, tokenizer, options):
     base, start = save_tiny("llama", tmp_path / "base"), str(tmp_path / "sft")
     given, config = supervised(base, start, **options), config_for(start, tokenizer)

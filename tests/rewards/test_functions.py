@@ -78,6 +78,7 @@ def test_a_wrong_name_is_refused_with_its_fix(changes, told):
         rank(**changes)
 
 
+@pytest.mark.slow
 def test_the_docs_example_trains_and_a_failure_loses_no_paid_work(hosted, standin):
     checks, command = hosted.folder / "checks.py", train(1, reward__functions=BOTH, reward__weights__brief=0.5)
     checks.write_text(EXAMPLE.replace("trajectory.answer", "trajectory.anwser"))

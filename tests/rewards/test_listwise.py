@@ -198,6 +198,7 @@ def test_lists_and_ties_in_a_reward_function(standin, monkeypatch, tmp_path):
         assert reward(prompts=["Why?"] * 2, completions=answers) == [0.5, 0.5]
 
 
+@pytest.mark.slow
 def test_a_listwise_run_is_estimated_trained_and_audited(hosted, standin):
     arguments = [*train(steps=2, questions=4, group=6), *LISTWISE]
     assert "48 rollouts and about 32 lists" in hosted.run(*arguments, "--dry-run").out

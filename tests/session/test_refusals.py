@@ -190,7 +190,7 @@ async def test_only_the_owner_can_read_the_cache_and_the_private_redis():
 @pytest.mark.anyio
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "example.org"])
 async def test_serving_beyond_this_machine_needs_a_key(host, monkeypatch):
-    monkeypatch.setattr(serve, "_listen", lambda *_: pytest.fail("it listened"))
+    monkeypatch.setattr(serve, "listen", lambda *_: pytest.fail("it listened"))
     with pytest.raises(InputError, match="TGRPO_SERVE_API_KEY"):
         await serve.serve_agent(Invocation.from_python(None, None), None, host, 0, " ", asyncio.Event())
 

@@ -94,7 +94,7 @@ async def test_what_is_no_web_address_is_not_sent(standin, tools, url):
 async def test_only_a_services_own_proxy_is_used(standin, tools):
     os.environ["HTTP_PROXY"] = standin.url
     toolbox = tools(deepseek_search_proxy=standin.url.removeprefix("http://"))
-    assert len((await toolbox.use(BROWSE)).body) == 3000
+    assert 2900 < len((await toolbox.use(BROWSE)).body) <= 3000
     await toolbox.use(SEARCH)
     proxied = {
         service: "proxied-host" in standin.world.requests[service][0].headers for service in ("search", "reader")

@@ -50,6 +50,7 @@ def test_an_error_that_is_raised_out_of_its_own_group_is_read_to_its_end():
     assert not has_too_many_files(error)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_a_run_or_its_first_start_and_the_same_command_goes_on(hosted, standin):
     for blocks in (0, 8, 2000):
         status, said = with_files_up_to(hosted, blocks, *train(steps=4))

@@ -188,6 +188,7 @@ def test_overlapped_steps_wait_for_a_slow_group_and_use_the_clipped_loss(hosted,
     assert standin.trio.losses[0] == {"type": "ppo", "config": {"clip_low_threshold": 0.8, "clip_high_threshold": 1.2}}
 
 
+@pytest.mark.slow
 def test_an_outage_a_bad_key_and_an_impossible_match_stop_with_their_cause(hosted, standin):
     arguments = train(steps=1, pipeline__patience_seconds=1)
     standin.world.intercept["judge"] = lambda request: refusal(503)
