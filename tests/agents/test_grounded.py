@@ -253,7 +253,7 @@ def test_grounded_training_with_dapos_options_needs_no_judge(keyless, standin):
     keyless.run("eval", "run", "grounded", "--data", "val.jsonl", "--checkpoint", keyless.run_folder())
     (summary,) = Path("outputs/evaluations/grounded").glob("run-step-2-*/summary.json")
     assert json.loads(summary.read_text())["format"]["all"] == 1
-    assert "The passages are not enough" in keyless.reported()
+    assert '"quote":' in keyless.reported()
 
 
 def test_hotpotqa_is_downloaded_and_read_as_parquet(hosted, standin):

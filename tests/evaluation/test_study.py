@@ -97,7 +97,10 @@ def test_a_variant_is_named_by_what_sets_it_apart():
 @pytest.mark.parametrize("name", ["recipe", "demo", "dr-tulu", "healthbench", "grace-local"])
 def test_a_runs_config_gives_its_settings(name):
     config = build_config([file_layer(name)], Environment())
-    plugins = {"plugins": {"mine": {"a b": ['"\n', 1.5, {"c": True}]}}}
+    plugins = {
+        "plugins": {"mine": {"a b": ['"\n', 1.5, {"c": True}]}},
+        "evaluator": {"model": "m", "extra_body": {"stop": None}},
+    }
     config = Config.model_validate(config.model_dump() | plugins)
     Path("config.toml").write_text(config_text(config, None))
     assert flatten(build_config([file_layer("config.toml")], Environment()).model_dump()) == flatten(

@@ -63,6 +63,10 @@ def test_an_install_trains_without_torch_beside_the_users_own_packages(venv, hos
     hosted.run("train", "--run-name", "command", *smoke, program=[venv / "bin/tgrpo"])
     seen = json.loads(hosted.run("main.py", MODEL, program=[venv / "bin/python"]).out)
 
+    assert (
+        "uPlot"
+        in (hosted.folder / hosted.run("report", "command", program=[venv / "bin/tgrpo"]).out.strip()).read_text()
+    )
     assert seen.pop("tgrpo").startswith(str(venv))
     assert seen == {"owners": ["the user"] * 2, "steps": 1, "checkpoint": "checkpoint-step-1.json", "torch": False}
     for name in ("command", "script"):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -39,7 +38,7 @@ def config_text(config: Config, resumed_at: int | None) -> str:
         try:
             settings[key] = tomlkit.item("none" if value is None else value).unwrap()
         except ConvertError:  # TOML has no null, which an open setting may hold
-            command += f" --set {shlex.quote(f'{key}={json.dumps(value)}')}"
+            settings[key] = json.dumps(value, ensure_ascii=False)
     kept = {key: value for key, value in settings.items() if key not in _OF_THIS_RUN_ALONE}
     return "".join(f"# {line}\n" for line in (*notes, command)) + "\n" + tomlkit.dumps(nested(kept))
 

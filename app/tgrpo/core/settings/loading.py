@@ -75,11 +75,14 @@ def file_layer(name: str) -> Layer:
         shipped = sorted(file.stem for file in SHIPPED.glob("*.toml"))
         raise InputError(f"--config {name}: no such file or config.{suggestion(name, shipped)} Shipped: {shipped}.")
     try:
-        return Layer(str(path), flatten(tomllib.loads(read_text(path, MEGABYTE))))
+        values = flatten(tomllib.loads(read_text(path, MEGABYTE)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.") from None
     except RecursionError:
         raise InputError(f"{path}: its values are nested too deeply. Write plain settings.") from None
+    # TOML has no null, so an open setting may be written as JSON text.
+    as_json = {key: _typed(text) for key in OPEN_SETTINGS if isinstance(text := values.get(key), str)}
+    return Layer(str(path), values | as_json)
 
 
 def flag_layers(flags: Mapping[str, Any]) -> list[Layer]:
