@@ -96,7 +96,8 @@ def test_healthbench_from_download_to_charts_on_tinker(hosted, standin):
     means = {step: sum(by_step[step]["mean"] for by_step in results["validation"].values()) for step in ("0", "2", "3")}
     assert str(results["chosen_step"]) == max(means, key=means.get)
     tested = [request for request in standin.world.requests["judge"] if b"test " in request.body]
-    assert (len(tested), [score["questions"] for score in results["test"].values()]) == (2 * 6, [6, 6])
+    assert len(tested) == 2 * 6 * len({0, results["chosen_step"]})  # the start is tested too
+    assert [score["questions"] for score in results["test"].values()] == [6, 6]
     assert [(folder / name).read_bytes()[:4] for name in ("test.pdf", "validation.png")] == [b"%PDF", b"\x89PNG"]
 
 
