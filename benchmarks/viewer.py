@@ -81,7 +81,8 @@ def measured(workspace, page, steps):
     for _ in range(ROUNDS):  # each with a new server, which has read nothing yet
         viewer, address = start_viewer(workspace)
         page.goto(f"{address}#/answers")
-        pages["One question"] = (page.get_attribute("a.wide", "href").removeprefix("#/"), ".answer")
+        question = page.get_attribute("a.wide", "href").removeprefix("#/")
+        pages |= {"One question": (question, ".answer"), "With its other steps' answers": (question, ".answers")}
         viewer.kill()
         viewer, address = start_viewer(workspace)
         for name, (path, whole) in pages.items():

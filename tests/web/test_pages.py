@@ -137,7 +137,7 @@ def test_two_runs_are_compared_in_the_viewer_and_in_a_report(hosted, page, monke
         assert HOSTILE in is_whole(page, "main:has(select) a.wide")
         page.click("a.wide")
         assert is_whole(page, ".answer h3") == f"A: {NAME}, before training"
-        assert page.locator(".answer").count() >= 5
+        expect(page.locator(".answer").nth(4)).to_be_visible()
         page.goto(f"{start}#/run/{quote(NAME, safe='')}/groups?q=n2")
         expect(page.locator("#groups")).to_contain_text("1 of 4 groups")
         page.click("#groups tbody a")

@@ -146,10 +146,10 @@ class Reader:
             raise NotFound(f"There are no answers named {missing.pop()} here.")
         return answers.comparison_of((sets[a], sets[b]), self.outcomes(sets[a]), self.outcomes(sets[b]))
 
-    def question(self, key: str) -> Page:
-        """Returns one question's answer in every set that has it."""
-        found = []
-        for each in self.answer_sets().values():
+    def question(self, key: str, a: str = "", b: str = "") -> Page:
+        """Returns one question's answer in the named sets, or else in every set that has it."""
+        found, sets = [], self.answer_sets()
+        for each in [sets[name] for name in dict.fromkeys((a, b)) if name in sets] or sets.values():
             with suppress(TgrpoError):
                 own = (outcome for outcome in self.outcomes(each) if answers.key_of(outcome) == key)
                 found += [answers.shown(outcome) | {"set": each.id} for outcome in own][:1]

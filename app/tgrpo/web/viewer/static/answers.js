@@ -34,12 +34,16 @@ async function answersView(view) {
 }
 
 async function questionView(view, key) {
-  const [{ sets }, { answers }] = await Promise.all([ask("sets", {}), ask("question", { key })]), ids = { a: view.query.get("a"), b: view.query.get("b") };
+  const ids = { a: view.query.get("a") ?? "", b: view.query.get("b") ?? "" }, others = el("div");
+  const [{ sets }, { answers }] = await Promise.all([ask("sets", {}), ask("question", isReport ? { key } : { key, ...ids })]);
   const side = (answer) => Object.keys(ids).find((name) => ids[name] === answer.set), references = answers.find((answer) => answer.references.length)?.references;
   const shown = (answer) => el("section.card.answer", el("h3", side(answer) && `${side(answer).toUpperCase()}: `, sets.find((set) => set.id === answer.set)?.label),
     el("div.badges", Object.entries(answer.scores).map(([name, value]) => badge(`${words(name)} ${fixed(value)}`)), answer.status !== "scored" && badge(answer.status, "bad")), markdown(answer.answer));
-  const chosen = answers.filter(side).sort((one, two) => side(one).localeCompare(side(two))), others = answers.filter((answer) => !side(answer));
+  const chosen = answers.filter(side).sort((one, two) => side(one).localeCompare(side(two)));
+  fill(others, el("p.muted.apart", { role: "status" }, "Looking for its other answers…")); // a long run has many, so the chosen two come first
+  ask("question", { key }).then((all) => all.answers.filter((answer) => !side(answer)))
+    .then((rest) => rest.length > 0 && [el("h2", "Other checkpoints and evaluations"), el("div.answers", rest.map(shown))], problem).then((content) => fill(others, content));
   return { title: "One question", body: [el("div.row.spread", el("h1", "One question"), anchor(link(["answers"], ids), "All questions")),
     el("div.stack", card("", el("div.question", plain(answers[0].query)), references && el("p.muted", `Reference: ${references.join(" / ")}`)), el("div.panels", chosen.map(shown))),
-    others.length > 0 && [el("h2", "Other checkpoints and evaluations"), el("div.answers", others.map(shown))]] };
+    others] };
 }
