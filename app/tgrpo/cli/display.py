@@ -1,5 +1,6 @@
 """Tables, and the progress display."""
 
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -69,8 +70,13 @@ def show_study(console: Console, study: "Study", metrics: Sequence[str]) -> None
         return f"{found.mean:{form}}" + ("" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})")
 
     found = {(each.variant, each.metric): each for each in study.estimates}
-    rows = ((name, len(runs), *(cell(found.get((name, m))) for m in metrics)) for name, runs in study.variants.items())
-    console.print(table(("Means, with 95% intervals", "Runs", *(study.labels[name] for name in metrics)), rows))
+    rows = (
+        (re.sub(r" (?=[\w.]+=)", "\n", name), len(runs), *(cell(found.get((name, metric))) for metric in metrics))
+        for name, runs in study.variants.items()
+    )
+    shown = table(("Means, with 95% intervals", "Runs", *(study.labels[name] for name in metrics)), rows)
+    shown.columns[0].no_wrap, shown.columns[0].max_width = True, console.width // 2
+    console.print(shown)
     for line in (*study.conclusion, *study.notes):
         console.print(plain(line), soft_wrap=True)
 
