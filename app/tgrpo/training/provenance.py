@@ -31,16 +31,19 @@ Marks = dict[str, dict[str, str]]
 
 def config_text(config: Config, resumed_at: int | None) -> str:
     """Names every setting, so that no later default changes a repeat."""
-    settings, notes = {}, ["Every setting of this run. To repeat it, from the folder where it was started:"]
-    command = "  tgrpo train --config THIS_FILE --run-name ANOTHER"
-    command += "" if resumed_at is None else f" --resume ITS_CHECKPOINT_OF_STEP_{resumed_at}"
+    resume = "" if resumed_at is None else f" --resume ITS_CHECKPOINT_OF_STEP_{resumed_at}"
+    header = (
+        "# Every setting of this run. To repeat it, from the folder where it was started:\n"
+        f"#   tgrpo train --config THIS_FILE --run-name ANOTHER{resume}\n\n"
+    )
+    settings = {}
     for key, value in json.loads(json.dumps(shareable_settings(config))).items():
         try:
             settings[key] = tomlkit.item("none" if value is None else value).unwrap()
         except ConvertError:  # TOML has no null, which an open setting may hold
             settings[key] = json.dumps(value, ensure_ascii=False)
     kept = {key: value for key, value in settings.items() if key not in _OF_THIS_RUN_ALONE}
-    return "".join(f"# {line}\n" for line in (*notes, command)) + "\n" + tomlkit.dumps(nested(kept))
+    return header + tomlkit.dumps(nested(kept))
 
 
 def _versions() -> Iterator[tuple[str, str]]:

@@ -28,10 +28,10 @@ def evaluation_measures(sets: Sequence[AnswerSet], first_step: int) -> Iterator[
 
 def demo_measures(held_out: Mapping[str, Any] | None, done: int) -> Iterator[tuple[str, Measure]]:
     """Takes held-out.json, which is out of date if the run has gone on since."""
-    for name in ("exact", "recall") if held_out and held_out["steps"] == done else ():
-        if held_out and name in held_out["after"]:
+    if not held_out or held_out["steps"] != done:
+        return
+    for name in ("exact", "recall"):
+        if name in held_out["after"]:
             rows = {query: row[name] for query, row in held_out.get("by_question", {}).items() if name in row}
-            yield (
-                f"held-out/{name}",
-                Measure(rows or {"": held_out["after"][name]}, start={"": held_out["before"][name]}),
-            )
+            before, after = ({"": held_out[moment][name]} for moment in ("before", "after"))
+            yield f"held-out/{name}", Measure(rows or after, start=before)
