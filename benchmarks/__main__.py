@@ -23,6 +23,7 @@ OTHERS = (
     "trl_step",
     "two_gaussians",
     "viewer",
+    "xquad",
 )
 
 for name in sys.argv[1:] or SPEED:

@@ -1,4 +1,4 @@
-"""Round robin, knockout and pointwise rewards on the demo's world, on three seeds. Real training: about half an hour.
+"""Round robin, knockout and pointwise rewards on the demo's world, on three seeds. Real training: about 25 minutes.
 
 The runs stay in outputs/methods, so the same command continues them.
 """
@@ -13,7 +13,7 @@ METHODS = {
     "knockout": ["--set", "reward.schedule=knockout"],
     "pointwise": ["--set", "reward.method=pointwise"],
 }
-SEEDS = (11, 12, 13)
+SEEDS = (21, 22, 23)
 
 
 def main():
