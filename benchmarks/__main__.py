@@ -16,6 +16,7 @@ OTHERS = (
     "not_found",
     "long_sequence",
     "parsers",
+    "rank_server",
     "search",
     "search_scale",
     "skyrl_learning",

@@ -1,14 +1,15 @@
-"""The demo, through an agent and with two facts, on three seeds. This is real training: over an hour on two cores."""
+"""The demo on eight seeds, and through an agent and with two facts on three. Real training: over an hour."""
 
 import json
 import os
 import tempfile
 import time
-from itertools import product
 
 from benchmarks.rig import header, row
 from tests.harness import Workspace
 from tgrpo.training.demo.measure import LABELS
+
+SEEDS = {"demo": range(21, 29), "demo-agent": (1, 2, 3), "demo-two-facts": (1, 2, 3)}  # the demo was tuned on others
 
 
 def demo(*arguments):
@@ -23,7 +24,7 @@ def demo(*arguments):
 def main():
     names = [name for name in LABELS if name not in ("invented", "not_found")]
     header("Run", *names, "time", "peak memory")
-    for config, seed in product(("demo", "demo-agent", "demo-two-facts"), (1, 2, 3)):
+    for config, seed in ((config, seed) for config, seeds in SEEDS.items() for seed in seeds):
         results, *costs = demo("--config", config, "--seed", seed)
         before, after = results["before"], results["after"]
         row(f"{config}, seed {seed}", *(f"{before[name]:.2f} → {after[name]:.2f}" for name in names), *costs)

@@ -1,4 +1,4 @@
-"""Round robin, knockout and pointwise rewards on the demo's world, on three seeds. Real training: about 25 minutes.
+"""Round robin, knockout and pointwise rewards on the demo's world, on three seeds. Real training: about half an hour.
 
 The runs stay in outputs/methods, so the same command continues them.
 """
@@ -6,14 +6,18 @@ The runs stay in outputs/methods, so the same command continues them.
 from itertools import product
 from pathlib import Path
 
-from tests.harness import Workspace
+from tests.harness import Workspace, settings
 
 METHODS = {
     "round-robin": [],
     "knockout": ["--set", "reward.schedule=knockout"],
     "pointwise": ["--set", "reward.method=pointwise"],
 }
-SEEDS = (21, 22, 23)
+# Harder than the demo, so that a better method has room to show: fewer steps, and a warm start that may tell two facts.
+HARDER = settings(
+    run__max_steps=16, rollout__max_turn_tokens=56, warm_start__path="datasets/demo/one-fact/warm-start.jsonl"
+)
+SEEDS = (11, 12, 13)
 
 
 def main():
@@ -21,5 +25,7 @@ def main():
         names = []
         for seed, (method, changes) in product(SEEDS, METHODS.items()):
             names.append(f"{method}-{seed}")
-            workspace.start("demo", "--seed", seed, "--run-name", names[-1], *changes).ends_with(0, seconds=3600)
+            workspace.start("demo", "--seed", seed, "--run-name", names[-1], *HARDER, *changes).ends_with(
+                0, seconds=3600
+            )
         print(workspace.run("report", *names, "--csv", "means.csv", "--differences", "differences.csv").err)

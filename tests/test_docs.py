@@ -30,4 +30,10 @@ def test_links_lead_somewhere():
 def test_the_settings_page_says_what_each_setting_declares():
     """`python scripts/settings_table.py` brings it up to date."""
     page = (ROOT / "docs/settings.md").read_text()
-    assert up_to_date(page.replace("| ✓ |", "| |")) == page
+    assert up_to_date(page.replace(" ✓ |", " |")) == page
+
+
+def test_the_docs_stay_short():
+    words = {page.stem: len(page.read_text().split()) for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+    assert sum(words[journey] for journey in ("demo", "own-agent", "own-documents")) < 2500
+    assert sum(words.values()) < 21_000

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tgrpo import aio as aio
     from tgrpo.api.ask import Answer as Answer
     from tgrpo.api.evaluate import Evaluation as Evaluation
+    from tgrpo.api.ranker import Ranker as Ranker
     from tgrpo.api.reward import TournamentReward as TournamentReward
     from tgrpo.api.train import TrainingRun as TrainingRun
     from tgrpo.core.errors import (
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.ask": ("Answer",),
     "api.evaluate": ("Evaluation",),
+    "api.ranker": ("Ranker",),
     "api.reward": ("TournamentReward",),
     "api.train": ("TrainingRun",),
     "core.errors": ("Fault", "InputError", "ServiceError", "Stopped", "TgrpoError", "Unavailable"),

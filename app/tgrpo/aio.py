@@ -12,6 +12,7 @@ from typing import Any
 from tgrpo.api.ask import Answer, ask_question
 from tgrpo.api.evaluate import Evaluation, run_evaluations
 from tgrpo.api.rank import rank_rows
+from tgrpo.api.ranker import AsyncRanker as Ranker
 from tgrpo.api.train import TrainingRun, run_training
 from tgrpo.core.errors import InputError
 from tgrpo.core.threads import in_thread
@@ -23,7 +24,7 @@ from tgrpo.session.configuring import Functions, Invocation, PathName, Settings
 from tgrpo.session.evaluation_plan import plan_evaluations
 from tgrpo.session.training_plan import plan_training
 
-__all__ = ["ask", "evaluate", "rank", "train"]
+__all__ = ["Ranker", "ask", "evaluate", "rank", "train"]
 
 
 async def train(

@@ -72,7 +72,7 @@ def main():
 
         def evaluated(run, *flags):
             command = ("eval", "run", "held-out.jsonl", "--checkpoint", run, *AGENT, *flags, "--json")
-            return json.loads(workspace.start(*command).ends_with(0, seconds=1800).out)["folder"]
+            return json.loads(workspace.start(*command).ends_with(0, seconds=1800).out)[0]["folder"]
 
         header("Run", "F1 at the start", "F1", "Gain", "Answered more often", "Exact match")
         for name in runs:

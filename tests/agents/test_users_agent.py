@@ -16,7 +16,7 @@ import pytest
 
 import tgrpo
 from tests.agents import plain_agent
-from tests.harness import ROOT, read_jsonl, settings, train, wait_until, write_jsonl
+from tests.harness import read_jsonl, train, wait_until, write_jsonl
 from tests.rewards.test_evidence import judge_reads  # noqa: F401
 from tests.standin import MODEL
 from tests.standin.server import KEY_MARK
@@ -173,34 +173,6 @@ def test_the_export_carries_its_template_and_the_model_alone_is_served_on_both_a
         model="m", input="Why?", tools=[{"type": "function", **plain_agent.TOOLS[0]["function"]}]
     )
     assert chat.choices[0].message.tool_calls[0].function.arguments == response.output[0].arguments
-
-
-@pytest.mark.slow
-def test_the_docs_page_takes_an_agent_to_a_trained_one(hosted, standin):
-    hosted.write_questions(8).rename("questions.jsonl")
-    write_jsonl("held-out.jsonl", [{"query": "How many nuts?", "rubrics": ["Says 45."]}])
-    small, page = (
-        settings(policy__base_model=MODEL, run__max_steps=1, swanlab__mode="disabled"),
-        (ROOT / "docs/own-agent.md").read_text(),
-    )
-    address = ""
-    for name, language, code in re.findall(r"(?:as `(\S+)`:\n\n)?```(sh|python)\n(.*?)```", page, re.DOTALL):
-        if name:
-            Path(name).write_text(code)
-        elif language == "python":
-            answer = (
-                hosted.start("-c", code.replace("http://127.0.0.1:8000/v1", address), program=[sys.executable])
-                .ends_with(0)
-                .out
-            )
-        for words in map(shlex.split, code.splitlines()) if language == "sh" else ():
-            if words[1] == "serve":
-                server = hosted.start(*words[1:-1], 0)
-                address = wait_until(lambda: re.search(r"http://\S+", server.err))[0]  # noqa: B023
-            else:
-                hosted.run(*words[1:], *(small if "--data" in words else []))
-    assert answer.startswith("[[q=")
-    assert hosted.metrics("mine")[0]["rollout/tool_calls"] == 2
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """What the commands add over the API: listing runs, continuing one by name, and starting quickly."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -50,6 +51,7 @@ def test_help_imports_nothing_heavy(command):
     )
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in shown.stderr.splitlines()}
     assert ("Usage: tgrpo" in shown.stdout, "typer" in imported) == (True, True)
+    assert command or re.findall(r"^(\w+):$", shown.stdout, re.MULTILINE)[1:3] == ["Start", "Train"]
     assert command or "pydantic" not in imported  # typer itself loads it to read a subcommand's options
     assert not imported & {"numpy", "httpx", "redis", "arq", "structlog", "torch", "tgrpo_workers"}
 

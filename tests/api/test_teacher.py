@@ -73,3 +73,14 @@ def test_a_reply_that_the_teachers_limit_cut_off_names_that_limit_and_is_asked_a
     standin.world.script["judge"].append(Answer(chat_reply("<think>Let me", finish="length")))
     advice = re.search(r"--set (teacher\.max_output_tokens=\d+)", user.run(*command, status=3).err)[1]
     assert "1 model-written transcripts" in user.run(*command, "--set", advice).err
+
+
+def test_a_teacher_is_told_the_format_that_a_short_prompt_leaves_out(user, standin):
+    Path("short.txt").write_text("Search, then answer.")
+    small = settings(
+        policy__base_model=MODEL, rollout__system_prompt="short.txt", rollout__max_turn_tokens=80, **CORPUS
+    )
+    user.run("data", "questions", "index", "--count", 3, "--transcripts", 1, *small)
+    (told,) = {r.json["messages"][0]["content"] for r in standin.world.requests["judge"] if b"then answer" in r.body}
+    assert all(part in told for part in ('<call_tool name="google_search">', "<answer>", "under 40 words"))
+    assert len(read_jsonl("datasets/questions/warm-start.jsonl")) == 1

@@ -28,15 +28,21 @@ def in_a_shell(workspace, line):
     return workspace.start(line.replace("$T", shlex.join(TGRPO)), program=["bash", "-o", "pipefail", "-c"])
 
 
-def test_rank_answers_each_line_of_an_open_pipe_and_a_bad_line_loses_nothing(hosted):
+def test_rank_answers_each_line_of_an_open_pipe_and_goes_on_after_a_bad_one(hosted):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*TGRPO, "rank", "-"], cwd=hosted.folder, env=hosted.environment, text=True, **pipes) as rank:
+
+        def reply_to(text):
+            print(text, file=rank.stdin, flush=True)
+            return json.loads(rank.stdout.readline())
+
         for number, indent in enumerate((None, 2)):
-            print(json.dumps(group(number), indent=indent), file=rank.stdin, flush=True)
-            assert json.loads(rank.stdout.readline())["answers"] == group(number)["answers"]
-        out, err = rank.communicate(json.dumps(group(2)) + "\n{oops}\n")
-    assert (rank.returncode, json.loads(out)["answers"]) == (2, group(2)["answers"])
-    assert "line 12: not valid JSON" in err
+            assert reply_to(json.dumps(group(number), indent=indent))["answers"] == group(number)["answers"]
+        assert "line 11: not valid JSON" in reply_to('{"query": "cut off", ')["error"]
+        assert "line 12: give either" in reply_to('{"query": "No answers?"}')["error"]
+        out, err = rank.communicate(json.dumps(group(2)) + "\n")
+    assert (rank.returncode, json.loads(out)["answers"], json.loads(out)["id"]) == (2, group(2)["answers"], "4")
+    assert "2 of 5 lines were not ranked" in err
 
 
 def test_a_file_is_checked_whole_first_and_its_verdicts_outlast_a_new_name(hosted, standin):

@@ -5,11 +5,13 @@ import random
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tgrpo.core.errors import InputError
 from tgrpo.core.settings.config import DataSettings
 from tgrpo.data.questions import question_layout
-from tgrpo.data.rows import read_rows, stream_rows
+from tgrpo.data.rows import piped_rows, read_rows, stream_rows
 
 
 def outcome(read):
@@ -30,3 +32,16 @@ def test_streaming_changes_no_row_and_no_place(seed):
         saved = text.replace("\n", draws.choice(("\n", "\r\n", "\r")))
         Path("rows.jsonl").write_bytes(saved.encode(draws.choice(("utf-8", "utf-8-sig", "utf-16", "utf-16-le"))))
         assert outcome(stream_rows) == outcome(read_rows), saved
+
+
+BAD_LINES = [b"{oops}", b'{"cut": "off', b'{"open": [1, ', b"plain words", b"7", b"\xff\xfe{", b"[1]"]
+
+
+@given(st.lists(st.sampled_from([*BAD_LINES, b"", b'{"query": "Why?"}', b'{\n "query": "Why?"\n}']), max_size=8))
+def test_each_bad_line_of_a_pipe_is_one_error_and_swallows_no_other(lines):
+    lines = [b"plain words", b'{"query": "Why?"}', *lines]
+    Path("piped").write_bytes(b"\n".join(lines))
+    found = [
+        isinstance(row, InputError) or row[1] for row in piped_rows(Path("piped"), question_layout(DataSettings()))
+    ]
+    assert found == [line in BAD_LINES or {"query": "Why?"} for line in lines if line]

@@ -279,12 +279,14 @@ def test_a_dry_run_forecasts_and_pays_for_nothing(hosted, standin):
     del hosted.environment["JINA_API_KEY"], hosted.environment["JINA_RATE_LIMIT_RPM"]
     shown = hosted.run("train", "--base-model", MODEL, "--dry-run", *settings(prices__judge__call=0.01)).out
     expected = (
-        "policy.lora_rank = 32",
+        f'policy.base_model = "{MODEL}"',
         "1,280 rollouts and at most 4,480 matches",
         "44.8000 USD",
         "20 requests a minute",
     )
     assert all(text in shown for text in expected)
+    assert "policy.lora_rank" not in shown
+    assert "policy.lora_rank = 32" in hosted.run("train", "--base-model", MODEL, "--all-settings").out
     assert not standin.world.calls
     assert not (hosted.folder / "outputs").exists()
 

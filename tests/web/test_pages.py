@@ -209,3 +209,16 @@ def test_a_group_shows_all_that_its_rewards_came_from(hosted, standin, page):
     page.goto(f"{address}#/run/grounded/group/1/0")
     assert is_whole(page, ".answer:has-text('Its quote') .text") in QUOTED
     assert is_whole(page, ".answer:has-text('the passages are not enough')")
+
+
+@pytest.mark.slow
+def test_the_groups_that_moved_under_another_judge_are_listed_and_can_be_opened(hosted, standin, page):
+    hosted.run(*train(steps=1))
+    standin.judges.sharpness = -9
+    hosted.run("rank", "run", "--judge", "openai:another", "--set", f"judge.instructions={HOSTILE}")
+    for address in (start_viewer(hosted)[1], Path(hosted.run("report", "run").out.strip()).resolve().as_uri()):
+        page.goto(f"{address}#/run/run/judge")
+        shown = is_whole(page, "#rejudged")
+        assert all(text in shown for text in ("judge.model = another", "2 of 2 groups are ranked otherwise", HOSTILE))
+        page.click("#rejudged tbody a")
+        expect(page.locator("main")).to_contain_text("Advantage")

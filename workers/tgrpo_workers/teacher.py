@@ -21,6 +21,8 @@ from tgrpo_workers.resources import Resources, RunJob
 from tgrpo_workers.rollout import tool_user
 
 _CALL_START_CHARS = 12  # enough to find it by, after any reasoning
+_THE_REST_WINS = "Keep to those tags. In all else, what follows comes first."
+_TURN_LIMIT = "Keep each reply under {words} words."
 _NO_HIDDEN_REASONING = (
     "Write the tags as plain text in your reply, <think> included, with a short note in it. "
     "After </call_tool>, end your reply: the result will come as the next message."
@@ -100,7 +102,12 @@ def _request(spec: RunSpec, task: Task, question: Question, so_far: Rollout) -> 
     own = [message.content for message in asked if message.role == "system"]
     turns: list[tuple[str, str]] = [(message.role, message.content) for message in asked if message.role != "system"]
     turns += [("user" if m.role == "tool" else m.role, as_text(m.role, m.content).strip()) for m in so_far.response]
-    system = "\n\n".join(filter(None, [spec.system_prompt, *own, _NO_HIDDEN_REASONING * bool(task.tools)]))
+    # A small policy learns the format from the transcripts, so its prompt need not describe it. The teacher needs that.
+    guide = f"{task.system_prompt}\n\n{_THE_REST_WINS}" * (bool(task.tools) and "<answer>" not in spec.system_prompt)
+    limit = _TURN_LIMIT.format(words=tokens // 2) if (tokens := spec.config.rollout.max_turn_tokens) else ""
+    system = "\n\n".join(
+        filter(None, [guide, spec.system_prompt, *own, _NO_HIDDEN_REASONING * bool(task.tools), limit])
+    )
     later = tuple((role, without_chat_markup(text) if role == "user" else text) for role, text in turns[1:])
     return ChatRequest(system, without_chat_markup(turns[0][1]), spec.config.teacher.max_output_tokens, later=later)
 

@@ -34,15 +34,15 @@ def with_trajectory(
     """`messages` begin with the question's. `all_messages` has those of every branch, if there are several."""
     tools = tools_by_name(config.tool_names, config.tools)
     trajectory = Trajectory(
-        messages=[_with_json_arguments(message, tools).in_openai_form() for message in messages],
+        messages=[with_json_arguments(message, tools).in_openai_form() for message in messages],
         answer=entry.answer,
         error=error,
-        evidence=evidence_in((_with_json_arguments(each, tools) for each in all_messages or messages), question),
+        evidence=evidence_in((with_json_arguments(each, tools) for each in all_messages or messages), question),
     )
     return entry.model_copy(update={"trajectory": trajectory})
 
 
-def _with_json_arguments(message: Message, tools: Mapping[str, Tool | ServedTool]) -> Message:
+def with_json_arguments(message: Message, tools: Mapping[str, Tool | ServedTool]) -> Message:
     """The tag protocol lets the policy write a tool's one string as plain text. OpenAI's form has a JSON object."""
 
     def as_json(call: ToolCall) -> ToolCall:

@@ -55,8 +55,6 @@ def index_documents(
         yield f"There are no stems for the language {language}, so words are found as they are written."
     if not given_language and (seen := likely_language([document.text for document in documents])) not in ("", "en"):
         yield f"They were indexed as English, but do not look it. To find more, index again with --language {seen}."
-    yield f'To try it: tgrpo search {output} "some words"'
-    yield f"To search them in a run, add: --set tools.search=corpus --set tools.index={output}"
 
 
 def _model_for(given: str | None, language: str, output: Path) -> str:

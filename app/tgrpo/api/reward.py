@@ -1,46 +1,34 @@
 """Tournaments as a reward function for other trainers."""
 
-import os
-import threading
 import warnings
-import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
+from tgrpo.api.ranker import Ranker
 from tgrpo.core.log import LOGGER, log
 from tgrpo.core.settings.loading import file_layer
-from tgrpo.rewards.given_groups import AnswerGroup
 from tgrpo.rewards.judging.ranking import Ranking
 from tgrpo.rewards.trl.batches import ALL_CUT_OFF, blank_if_unfinished, group_size_of, were_cut_off, why_unranked
 from tgrpo.rewards.trl.completions import GroupFinder, samples_from
 from tgrpo.rewards.trl.distributed import TrainerProcesses
-from tgrpo.session.background import BackgroundLoop
-from tgrpo.session.configuring import Functions, Invocation, PathName, Settings
-from tgrpo.session.ranker import Ranker
-from tgrpo.session.ranking import checked_groups, ranking_workload
+from tgrpo.session.configuring import Functions, PathName, Settings
 
 
-class TournamentReward:
+class TournamentReward(Ranker):
     """A reward function in TRL's form: `reward(prompts=..., completions=..., rubrics=...)` gives a reward for each.
 
-    Consecutive completions of one prompt are a group. Its Redis and workers start at the first call, and last until
-    `close`, or until the program ends. Verdicts are remembered on disk, so a restarted trainer does not pay again.
+    Consecutive completions of one prompt are a group. Verdicts are remembered on disk, so a restarted trainer does not
+    pay again.
     """
 
     def __init__(self, config: PathName | None = None, settings: Settings = None, *, rewards: Functions = ()) -> None:
+        super().__init__(config, settings, rewards=rewards)
         self.__name__ = "tournament"  # trainers log a reward under its function's name
-        invocation = Invocation.from_python(config, settings, rewards)
-        self._arguments = (config, settings, [invocation.objects.get(name, name) for name in invocation.rewards])
-        self._workload = ranking_workload(invocation)
-        self._workload.check()
+        invocation = self._workload.invocation
         named = invocation.given | (dict(file_layer(invocation.config_name).values) if invocation.config_name else {})
         self._size = self._workload.spec.config.rollout.group_size if "rollout.group_size" in named else None
         self._groups = GroupFinder(self._size)
-        self._starting = threading.Lock()
-        self._running: _Running | None = None
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
         """Returns each completion's reward, or None throughout a group that cannot be judged.
@@ -60,10 +48,7 @@ class TournamentReward:
             self._explain(reasons)
         ranked = [sample for sample, reason in zip(samples, reasons, strict=True) if not reason]
         rows = finder.rows(ranked, may_be_a_slice=trainer.has_unreachable_peers)
-        groups = (
-            checked_groups(self._workload.spec.config, rows, "completions", report=not self._running) if rows else []
-        )
-        rankings = trainer.share_out(groups, self._rank)
+        rankings = trainer.share_out(self._read(rows, "completions"), self._session.rank)
         cut = [flag for share in trainer.gather(were_cut_off(columns, len(own))) for flag in share]
         self._explain([ALL_CUT_OFF] * len(cut) * all(cut))
         flags = (flag for flag, reason in zip(cut, reasons, strict=True) if not reason)
@@ -80,33 +65,6 @@ class TournamentReward:
             else:  # as in most training scripts, where TRL would say only that the reward is None
                 warnings.warn(reason, stacklevel=3)
 
-    def _rank(self, groups: Sequence[AnswerGroup]) -> list[Ranking]:
-        with self._starting:
-            if self._running is None or self._running.process != os.getpid():
-                loop, ranker = BackgroundLoop(), Ranker(self._workload)
-                stop = weakref.finalize(self, _stop, loop, ranker, os.getpid())
-                self._running = _Running(os.getpid(), loop, ranker, stop)
-            running = self._running
-        return running.loop.run(running.ranker.rank(groups))
-
-    def close(self) -> None:
-        """Stops its Redis and workers. A later call starts them again."""
-        with self._starting:
-            running, self._running = self._running, None
-        if running:
-            running.stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles only the arguments. A copy starts its own Redis and workers, and shares the remembered verdicts."""
-        config, settings, rewards = self._arguments
-        return partial(TournamentReward, rewards=rewards), (config, settings)
-
 
 def _rewards_of(ranking: Ranking, cut: Sequence[bool], format_weight: float) -> Sequence[float | None]:
     """A completion that was cut off is not well formed, so like a blank one it falls behind those that are."""
@@ -116,16 +74,3 @@ def _rewards_of(ranking: Ranking, cut: Sequence[bool], format_weight: float) -> 
     penalty = format_weight if any(cut) and any(is_whole) else 0
     pairs = zip(ranking.rewards, is_whole, strict=True)
     return [reward if whole or reward is None else reward - penalty for reward, whole in pairs]
-
-
-@dataclass(frozen=True)
-class _Running:
-    process: int
-    loop: BackgroundLoop
-    ranker: Ranker
-    stop: Callable[[], object]
-
-
-def _stop(loop: BackgroundLoop, ranker: Ranker, process: int) -> None:
-    if process == os.getpid():  # a forked child has a copy of the reward, but not its thread
-        loop.close(ranker.close())

@@ -132,6 +132,18 @@ def _reply(rollout: Rollout, request: ChatBody, tokenizer: Tokenizer) -> ModelRe
     return ModelReply(Message(role="assistant", content=answer), was_cut, read, rollout.sampled_tokens)
 
 
+def key_for(invocation: Invocation, host: str, given: str, served: str) -> str:
+    """Returns what clients must send. Only a server for this machine alone may go without."""
+    key = given.strip() or invocation.environment.tgrpo_serve_api_key.get_secret_value()
+    if not key and not is_loopback_host(host):
+        raise InputError(
+            f"--host {host} would let anyone who reaches the port use {served}. "
+            "Set TGRPO_SERVE_API_KEY, or leave --host out."
+        )
+    guard_secrets("API_KEY", key)
+    return key
+
+
 async def serve_agent(
     invocation: Invocation,
     checkpoint: Path | None,
@@ -143,12 +155,7 @@ async def serve_agent(
     model_only: bool = False,
 ) -> None:
     """Serves until `drain` is set. Requests in hand are then finished."""
-    key = key.strip() or invocation.environment.tgrpo_serve_api_key.get_secret_value()
-    if not key and not is_loopback_host(host):
-        raise InputError(
-            f"--host {host} would let anyone who reaches the port use the agent and its tools. "
-            "Set TGRPO_SERVE_API_KEY, or leave --host out."
-        )
+    key = key_for(invocation, host, key, "the agent and its tools")
     policy = policy_to_evaluate(invocation.with_fixed(_MODEL_ALONE) if model_only else invocation, checkpoint)
     config, environment = policy.config, invocation.environment
     if config.task.kind == "agent" and not model_only:
@@ -160,7 +167,6 @@ async def serve_agent(
     if limits := [f"budget.{name}" for name, limit in config.budget if limit]:
         flags = " ".join(f"--set {name}=none" for name in limits)
         raise InputError(f"`serve` counts no spend, so {limits[0]} cannot hold. To serve without it, add {flags}.")
-    guard_secrets("API_KEY", key)
     caller.set(Caller(Timing(patience_seconds=30, retry_wait_seconds=config.pipeline.retry_wait_seconds)))
     running_with.set(PluginTables(config))
     with listen(host, port) as listener:

@@ -15,9 +15,9 @@ from tgrpo.core.errors import InputError, ServiceError
 from tgrpo.core.files import json_document
 from tgrpo.core.log import log
 from tgrpo.core.ownership import write_output
-from tgrpo.core.settings.config import Config, flatten
+from tgrpo.core.settings.config import Config, EvaluatorSettings, flatten
 from tgrpo.core.settings.environment import Environment
-from tgrpo.core.settings.loading import find_config
+from tgrpo.core.settings.loading import DEFAULT_EVALUATOR, find_config
 from tgrpo.core.settings.requirements import capabilities_of, lacks
 from tgrpo.core.threads import in_thread
 from tgrpo.models.base import Outlook, outlook_of
@@ -26,7 +26,7 @@ from tgrpo.rewards.judging.sources import try_entailment
 from tgrpo.runtime.jobs import Jobs
 from tgrpo.runtime.journal import JOURNAL
 from tgrpo.runtime.spec import RunSpec
-from tgrpo.runtime.spend import total_cost
+from tgrpo.runtime.spend import left_out, total_cost
 from tgrpo.session.folders import command_to_view, hold_folder, reading_journal
 from tgrpo.session.kept_inputs import keep_inputs
 from tgrpo.session.starting_weights import with_own_weights
@@ -66,6 +66,7 @@ class Forecast:
     """What a dry run shows."""
 
     settings: dict[str, Any]  # by dotted key
+    changed: dict[str, Any]  # those that are not the defaults
     folder: Path
     steps_done: int
     steps_left: int
@@ -93,8 +94,11 @@ def forecast(plan: Plan) -> Forecast:
     expected = estimate(config, left, environment.rate_limits())
     missing = missing_here(environment, config, training_kinds(config))
     outlook = _outlook(config, environment)
+    settings = flatten(config.model_dump())
+    defaults = flatten(Config(evaluator=EvaluatorSettings(model=DEFAULT_EVALUATOR)).model_dump())
     return Forecast(
-        settings=flatten(config.model_dump()),
+        settings=settings,
+        changed={key: value for key, value in settings.items() if value != defaults[key]},
         folder=plan.folder,
         steps_done=done,
         steps_left=left,
@@ -104,7 +108,7 @@ def forecast(plan: Plan) -> Forecast:
         estimate=expected,
         is_partial=bool(config.reward.method == "rubric" or config.rubrics.evolve or config.optimizer.kl_coefficient),
         cost=total_cost(expected.spend, config.prices),
-        currency=config.prices.currency,
+        currency=config.prices.currency + left_out(expected.spend, config),
         warnings=[*expected.warnings, *filter(None, [outlook.problem]), *missing, *([KEYLESS_HINT] if missing else [])],
         notes=list(outlook.notes),
     )

@@ -86,7 +86,8 @@ async def _write_transcripts(
     if rows:
         write_lines(output, rows)
         log.info(f"{output}: {len(rows):,} model-written transcripts." + (f" Left out: {reasons}." if dropped else ""))
-        log.info(f"To imitate them, add: --set warm_start.path={output}")
+        if Path(config.warm_start.path) != output:
+            log.info(f"To imitate them, add: --set warm_start.path={output}")
     if failures:
         raise Stopped(f"{len(failures)} of {len(questions)} questions got no transcript. {failures[0]}")
     if not rows:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
@@ -12,8 +12,19 @@ from typer.core import TyperCommand
 from tgrpo.cli.console import remark
 from tgrpo.cli.display import ProgressDisplay
 from tgrpo.cli.lifecycle import run_async, start
-from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, BaseModel, ConfigName, command_group
+from tgrpo.cli.options import (
+    AgentCommand,
+    AgentFunction,
+    Assignments,
+    BaseModel,
+    ConfigName,
+    RunName,
+    RunsFolder,
+    Steps,
+    command_group,
+)
 
+_MIN_SUPPORT = 0.9
 OutputFile = Annotated[Path, typer.Option(help="The JSONL file to write.")]
 OutputFolder = Annotated[Path, typer.Option(help="Where the files go.")]
 QuestionsFile = Annotated[Path, typer.Argument(help="Questions: a .txt file with one a line, or rows as for --data.")]
@@ -60,6 +71,8 @@ def index(
     start()
     with closing(ProgressDisplay()) as display:
         _report(index_documents(source, output, language, embeddings, passage_chars, display.show))
+    remark(f'To try it: tgrpo search {output} "some words"')
+    remark(f"To search them in a run, add: --set tools.search=corpus --set tools.index={output}")
 
 
 class _IndexCommand(TyperCommand):
@@ -89,15 +102,22 @@ def questions(
         float, typer.Option(min=0, max=0.9, metavar="SHARE", help="Of the documents, and of the questions.")
     ] = 0.1,
     per_excerpt: Annotated[int, typer.Option(min=1, max=20, help="Questions from each call.")] = 3,
+    transcripts: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Also write warm-start.jsonl, as `data transcripts --limit N` does.")
+    ] = 0,
     teacher: Teacher = "",
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
     """Have a teacher write questions with rubrics from your documents. A rerun pays only for what is missing."""
     from tgrpo.api.questions import write_questions
+    from tgrpo.api.transcripts import write_transcripts
 
     invocation = start(config, assignments).with_teacher(teacher)
     run_async(write_questions(invocation, index, output, count, held_out, per_excerpt))
+    if transcripts:
+        files = output / "train.jsonl", output / "warm-start.jsonl"
+        run_async(write_transcripts(invocation, *files, transcripts, _MIN_SUPPORT))
 
 
 def transcripts(
@@ -107,7 +127,7 @@ def transcripts(
     teacher: Teacher = "",
     min_support: Annotated[
         float, typer.Option(min=0, max=1, metavar="SHARE", help="Of an answer's claims, that its results must support.")
-    ] = 0.9,
+    ] = _MIN_SUPPORT,
     agent: AgentFunction = None,
     agent_command: AgentCommand = None,
     base_model: BaseModel = None,
@@ -119,6 +139,31 @@ def transcripts(
 
     invocation = start(config, assignments, base_model=base_model, agent=agent, agent_command=agent_command)
     run_async(write_transcripts(invocation.with_teacher(teacher), file, output, limit, min_support))
+
+
+def export(
+    run: RunName,
+    shape: Annotated[
+        Literal["preferences", "best", "groups"],
+        typer.Option("--as", help="Pairs for DPO, each group's best for supervised training, or input for `rank`."),
+    ],
+    output: OutputFile,
+    steps: Steps = None,
+    min_margin: Annotated[
+        float, typer.Option(min=0, help="By how much reward the chosen answer must lead. A tournament's spans 0 to 1.")
+    ] = 0.4,
+    held_out: Annotated[
+        list[Path] | None,
+        typer.Option(help="Questions to keep out, beside the run's validation file. May be repeated."),
+    ] = None,
+    output_dir: RunsFolder = Path("outputs"),
+) -> None:
+    """Write a run's judged rollouts as a dataset for other trainers."""
+    from tgrpo.api.datasets import export_dataset
+    from tgrpo.session.folders import find_run
+
+    start()
+    _report(export_dataset(find_run(run, output_dir), shape, output, steps or "all", min_margin, held_out or []))
 
 
 def healthbench(
@@ -189,6 +234,13 @@ def rubrics(
 
 
 commands = command_group(
-    index, questions, transcripts, rubrics, prepare, healthbench, grounded, help="Fetch or build data."
+    {
+        "From your documents and questions": (index, questions, transcripts, rubrics),
+        "From a run": (export,),
+        "Public data": (healthbench, grounded),
+        "The published recipe's": (prepare,),
+    },
+    name="data",
+    help="Index documents, write questions, and export a run's rollouts.",
 )
 commands.registered_commands[0].cls = _IndexCommand

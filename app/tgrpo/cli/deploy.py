@@ -33,15 +33,24 @@ def serve(
     model_only: Annotated[
         bool, typer.Option("--model-only", help="Serve the model with native tool calls, for your own agent to call.")
     ] = False,
+    rank: Annotated[
+        bool, typer.Option("--rank", help="Serve tournaments to any trainer: POST /v1/rank takes a whole group.")
+    ] = False,
     base_model: BaseModel = None,
     config: ConfigName = None,
     assignments: Assignments = None,
 ) -> None:
-    """Put the agent and its tools behind OpenAI's chat API. SIGTERM lets requests in hand finish first."""
+    """Serve the agent or its model on OpenAI's API, or serve tournaments. SIGTERM lets requests in hand finish."""
     from tgrpo.api.serve import serve_agent
+    from tgrpo.api.serve_ranking import serve_ranking
 
+    if rank and (checkpoint or model_only or base_model):
+        raise typer.BadParameter("--rank serves no model. For a run's judge, give --config RUN/config.toml.")
     invocation, drain = start(config, assignments, base_model=base_model), asyncio.Event()
-    run_async(serve_agent(invocation, checkpoint, host, port, api_key, drain, model_only=model_only), drain.set)
+    if rank:
+        run_async(serve_ranking(invocation, host, port, api_key, drain), drain.set)
+    else:
+        run_async(serve_agent(invocation, checkpoint, host, port, api_key, drain, model_only=model_only), drain.set)
 
 
 def worker(

@@ -151,4 +151,8 @@ def select(
     say(f"Charts: {', '.join(map(str, selected.charts))}")
 
 
-commands = command_group(run, compare, select, generate, score, help="Benchmarks and comparisons.")
+commands = command_group(
+    {"Commands": (run, compare, select), "The published recipe's": (generate, score)},
+    name="eval",
+    help="Score checkpoints on your questions or on benchmarks, and compare them.",
+)

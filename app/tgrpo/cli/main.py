@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from tgrpo.cli import ask, audit, clean, data, deploy, doctor, evaluate, rank, runs, search, train
+from tgrpo.cli import ask, audit, clean, data, deploy, doctor, evaluate, init, rank, runs, search, train
 from tgrpo.cli.console import OutputClosed, remark, set_up_streams
 from tgrpo.cli.lifecycle import INTERRUPTED, explain, leave
 from tgrpo.cli.options import command_group
@@ -15,13 +15,16 @@ from tgrpo.core.errors import TgrpoError, Unwritable
 from tgrpo.core.version import __version__
 
 cli = command_group(
-    *(train.demo, train.train, runs.runs, runs.status, runs.view, runs.report, audit.audit),
-    *(ask.ask, search.search, deploy.export, deploy.serve, deploy.worker, rank.rank, doctor.doctor, clean.clean),
+    {
+        "Start": (train.demo, init.init, doctor.doctor),
+        "Train": (data.commands, search.search, train.train, deploy.worker),
+        "Watch": (runs.view, runs.status, runs.runs, clean.clean),
+        "Measure": (evaluate.commands, runs.report, audit.audit),
+        "Use": (ask.ask, deploy.export, deploy.serve, rank.rank),
+    },
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-cli.add_typer(data.commands, name="data")
-cli.add_typer(evaluate.commands, name="eval")
 
 
 def _show_version(asked: bool) -> None:
@@ -34,7 +37,7 @@ def _show_version(asked: bool) -> None:
 def _tgrpo(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Train research agents with Tournament-GRPO. Start with `tgrpo demo`, which needs no keys."""
+    """Train research agents with Tournament-GRPO. Start with `tgrpo demo`, which needs no keys, or `tgrpo init`."""
 
 
 def main() -> NoReturn:

@@ -14,7 +14,7 @@ from tgrpo.cli.display import account_lines, cost_line, spend_table, table
 from tgrpo.cli.lifecycle import run_async, start
 from tgrpo.cli.options import AgentCommand, AgentFunction, Assignments, ConfigName
 from tgrpo.core.errors import Stopped, TgrpoError
-from tgrpo.core.text import duration
+from tgrpo.core.text import duration, excerpt
 
 if TYPE_CHECKING:
     from tgrpo.api.train import Forecast
@@ -41,8 +41,9 @@ def train(
     swanlab_project: Annotated[str | None, typer.Option(help="The SwanLab project.")] = None,
     swanlab_mode: Annotated[str | None, typer.Option(help="online, offline, local or disabled.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the settings and a forecast; pay for nothing.")
+        bool, typer.Option("--dry-run", help="Show what differs from the defaults, and the cost; pay for nothing.")
     ] = False,
+    all_settings: Annotated[bool, typer.Option("--all-settings", help="A dry run that lists every setting.")] = False,
 ) -> None:
     """Train with Tournament-GRPO. The same command, or --run-name alone, continues the run."""
     from tgrpo.api.train import forecast, run_training
@@ -52,9 +53,9 @@ def train(
     invocation = start(
         config, assignments, **{flag: context.params[flag] for flag in FLAGS}, agent=agent, agent_command=agent_command
     )
-    plan = plan_training(invocation, resume, dry_run=dry_run)
-    if dry_run:
-        _show_forecast(forecast(plan))
+    plan = plan_training(invocation, resume, dry_run=dry_run or all_settings)
+    if dry_run or all_settings:
+        _show_forecast(forecast(plan), is_whole=all_settings)
     else:
         with _summarised(plan.folder):
             run_async(run_training(plan))
@@ -125,20 +126,26 @@ def _summarise(folder: Path, started: float) -> None:
         remark("\n".join(filter(None, lines)))
 
 
-def _show_forecast(run: "Forecast") -> None:
-    for key, value in run.settings.items():
-        say(f"# {key} is not set" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}")
+def _show_forecast(run: "Forecast", *, is_whole: bool) -> None:
+    if not is_whole:
+        say("# What differs from the defaults. --all-settings lists the rest.", "dim")
+    for key, value in (run.settings if is_whole else run.changed).items():
+        shown = json.dumps(value, ensure_ascii=False)
+        say(f"# {key} is not set" if value is None else f"{key} = {shown if is_whole else excerpt(shown)}")
     say(f"\nRun folder: {run.folder} ({run.steps_done} steps done, {run.steps_left} to go)", "bold")
     say(f"Questions: {run.questions:,} ({run.too_long} more are too long and are left out)")
     say(f"System prompt: {run.prompt_source}")
     lists, matches = f"about {run.estimate.lists:,} lists", f"at most {run.estimate.matches:,} matches"
     say(f"To do: {run.estimate.rollouts:,} rollouts and {lists if run.estimate.lists else matches}")
-    if run.estimate.seconds is not None:
+    if run.estimate.spend:
         say("\nA rough forecast, at the sizes and speeds of the recipe's published run:")
         if run.is_partial:
             say("It leaves out the calls for citation checks, evolving rubrics and the KL penalty.")
         output.print(spend_table(run.estimate.spend))
         say(cost_line(run.cost, run.currency))
+    else:
+        say("Cost: none, since no paid service is called.")
+    if run.estimate.seconds is not None:
         say(f"Time: about {duration(run.estimate.seconds)}")
     for note in run.notes:
         say(note)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 
@@ -18,6 +18,7 @@ from tgrpo.data.unpacking import check_unpacked, declared_parquet_sizes, parquet
 from tgrpo.data.workbooks.sheets import WORKBOOK_MARKS
 
 _JSON_LINES_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{(?!\0)")
+_ARRAY_START = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|\Z)")
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _JSON_START = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\[\]\"]|\Z)")
 
@@ -31,17 +32,48 @@ def read_rows(path: Path, limit: int = MAX_DATA_BYTES, *, table: Layout | None =
 
 
 def stream_rows(path: Path, table: Layout) -> Iterator[Row]:
-    """Yields the same rows. JSONL in UTF-8 is read a row at a time, so it may be of any size, or an open pipe."""
+    """Yields the same rows. JSONL in UTF-8 is read a row at a time, so it may be of any size."""
     with reading(path) as file:
-        start = b""
-        while not start.strip() and len(start) < MEGABYTE and (line := file.readline(MAX_DATA_BYTES + 1)):
-            start += line
-        if _JSON_LINES_START.match(start):
-            lines = chain(io.BytesIO(start), iter(lambda: file.readline(MAX_DATA_BYTES + 1), b""))
-            yield from _rows(_json_lines(lines, path), path, table)
+        if _JSON_LINES_START.match(start := _next_filled_line(file)):
+            yield from _rows(_json_lines(_lines(start, file), path), path, table)
         else:
-            raw = read_rest(file, path, MAX_DATA_BYTES, start)
-            yield from _rows(_values(raw, path, MAX_DATA_BYTES, table), path, table)
+            yield from _whole(start, file, path, table)
+
+
+def piped_rows(pipe: Path, table: Layout) -> Iterator[Row | InputError]:
+    """Yields a pipe's rows as they come, and an error in the place of each line of JSONL that cannot be read."""
+    with reading(pipe) as file:
+        if not _JSON_LINES_START.match(start := _next_filled_line(file)):
+            second = _next_filled_line(file)  # a table has a header where JSONL may have a bad line
+            if _ARRAY_START.match(start) or not second.lstrip().startswith(b'{"'):
+                yield from _whole(start + second, file, pipe, table)
+                return
+            start += second
+        for number, line in (lines := enumerate(_lines(start, file), 1)):
+            try:
+                if line.strip() == b"{":  # printed over several lines
+                    rest = (later for _, later in lines)
+                    yield from _rows([next(_json_lines(chain([line], rest), pipe, number))], pipe, table)
+                elif values := list(_json(decode(line, pipe, number), pipe, number)):
+                    yield from _rows(values, pipe, table)
+            except InputError as error:
+                yield error
+
+
+def _next_filled_line(file: BinaryIO) -> bytes:
+    """Returns it with the blank lines before it."""
+    start = b""
+    while not start.strip() and len(start) < MEGABYTE and (line := file.readline(MAX_DATA_BYTES + 1)):
+        start += line
+    return start
+
+
+def _lines(start: bytes, file: BinaryIO) -> Iterator[bytes]:
+    return chain(io.BytesIO(start), iter(lambda: file.readline(MAX_DATA_BYTES + 1), b""))
+
+
+def _whole(start: bytes, file: BinaryIO, path: Path, table: Layout) -> Iterator[Row]:
+    return _rows(_values(read_rest(file, path, MAX_DATA_BYTES, start), path, MAX_DATA_BYTES, table), path, table)
 
 
 def _rows(values: Iterable[tuple[str, object]], path: Path, table: Layout | None) -> Iterator[Row]:
@@ -110,10 +142,10 @@ class _Unfinished(InputError):
     """The text ends inside a JSON value."""
 
 
-def _json_lines(lines: Iterable[bytes], path: Path) -> Iterator[tuple[str, object]]:
+def _json_lines(lines: Iterable[bytes], path: Path, first: int = 1) -> Iterator[tuple[str, object]]:
     """Yields each JSON value as soon as the line that ends it has come."""
-    held, first = bytearray(), 1
-    for number, line in enumerate(lines, 1):
+    held = bytearray()
+    for number, line in enumerate(lines, first):
         held += line
         if len(held) > MAX_DATA_BYTES:
             advice = "Write one JSON object a line."

@@ -35,12 +35,14 @@ class AnswerGroup:
     has_format: bool  # bare answers have none to check
 
 
-def answer_groups_from(rows: Iterable[Row], config: Config, reader: QuestionReader) -> Iterator[AnswerGroup]:
+def answer_groups_from(
+    rows: Iterable[Row], config: Config, reader: QuestionReader, first: int = 0
+) -> Iterator[AnswerGroup]:
     """Reads rows of a question with its answers, its whole transcripts, or a chosen and a rejected answer.
 
     An answer is a text, or messages with tool calls and results. Those may begin with the question.
     """
-    for number, (where, given) in enumerate(rows):
+    for number, (where, given) in enumerate(rows, first):
         row = dict(given)
         column, items = _take_candidates(row, where, reader.named.answers)
         items = list(map(_as_messages, items)) if isinstance(items, list) else items

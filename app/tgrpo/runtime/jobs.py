@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from statistics import fmean
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from redis.asyncio import Redis
 
 from tgrpo.core.errors import Stopped
 from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import Config
 from tgrpo.core.settings.requirements import Capabilities, lacks
 from tgrpo.core.version import __version__
 from tgrpo.runtime.budget import budget_of, is_used_up, shortfall_of
@@ -44,7 +45,48 @@ def noting_jobs() -> Iterator[set[str]]:
         _noted.reset(token)
 
 
-class Jobs:
+class Calls(Protocol):
+    """Whatever gives jobs' results: the queue, or what an earlier command stored."""
+
+    @property
+    def spec(self) -> RunSpec: ...
+
+    @property
+    def config(self) -> Config: ...
+
+    async def call(self, kind: JobKind[Request, Result], place: str, request: Request) -> Result: ...
+
+
+class Remembered:
+    """The results that a journal holds for one spec's settings."""
+
+    def __init__(self, journal: Journal, spec: RunSpec) -> None:
+        self.journal, self.spec, self.config = journal, spec, spec.config
+        basis = KeyBasis.model_validate(journal.fact("key_basis") or {})
+        self._settings_for = cache(partial(settings_for, spec=spec, basis=basis))
+
+    def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
+        return job_key(kind, place, request, self._settings_for(kind))
+
+
+class Recalling:
+    """Takes a job's result from an earlier command's journal, which it only reads, and else from `otherwise`."""
+
+    def __init__(self, earlier: Remembered, otherwise: Calls) -> None:
+        self.spec, self.config = otherwise.spec, otherwise.config
+        self._earlier, self._otherwise = earlier, otherwise
+        self.recalled: set[str] = set()  # keys
+
+    async def call(self, kind: JobKind[Request, Result], place: str, request: Request) -> Result:
+        if kind.is_remembered:
+            key = self._earlier.key(kind, place, request)
+            if (result := self._earlier.journal.result(key, kind.result)) is not None:
+                self.recalled.add(key)
+                return result
+        return await self._otherwise.call(kind, place, request)
+
+
+class Jobs(Remembered):
     """One command's jobs: it looks each up in the journal, and sends what is missing to the queue."""
 
     def __init__(
@@ -54,17 +96,15 @@ class Jobs:
 
         `name` is what the pool's status and workers' logs call the run.
         """
-        self.journal, self.spec, self.config, self.spend = journal, spec, spec.config, spend
-        self._budget = budget_of(spec.config)
+        super().__init__(journal, spec)
+        self.spend, self._budget = spend, budget_of(spec.config)
         channel = RunChannel(redis, run, name or run, spec.with_absolute_paths(), spec.timing, self._budget)
         self.dispatcher = Dispatcher(channel, self)
         self._has_advanced = False
         self._kinds: dict[str, AnyKind] = {}
-        self.done: Counter[tuple[str, str]] = Counter()  # by scope and kind
+        self.done: Counter[tuple[str, str]] = Counter()  # a training run's, by scope and kind
         self.tool_results: dict[str, str] = {}  # the kind of each job that may have called tools, by its key
         self._spent_before = dict(spend)
-        basis = KeyBasis.model_validate(journal.fact("key_basis") or {})
-        self._settings_for = cache(partial(settings_for, spec=spec, basis=basis))
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Runs `work`, which makes calls."""
@@ -73,9 +113,6 @@ class Jobs:
         except OverBudget as error:  # by now the calls that were in flight have been counted
             amounts = self.spend, error.needed, self._spent_before
             raise shortfall_of(self._budget, *amounts, has_advanced=self._has_advanced).for_a_run() from None
-
-    def key(self, kind: JobKind[Request, Result], place: str, request: Request) -> str:
-        return job_key(kind, place, request, self._settings_for(kind))
 
     async def call(self, kind: JobKind[Request, Result], place: str, request: Request, worker: str = "") -> Result:
         """Returns a job's result. `place` is where it stands in the run, such as "step-3/question-0".
@@ -91,7 +128,8 @@ class Jobs:
             self._kinds[kind.name] = kind
             route = route_of(kind, worker)
             result = kind.result.model_validate_json(await self.dispatcher.compute(key, route, request))
-        self.done[scope_of(key), kind.name] += 1
+        if self.spec.folder:
+            self.done[scope_of(key), kind.name] += 1
         return result
 
     def waiting(self, kind: AnyKind) -> list[str]:

@@ -15,11 +15,10 @@ def cost_of(service: str, usage: Usage, prices: PriceSettings) -> float | None:
     return usage.cost(price.rates)
 
 
-def is_unpriced(service: str, config: Config) -> bool:
-    """Returns whether a service may cost money, but has no price. An explicit 0 is a price."""
+def is_free(service: str, config: Config) -> bool:
     policy_is_local = registry.spec("policies", config.policy.backend).is_local
     search = registry.spec("search", config.tools.search)
-    is_free = {
+    free = {
         "sampler": policy_is_local,
         "trainer": policy_is_local,
         "judge": registry.spec("judges", config.judge.backend).is_local,
@@ -28,8 +27,13 @@ def is_unpriced(service: str, config: Config) -> bool:
         "scholar": True,
         "support": True,  # the local entailment model
     }
+    return free.get(service, False)
+
+
+def is_unpriced(service: str, config: Config) -> bool:
+    """Returns whether a service may cost money, but has no price. An explicit 0 is a price."""
     price = dict(config.prices).get(service)
-    return not (is_free.get(service) or (isinstance(price, Price) and price.is_set))
+    return not (is_free(service, config) or (isinstance(price, Price) and price.is_set))
 
 
 def left_out(spend: Mapping[str, Usage], config: Config) -> str:

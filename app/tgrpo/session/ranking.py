@@ -6,14 +6,15 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from tgrpo.core.errors import Stopped
+from tgrpo.core.errors import InputError, Stopped
 from tgrpo.core.log import log
 from tgrpo.core.private_folders import cache_folder
 from tgrpo.core.records import Question
 from tgrpo.core.settings.config import Config
+from tgrpo.core.settings.loading import Layer
 from tgrpo.core.text import digest
 from tgrpo.data.questions import QuestionReader, columns_in, question_layout
-from tgrpo.data.rows import Row, stream_rows
+from tgrpo.data.rows import Row, piped_rows, stream_rows
 from tgrpo.rewards.given_groups import CANDIDATE_COLUMNS, AnswerGroup, answer_groups_from
 from tgrpo.rewards.jobs import judging_kinds
 from tgrpo.rewards.judging.ranking import Ranking
@@ -27,9 +28,9 @@ from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 
 
-def ranking_workload(invocation: Invocation) -> Workload:
+def ranking_workload(invocation: Invocation, *beneath: Layer) -> Workload:
     """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
-    config = with_tool_definitions(invocation, invocation.with_fixed({"rubrics.evolve": False}).config())
+    config = with_tool_definitions(invocation, invocation.with_fixed({"rubrics.evolve": False}).config(*beneath))
     folder = cache_folder() / "verdicts" / digest(config.judge.backend, config.judge.model)
     adopt_verdict_cache(folder, config)
     spec = spec_for(config, invocation.environment, uses_tools=False)
@@ -42,34 +43,36 @@ def checked_groups(
 ) -> list[AnswerGroup]:
     """Reads the rows, and raises if the config's reward could not be computed for one of them."""
     reader = QuestionReader(columns_in(rows, config.data.columns, source, strict=True))
-    _check_groups(config, groups := list(_groups_from(config, rows, reader)), reader, source, report=report)
+    _check_groups(config, groups := list(answer_groups_from(rows, config, reader)), reader, source, report=report)
     return groups
 
 
-def stream_groups(config: Config, file: Path) -> tuple[Iterator[AnswerGroup], int]:
-    """Returns the checked groups of a file, and their number. That of a pipe is 0."""
-    rows = partial(stream_rows, file, question_layout(config.data, CANDIDATE_COLUMNS))
+def stream_groups(config: Config, file: Path) -> tuple[Iterator[AnswerGroup | InputError], int]:
+    """Returns the checked groups of a file, and their number. A pipe's is 0, and each of its bad lines is an error."""
+    layout = question_layout(config.data, CANDIDATE_COLUMNS)
     if not file.is_file():
-        return _piped_groups(config, rows(), file), 0
+        piped = piped_rows(file, layout)
+        return _piped_groups(config, chain([next(piped)], piped)), 0
+    rows = partial(stream_rows, file, layout)
     reader = QuestionReader(columns_in(rows(), config.data.columns, file, strict=True))
-    total = _check_groups(config, _groups_from(config, rows(), reader), reader, file, report=True)
-    return _groups_from(config, rows(), QuestionReader(reader.named)), total
+    total = _check_groups(config, answer_groups_from(rows(), config, reader), reader, file, report=True)
+    return answer_groups_from(rows(), config, QuestionReader(reader.named)), total
 
 
-def _piped_groups(config: Config, rows: Iterator[Row], pipe: Path) -> Iterator[AnswerGroup]:
-    """The first row stands for all: it must fill the named columns, and have what the settings use."""
-    checked_groups(config, first := [next(rows)], pipe)
-
-    def checked() -> Iterator[AnswerGroup]:
-        for group in _groups_from(config, chain(first, rows), QuestionReader(config.data.columns)):
-            check_each_rewardable(config, [group.question], len(group.entries), pipe)
+def _piped_groups(config: Config, rows: Iterator[Row | InputError]) -> Iterator[AnswerGroup | InputError]:
+    """The first good row stands for all: it must fill the named columns, and have what the settings use."""
+    reader, has_begun = QuestionReader(config.data.columns), False
+    for number, row in enumerate(rows):
+        try:
+            if isinstance(row, InputError):
+                raise row
+            has_begun = has_begun or bool(checked_groups(config, [row], row[0]))
+            (group,) = answer_groups_from([row], config, reader, number)
+            check_each_rewardable(config, [group.question], len(group.entries), row[0])
+        except InputError as error:
+            yield error
+        else:
             yield group
-
-    return checked()
-
-
-def _groups_from(config: Config, rows: Iterable[Row], reader: QuestionReader) -> Iterator[AnswerGroup]:
-    return answer_groups_from(rows, config, reader)
 
 
 def _check_groups(
@@ -87,16 +90,29 @@ def _check_groups(
     return len(questions)
 
 
-def stop_if_none_was_judged(config: Config, rankings: Sequence[Ranking]) -> None:
-    if rankings and all(ranking.skipped for ranking in rankings) and not config.pipeline.skip_unjudgeable:
-        raise Stopped(f"No group could be judged. {rankings[0].skipped}")
+class Tally:
+    """Counts what makes rewards mean less than they seem to, without keeping the rankings."""
 
+    def __init__(self, rankings: Iterable[Ranking] = ()) -> None:
+        self.groups = self.skipped = 0
+        self._why_skipped, self._fell_back, self._no_signal = "", False, Counter[str]()
+        for ranking in rankings:
+            self.add(ranking)
 
-def warn_about(rankings: Sequence[Ranking]) -> None:
-    """Logs what makes rewards mean less than they seem to."""
-    if any(ranking.hard_fallback for ranking in rankings):
-        log.warning(HARD_FALLBACK)
-    for cause, count in Counter(ranking.no_signal for ranking in rankings if ranking.no_signal).items():
-        log.warning(f"{count} of {len(rankings)} groups have no signal: {NO_SIGNAL_CAUSES[cause]}.")
-    if skipped := [ranking.skipped for ranking in rankings if ranking.skipped]:
-        log.warning(f"{len(skipped)} of {len(rankings)} groups were skipped. {skipped[0]}")
+    def add(self, ranking: Ranking) -> None:
+        self.groups, self.skipped = self.groups + 1, self.skipped + bool(ranking.skipped)
+        self._why_skipped = self._why_skipped or ranking.skipped
+        self._fell_back |= ranking.hard_fallback
+        self._no_signal.update(filter(None, [ranking.no_signal]))
+
+    def warn(self) -> None:
+        if self._fell_back:
+            log.warning(HARD_FALLBACK)
+        for cause, count in self._no_signal.items():
+            log.warning(f"{count} of {self.groups} groups have no signal: {NO_SIGNAL_CAUSES[cause]}.")
+        if self.skipped:
+            log.warning(f"{self.skipped} of {self.groups} groups were skipped. {self._why_skipped}")
+
+    def stop_if_none_was_judged(self, config: Config) -> None:
+        if self.groups == self.skipped > 0 and not config.pipeline.skip_unjudgeable:
+            raise Stopped(f"No group could be judged. {self._why_skipped}")

@@ -108,7 +108,7 @@ def _join_stack(config: Config, environment: Environment) -> None:
     variables = saved_trio_login() | {name: value for name, value in os.environ.items() if value}
     reasons = reasons_to_stay_on_the_host(config, environment, variables)
     if (config.agent.is_set or config.reward.functions) and not _lists_code():
-        reasons.append("Its workers may run none of your code: see Shared workers in docs/own-agent.md.")
+        reasons.append("Its workers may run none of your code: docs/operations.md says how to allow it.")
     if reasons:
         log.warning(" ".join(["This run uses workers on this machine, and not the docker compose stack.", *reasons]))
         return

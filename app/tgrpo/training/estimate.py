@@ -11,6 +11,7 @@ from tgrpo.rewards.base import method_named
 from tgrpo.rewards.briefing import sees_evidence
 from tgrpo.rewards.jobs import GRADE, support_kinds
 from tgrpo.rewards.schedules import most_calls
+from tgrpo.runtime.spend import is_free
 
 # For one rollout. The published run made 3,218 searches and read 722 pages in 1,280 rollouts.
 _SEARCHES, _PAGES, _TURNS = 2.5, 0.56, 4.1
@@ -26,7 +27,7 @@ class Estimate:
     rollouts: int
     matches: int
     lists: int
-    spend: dict[str, Usage]
+    spend: dict[str, Usage]  # of the services that may cost money
     seconds: float | None  # None for the local policy, whose speed depends on the machine
     warnings: list[str]
 
@@ -92,4 +93,7 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     updating = trained / _TRAINED_TOKENS_A_SECOND
     step_seconds = max(collecting, updating) if config.pipeline.max_staleness else collecting + updating
     in_all = None if registry.spec("policies", config.policy.backend).is_local else step_seconds * steps
-    return Estimate(rollouts * steps, matches * steps, lists * steps, spend_in(steps), in_all, warnings)
+    paid = {
+        service: usage for service, usage in spend_in(steps).items() if usage.calls and not is_free(service, config)
+    }
+    return Estimate(rollouts * steps, matches * steps, lists * steps, paid, in_all, warnings)

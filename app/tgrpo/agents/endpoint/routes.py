@@ -72,11 +72,15 @@ def listing_routes(prefix: str, name_for: Callable[[Request], str]) -> list[Rout
 
 
 def app_with(routes: Sequence[Route]) -> Starlette:
-    served = " or ".join(f"POST /v1{r.path.rpartition('/v1')[2]}" for r in routes if "POST" in (r.methods or ()))
+    served = " or ".join(
+        f"{min(route.methods or ['GET'])} /v1{route.path.rpartition('/v1')[2]}"
+        for route in routes
+        if "/v1/" in route.path and not route.path.endswith("}")
+    )
 
     async def error_response(request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            error = Refusal(error.status_code, f"{error.detail}. Use {served} or GET /v1/models.")
+            error = Refusal(error.status_code, f"{error.detail}. Use {served}.")
         refusal = refusal_for(error)
         return json_response(refusal.body, refusal.status)
 

@@ -37,5 +37,13 @@ SHORT_ANSWER_PROMPT = (
     + SHORT_ANSWER
 )
 """For rewards that compare the answer with a reference word by word."""
+DOCUMENTS_PROMPT = (
+    RESEARCH_PROMPT.partition("The reader sees only the report.")[0]
+    .replace("write a report that answers it", "answer it")
+    .replace("final report", "final answer")
+    .replace("Investigate the user's question", "Look the user's question up in their documents")
+    + "Answer directly and briefly, and name the documents that you used. If they do not have the answer, say so.\n"
+)
+"""Where a project's own prompt starts from."""
 
 RESEARCH = Task(RESEARCH_PROMPT.strip(), read_entry, tools=(SEARCH, BROWSE), stop=STOP, thinks=True)

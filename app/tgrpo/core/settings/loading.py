@@ -38,6 +38,7 @@ FILLED_IN = (
     "evaluator.model",
 )
 """The settings that follow from the environment, or from the judge, where nobody names them."""
+DEFAULT_EVALUATOR = "deepseek-flash"
 _AGENT_FLAGS = {"agent": "agent.function", "agent_command": "agent.command"}
 _MAX_DEPTH = 50
 _AGENTS_LIMITS, _COMMANDS_AT_ONCE = {"max_turns": 100, "max_tool_calls": 400}, 64
@@ -183,7 +184,7 @@ def _with_judges(config: Config, environment: Environment) -> Config:
     default_model = spec.default_model or (backend if backend in registry.plugins("judges") else "")
     focus = config.judge.focus if "focus" in config.judge.model_fields_set else spec.is_local
     resolved = {"backend": backend, "model": config.judge.model or from_environment or default_model, "focus": focus}
-    model = config.evaluator.model or environment.race_judge_model_name or "deepseek-flash"
+    model = config.evaluator.model or environment.race_judge_model_name or DEFAULT_EVALUATOR
     evaluator = config.evaluator.model_copy(update={"model": model})
     return config.model_copy(update={"judge": config.judge.model_copy(update=resolved), "evaluator": evaluator})
 

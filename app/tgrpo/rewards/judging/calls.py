@@ -13,7 +13,7 @@ from tgrpo.models.reasoning import without_reasoning
 from tgrpo.rewards.briefing import as_shown, as_texts, briefings
 from tgrpo.rewards.jobs import GRADE, MATCH, GradeRequest, ListRequest, MatchRequest
 from tgrpo.rewards.tournament import walkover
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Calls
 from tgrpo.runtime.kinds import JobKind, Result
 
 EASY_MATCH = MatchRequest(
@@ -51,7 +51,7 @@ def requests_for(
     return (request(answers, briefing) for briefing in briefings(judge, question, entries, least_room))
 
 
-async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, requests: Iterable[_Asked]) -> Result:
+async def ask_judge(jobs: Calls, kind: JobKind[_Asked, Result], place: str, requests: Iterable[_Asked]) -> Result:
     """Returns the result of the first request that is not too long for the judge."""
     for request in requests:
         try:
@@ -62,7 +62,7 @@ async def ask_judge(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, reque
     raise refusal
 
 
-async def _ask(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, request: _Asked) -> Result:
+async def _ask(jobs: Calls, kind: JobKind[_Asked, Result], place: str, request: _Asked) -> Result:
     request = request.model_copy(update={"question": as_judged(request.question, jobs.config.judge)})
     try:
         result = await jobs.call(kind, place, request)
@@ -77,7 +77,7 @@ async def _ask(jobs: Jobs, kind: JobKind[_Asked, Result], place: str, request: _
 
 
 async def play_match(
-    jobs: Jobs, place: str, question: Question, slots: tuple[int, int], entries: tuple[Entry, Entry]
+    jobs: Calls, place: str, question: Question, slots: tuple[int, int], entries: tuple[Entry, Entry]
 ) -> Match:
     first, second = (as_shown(entry, jobs.config.judge) for entry in entries)
     if match := walkover(*slots, (first.entrant, second.entrant)):
@@ -90,7 +90,7 @@ async def play_match(
     return Match(first=slots[0], second=slots[1], verdict=verdict)
 
 
-async def grade_entry(jobs: Jobs, place: str, question: Question, entry: Entry) -> Grade | None:
+async def grade_entry(jobs: Calls, place: str, question: Question, entry: Entry) -> Grade | None:
     """Returns an entry's grade, or None for a blank answer."""
     if not (entry.answer and question.rubrics):
         return Grade(scores=()) if entry.answer else None
@@ -101,7 +101,7 @@ async def grade_entry(jobs: Jobs, place: str, question: Question, entry: Entry) 
     return await ask_judge(jobs, GRADE, place, requests_for(jobs.config.judge, question, [entry], request))
 
 
-async def grade_answer(jobs: Jobs, place: str, question: Question, answer: str) -> Grade | None:
+async def grade_answer(jobs: Calls, place: str, question: Question, answer: str) -> Grade | None:
     """Grades an answer alone and by the built-in criteria, so that an evaluation's scores mean the same for any run."""
     if not (answer and question.rubrics):
         return Grade(scores=()) if answer else None

@@ -10,13 +10,13 @@ from tgrpo.core.settings.config import Config
 from tgrpo.core.user_code import Code
 from tgrpo.models.tags import SEARCH
 from tgrpo.rewards.jobs import FUNCTION, FunctionRequest
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Calls
 
 FunctionValues = dict[str, list[float | None]]
 """Each function's value for each answer, by the function's name."""
 
 
-async def function_values(jobs: Jobs, place: str, question: Question, entries: Sequence[Entry]) -> FunctionValues:
+async def function_values(jobs: Calls, place: str, question: Question, entries: Sequence[Entry]) -> FunctionValues:
     async def value(code: Code, slot: int) -> float | None:
         trajectory = entries[slot].trajectory or Trajectory(messages=(), answer=entries[slot].answer)
         try:
@@ -55,7 +55,7 @@ def sample_entry(question: Question, config: Config) -> Entry:
     return with_trajectory(Entry(answer=answer), [*question.conversation, *response], question, config)
 
 
-async def try_functions(jobs: Jobs, question: Question) -> None:
+async def try_functions(jobs: Calls, question: Question) -> None:
     """Calls each function on an invented rollout, so that a broken one is found before anything is paid for."""
     try:
         await function_values(jobs, "trial", question, [sample_entry(question, jobs.config)])

@@ -19,12 +19,12 @@ from tgrpo.rewards.judging.prefix_cache import PrefixWarmer
 from tgrpo.rewards.judging.sources import check_citations, check_support
 from tgrpo.rewards.support import has_lookups
 from tgrpo.rewards.tournament import play_rematch, play_tournament, walkover
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Calls
 
 Entries = Callable[[int], Awaitable[Entry]]
 
 
-def skipped_group(jobs: Jobs, question: Question, error: Unanswerable) -> Group:
+def skipped_group(jobs: Calls, question: Question, error: Unanswerable) -> Group:
     """Leaves out a group that is too long to judge. Any other failure stops the command, unless the user allows it."""
     if not (is_too_long(error) or jobs.config.pipeline.skip_unjudgeable):
         advice = "To leave out groups that cannot be judged, add --set pipeline.skip_unjudgeable=true."
@@ -35,7 +35,7 @@ def skipped_group(jobs: Jobs, question: Question, error: Unanswerable) -> Group:
 
 
 async def judge_group(
-    jobs: Jobs, place: str, question: Question, size: int, entry: Entries, functions: FunctionValues | None = None
+    jobs: Calls, place: str, question: Question, size: int, entry: Entries, functions: FunctionValues | None = None
 ) -> Group:
     """`functions` has the values of the user's reward functions, if they have been called already."""
     try:
@@ -48,7 +48,7 @@ async def judge_group(
 
 
 async def _gather_evidence(
-    jobs: Jobs, place: str, question: Question, size: int, given: Entries, functions: FunctionValues | None
+    jobs: Calls, place: str, question: Question, size: int, given: Entries, functions: FunctionValues | None
 ) -> Evidence:
     settings, method = jobs.config.reward, method_named(jobs.config.reward.method)
 

@@ -15,13 +15,13 @@ from tgrpo.rewards.judging.calls import ask_judge, requests_for
 from tgrpo.rewards.listwise import may_follow_position, orders, overlapping_lists
 from tgrpo.rewards.signal import distinct
 from tgrpo.runtime.calls import BYTES_A_TOKEN
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Calls
 
 _MARK_BYTES = 120  # around each answer, in the prompt
 
 
 async def score_lists(
-    jobs: Jobs, place: str, question: Question, entries: Sequence[Entry], repeats: int, seed: int
+    jobs: Calls, place: str, question: Question, entries: Sequence[Entry], repeats: int, seed: int
 ) -> list[Listing]:
     """Blanks and copies are not shown. A group that is too long for one call is split, down to pairs.
 

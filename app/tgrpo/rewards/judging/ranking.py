@@ -1,15 +1,18 @@
 """Rewards for answers from anywhere."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from tgrpo.core.records import Entry, Question
 from tgrpo.core.text import digest
 from tgrpo.rewards.briefing import as_shown
 from tgrpo.rewards.given_groups import AnswerGroup
-from tgrpo.rewards.judging.functions import function_values
+from tgrpo.rewards.judging.functions import FunctionValues, function_values
 from tgrpo.rewards.judging.groups import judge_group
 from tgrpo.rewards.signal import judged
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Calls
+
+_ALWAYS_SHOWN = ("id", "terms", "rewards", "advantages", "answers", "format", "requests")
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,28 @@ class Ranking:
     terms: dict[str, list[float | None]] = field(default_factory=dict)  # each part of the reward, before its weight
     unsupported_claims: list[list[str]] | None = None  # of each answer, where support was checked
 
+    def as_row(self) -> dict[str, Any]:
+        """Returns it as a line of `tgrpo rank`, which leaves out the notes that do not apply."""
+        return {name: value for name, value in vars(self).items() if value or name in _ALWAYS_SHOWN}
+
 
 def place_of(question: Question) -> str:
     """Names a group by its content, so an edited file pays only for what changed."""
     return f"rank-{digest(question.without_extras().model_dump(exclude={'id'}, exclude_defaults=True))}"
 
 
-async def rank_group(jobs: Jobs, given: AnswerGroup) -> Ranking:
-    """Judges and scores one group."""
+async def rank_group(
+    jobs: Calls, given: AnswerGroup, place: str = "", functions: FunctionValues | None = None
+) -> Ranking:
+    """Judges and scores one group. One from a run has its `place` there, and may have its functions' values."""
     entries, answers = given.entries, [entry.answer for entry in given.entries]
 
     async def entry(slot: int) -> Entry:
         return entries[slot]
 
-    place, question = place_of(given.question), given.question
-    functions = await function_values(jobs, place, question, entries)  # first, so that a broken one costs nothing
+    place, question = place or place_of(given.question), given.question
+    if functions is None:  # first, so that a broken one costs nothing
+        functions = await function_values(jobs, place, question, entries)
     group = await judge_group(jobs, place, question, len(entries), entry, functions)
     if (score := group.score) is None:
         return Ranking(None, None, answers, None, None, skipped=group.skipped, id=question.id)

@@ -16,7 +16,7 @@ from tgrpo.rewards.jobs import ENTAIL, GRADE, EntailmentRequest, GradeRequest, j
 from tgrpo.rewards.judging.calls import ask_judge
 from tgrpo.rewards.passages import passages_within, shortened
 from tgrpo.rewards.support import sources_of, support_from
-from tgrpo.runtime.jobs import Jobs
+from tgrpo.runtime.jobs import Calls
 
 _MOST_CLAIMS, _QUESTION_CHARS = 64, 2000  # in one grading
 _SUPPORTED = Rubric(description="Says only what the sources in the question support.")
@@ -29,7 +29,7 @@ _ONLY_DECLINES = Rubric(description="All that the claims say is that no answer w
 
 
 async def _graded(
-    jobs: Jobs, place: str, sources: Sequence[str], claims: Sequence[str], text: str, rubrics: Sequence[Rubric]
+    jobs: Calls, place: str, sources: Sequence[str], claims: Sequence[str], text: str, rubrics: Sequence[Rubric]
 ) -> tuple[float, ...]:
     """Grades a text that makes some claims. If the sources do not fit, the passages about those claims are kept."""
 
@@ -46,18 +46,18 @@ async def _graded(
 
 
 async def _entailed(
-    jobs: Jobs, place: str, query: str, claims: Sequence[str], sources: Sequence[str]
+    jobs: Calls, place: str, query: str, claims: Sequence[str], sources: Sequence[str]
 ) -> Sequence[float]:
     return (await jobs.call(ENTAIL, place, EntailmentRequest(question=query, claims=claims, sources=sources))).scores
 
 
-async def try_entailment(jobs: Jobs) -> None:
+async def try_entailment(jobs: Calls) -> None:
     """Loads the entailment model, if the agent's answers will need it, before anything is paid for."""
     if ENTAIL in judging_kinds(jobs.config) and jobs.config.uses_tools:
         await _entailed(jobs, "trial", "", ["It rains."], ["Rain is falling."])
 
 
-async def check_support(jobs: Jobs, place: str, question: Question, entry: Entry) -> Support | None:
+async def check_support(jobs: Calls, place: str, question: Question, entry: Entry) -> Support | None:
     """Checks all of an answer's claims in one call. Returns None for a blank answer."""
     if not entry.answer:
         return None
@@ -81,7 +81,7 @@ async def check_support(jobs: Jobs, place: str, question: Question, entry: Entry
     return support_from(claims, [scores[number // size] for number in range(len(claims))], sources, admits=admits)
 
 
-async def check_citations(jobs: Jobs, place: str, question: Question, entry: Entry) -> CitationCheck:
+async def check_citations(jobs: Calls, place: str, question: Question, entry: Entry) -> CitationCheck:
     """Checks each cited span against the sources that it cites, and whether each other span needed a source."""
     is_local = jobs.config.support.backend == "local"
 

@@ -66,9 +66,9 @@ def write_demo_files(config: str = "demo") -> None:
             return _write_corpus("not-found/", world)
         for prefix, world in (("one-fact/", make_world(facts=1)), ("", make_world(facts=2))):
             _write_questions(prefix, world)
+            _write(f"{prefix}warm-start.jsonl", warm_start_rows(world))
             _write(f"{prefix}correct-answers.jsonl", warm_start_rows(world, correct=True))
         _write("one-fact/warm-start-one-told.jsonl", warm_start_rows(make_world(facts=1), (1,)))
-        _write("warm-start.jsonl", warm_start_rows(world))
         _write("warm-start-two-told.jsonl", warm_start_rows(world, (2,)))
         return _write_corpus("", world)
 

@@ -22,6 +22,7 @@ from tgrpo.rewards.audits.audit import audit_rows
 from tgrpo.runtime.accounts import accounts_of_run
 from tgrpo.runtime.journal import Journal
 from tgrpo.training.judged_groups import search_groups
+from tgrpo.training.rejudged import MOVED_FILES
 from tgrpo.training.run_audit import STUDIES, audit_of
 from tgrpo.training.studied import as_studied, cost_measures, step_measures, validation_measure
 from tgrpo.training.validations import WIN_RATE
@@ -122,6 +123,11 @@ class Reader:
             "rows": audit_rows(found),
             "studies": (self._json(folder / STUDIES) or {}).get("studies", {}),
         }
+
+    def rejudged(self, run: str) -> Page:
+        """Returns what `tgrpo rank RUN` found each time, the latest first."""
+        files = sorted(self.folders.folder(run).glob(MOVED_FILES), key=lambda file: -file.lstat().st_mtime)
+        return {"judgings": [found for file in files if isinstance(found := self._json(file), dict)]}
 
     def answer_sets(self) -> dict[str, AnswerSet]:
         runs, histories, found = self.folders.runs(), {}, []

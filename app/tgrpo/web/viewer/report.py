@@ -90,7 +90,7 @@ def write_report(reader: Reader, wanted: Sequence[int] = ()) -> Path:
     file = _file_for(list(runs.values()))
     check_replaceable(file, lambda earlier: f"{TITLE}</title>".encode() in earlier.read_bytes())
     for run in runs:
-        pages = {name: getattr(reader, name)(run) for name in ("live", "history", "accounts", "audit")}
+        pages = {name: getattr(reader, name)(run) for name in ("live", "history", "accounts", "audit", "rejudged")}
         pages["groups"] = _pack_groups(reader, packer, run, wanted, share=1 / len(runs))
         packer.add({_address(name, run): content for name, content in pages.items()})
     listed = orjson.dumps(list(runs)).decode()

@@ -25,7 +25,7 @@ from tgrpo.web.viewer.reader import Reader
 
 _READ = (
     *("runs", "live", "history", "groups", "search", "group", "match", "trajectory", "tokens", "audit"),
-    *("sets", "comparison", "question", "ballot", "accounts", "study"),
+    *("sets", "comparison", "question", "ballot", "accounts", "study", "rejudged"),
 )
 _WRITE = ("vote", "take_back")
 _HEADERS = {

@@ -57,6 +57,14 @@ function auditOf(audit) {
     Object.entries(audit.studies).map(([title, figures]) => card(title, table(["Measure", ">Value"], Object.entries(figures).map(([name, value]) => [name, +value.toPrecision(3)])))))];
 }
 
+function rejudgedOf(run, { judgings }) {
+  const rewards = (label, values) => el("div", el("span.muted", `${label} `), values.map(fixed).join("  "));
+  const rowOf = (group) => [group.step, el("a.wide", { href: link(groupPath(run, group)) }, group.query), percent(group.moved), [rewards("Was", group.before), rewards("Now", group.after)]];
+  const cards = judgings.map(({ changes, summary, groups }, number) => card(`With ${changes.join("; ") || "the settings of the run"}`, el("p", summary.join(" ")),
+    groups.length > 0 && folded(`The ${plural(groups.length, "group")} that moved most`, !number, table([">Step", "Question", ">Pairs reordered", ">Rewards, by answer"], groups.map(rowOf)))));
+  return cards.length ? cards : note("To try another judge, instructions or rubrics on these rollouts, run ", el("code", "tgrpo rank RUN"), " with them.");
+}
+
 async function judgeView(view, run) {
   const audit = el("div", { id: "audit" });
   const load = () => {
@@ -66,5 +74,6 @@ async function judgeView(view, run) {
   if (isReport) await load();
   else fill(audit, el("button", { onclick: load }, "Look for position bias, length bias and cycles"));
   const voting = isReport ? note("To check the judge against your own blind votes, run ", el("code", "tgrpo view"), ".") : await votingOn(view, run);
-  return { title: `The judge · ${run}`, body: [runHeader(run, "judge"), voting, el("h2", "Its own verdicts"), audit] };
+  const rejudged = el("div.stack", { id: "rejudged" }, await ask("rejudged", { run }).then((found) => rejudgedOf(run, found)).catch(problem));
+  return { title: `The judge · ${run}`, body: [runHeader(run, "judge"), voting, el("h2", "Judged again"), rejudged, el("h2", "Its own verdicts"), audit] };
 }
