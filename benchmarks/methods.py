@@ -13,9 +13,12 @@ METHODS = {
     "knockout": ["--set", "reward.schedule=knockout"],
     "pointwise": ["--set", "reward.method=pointwise"],
 }
-# Harder than the demo, so that a better method has room to show: fewer steps, and a warm start that may tell two facts.
+# Harder than the demo, so that a better method can show: fewer steps, and a warm start of a few random examples.
 HARDER = settings(
-    run__max_steps=16, rollout__max_turn_tokens=56, warm_start__path="datasets/demo/one-fact/warm-start.jsonl"
+    run__max_steps=16,
+    rollout__max_turn_tokens=56,
+    warm_start__epochs=2,
+    warm_start__path="datasets/demo/one-fact/warm-start.jsonl",
 )
 SEEDS = (11, 12, 13)
 

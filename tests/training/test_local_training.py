@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections import Counter
 
 import pytest
 import safetensors.numpy
@@ -14,7 +15,7 @@ from tgrpo.data.questions import read_questions
 from tgrpo.models.tags import split_transcript
 from tgrpo.tools.retrieval.corpus import Corpus
 from tgrpo.training.demo.measure import measure_one
-from tgrpo.training.demo.world import make_world, warm_start_rows
+from tgrpo.training.demo.world import balanced_rows, make_world, warm_start_rows
 from tgrpo.training.outputs import set_aside
 
 
@@ -102,3 +103,9 @@ def test_real_articles_can_be_searched_with_real_questions(keyless, public_data)
     ]
     assert min(sum(found[:50]), sum(found[50:])) >= 45  # Chinese, then English
     assert corpus.find(read_questions(public_data / "train_new_val_05.parquet")[0].query, 3)
+
+
+def test_the_demos_warm_start_says_nothing_of_which_fact_to_tell():
+    rows = balanced_rows(make_world(facts=1))
+    pairs = Counter((row["query"].split()[3], row["transcript"].rpartition("The ")[2].split()[0]) for row in rows)
+    assert (len(pairs), set(pairs.values())) == (25, {3})

@@ -11,6 +11,7 @@ from tgrpo.training.demo.world import (
     SYSTEM_PROMPT,
     Ask,
     World,
+    balanced_rows,
     guessing_rows,
     logged_rows,
     make_world,
@@ -68,7 +69,7 @@ def write_demo_files(config: str = "demo") -> None:
             _write_questions(prefix, world)
             _write(f"{prefix}warm-start.jsonl", warm_start_rows(world))
             _write(f"{prefix}correct-answers.jsonl", warm_start_rows(world, correct=True))
-        _write("one-fact/warm-start-one-told.jsonl", warm_start_rows(make_world(facts=1), (1,)))
+        _write("one-fact/warm-start-balanced.jsonl", balanced_rows(make_world(facts=1)))
         _write("warm-start-two-told.jsonl", warm_start_rows(world, (2,)))
         return _write_corpus("", world)
 

@@ -4,7 +4,7 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations, cycle, product
 from typing import Any
 
 from tgrpo.core.records import Question, Rubric, Source
@@ -112,6 +112,19 @@ def warm_start_rows(
     for ask in world.warm_start:
         told = list(ask.topics) if correct else draws.sample(list(ask.town.facts), draws.choice(told_counts))
         rows.append({"query": ask.question.query, "transcript": ask.transcript(told)})
+    return rows
+
+
+def balanced_rows(world: World) -> list[dict[str, str]]:
+    """Transcripts that tell one fact, in which each asked topic meets each told topic three times.
+
+    From a few random ones, a model learns to answer some topic with a certain wrong one. It then never tries the
+    right one, and RL has nothing to reward.
+    """
+    towns, rows = cycle(ask.town for ask in world.warm_start), []
+    for _, asked, told in product(range(3), VALUES, VALUES):
+        ask = Ask(next(towns), (asked,))
+        rows.append({"query": ask.question.query, "transcript": ask.transcript([told])})
     return rows
 
 
