@@ -14,6 +14,7 @@ from tgrpo.api.init import Wishes, plan_project
 from tgrpo.core.errors import InputError
 from tgrpo.session.configuring import Invocation
 from tgrpo.session.project import fitting
+from tgrpo.tools.retrieval.index_folder import documents_in
 from tgrpo.training.demo.world import make_world
 
 WITH_RUBRICS = [{"query": f"Why {n}?", "rubrics": ["Says why."]} for n in range(10)]
@@ -143,3 +144,18 @@ def test_four_commands_reach_a_trained_and_evaluated_agent(keyless, standin, has
     assert len(keyless.metrics("agent")) == 2
     assert len(list(Path("outputs/evaluations").glob("*/agent-step-*/summary.json"))) == 2
     assert any(b"result" in request.body and b"winner" in request.body for request in standin.world.requests["judge"])
+
+
+def test_questions_among_the_documents_are_not_indexed_and_their_answers_are_shown_to_the_judge():
+    data = write_documents("docs", 2) / "questions.csv"
+    data.write_text("question,answer\nWhat is it?,A secret\nAnd that?,Another secret\nAnd this?,A third secret\n")
+    list((new := planned(Path("docs"), data)).write(lambda progress: None))
+    assert [("secret" in each.text) for each in documents_in(Path("datasets/agent/index"))] == [False, False]
+    assert (new.config.judge.show_references, new.config.data.questions_per_batch) == (True, 2)
+
+
+def test_the_documents_language_is_guessed():
+    Path("docs").mkdir()
+    for name in "ab":
+        Path(f"docs/{name}.txt").write_text(f"Der Fluss {name} ist lang, und die Stadt liegt an ihm. " * 9)
+    assert "Their language was taken to be de." in list(planned(Path("docs")).write(lambda progress: None))

@@ -13,8 +13,11 @@ from tests.agents import plain_agent
 from tests.harness import Workspace, read_jsonl, settings, train, write_jsonl
 from tests.standin import StandIn
 from tests.test_released import RELEASED
+from tgrpo.agents.chats import chat_of, up_to_its_answer
 from tgrpo.api.datasets import export_dataset
 from tgrpo.core.errors import InputError
+from tgrpo.core.records import Entry, Message, ModelCall, Prompt, Rollout, Weights
+from tgrpo.core.settings.config import Config
 from tgrpo.rewards.movement import movement
 from tgrpo.session.rejudging import run_named_by
 from tgrpo.web.viewer.report import reader_of
@@ -34,7 +37,7 @@ def finished(tmp_path_factory):
     with StandIn() as standin, Workspace(tmp_path_factory.mktemp("run"), standin.environment()) as workspace:
         workspace.write_questions()
         (workspace.folder / "checks.py").write_text(CHECKS)
-        workspace.run(*train(reward__functions="checks.py:long", reward__weights__long=0.01))
+        workspace.run(*train(prices__judge__call=7, reward__functions="checks.py:long", reward__weights__long=0.01))
     return workspace.run_folder()
 
 
@@ -61,6 +64,7 @@ def test_the_same_judge_is_not_paid_again_and_no_code_is_loaded(run, hosted, sta
 def test_another_judge_is_forecast_paid_once_and_shown(run, hosted, standin):
     other = ["--judge", "openai:another", "--steps", 2, *settings(prices__judge__call=0.5)]
     assert "6.0000 USD" in hosted.run("rank", "run", *other, "--dry-run").out
+    assert "Cost: unknown" in hosted.run("rank", "run", "--judge", "jev:jev-2", "--dry-run").out
     assert not +standin.world.calls
     standin.judges.sharpness = -9
     rows, said = ranked(hosted, *other)
@@ -195,3 +199,14 @@ def test_whole_groups_are_ranked_as_they_were_and_those_without_signal_or_valida
     assert [row["answers"] for row in again] == [
         row["answers"] for row in ranked(hosted)[0] if row["id"] in ("q0", "q2")
     ]
+
+
+def test_a_side_call_after_the_answer_is_not_what_is_exported():
+    def call(asked, reply):
+        prompt = Prompt(messages=[Message(role="user", content=asked)])
+        return ModelCall(prompt=prompt, sampled=[1], reply=Message(role="assistant", content=reply))
+
+    calls = [call("Why?", "Because."), call("Give it a title.", "Reasons")]
+    rollout = Rollout(weights=Weights(), calls=calls, entry=Entry(answer="Because."))
+    chat = chat_of(up_to_its_answer(rollout), Config(task={"kind": "agent"}))
+    assert [message["content"] for message in chat] == ["Why?", "Because."]

@@ -5,6 +5,7 @@ import json
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType
 
 import httpx
 import psutil
@@ -17,6 +18,7 @@ from tests.harness import settings, wait_until, write_jsonl
 from tests.standin.world import refusal
 from tgrpo.core.settings.config import Config
 from tgrpo.rewards.judging.ranking import Ranking
+from tgrpo.runtime.spec import RunSpec
 from tgrpo.web.serving import ranking
 
 
@@ -28,15 +30,18 @@ def client_for(url, key=KEY):
 
 @pytest.mark.slow
 def test_200_clients_at_once_get_the_lines_of_rank(hosted, standin):
-    groups = [group(f"g{n}", [(n * k) % 5 - 2 for k in range(2 + n % 4)]) | {"id": f"id{n}"} for n in range(200)]
-    lines = hosted.run("rank", write_jsonl("groups.jsonl", groups), XDG_CACHE_HOME=str(hosted.folder / "apart")).out
+    groups = [group(f"g{n}", [(n * k) % 5 - 2 for k in range(2 + n % 4)]) for n in range(200)]
+    elo = settings(reward__schedule="elo")  # its pairings are drawn at random
+    lines = hosted.run(
+        "rank", write_jsonl("groups.jsonl", groups), *elo, XDG_CACHE_HOME=str(hosted.folder / "apart")
+    ).out
     standin.world.latency["judge"] = 0.05
-    with client_for(serve(hosted, "--rank", "--api-key", KEY)[1]) as client, ThreadPoolExecutor(200) as pool:
+    with client_for(serve(hosted, "--rank", "--api-key", KEY, *elo)[1]) as client, ThreadPoolExecutor(200) as pool:
         replies = list(pool.map(lambda each: client.post("/rank", json=each).json(), groups))
-    assert replies == [json.loads(line) for line in lines.splitlines()]
+    assert replies == [json.loads(line) | {"id": "0"} for line in lines.splitlines()]
 
 
-def test_one_callers_failure_is_not_anothers_and_the_budget_is_everyones(hosted, standin):
+def test_one_callers_failure_is_not_anothers_and_a_group_past_the_budget_is_turned_away(hosted, standin):
     standin.world.intercept["judge"] = lambda request: refusal(400) if b"poison" in request.body else None
     quick = settings(pipeline__retry_wait_seconds=0.01, budget__max_calls=60)
     server, url = serve(hosted, "--rank", *quick, TGRPO_SERVE_API_KEY=KEY)
@@ -51,9 +56,11 @@ def test_one_callers_failure_is_not_anothers_and_the_budget_is_everyones(hosted,
         assert client.post("/rank", content=b" " * 2**24 + b"{}").status_code == 413
         assert "Use POST /v1/rank." in client.get("/rank").text
 
+        assert client.post("/rank", json=group("large", range(12))).status_code == 402
         statuses = [client.post("/rank", json=group(f"n{n}", range(6))).status_code for n in range(5)]
         assert (statuses[0], statuses[-2:], standin.world.calls["judge"] <= 60) == (200, [402, 402], True)
-        assert client.get(url.replace("/v1", "/health")).status_code == 503
+        assert client.post("/rank", json=group("a", (0, 9))).status_code == 200
+        assert client.get(url.replace("/v1", "/health")).status_code == 200
     server.send_signal(signal.SIGTERM)
     assert KEY not in server.ends_with(0).err
 
@@ -79,13 +86,15 @@ def test_a_server_for_other_machines_needs_a_key(hosted):
 @pytest.mark.anyio
 async def test_a_caller_is_told_to_come_back_when_too_many_wait(monkeypatch):
     class Slow:
+        spend = MappingProxyType({})
+
         async def rank_quietly(self, groups):
             await go_on.wait()
             return [Ranking([0, 1], [-1, 1], [], None, 1)]
 
     monkeypatch.setattr(ranking, "MOST_IN_HAND", 2)
     go_on, config = asyncio.Event(), Config(judge={"backend": "jev"})
-    transport = httpx.ASGITransport(ranking.RankingService(Slow(), config, "").app())
+    transport = httpx.ASGITransport(ranking.RankingService(Slow(), RunSpec(config=config), "").app())
     async with httpx.AsyncClient(transport=transport, base_url="http://here/v1") as client:
         calls = [asyncio.create_task(client.post("/rank", json=group())) for _ in range(3)]
         assert (await next(asyncio.as_completed(calls))).status_code == 429

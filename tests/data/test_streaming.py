@@ -39,9 +39,9 @@ BAD_LINES = [b"{oops}", b'{"cut": "off', b'{"open": [1, ', b"plain words", b"7",
 
 @given(st.lists(st.sampled_from([*BAD_LINES, b"", b'{"query": "Why?"}', b'{\n "query": "Why?"\n}']), max_size=8))
 def test_each_bad_line_of_a_pipe_is_one_error_and_swallows_no_other(lines):
-    lines = [b"plain words", b'{"query": "Why?"}', *lines]
+    lines = [b"plain words", b"7", b'{"query": "Why?"}', b"{", b'{"query": "Why?"}', *lines]
     Path("piped").write_bytes(b"\n".join(lines))
     found = [
         isinstance(row, InputError) or row[1] for row in piped_rows(Path("piped"), question_layout(DataSettings()))
     ]
-    assert found == [line in BAD_LINES or {"query": "Why?"} for line in lines if line]
+    assert found == [line in (*BAD_LINES, b"{") or {"query": "Why?"} for line in lines if line]

@@ -7,12 +7,21 @@ from typing import Any
 import orjson
 
 from tgrpo.agents.trajectories import with_json_arguments
-from tgrpo.core.records import Message, Rollout
+from tgrpo.core.records import Message, Prompt, Rollout
 from tgrpo.core.settings.config import Config
 from tgrpo.models.tags import STOP
 from tgrpo.tools.toolbox import tools_by_name
 
 _THOUGHT = re.compile(r"\A\s*<think>(.*?)</think>", re.DOTALL)
+
+
+def up_to_its_answer(rollout: Rollout) -> Rollout:
+    """Leaves out the calls that a user's agent made after the one that gave its answer, as for a title."""
+    said = [call.reply.content.strip() for call in rollout.calls]
+    if not (answer := rollout.entry.answer) or answer not in said[:-1] or answer == said[-1]:
+        return rollout
+    end = len(said) - said[::-1].index(answer)
+    return rollout.model_copy(update={"calls": rollout.calls[:end], "unsent": Prompt()})
 
 
 def chat_of(rollout: Rollout, config: Config) -> list[dict[str, Any]]:

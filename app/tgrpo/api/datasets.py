@@ -12,6 +12,7 @@ from tgrpo.data.questions import read_questions
 from tgrpo.session.folders import reading_journal
 from tgrpo.session.stored_paths import with_paths_from_here
 from tgrpo.training.datasets import Dataset, Row, Shape
+from tgrpo.training.provenance import CONFIG
 from tgrpo.training.run import read_experiment
 from tgrpo.training.stored_groups import chosen_steps, stored_groups
 
@@ -48,6 +49,7 @@ def export_dataset(
     return [
         f"{output}: {written:,} model-labelled rows, from {used:,} of {groups:,} groups.",
         *[f"Groups left out: {reasons}."] * bool(reasons),
+        *[f"To read and rank them as the run did, give `tgrpo rank` --config {run / CONFIG}"] * (shape == "groups"),
     ]
 
 

@@ -1,6 +1,6 @@
 """Indexing a user's documents."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from tgrpo.runtime.status import Progress
 from tgrpo.tools.retrieval.building import build_index
 from tgrpo.tools.retrieval.index_folder import SKIPPED, describe_index, index_folder
 
+GUESS = "auto"  # in place of a language
 _SKIPPED_SHOWN = 20
 
 
@@ -24,6 +25,7 @@ def index_documents(
     embeddings: str | None,
     passage_chars: int,
     show: Callable[[Progress], None],
+    without: Sequence[Path] = (),
 ) -> Iterator[str]:
     """Does its work as it is iterated, and yields lines to report. Empty `embeddings` stand for the usual model."""
 
@@ -36,9 +38,12 @@ def index_documents(
     if source.resolve().is_relative_to(output.resolve()):
         raise InputError(f"--output {output} holds the documents themselves. Choose another --output.")
     index_folder(output).check()
-    language = language_code(given_language or "en")
+    guesses = given_language == GUESS
+    language = language_code("en" if guesses else given_language or "en")
     model = _model_for(embeddings, language, output)
-    documents, skipped = read_documents(source, on_file, without=output)
+    documents, skipped = read_documents(source, on_file, without=[output, *without])
+    seen = "" if given_language and not guesses else likely_language([document.text for document in documents])
+    language = seen if guesses and seen else language
     options = {"language": language, "embeddings": model}
     built = build_index(documents, output, skipped, **options, passage_chars=passage_chars, on_progress=on_passages)
     yield from (f"Skipped {each.file}: {each.reason}." for each in skipped[:_SKIPPED_SHOWN])
@@ -53,7 +58,9 @@ def index_documents(
         )
     if not Analyzer(language).has_stems:
         yield f"There are no stems for the language {language}, so words are found as they are written."
-    if not given_language and (seen := likely_language([document.text for document in documents])) not in ("", "en"):
+    if guesses and language != "en":
+        yield f"Their language was taken to be {language}."
+    elif seen not in ("", "en"):
         yield f"They were indexed as English, but do not look it. To find more, index again with --language {seen}."
 
 

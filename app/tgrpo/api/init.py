@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tgrpo.api.indexing import index_documents
+from tgrpo.api.indexing import GUESS, index_documents
 from tgrpo.core.errors import InputError
 from tgrpo.core.files import writing_to
 from tgrpo.core.ownership import write_lines
 from tgrpo.core.records import Question
 from tgrpo.core.schema import Usage
-from tgrpo.core.settings.config import Config, flatten
+from tgrpo.core.settings.config import Config, DataSettings, flatten
 from tgrpo.core.user_code import identify, identify_command
 from tgrpo.data.held_out import fingerprint
 from tgrpo.data.questions import as_row, read_questions
@@ -27,7 +27,7 @@ from tgrpo.session.project.texts import Project
 from tgrpo.tools.retrieval.index_folder import documents_in
 from tgrpo.training.estimate import estimate
 
-_HELD_OUT, _QUESTIONS, _TRANSCRIPTS, _PASSAGE_CHARS = 0.2, 150, 32, 600
+_HELD_OUT, _QUESTIONS, _TRANSCRIPTS, _PASSAGE_CHARS, _BATCH = 0.2, 150, 32, 600, 4
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class NewProject:
         fit = self.project.fit
         return f"It trains {fit.model} on {fit.hardware}, and {fit.judge_model} judges."
 
+    @property
+    def can_be_scored(self) -> bool:
+        return not self.questions or any(each.rubrics or each.answers for each in _split(self.questions)[1])
+
     def forecast(self) -> tuple[dict[str, Usage], float | None, str]:
         """Returns the training's rough spend, its cost, and the words that follow the cost."""
         spend = estimate(self.config, self.config.run.max_steps, {}).spend
@@ -69,9 +73,11 @@ class NewProject:
         data, wishes = self.project.data, self.wishes
         try:
             if wishes.documents:
-                yield from index_documents(
-                    wishes.documents, data / "index", wishes.language, None, _PASSAGE_CHARS, show
-                )
+                # The agent must never find the questions with their answers, or another project's.
+                own = [Path("datasets"), Path("outputs"), *filter(None, [wishes.data])]
+                own = [path for path in own if path.resolve() != wishes.documents.resolve()]
+                language = wishes.language or GUESS
+                yield from index_documents(wishes.documents, data / "index", language, None, _PASSAGE_CHARS, show, own)
                 if not self.questions and len(documents_in(data / "index")) < 2:
                     raise InputError(
                         f"{wishes.documents} has one document, so none can be held out for testing. "
@@ -103,7 +109,7 @@ class NewProject:
             where = ("--output", data / "warm-start.jsonl", "--limit", _TRANSCRIPTS)
             commands.append(("data", "transcripts", data / "train.jsonl", *config, *where))
         commands.append(("train", *config))
-        if not self.questions or any(each.rubrics or each.answers for each in _split(self.questions)[1]):
+        if self.can_be_scored:
             commands.append(
                 ("eval", "run", data / "held-out.jsonl", *config, "--checkpoint", project.name, "--steps", "all")
             )
@@ -117,7 +123,7 @@ def plan_project(invocation: Invocation, wishes: Wishes) -> NewProject:
     for path in (Path(f"{name}.toml"), Path("datasets", name), Path("outputs", name)):
         if _is_taken(path):
             raise InputError(f"{path} exists, and nothing is overwritten. Choose another --name, or another folder.")
-    questions = read_questions(wishes.data) if wishes.data else []
+    questions = read_questions(wishes.data, _reading(invocation)) if wishes.data else []
     if questions and len(set(map(fingerprint, questions))) < 2:
         raise InputError(f"--data {wishes.data} has one question, so none can be held out for testing. Add more.")
     fitted = fit(
@@ -129,9 +135,16 @@ def plan_project(invocation: Invocation, wishes: Wishes) -> NewProject:
         judge=wishes.judge,
     )
     prompt, checks = (_free(file, name) for file in ("criteria.txt" if agent else "prompt.txt", "checks.py"))
-    project = Project(name, fitted, agent, prompt, checks)
+    batch = min(len(_split(questions)[0]), _BATCH) if questions else _BATCH
+    project = Project(name, fitted, agent, prompt, checks, batch, any(question.answers for question in questions))
     settings = flatten(tomllib.loads(project.files()[project.config])) | {"judge.instructions": ""}
     return NewProject(wishes, project, invocation.with_fixed(settings).config(), questions)
+
+
+def _reading(invocation: Invocation) -> DataSettings:
+    if other := [key for key in invocation.given if not key.startswith(("data.columns.", "data.sheet"))]:
+        raise InputError(f"--set {other[0]}: init takes only data.columns and data.sheet. Write others in the config.")
+    return invocation.config().data
 
 
 def _agent_in(wishes: Wishes) -> tuple[str, str] | None:
@@ -143,6 +156,8 @@ def _agent_in(wishes: Wishes) -> tuple[str, str] | None:
         )
     if wishes.documents and not wishes.documents.exists():
         raise InputError(f"{wishes.documents} does not exist. Give a folder of documents.")
+    if wishes.documents and wishes.data and wishes.documents.resolve() == wishes.data.resolve():
+        raise InputError(f"{wishes.data} is both the documents and the questions, so the agent could find the answers.")
     if wishes.agent and wishes.agent_command:
         raise InputError("Give either --agent or --agent-command.")
     if wishes.agent:

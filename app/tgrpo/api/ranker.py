@@ -39,7 +39,7 @@ class Ranker(_Configured):
     """Ranks groups as `tgrpo.rank` does, from any number of threads.
 
     Its Redis and workers start at the first call, and last until `close`, or until the program ends. A budget covers
-    that time.
+    its whole life.
     """
 
     def __init__(self, config: PathName | None = None, settings: Settings = None, *, rewards: Functions = ()) -> None:

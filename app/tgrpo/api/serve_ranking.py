@@ -22,6 +22,6 @@ async def serve_ranking(invocation: Invocation, host: str, port: int, key: str, 
         try:
             await session.rank_quietly([])  # starts the workers, so that what is wrong shows before any request
             log.info(f"Ranking with {config.judge.backend} {config.judge.model} at {address_of(listener)}/v1/rank")
-            await serve_until(drain, RankingService(session, config, key).app(), listener)
+            await serve_until(drain, RankingService(session, workload.spec, key).app(), listener)
         finally:
             await session.close()

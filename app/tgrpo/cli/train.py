@@ -144,7 +144,7 @@ def _show_forecast(run: "Forecast", *, is_whole: bool) -> None:
         output.print(spend_table(run.estimate.spend))
         say(cost_line(run.cost, run.currency))
     else:
-        say("Cost: none, since no paid service is called.")
+        say("Cost: none, but for any calls that write rubrics." if run.is_partial else "Cost: none.")
     if run.estimate.seconds is not None:
         say(f"Time: about {duration(run.estimate.seconds)}")
     for note in run.notes:

@@ -1,7 +1,7 @@
 """A user's corpus: a folder of documents, or a file with a row for each."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,7 @@ class Skipped:
 
 
 def read_documents(
-    path: Path, on_file: Callable[[int, int], None] = lambda done, total: None, without: Path | None = None
+    path: Path, on_file: Callable[[int, int], None] = lambda done, total: None, without: Iterable[Path] = ()
 ) -> tuple[list[Source], list[Skipped]]:
     """Returns the documents, and what was skipped. In a folder, a bad file does not stop the rest.
 

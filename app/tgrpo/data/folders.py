@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,10 +20,10 @@ class Listing:
     passed_over: list[tuple[str, str]] = field(default_factory=list)  # each with its reason
 
 
-def list_folder(root: Path, without: Path | None) -> Listing:
+def list_folder(root: Path, without: Iterable[Path]) -> Listing:
     """Follows links, but enters each folder once, under its own name if it has one. `without` is left out."""
     listing, hidden, seen = Listing(), list[Path](), dict[str, str]()
-    folders, links, left_out = deque([root]), deque[Path](), without and os.path.realpath(without)
+    folders, links, left_out = deque([root]), deque[Path](), set(map(os.path.realpath, without))
 
     def name(path: Path) -> str:
         return path.relative_to(root).as_posix().encode(errors="backslashreplace").decode()
@@ -30,7 +31,7 @@ def list_folder(root: Path, without: Path | None) -> Listing:
     files = []
     while folders or links:
         folder = (folders or links).popleft()
-        if (real := os.path.realpath(folder)) == left_out:
+        if (real := os.path.realpath(folder)) in left_out:
             continue
         if real in seen:
             listing.passed_over.append((name(folder), f"it links to a folder that is read already, as {seen[real]}"))
@@ -45,7 +46,7 @@ def list_folder(root: Path, without: Path | None) -> Listing:
                     hidden.append(entry)
                 elif os.path.isdir(entry):  # noqa: PTH112, since Path.is_dir raises where it has no permission
                     (links if entry.is_symlink() else folders).append(entry)
-                else:
+                elif os.path.realpath(entry) not in left_out:
                     files.append(entry)
         except OSError as error:
             if folder == root:

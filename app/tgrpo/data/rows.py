@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,6 +19,7 @@ from tgrpo.data.workbooks.sheets import WORKBOOK_MARKS
 
 _JSON_LINES_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{(?!\0)")
 _ARRAY_START = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*(\{|\Z)")
+_BAD_LINES_FIRST = 50
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _JSON_START = re.compile(r"[\s\ufeff]*(\{|\[\s*[{\[\]\"]|\Z)")
 
@@ -43,21 +44,32 @@ def stream_rows(path: Path, table: Layout) -> Iterator[Row]:
 def piped_rows(pipe: Path, table: Layout) -> Iterator[Row | InputError]:
     """Yields a pipe's rows as they come, and an error in the place of each line of JSONL that cannot be read."""
     with reading(pipe) as file:
-        if not _JSON_LINES_START.match(start := _next_filled_line(file)):
-            second = _next_filled_line(file)  # a table has a header where JSONL may have a bad line
-            if _ARRAY_START.match(start) or not second.lstrip().startswith(b'{"'):
-                yield from _whole(start + second, file, pipe, table)
-                return
-            start += second
-        for number, line in (lines := enumerate(_lines(start, file), 1)):
-            try:
-                if line.strip() == b"{":  # printed over several lines
-                    rest = (later for _, later in lines)
-                    yield from _rows([next(_json_lines(chain([line], rest), pipe, number))], pipe, table)
-                elif values := list(_json(decode(line, pipe, number), pipe, number)):
-                    yield from _rows(values, pipe, table)
-            except InputError as error:
-                yield error
+        start = line = _next_filled_line(file)
+        for _ in range(0 if _JSON_LINES_START.match(start) or _ARRAY_START.match(start) else _BAD_LINES_FIRST):
+            start += (line := _next_filled_line(file))  # a table has a title and a header where JSONL has bad lines
+            if not line or line.lstrip().startswith(b'{"'):
+                break
+        if _JSON_LINES_START.match(line) and (line == start or line.lstrip().startswith(b'{"')):
+            yield from _line_by_line(enumerate(_lines(start, file), 1), pipe, table)
+        else:
+            yield from _whole(start, file, pipe, table)
+
+
+def _line_by_line(lines: Iterator[tuple[int, bytes]], pipe: Path, table: Layout) -> Iterator[Row | InputError]:
+    ahead: list[tuple[int, bytes]] = []
+    while numbered := ahead.pop() if ahead else next(lines, None):
+        number, line = numbered
+        try:
+            if line.strip() == b"{":  # an object over several lines, unless the next begins with a brace too
+                ahead += islice(((at, later) for at, later in lines if later.strip()), 1)
+                if ahead and not ahead[0][1].lstrip().startswith(b"{"):
+                    rest = chain([line, ahead.pop()[1]], (later for _, later in lines))
+                    yield from _rows([next(_json_lines(rest, pipe, number))], pipe, table)
+                    continue
+            if values := list(_json(decode(line, pipe, number), pipe, number)):
+                yield from _rows(values, pipe, table)
+        except InputError as error:
+            yield error
 
 
 def _next_filled_line(file: BinaryIO) -> bytes:

@@ -173,7 +173,11 @@ def _with_instructions_read(layer: Layer) -> Layer:
 def _for_judge_in(named: Mapping[str, Any], remembered: Layer) -> Layer:
     """Leaves out what was remembered of one judge, if the caller names another."""
     before = remembered.values.get("judge.backend")
-    if str(named.get("judge.backend", before)).lower() == str(before):
+    is_the_backend = str(named.get("judge.backend", before)).lower() == str(before)
+    if before and not (is_the_backend and named.get("judge.model") in (None, "", remembered.values.get("judge.model"))):
+        values = {key: value for key, value in remembered.values.items() if not key.startswith("prices.judge.")}
+        remembered = replace(remembered, values=values)
+    if is_the_backend:
         return remembered
     own: tuple[str, ...] = (
         "judge.model",

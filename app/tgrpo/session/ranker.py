@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tgrpo.core.concurrency import together
-from tgrpo.core.schema import Usage
+from tgrpo.core.errors import InputError
 from tgrpo.rewards.given_groups import AnswerGroup
 from tgrpo.rewards.judging.ranking import Ranking, rank_group
 from tgrpo.runtime.jobs import Jobs
@@ -27,7 +27,7 @@ class RankingSession:
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
-        self._spend: dict[str, Usage] = {}  # a budget covers its whole life
+        self.spend = workload.invocation.spend  # a budget covers its whole life
         self._left_out: list[Ranking] = []
         self._session: asyncio.Task[None] | None = None
         self._jobs: asyncio.Future[Jobs] | None = None
@@ -46,6 +46,8 @@ class RankingSession:
             self._jobs = asyncio.get_running_loop().create_future()
             self._session = asyncio.create_task(self._stay_open(self._jobs))
         session, opening = self._session, self._jobs
+        if session.get_loop() is not asyncio.get_running_loop():
+            raise InputError("This ranker is open on another event loop. Close it there, or use tgrpo.Ranker.")
 
         async def rank_all() -> list[Ranking]:
             jobs = await asyncio.shield(opening)
@@ -67,7 +69,7 @@ class RankingSession:
 
         workload = self._workload
         with hold_folder(workload.folder, shared=True) as folder:
-            await on_the_queue(workload.invocation, folder, workload.spec, workload.kinds, offer, spend=self._spend)
+            await on_the_queue(workload.invocation, folder, workload.spec, workload.kinds, offer, spend=self.spend)
 
     async def close(self) -> None:
         if session := self._session:

@@ -129,16 +129,21 @@ def plan_rejudging(invocation: Invocation, journal: Journal, steps: str, rubrics
     )
     questions = [plan.question_of(stored) for stored in plan.stored()]
     if rubrics:
-        _check_overlap(rubrics, questions, edited)
-    check_rewardable(config, questions, trained_with.rollout.group_size, folder)
+        _check_overlap(config, rubrics, questions, edited)
+    evolving = config.model_copy(update={"rubrics": trained_with.rubrics})  # a group of blanks then has no rubrics
+    check_rewardable(evolving, questions, trained_with.rollout.group_size, folder)
     return replace(plan, groups=len(questions))
 
 
-def _check_overlap(file: Path, questions: list[Question], edited: Mapping[str, Question]) -> None:
-    given = {mark for mark, question in edited.items() if question.rubrics or question.answers}
+def _check_overlap(config: Config, file: Path, questions: list[Question], edited: Mapping[str, Question]) -> None:
+    reward = config.reward
+    weighs_answers = reward.is_by_reference_alone or reward.f1_weight or reward.exact_match_weight
+    uses_answers = weighs_answers or config.judge.show_references or reward.functions or config.task.kind == "grounded"
+    given = {mark for mark, question in edited.items() if question.rubrics or (question.answers and uses_answers)}
     if not (found := sum(fingerprint(question) in given for question in questions)):
         raise InputError(
-            f"--rubrics {file} has no rubrics or answers for these steps' questions, such as "
-            f"{excerpt(questions[0].query, 80)!r}. Questions are matched by their text."
+            f"--rubrics {file} has no rubrics for these steps' questions, such as "
+            f"{excerpt(questions[0].query, 80)!r}. Questions are matched by their text, and reference "
+            "answers count only with a setting such as judge.show_references."
         )
     log.info(f"{found:,} of {len(questions):,} groups take their rubrics from {file}, and any others keep their own.")

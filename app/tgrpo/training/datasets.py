@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import orjson
 
-from tgrpo.agents.chats import chat_of
+from tgrpo.agents.chats import chat_of, up_to_its_answer
 from tgrpo.core.records import Rollout
 from tgrpo.core.settings.config import Config
 from tgrpo.data.questions import as_row
@@ -37,8 +37,10 @@ class Dataset:
         if not score or score.no_signal or not any(score.advantages):
             self.left_out["without signal" if score else "that were never judged"] += 1
             return []
+        rollouts = list(map(up_to_its_answer, rollouts))
+        is_comparable = len({each.prompt.messages[:2] for each in rollouts}) < len(rollouts)
         make, lack = {
-            "preferences": (self._pairs, "without a clear pair"),
+            "preferences": (self._pairs, "without a clear pair" if is_comparable else "whose rollouts share no prompt"),
             "best": (self._best, "whose best answer is blank or broken"),
             "groups": (self._whole, ""),
         }[shape]
@@ -73,7 +75,7 @@ class Dataset:
     def _whole(self, stored: StoredGroup, rollouts: Sequence[Rollout], rewards: dict[int, float]) -> Iterator[Row]:
         row = as_row(stored.group.question)
         row |= {"golden_answers": row.pop("answers")} if "answers" in row else {}
-        if self.config.is_native:
+        if self.config.is_native or self.config.task.kind == "chat":
             row["answers"] = [_ending_in_its_answer(chat_of(rollout, self.config), rollout) for rollout in rollouts]
         else:
             row["transcripts"] = list(map(transcript_of, rollouts))

@@ -52,7 +52,8 @@ async def _gather_evidence(
 ) -> Evidence:
     settings, method = jobs.config.reward, method_named(jobs.config.reward.method)
 
-    seed, judge = seed_from(jobs.config.policy.seed, place, question.id), jobs.config.judge
+    name = "0" if place.startswith("rank-") else question.id  # a given group's id may be only its row's number
+    seed, judge = seed_from(jobs.config.policy.seed, place, name), jobs.config.judge
     warmer = PrefixWarmer(judge.warm_cache and registry.spec("judges", judge.backend).caches_prefixes)
     asked, arrived = f"{question.query}\n{numbered(question.rubrics)}", dict[int, Entry]()
 

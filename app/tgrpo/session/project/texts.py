@@ -34,6 +34,8 @@ class Project:
     agent: tuple[str, str] | None  # "function" or "command", and its value; None for the built-in agent
     prompt: Path  # the built-in agent's system prompt, or else the judge's criteria
     checks: Path
+    batch: int  # questions a step
+    has_references: bool
 
     @property
     def config(self) -> Path:
@@ -69,7 +71,7 @@ max_steps = {10 if fit.is_tiny else 20}
 
 [data]
 path = {_text(data / "train.jsonl")}
-questions_per_batch = 4 # each is answered 8 times, and the answers meet in 28 matches
+questions_per_batch = {project.batch} # each is answered 8 times, and the answers meet in 28 matches
 
 [validation] # the answers to unseen questions meet those from before training
 path = {_text(data / "held-out.jsonl")}
@@ -78,7 +80,7 @@ path = {_text(data / "held-out.jsonl")}
 backend = {_text(fit.backend)}
 base_model = {_text(fit.model)}"""
     if fit.is_tiny:
-        yield """\
+        yield f"""\
 lora_rank = 16
 lora_layers = 10 # the top ones; for a larger model, remove this
 
@@ -87,7 +89,7 @@ gradient_checkpointing = false
 
 [optimizer]
 learning_rate = 2e-4
-mini_batches = 2"""
+mini_batches = {min(project.batch, 2)}"""
     if fit.has_teacher:
         yield f"""
 [warm_start] # before RL, the model imitates a few of the teacher's runs
@@ -127,6 +129,8 @@ def _judge_lines(project: Project) -> Iterator[str]:
         yield f'\n[judge]\n{chosen}\nsees = "trajectory" # each answer, with the tool results that it rests on'
         if project.agent:
             yield f"instructions = {_text(project.prompt)} # what makes an answer better"
+    if project.has_references:
+        yield "show_references = true # your reference answers"
     if fit.has_teacher:
         yield f"\n[teacher] # writes questions and example runs\n{chosen}"
     yield f"""
