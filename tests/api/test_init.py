@@ -38,10 +38,13 @@ def next_commands(process):
 
 
 def teaching_and_judging(standin):
-    teach = teacher()
-    standin.world.intercept["judge"] = lambda request: (
-        None if b'"winner' in request.body.replace(b"\\", b"") else teach(request)
-    )
+    """Matches and grades by rubrics go to the stand-in's judge, and all else to the teacher."""
+
+    def reply(request):
+        text = request.body.replace(b"\\", b"")
+        return None if b'"winner' in text or (b'{"scores"' in text and b"Claim 1" not in text) else teach(request)
+
+    teach, standin.world.intercept["judge"] = teacher(), reply
 
 
 @pytest.fixture(autouse=True)

@@ -169,6 +169,7 @@ def test_our_tags_become_tool_calls_and_reasoning(run):
             True,
         )
         assert [tool["function"]["name"] for tool in row["tools"]] == ["google_search", "browse_webpage"]
+        assert row["tools"][0]["function"]["parameters"]["required"] == ["query"]
         assert not any(tag in json.dumps(row) for tag in ("<call_tool", "<think>", "<answer>"))
 
 

@@ -97,7 +97,7 @@ class Dataset:
         }
         offered = (tool for slot in slots for call in rollouts[slot].chain for tool in call.prompt.tools)
         tools = list({orjson.dumps(tool): tool for tool in offered}.values())
-        return {"tools": tools or function_tools(config), "provenance": provenance}
+        return {"tools": tools if config.is_native else function_tools(config), "provenance": provenance}
 
 
 def _is_sound(rollout: Rollout) -> bool:

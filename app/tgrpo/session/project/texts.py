@@ -89,7 +89,10 @@ gradient_checkpointing = false
 
 [optimizer]
 learning_rate = 2e-4
-mini_batches = {min(project.batch, 2)}"""
+mini_batches = {min(project.batch, 2)}
+
+[pipeline]
+max_steps_without_signal = 0 # on easy questions a group's answers are all the same, which costs no judge call"""
     if fit.has_teacher:
         yield f"""
 [warm_start] # before RL, the model imitates a few of the teacher's runs
