@@ -48,10 +48,10 @@ def test_the_examples_of_the_docs_run_print_only_their_own_lines_and_leave_nothi
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL))
     process = script(hosted, WATCHED.format(code)).ends_with(0)
     lines = process.out.splitlines()
-    assert (process.err, len(lines)) == ("", 6)
+    assert (process.err, len(lines)) == ("", 5)
     assert lines[1].startswith("outputs/first")
     assert 0 < float(lines[3]) < 1
-    assert 'groups[0]: "answers" must hold 2 to 64' in lines[5]
+    assert 'groups[0]: "answers" must hold 2 to 64' in lines[4]
     assert hosted.metrics("first")[0]["judge/comparisons"] == 28
 
 

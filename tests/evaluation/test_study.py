@@ -13,7 +13,7 @@ from tests.harness import read_jsonl, settings, train, write_jsonl
 from tgrpo.core.settings.config import Config, flatten
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import build_config, file_layer
-from tgrpo.evaluation.seeds import gain_over_seeds
+from tgrpo.evaluation.seeds import gain_over_seeds, mean_over_seeds
 from tgrpo.evaluation.study import study_of
 from tgrpo.evaluation.variants import Measure, StudiedRun, variants_of
 from tgrpo.training.provenance import config_text
@@ -55,6 +55,11 @@ def test_a_means_interval_holds_the_true_mean():
     rng = numpy.random.default_rng(1)
     found = [study_of(simulated(rng, [-2])).estimates[0] for _ in range(TRIALS)]
     assert 0.92 <= numpy.mean([each.low <= -2 <= each.high for each in found]) <= 0.99
+
+
+def test_seeds_whose_means_agree_by_chance_do_not_hide_the_noise_of_their_answers():
+    found = mean_over_seeds(numpy.array([[0.0, 1, 0, 1], [1, 0, 1, 0]]))
+    assert found.high - found.low > 1
 
 
 def test_without_questions_a_gain_has_welchs_interval():

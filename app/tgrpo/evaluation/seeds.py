@@ -27,8 +27,11 @@ def _noise(table: Table) -> float:
 def _interval(by_question: Table, tables: Sequence[Table], level: float) -> Interval:
     parts = [(float(table.mean(1).var(ddof=1)) / len(table), len(table) - 1) for table in tables]
     if (questions := len(by_question)) > 1:
-        shared = float(by_question.var(ddof=1)) / questions - sum(map(_noise, tables))
-        parts.append((max(shared, 0), questions - 1))
+        shared = float(by_question.var(ddof=1)) / questions - (noise := sum(map(_noise, tables)))
+        least = max(
+            noise - sum(part for part, _ in parts), 0
+        )  # seeds may agree by chance, but the noise is still there
+        parts.append((max(shared, least), questions - 1))
     mean, variance = float(by_question.mean()), sum(part for part, _ in parts)
     if variance < 1e-24:
         return Interval(mean=mean, low=mean, high=mean)

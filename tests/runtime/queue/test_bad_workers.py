@@ -109,7 +109,7 @@ async def test_a_run_outlasts_the_restart_of_its_only_good_worker(rig):
     rig.worker(drain=(leaving := asyncio.Event()))
     await start(rig, failing(Fault.FATAL, "a wrong key", tries := []))
     run = rig.coordinate(range(600))
-    await until(lambda: rig.jobs.done)
+    await until(lambda: rig.jobs.spend)
     leaving.set()
     await until(lambda: len(rig.jobs.dispatcher.router.workers) == 1)
     before = len(tries)
