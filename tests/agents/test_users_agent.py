@@ -143,6 +143,7 @@ def test_a_teacher_runs_the_agent_and_its_logs_are_a_warm_start_and_questions(tr
     assert rollouts()[0]["query"].startswith("What is known about topic")
 
 
+@pytest.mark.slow
 def test_the_built_in_agent_calls_only_the_given_tools_natively(trains, standin, monkeypatch):
     monkeypatch.delenv("DEEPSEEK_API_KEY")
     (step,) = trains(**{"task.kind": "native", "tools.extra": "paper_search"}).metrics

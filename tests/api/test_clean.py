@@ -91,6 +91,7 @@ def test_local_saves(local, tiny_model, standin):
     assert "is lost" not in local.run("train", "--run-name", "run", "--max-steps", 1).err
 
 
+@pytest.mark.slow
 def test_only_caches_that_are_old_and_unused_go(hosted, standin):
     write_jsonl("groups.jsonl", [{"query": "q", "answers": ["a", "b", "c"]}])
     first = hosted.run("rank", "groups.jsonl").out

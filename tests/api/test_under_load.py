@@ -135,6 +135,7 @@ def test_a_hangup_keeps_the_calls_in_flight_and_nohup_ignores_it(hosted, standin
     assert not standin.world.bought_again()
 
 
+@pytest.mark.slow
 def test_a_run_in_a_read_only_folder_shows_its_status(hosted):
     hosted.run(*train(1, 1))
     for path in (hosted.run_folder(), *hosted.run_folder().iterdir()):

@@ -135,6 +135,7 @@ def test_the_judges_address_shows_its_kind(path, backend):
     assert (config.judge.backend, config.judge.model) == (backend, "m")
 
 
+@pytest.mark.slow
 def test_odd_but_valid_text_works_and_deep_nesting_is_refused(hosted):
     Path(".env").write_text("RACE_JUDGE_MODEL_NAME=modèle\nNOTE=潮", encoding="utf-8")
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -289,6 +289,7 @@ def test_scoring_a_few_in_the_recipes_own_folder_loses_none_of_its_judgements(ho
     assert json.loads((RACE / "race-summary.json").read_text())["race/questions"] == 6
 
 
+@pytest.mark.slow
 def test_an_evaluation_in_which_all_answers_are_blank_says_so(hosted, standin):
     standin.trio._turn = lambda calls, rng: "No.</think>"
     hosted.run(*train(steps=1))

@@ -231,6 +231,7 @@ def test_attention_without_flash_and_16_bits_give_the_same_gradient(tmp_path, mo
     )
 
 
+@pytest.mark.slow
 def test_the_gpu_check_passes_small(capsys):
     gpu_check.main()
     assert "All checks passed" in capsys.readouterr().out

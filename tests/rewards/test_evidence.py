@@ -225,6 +225,7 @@ def test_calls_without_ids_and_results_that_are_not_text_are_read():
     assert [call.id for call in reply.tool_calls] == [first.tool_call_id, second.tool_call_id]
 
 
+@pytest.mark.slow
 def test_training_validation_and_comparisons_show_evidence_and_measure_support(hosted, standin):
     hosted.write_questions(20)
     held_out = hosted.folder / "held-out.jsonl"

@@ -118,6 +118,7 @@ def test_they_mix_with_the_tournament():
     assert score_group(mixed, evidence).rewards == (0 + 2 + 1, 1 + 0 + 0.5)
 
 
+@pytest.mark.slow
 def test_search_r1s_file_trains_as_it_is_with_no_judge(hosted, standin):
     standin.trio._report = lambda tag, rng: rng.choice(["Oslo", "Bergen"])
     prompt = [{"role": "user", "content": "Use <search> and <answer>. Question: capital?\n"}]

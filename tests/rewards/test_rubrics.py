@@ -163,6 +163,7 @@ def test_rubrics_evolve_over_epochs_and_end_the_same_after_a_kill(hosted, standi
     assert hosted.checkpoint(4, "calm")["buffers"] == hosted.checkpoint(4)["buffers"] != {}
 
 
+@pytest.mark.slow
 def test_first_rubrics_from_a_plain_list_and_dr_tulus_rows(hosted, standin):
     Path("list.txt").write_text("Why tides?\r\n\r\n为什么有潮汐？\r\n", encoding="utf-16")
     for _ in range(2):

@@ -59,6 +59,7 @@ def test_the_published_configs_follow_the_file_and_leave_nothing_out(name):
     assert drawn(questions(15), config_of(name), 0, 24) == (2 * questions(15))[:24]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_order_and_its_budget_and_holds_out_only_what_it_never_draws(hosted, standin):
     rows = read_jsonl(hosted.write_questions(5))
     write_jsonl("val.jsonl", [{"query": row["query"].upper().replace(" ", "  ")[:-1], "answer": "x"} for row in rows])

@@ -55,6 +55,7 @@ def test_a_rate_that_would_ruin_the_model_is_refused(slip):
     plan_training(Invocation.from_command(None, [slip, str(refusal.value).rpartition("--set ")[2]], {}), dry_run=True)
 
 
+@pytest.mark.slow
 def test_a_run_that_began_at_a_ruinous_rate_is_taken_back_to_its_start(hosted, standin):
     hosted.run(*train(steps=1))
     with hold_folder(hosted.run_folder()) as folder:
