@@ -125,7 +125,6 @@ class Workspace:
         (self.folder / "logs").mkdir(parents=True, exist_ok=True)
         self.environment = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
         self.environment |= {"HOME": str(self.folder / "home"), "HF_HOME": constants.HF_HOME}
-        self.environment |= ()  # cores are shared
         self.environment["PYTHONPATH"] = os.pathsep.join(str(ROOT / part) for part in ("", "app", "workers"))
         if not torch:
             self.environment["PYTHONPATH"] += os.pathsep + str(ROOT / "tests" / "without_torch")

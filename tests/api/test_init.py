@@ -114,6 +114,7 @@ def test_copies_of_a_question_are_held_out_together():
         ({"agent": "agent.py:run"}, "your agent with its questions"),
         ({"documents": Path("absent")}, "absent does not exist"),
         ({"documents": Path(), "agent": "absent.py:run"}, "absent.py does not exist"),
+        ({"documents": Path(), "agent": f"{plain_agent.__file__}:absent"}, "has no function absent"),
         ({"documents": Path(), "name": "../up"}, "--name"),
         ({"documents": Path(), "judge": "gpt-5"}, "write openai:MODEL"),
     ],
@@ -141,10 +142,14 @@ def test_four_commands_reach_a_trained_and_evaluated_agent(keyless, standin, has
         start = ["--agent", f"{plain_agent.__file__}:run", "--data", write_jsonl("asked.jsonl", WITH_RUBRICS)]
     commands = next_commands(keyless.run("init", *start, "--base-model", MODEL))
     assert [command[0] for command in commands] == ["data", "train", "eval"]
+    assert f"`tgrpo data {commands[0][1]}`" in keyless.run(*commands[1], "--dry-run", status=2).err
+    if has_an_agent:
+        assert "the base model" in keyless.run("doctor", "--config", "agent.toml", status=2).out
     commands[1] += ["--max-steps", 2]
     *_, evaluation = (keyless.start(*command).ends_with(0, seconds=600) for command in commands)
     assert evaluation.out.count("rubric_score") >= 1
     assert len(keyless.metrics("agent")) == 2
+    assert "keeps these settings" not in keyless.run(*commands[1], "--dry-run").err
     assert len(list(Path("outputs/evaluations").glob("*/agent-step-*/summary.json"))) == 2
     assert any(b"result" in request.body and b"winner" in request.body for request in standin.world.requests["judge"])
 

@@ -197,9 +197,17 @@ def test_whole_groups_are_ranked_as_they_were_and_those_without_signal_or_valida
     rows, again = read_jsonl("groups.jsonl"), ranked(hosted, source="groups.jsonl")[0]
     assert [row["id"] for row in again] == ["q0", "q2"]
     assert [len(row["tools"]) for row in rows] == [1 if agent else 2] * 2
-    assert [row["answers"] for row in again] == [
-        row["answers"] for row in ranked(hosted)[0] if row["id"] in ("q0", "q2")
+    assert [(row["answers"], row["format"]) for row in again] == [
+        (row["answers"], row["format"]) for row in ranked(hosted)[0] if row["id"] in ("q0", "q2")
     ]
+
+
+def test_an_answer_that_was_cut_off_keeps_its_lower_reward(hosted):
+    group = {"query": "Why?", "answers": ["So", "So"], "format_reasons": ["ok", "cut_off"]}
+    (row,), _ = ranked(hosted, source=write_jsonl("groups.jsonl", [group]))
+    assert (row["rewards"][0] - row["rewards"][1], row["format_reasons"]) == (1, ["ok", "cut_off"])
+    write_jsonl("groups.jsonl", [group | {"format_reasons": ["ok"]}])
+    assert 'line 1: "format_reasons" must list' in hosted.run("rank", "groups.jsonl", status=2).err
 
 
 def test_a_side_call_after_the_answer_is_not_what_is_exported():

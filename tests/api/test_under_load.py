@@ -39,7 +39,8 @@ def test_rank_answers_each_line_of_an_open_pipe_and_goes_on_after_a_bad_one(host
         for number, indent in enumerate((None, 2)):
             assert reply_to(json.dumps(group(number), indent=indent))["answers"] == group(number)["answers"]
         assert "line 11: not valid JSON" in reply_to('{"query": "cut off", ')["error"]
-        assert "line 12: give either" in reply_to('{"query": "No answers?"}')["error"]
+        refused = reply_to('{"id": "mine", "query": "No answers?"}')
+        assert (refused["id"], "line 12: give either" in refused["error"]) == ("mine", True)
         out, err = rank.communicate(json.dumps(group(2)) + "\n")
     assert (rank.returncode, json.loads(out)["answers"], json.loads(out)["id"]) == (2, group(2)["answers"], "4")
     assert "2 of 5 lines were not ranked" in err

@@ -34,7 +34,7 @@ def test_streaming_changes_no_row_and_no_place(seed):
         assert outcome(stream_rows) == outcome(read_rows), saved
 
 
-BAD_LINES = [b"{oops}", b'{"cut": "off', b'{"open": [1, ', b"plain words", b"7", b"\xff\xfe{", b"[1]"]
+BAD_LINES = [b"{oops}", b'{"cut": "off', b'{"open": [1, ', b"plain words", b"7", b"\xff\xfe{", b"[1]", b"[]"]
 
 
 @given(st.lists(st.sampled_from([*BAD_LINES, b"", b'{"query": "Why?"}', b'{\n "query": "Why?"\n}']), max_size=8))
@@ -45,3 +45,9 @@ def test_each_bad_line_of_a_pipe_is_one_error_and_swallows_no_other(lines):
         isinstance(row, InputError) or row[1] for row in piped_rows(Path("piped"), question_layout(DataSettings()))
     ]
     assert found == [line in (*BAD_LINES, b"{") or {"query": "Why?"} for line in lines if line]
+
+
+def test_a_bad_item_of_a_piped_array_names_its_line_and_swallows_no_other():
+    Path("piped").write_text('{"query": "a"}\n[1, {"query": "b"}]\n')
+    _, error, row = piped_rows(Path("piped"), question_layout(DataSettings()))
+    assert (str(error).partition(":")[0], row) == ("piped, line 2", ("piped, line 2", {"query": "b"}))

@@ -293,5 +293,6 @@ def test_scoring_a_few_in_the_recipes_own_folder_loses_none_of_its_judgements(ho
 def test_an_evaluation_in_which_all_answers_are_blank_says_so(hosted, standin):
     standin.trio._turn = lambda calls, rng: "No.</think>"
     hosted.run(*train(steps=1))
-    files = ["--val", "datasets/train.jsonl", "--test", "datasets/train.jsonl", "--limit", 4]
+    test = write_jsonl("test.jsonl", [{"query": f"Why {n}?", "rubrics": ["Is right."]} for n in range(2)])
+    files = ["--val", "datasets/train.jsonl", "--test", test, "--limit", 4]
     assert "2 of 2 answers are blank" in hosted.run("eval", "select", "run", *files).out

@@ -76,7 +76,9 @@ def test_an_evaluation_of_format_2_keeps_its_judge_and_its_rows_beyond_a_limit(h
     shutil.copy(stored / "results.jsonl", folder)
     assert "0 of 2 questions are left" in hosted.run("eval", "run", *arguments, "--dry-run").out
     (now,) = evaluate(hosted, *arguments, "--limit", 1)
-    assert (now["judge_digest"], now["intervals"]) == (before["judge_digest"], before["intervals"])
+    kept = json.loads(Path(folder, "summary.json").read_text())
+    assert (now["questions"], now["judge_digest"]) == (1, before["judge_digest"])
+    assert kept["intervals"] == before["intervals"]
     assert not standin.world.calls
 
 
@@ -120,6 +122,9 @@ def test_select_plans_then_starts_its_workers_once_and_its_results_compare(hoste
     command += ["--judge", "jev:one", "--judge", "jev:two"]
     paid = standin.world.calls.copy()
     assert "run: 24 of 24 questions are left" in hosted.run(*command, "--dry-run").out
+    assert "all its questions are in --val too" in hosted.run(*command, "--test", "val.jsonl", status=2).err
+    write_jsonl("both.jsonl", [{"question": name, "rubrics": ["Is right."]} for name in ("VAL 0", "Another?")])
+    assert "run: 16 of 16 questions are left" in hosted.run(*command, "--test", "both.jsonl", "--dry-run").out
     assert (standin.world.calls, Path("chosen").exists()) == (paid, False)
 
     hosted.run(*command)

@@ -10,13 +10,17 @@ import pytest
 from scipy.stats import ttest_ind
 
 from tests.harness import read_jsonl, settings, train, write_jsonl
-from tgrpo.core.settings.config import Config, flatten
+from tgrpo.core.records import Commit, Weights
+from tgrpo.core.schema import Usage
+from tgrpo.core.settings.config import Config, PriceSettings, flatten
 from tgrpo.core.settings.environment import Environment
 from tgrpo.core.settings.loading import build_config, file_layer
 from tgrpo.evaluation.seeds import gain_over_seeds, mean_over_seeds
 from tgrpo.evaluation.study import study_of
 from tgrpo.evaluation.variants import Measure, StudiedRun, variants_of
+from tgrpo.runtime.accounts import account_of
 from tgrpo.training.provenance import config_text
+from tgrpo.training.studied import cost_measures, step_measures
 
 TRIALS = 400
 
@@ -60,6 +64,33 @@ def test_a_means_interval_holds_the_true_mean():
 def test_seeds_whose_means_agree_by_chance_do_not_hide_the_noise_of_their_answers():
     found = mean_over_seeds(numpy.array([[0.0, 1, 0, 1], [1, 0, 1, 0]]))
     assert found.high - found.low > 1
+
+
+def runs_scoring(measures_of):
+    return [StudiedRun(f"{v}-{seed}", seed, {"method": v}, measures_of(v, seed)) for v in (0, 1) for seed in range(3)]
+
+
+def test_a_metric_in_which_nobody_scores_is_not_the_headline_and_is_not_certain():
+    def measures(variant, seed):
+        graded = {str(n): 0.2 + variant / 2 + n * seed / 100 for n in range(6)}
+        return {"exact_match": Measure(dict.fromkeys(graded, 0.0)), "rubric_score": Measure(graded)}
+
+    study = study_of(runs_scoring(measures))
+    assert study.conclusion[0].startswith("In rubric_score, method=1 beats method=0")
+    assert [round(each.high, 2) for each in study.estimates if each.metric == "exact_match"] == [0.46, 0.46]
+
+
+def test_a_share_ends_at_one_and_two_currencies_are_not_compared():
+    def measures(variant, seed):
+        steps = [Commit(weights=Weights(step=1), metrics={"format/ok": 1 - seed / 20})]
+        bill = {"training": account_of({"judge": Usage(calls=seed + 1)}, PriceSettings(judge={"call": 1}))}
+        return dict([*step_measures(Config(), steps), *cost_measures(bill, ("USD", "CNY")[variant])])
+
+    study = study_of(runs_scoring(measures))
+    verdicts = {gain.metric: gain.verdict for gain in study.gains}
+    assert {each.high for each in study.estimates if each.metric == "format/ok"} == {1}
+    assert (verdicts["cost/training_cost"], verdicts["cost/training_judge_calls"]) == ("not comparable", "not shown")
+    assert study.labels["cost/training_cost"] == "training cost (CNY or USD)"
 
 
 def test_without_questions_a_gain_has_welchs_interval():
@@ -125,6 +156,7 @@ def test_a_run_is_repeated_from_its_own_config_and_told_what_has_changed(hosted)
     )
     assert first == again
     Path("checks.py").write_text("def brief(question, trajectory):\n    return 2.0\n")
+    assert "began with another checks.py:brief" in hosted.run(*repeat, "edited", "--dry-run").err
     assert "began with another checks.py:brief" in hosted.run(*repeat, "edited").err
     hosted.run("train", "--run-name", "run", "--max-steps", 3)
     made = json.loads(Path("outputs/run/provenance.json").read_text())

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.simulation import noisy_judge, simulate, verdict_of
-from tgrpo.core.records import Entry, Evidence, Grade, Question, Rubric, Verdict
+from tgrpo.core.records import Entry, Evidence, Grade, Match, Question, Rubric, Verdict
 from tgrpo.core.settings.config import RewardSettings
 from tgrpo.rewards.evolution import sift
+from tgrpo.rewards.ratings import fitted_strengths
 from tgrpo.rewards.scoring import score_group
 
 SCHEDULES = ("round_robin", "knockout", "elo", "sparse")
@@ -100,3 +101,10 @@ def test_rubrics_are_kept_for_separating_real_answers():
     met_by_all, separating = Rubric(description="all"), Rubric(description="some")
     grades = [None] * 4 + [Grade(scores=[1, score]) for score in (0, 0, 0, 0.5)]
     assert sift([met_by_all], [separating], grades, 1).kept == (separating,)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_one_pair_in_one_order_proves_no_strength(repeats):
+    matches = [Match(first=0, second=1, verdict=Verdict(winner=0, p_first=0.9))] * repeats
+    assert fitted_strengths(2, matches, soft=True) == [0, 0]

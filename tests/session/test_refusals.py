@@ -222,3 +222,9 @@ def test_a_key_does_not_go_to_the_default_vendor_for_anothers_model(part, settin
     assert f"Set {variable} to" in missing({})[0]
     assert not missing({f"{part}.model": own})
     assert not missing({}, **{variable.lower(): "http://127.0.0.1:1/gateway"})
+
+
+def test_a_missing_key_of_the_default_judge_points_to_the_one_at_hand():
+    here = capabilities_of(Environment()).model_copy(update={"variables": {"OPENAI_API_KEY"}})
+    (problem,) = lacks(here, Config(judge={"backend": "jev"}), ["judge"])
+    assert ("TOURNAMENT_JUDGE_API_KEY is not set" in problem, "judge.backend=openai" in problem) == (True, True)

@@ -14,7 +14,7 @@ from tgrpo.agents.jobs import ROLLOUT, RolloutRequest
 from tgrpo.core import registry
 from tgrpo.core.errors import InputError, TgrpoError
 from tgrpo.core.records import Briefing, Question, Weights
-from tgrpo.core.settings.config import BudgetSettings, Config
+from tgrpo.core.settings.config import BudgetSettings, Config, WarmStartSettings
 from tgrpo.core.settings.requirements import Part
 from tgrpo.core.text import cut_middle, excerpt
 from tgrpo.core.threads import in_thread
@@ -35,7 +35,7 @@ from tgrpo.session.tool_definitions import with_tool_definitions
 from tgrpo.session.user_functions import code_for
 from tgrpo.session.workers import one_pool, settled_workers
 from tgrpo.training.failing_agent import why_it_failed
-from tgrpo.training.inputs import Inputs, read_inputs
+from tgrpo.training.inputs import Inputs, read_inputs, read_warm_start
 from tgrpo.training.jobs import training_kinds
 from tgrpo_workers.checks import CHECKS, SECONDS, CheckRequest, Remark, attempt
 from tgrpo_workers.checks import Diagnosis as Diagnosis
@@ -83,11 +83,15 @@ class _Doctor:
         return not labels or "ok" in labels
 
     async def _read_inputs(self) -> Inputs:
-        return await in_thread(lambda: read_inputs(self.config))
+        """The warm start has a check of its own, so that an agent can be tried before a teacher is paid to run it."""
+        return await in_thread(lambda: read_inputs(self.config.model_copy(update={"warm_start": WarmStartSettings()})))
 
     async def data(self) -> str:
         inputs = await self.inputs()
         return f"{len(inputs.questions):,} questions; system prompt: {inputs.prompt_source}"
+
+    async def warm_start(self) -> str:
+        return f"{len(await in_thread(lambda: read_warm_start(self.config))):,} examples"
 
     async def instructions(self) -> str:
         judge, method = self.config.judge, method_named(self.config.reward.method)
@@ -180,7 +184,8 @@ async def diagnose(invocation: Invocation, show: Callable[[Diagnosis], None]) ->
     doctor, judge = _Doctor(invocation, config, show), config.judge.backend
     is_told = judge in registry.TABLES["judges"] and registry.spec("judges", judge).reads_evidence
     is_judged = any("judge" in kind.needs for kind in judging_kinds(config))
-    here = [doctor.data, doctor.swanlab, *[doctor.instructions] * (is_told and is_judged)]
+    here = [doctor.data, *[doctor.warm_start] * bool(config.warm_start.path), doctor.swanlab]
+    here += [doctor.instructions] * (is_told and is_judged)
     doctor.note(await asyncio.gather(*(attempt(check.__name__, check) for check in here)))
     try:
         await doctor.in_the_workers()

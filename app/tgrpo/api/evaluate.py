@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,11 @@ from tgrpo.training.tracker import tracking
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A benchmark's outcome. The folder holds it too, as summary.json and results.jsonl."""
+    """A benchmark's outcome. The folder holds it too, with any rows that a higher limit left there."""
 
     folder: Path
     summary: dict[str, Any]
-    results: list[dict[str, Any]]  # a row for each question that has been asked so far
+    results: list[dict[str, Any]]  # a row for each question
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,13 @@ async def run_evaluation(plan: EvaluationPlan) -> Evaluation:
     rows, summary = list[ScoreRow](), dict[str, Any]()
 
     def summarise(saved: list[ScoreRow]) -> None:
-        rows.extend(saved)
-        summary.update(summary_of(plan.benchmark, rows, plan.facts, plan.policy.config.prices))
-        if rows:
-            write_output(plan.folder / SUMMARY, json_document(summary))
+        summed = partial(summary_of, plan.benchmark, facts=plan.facts, prices=plan.policy.config.prices)
+        rows.extend(plan.chosen_of(saved))
+        summary.update(summed(rows))
+        if others := len(saved) - len(rows):
+            log.info(f"{plan.folder} also has {others:,} questions from before, which count in its {SUMMARY}.")
+        if saved:
+            write_output(plan.folder / SUMMARY, json_document(summed(saved) if others else summary))
 
     await plan.run(summarise)
     if failures := plan.agent_failures:

@@ -16,7 +16,7 @@ from tgrpo.core.ownership import write_lines
 from tgrpo.core.records import Question
 from tgrpo.core.schema import Usage
 from tgrpo.core.settings.config import Config, DataSettings, flatten
-from tgrpo.core.user_code import identify, identify_command
+from tgrpo.core.user_code import check_is_named_in_its_file, identify_command
 from tgrpo.data.held_out import fingerprint
 from tgrpo.data.questions import as_row, read_questions
 from tgrpo.runtime.spend import left_out, total_cost
@@ -161,7 +161,7 @@ def _agent_in(wishes: Wishes) -> tuple[str, str] | None:
     if wishes.agent and wishes.agent_command:
         raise InputError("Give either --agent or --agent-command.")
     if wishes.agent:
-        identify(wishes.agent)
+        check_is_named_in_its_file(wishes.agent)
         return "function", wishes.agent
     if wishes.agent_command:
         identify_command(wishes.agent_command)

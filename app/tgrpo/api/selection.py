@@ -79,7 +79,7 @@ async def _select(
     async def rows_of(plans: Mapping[int, EvaluationPlan]) -> dict[int, list[ScoreRow]]:
         for each in plans.values():
             if each.folder not in graded:
-                graded[each.folder] = each.stored_rows() or each.chosen_of((await run_evaluation(each)).results)
+                graded[each.folder] = each.stored_rows() or (await run_evaluation(each)).results
         return {step: graded[each.folder] for step, each in plans.items()}
 
     validated = {judge: await rows_of(by_step) for judge, by_step in plan.validation.items()}

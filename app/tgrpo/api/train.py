@@ -45,8 +45,8 @@ from tgrpo.training.jobs import training_kinds
 from tgrpo.training.judged_groups import JudgedGroups
 from tgrpo.training.narration import log_step
 from tgrpo.training.progress import TrainingProgress
-from tgrpo.training.provenance import keep_provenance, marks_of, tell_of_differences
-from tgrpo.training.run import Run, recorded_experiment
+from tgrpo.training.provenance import Marks, keep_provenance, marks_of, tell_of_differences
+from tgrpo.training.run import Experiment, Run, recorded_experiment
 from tgrpo.training.states import States
 from tgrpo.training.tracker import tracking
 from tgrpo.training.validation import ValidationSet, Validator, validation_set
@@ -91,6 +91,7 @@ def forecast(plan: Plan) -> Forecast:
     done = max((commit.step for commit in commits), default=plan.checkpoint.start.step if plan.checkpoint else 0)
     experiment, left = plan.experiment(recorded), max(config.run.max_steps - done, 0)
     validation_set(plan.inputs, experiment, commits)
+    _checked_marks(plan, experiment, is_new=not commits)
     expected = estimate(config, left, environment.rate_limits())
     missing = missing_here(environment, config, training_kinds(config))
     outlook = _outlook(config, environment)
@@ -112,6 +113,15 @@ def forecast(plan: Plan) -> Forecast:
         warnings=[*expected.warnings, *filter(None, [outlook.problem]), *missing, *([KEYLESS_HINT] if missing else [])],
         notes=list(outlook.notes),
     )
+
+
+def _checked_marks(plan: Plan, experiment: Experiment, *, is_new: bool) -> Marks:
+    """Returns what the run is made with. A repeat of another run is told what differs."""
+    code = code_for(plan.invocation, experiment.config, training_kinds(experiment.config))
+    marks = marks_of(experiment, chain.from_iterable(code.values()))
+    if is_new and (config_file := find_config(plan.invocation.config_name or "")):
+        tell_of_differences(config_file, marks)
+    return marks
 
 
 def _outlook(config: Config, environment: Environment) -> Outlook:
@@ -142,11 +152,7 @@ async def run_training(plan: Plan, afterwards: Callable[[Jobs, Run], Awaitable[N
         questions = usable_questions(plan.inputs, run.experiment)
         spec = RunSpec(config=run.config, system_prompt=run.experiment.system_prompt, folder=str(plan.folder))
         kinds, spend = training_kinds(run.config), run.journal.spend()
-        code = chain.from_iterable(code_for(plan.invocation, run.config, kinds).values())
-        marks = await in_thread(lambda: marks_of(run.experiment, code))
-        if not run.commits and (config_file := find_config(plan.invocation.config_name or "")):
-            tell_of_differences(config_file, marks)
-        keep_provenance(run, marks)
+        keep_provenance(run, await in_thread(lambda: _checked_marks(plan, run.experiment, is_new=not run.commits)))
         await on_the_queue(plan.invocation, run.folder, spec, kinds, work, spend=spend, progress=TrainingProgress(run))
     metrics = [{"step": commit.step, **commit.metrics} for commit in run.commits.values() if commit.metrics]
     checkpoint = plan.folder / checkpoint_name(run.last.step) if run.last.checkpoint else None

@@ -56,7 +56,10 @@ def rank(
 
 
 def _print(result: "Ranking | InputError") -> None:
-    print_lines([{"error": scrub(str(result))} if isinstance(result, InputError) else result.as_row()])
+    from tgrpo.session.ranking import BadGroup
+
+    named = {"id": str(result.row_id)} if isinstance(result, BadGroup) else {}
+    print_lines([named | {"error": scrub(str(result))} if isinstance(result, InputError) else result.as_row()])
 
 
 def _show_forecast(forecast: "RejudgingForecast") -> None:

@@ -74,6 +74,15 @@ def identify(reference: str) -> Code:
     return Code(source=source, name=name, sha256=hashlib.sha256(_file_of(source).read_bytes()).hexdigest())
 
 
+def check_is_named_in_its_file(reference: str) -> None:
+    """Catches a mistyped name without importing the file, which may need keys that are not yet set."""
+    code = identify(reference)
+    text = _file_of(code.source).read_text(encoding="utf-8", errors="replace")
+    if not re.search(rf"\b{code.name}\b|import \*", text):
+        functions = re.findall(r"def (\w+)", text)
+        raise InputError(f"{code.source} has no function {code.name}.{suggestion(code.name, functions)}")
+
+
 def _file_of(source: str) -> Path:
     if source.endswith(".py"):
         if not (file := Path(source).expanduser()).is_file():

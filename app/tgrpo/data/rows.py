@@ -66,10 +66,16 @@ def _line_by_line(lines: Iterator[tuple[int, bytes]], pipe: Path, table: Layout)
                     rest = chain([line, ahead.pop()[1]], (later for _, later in lines))
                     yield from _rows([next(_json_lines(rest, pipe, number))], pipe, table)
                     continue
-            if values := list(_json(decode(line, pipe, number), pipe, number)):
-                yield from _rows(values, pipe, table)
+            if (text := decode(line, pipe, number)).strip():
+                where = f"{pipe}, line {number}"
+                for value in [value for _, value in _json(text, pipe, number)] or [[]]:
+                    yield (where, lower_keys(value)) if isinstance(value, dict) else _no_object(where, value)
         except InputError as error:
             yield error
+
+
+def _no_object(where: str, value: object) -> InputError:
+    return InputError(f"{where}: expected a JSON object such as {{...}}, found {type(value).__name__}.")
 
 
 def _next_filled_line(file: BinaryIO) -> bytes:
@@ -92,7 +98,7 @@ def _rows(values: Iterable[tuple[str, object]], path: Path, table: Layout | None
     where = ""
     for where, value in values:
         if not isinstance(value, dict):
-            raise InputError(f"{where}: expected a JSON object such as {{...}}, found {type(value).__name__}.")
+            raise _no_object(where, value)
         yield where, lower_keys(value)
     if not where:
         advice = "Write one JSON object a line" + (", or rows under a header." if table else ".")

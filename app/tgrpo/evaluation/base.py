@@ -1,7 +1,7 @@
 """What a benchmark declares: how to load it, score one answer, and summarise."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -20,6 +20,7 @@ ReadQuestions = Callable[[Path], list[Question]]
 ScoreRow = dict[str, Any]
 """One question's scores, as a line of the results file."""
 
+_FLOOR = 0.05
 EVALUATIONS = "evaluations"  # the folder, under the output folder, that `tgrpo eval run` writes to
 DR_TULU = ("scholarqa", "healthbench", "researchqa", "race", "genetic-diseases", "simpleqa", "2wiki", "webwalkerqa")
 _OTHER_NAMES = {
@@ -76,3 +77,8 @@ def benchmark_name(written: str) -> str | None:
 
 def benchmark_named(name: str) -> Benchmark[Any]:
     return cast(Benchmark[Any], registry.load("benchmarks", name))
+
+
+def is_on_the_floor(means: Iterable[float]) -> bool:
+    """Returns whether nobody scores in a metric, as in exact match on long answers. It then makes a poor headline."""
+    return all(abs(mean) < _FLOOR for mean in means)

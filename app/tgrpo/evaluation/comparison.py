@@ -9,6 +9,7 @@ from tgrpo.core.errors import InputError
 from tgrpo.core.intervals import Interval, mean_interval
 from tgrpo.core.records import Question, ToolUse
 from tgrpo.core.schema import Record
+from tgrpo.evaluation.base import is_on_the_floor
 
 _FEWEST_DIFFERING = 6  # with fewer, even a clean sweep comes up by chance more than once in twenty
 BY_RULE = ("exact_match", "f1", "path_accuracy", "rouge_l", "bleu", "format")  # no judge has a part in these
@@ -128,8 +129,8 @@ def compare(a: Sequence[Outcome], b: Sequence[Outcome], head_to_head: HeadToHead
 
 
 def conclusion(comparison: Comparison) -> str:
-    """Says what the first metric shows on which either side scored at all, and then what the matches show."""
-    metrics = sorted(comparison.differences.items(), key=lambda named: not (named[1].a or named[1].b))
+    """Says what the first metric shows that is off the floor, and then what the matches show."""
+    metrics = sorted(comparison.differences.items(), key=lambda named: is_on_the_floor([named[1].a, named[1].b]))
     sentences = [_of_scores(*headline) for headline in metrics[:1]]
     if comparison.not_compared:
         sentences.append(

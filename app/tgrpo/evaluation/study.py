@@ -7,7 +7,9 @@ from itertools import combinations
 
 import numpy
 
+from tgrpo.core.intervals import never_certain
 from tgrpo.core.schema import Record
+from tgrpo.evaluation.base import is_on_the_floor
 from tgrpo.evaluation.seeds import Table, gain_over_seeds, mean_over_seeds
 from tgrpo.evaluation.variants import Measure, StudiedRun, Variant, variants_of
 
@@ -86,7 +88,10 @@ def _estimate(variant: str, metric: str, seeds: Seeds, questions: Collection[str
     table, curves = _table(seeds, questions), [measure.curve for repeats in seeds for measure in repeats]
     low = high = None
     if len(table) > 1:
-        interval, is_a_share = mean_over_seeds(table), seeds[0][0].is_quality and 0 <= table.min() <= table.max() <= 1
+        interval, measure = mean_over_seeds(table), seeds[0][0]
+        is_a_share = (measure.is_quality or measure.is_a_share) and 0 <= table.min() <= table.max() <= 1
+        if is_a_share and len(questions) > 1:
+            interval = never_certain(interval, len(questions))
         low = max(interval.low, 0) if table.min() >= 0 else interval.low
         high = min(interval.high, 1) if is_a_share else interval.high
     steps = sorted(set(curves[0]).intersection(*curves))
@@ -172,6 +177,11 @@ def _uneven(variants: Sequence[Variant], qualities: Sequence[str]) -> Iterator[s
             yield f"The runs of {variant.name} have {', '.join(mixed)} from different steps. Evaluate the same in each."
 
 
+def _label(metric: str, runs: Sequence[StudiedRun]) -> str:
+    units = " or ".join(sorted({run.measures[metric].unit for run in runs if metric in run.measures}))
+    return metric.removeprefix("cost/").replace("_", " ").replace("/", " ", 1) + f" ({units})" * bool(units)
+
+
 def study_of(runs: Sequence[StudiedRun]) -> Study:
     variants, estimates, gains, starts = variants_of(runs), list[Estimate](), list[Gain](), {}
     measures = {metric: measure for run in runs for metric, measure in run.measures.items()}
@@ -189,12 +199,15 @@ def study_of(runs: Sequence[StudiedRun]) -> Study:
         counted = [measure for own in seeds.values() for repeats in own for measure in repeats]
         if (known := [each.start for each in counted if each.start]) and len(_bases(*seeds.values())) == 1:
             starts[metric] = statistics.fmean(statistics.fmean(scores.values()) for scores in known)
-    qualities = sorted((name for name in coverage if measures[name].is_quality), key=lambda name: -coverage[name])
+    qualities = sorted(
+        (name for name in coverage if measures[name].is_quality),
+        key=lambda name: (-coverage[name], is_on_the_floor(each.mean for each in estimates if each.metric == name)),
+    )
     headline = next(iter(qualities), None)
     return Study(
         variants={variant.name: [run.name for run in variant.runs] for variant in variants},
         qualities=qualities,
-        labels={metric: metric.removeprefix("cost/").replace("_", " ").replace("/", " ", 1) for metric in measures},
+        labels={metric: _label(metric, runs) for metric in measures},
         estimates=sorted(estimates, key=lambda each: each.metric not in qualities),
         gains=gains,
         starts=starts,

@@ -21,6 +21,8 @@ class Measure:
     basis: str = ""  # what scored it. Two runs are compared only on one basis
     is_quality: bool = True  # and not a cost, or a sign of health
     step: int | None = None  # of `scores`, where it is whichever the user happened to evaluate
+    is_a_share: bool = False  # it cannot pass 1. A quality whose scores never do is taken for one too
+    unit: str = ""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from tgrpo.models.tags import as_sampled, with_calls
 
 MAX_GROUP = 64
 CANDIDATE_COLUMNS = ("answers", "transcripts", "completions", "responses", "candidates")
+FORMAT_REASONS = "format_reasons"  # "ok" or the rule broken, for each answer whose text cannot show it
 _NUMBERED = re.compile(r"(answer|response|completion|candidate|output)_?(\d+|_[a-z])")
 _LAST_TURN = "\n\nAssistant:"  # in a dialogue written as one text
 
@@ -52,10 +53,21 @@ def answer_groups_from(
             raise InputError(f'{where}: "{column}" must hold 2 to {MAX_GROUP} texts, not {len(items)}.')
         if all(isinstance(item, list) for item in items) and not RowReader(row, where, reader.named).has_question:
             row |= {"messages": asked} if (asked := _shared_opening(items)) else {}
+        reasons = _take_format_reasons(row, where, len(items))
         question = reader.read(row, where, number)
         has_format = column == "transcripts" and not any(isinstance(item, list) for item in items)
         entries = [_entry(item or "", question, config, where, is_transcript=column == "transcripts") for item in items]
-        yield AnswerGroup(question, entries, has_format)
+        if reasons:
+            entries = [entry.model_copy(update={"format": why}) for entry, why in zip(entries, reasons, strict=True)]
+        yield AnswerGroup(question, entries, has_format or bool(reasons))
+
+
+def _take_format_reasons(row: dict[str, Any], where: str, answers: int) -> list[str]:
+    if not (reasons := unquoted(row.pop(FORMAT_REASONS, None))):
+        return []
+    if not isinstance(reasons, list) or len(reasons) != answers or not all(isinstance(why, str) for why in reasons):
+        raise InputError(f'{where}: "{FORMAT_REASONS}" must list "ok" or the broken rule for all {answers} answers.')
+    return reasons
 
 
 def _as_messages(item: object) -> object:

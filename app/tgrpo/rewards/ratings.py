@@ -79,7 +79,9 @@ def _least_squares(design: Any, chances: Any, *, needs_proof: bool) -> Any:
     if needs_proof:
         from scipy.special import fdtri  # slow to import, and seldom needed
 
-        critical = fdtri(rank - 1, spare, 1 - _FALSE_SIGNAL_RATE) if spare >= 3 else numpy.inf
+        if spare < 3 or rank < 2:
+            return numpy.zeros(len(fit) - 1)
+        critical = fdtri(rank - 1, spare, 1 - _FALSE_SIGNAL_RATE)
         return fit[:-1] * (explained * spare > max(unexplained, 1e-9) * (rank - 1) * critical)
     return fit[:-1] * (spare < 3 or explained * spare > unexplained * (rank - 1))
 

@@ -28,6 +28,14 @@ from tgrpo.training.learning import NO_SIGNAL_CAUSES
 from tgrpo.training.narration import HARD_FALLBACK
 
 
+class BadGroup(InputError):
+    """A piped row that cannot be ranked."""
+
+    def __init__(self, error: InputError, row_id: object) -> None:
+        super().__init__(str(error))
+        self.row_id = row_id
+
+
 def ranking_workload(invocation: Invocation, *beneath: Layer) -> Workload:
     """Returns the place where verdicts are kept: one journal for each judge, shared by every command and process."""
     config = with_tool_definitions(invocation, invocation.with_fixed({"rubrics.evolve": False}).config(*beneath))
@@ -63,14 +71,16 @@ def _piped_groups(config: Config, rows: Iterator[Row | InputError]) -> Iterator[
     """The first good row stands for all: it must fill the named columns, and have what the settings use."""
     reader, has_begun = QuestionReader(config.data.columns), False
     for number, row in enumerate(rows):
+        if isinstance(row, InputError):
+            yield row
+            continue
         try:
-            if isinstance(row, InputError):
-                raise row
             has_begun = has_begun or bool(checked_groups(config, [row], row[0]))
             (group,) = answer_groups_from([row], config, reader, number)
             check_each_rewardable(config, [group.question], len(group.entries), row[0])
         except InputError as error:
-            yield error
+            row_id = row[1].get(config.data.columns.id.lower() or "id")
+            yield error if row_id is None else BadGroup(error, row_id)
         else:
             yield group
 

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tgrpo.core.errors import InputError
+from tgrpo.core.log import log
+from tgrpo.core.records import Question
 from tgrpo.core.text import digest
+from tgrpo.data.held_out import fingerprint, fingerprints
 from tgrpo.data.questions import read_questions, require_rubrics
 from tgrpo.evaluation.base import Case, benchmark_named
 from tgrpo.evaluation.selection import best_step, means_by_step
@@ -66,6 +69,16 @@ def _share_the_base_model(runs: Sequence[ByJudgeAndStep]) -> None:
             plans[0] = shared
 
 
+def _not_chosen_on(validation: Sequence[Question], test: Sequence[Question], source: Path) -> list[Question]:
+    """Returns the test questions that do not also choose the checkpoint. The others would flatter it."""
+    known = set(fingerprints(validation))
+    if not (kept := [question for question in test if fingerprint(question) not in known]):
+        raise InputError(f"--test {source}: all its questions are in --val too. Split them into two files.")
+    if left_out := len(test) - len(kept):
+        log.warning(f"{left_out:,} of the {len(test):,} questions of {source} are in --val too, and are left out.")
+    return kept
+
+
 def plan_selections(
     invocation: Invocation,
     names: Sequence[str],
@@ -86,8 +99,9 @@ def plan_selections(
     judges = judges or [f"{first.experiment.config.judge.backend}:{first.experiment.config.judge.model}"]
     latest = [run.policy_at(run.commits[-1], invocation) for run in runs.values()]
 
-    def evaluations_on(file: Path) -> dict[str, ByJudgeAndStep]:
-        kept = questions = require_rubrics(read_questions(file, latest[0].config.data, strict=False), file)
+    asked = [require_rubrics(read_questions(file, latest[0].config.data, strict=False), file) for file in files]
+
+    def evaluations_on(file: Path, questions: list[Question], kept: list[Question]) -> dict[str, ByJudgeAndStep]:
         for policy in latest:
             kept = policy.held_out(kept, file)
         cases = with_distinct_ids([Case(question, None) for question in kept], file)
@@ -108,5 +122,5 @@ def plan_selections(
         _share_the_base_model(list(plans.values()))
         return plans
 
-    validation, test = map(evaluations_on, files)
+    validation, test = map(evaluations_on, files, asked, (asked[0], _not_chosen_on(asked[0], asked[1], files[1])))
     return [SelectionPlan(run.studied, validation[name], test[name], tests_every_step) for name, run in runs.items()]

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -123,6 +123,9 @@ def _journal_of(folder: Path) -> Iterator[Journal | None]:
 def _kept_beside_the_file(invocation: Invocation, config: Config) -> list[str]:
     named = {*merged(invocation.layers()), *FILLED_IN, "run.output_dir", "tools.definitions"}
     unusual = flatten(config.model_dump(exclude_defaults=True))
+    with suppress(InputError):  # some follow from those that it names, unless it makes no config by itself
+        alone = flatten(invocation.config().model_dump(exclude_defaults=True))
+        unusual = {key: value for key, value in unusual.items() if (key, value) not in alone.items()}
     return [key for key in unusual if not any(f"{name}.".startswith(f"{key}.") for name in named)]
 
 

@@ -14,6 +14,7 @@ from tgrpo.core.settings.config import Config
 from tgrpo.data.questions import as_row
 from tgrpo.models.tags import transcript_of
 from tgrpo.rewards.base import method_named
+from tgrpo.rewards.given_groups import FORMAT_REASONS
 from tgrpo.rewards.signal import decisive
 from tgrpo.tools.toolbox import function_tools
 from tgrpo.training.stored_groups import StoredGroup
@@ -77,6 +78,7 @@ class Dataset:
         row |= {"golden_answers": row.pop("answers")} if "answers" in row else {}
         if self.config.is_native or self.config.task.kind == "chat":
             row["answers"] = [_ending_in_its_answer(chat_of(rollout, self.config), rollout) for rollout in rollouts]
+            row[FORMAT_REASONS] = [rollout.entry.format for rollout in rollouts]
         else:
             row["transcripts"] = list(map(transcript_of, rollouts))
         yield row | self._about(stored, rollouts, rewards, *range(len(rollouts)))

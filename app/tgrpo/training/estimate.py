@@ -10,6 +10,7 @@ from tgrpo.core.settings.config import Config
 from tgrpo.rewards.base import method_named
 from tgrpo.rewards.briefing import sees_evidence
 from tgrpo.rewards.jobs import GRADE, support_kinds
+from tgrpo.rewards.judging.rehearsal import VERDICT_TOKENS
 from tgrpo.rewards.schedules import most_calls
 from tgrpo.runtime.spend import is_free
 
@@ -73,7 +74,7 @@ def estimate(config: Config, steps: int, limits: Mapping[str, float]) -> Estimat
     trained = rollouts * (_PROMPT_TOKENS + _response_tokens(config))
 
     def spend_in(count: int) -> dict[str, Usage]:
-        judging = _usage(count * judge_calls, count * judge_tokens)
+        judging = _usage(count * judge_calls, count * judge_tokens, count * judge_calls * VERDICT_TOKENS)
         return rollout_spend(config, count * rollouts) | {"judge": judging, "trainer": _usage(count, count * trained)}
 
     a_step = spend_in(1)

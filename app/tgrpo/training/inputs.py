@@ -138,13 +138,7 @@ def read_inputs(config: Config, kept: Mapping[str, list[Any]] = {}) -> Inputs:
     check_rewardable(config, questions, config.rollout.group_size, config.data.path)
     demonstrations, for_validation = list[Demonstration](), list[Question]()
     if config.warm_start.path:
-        demonstrations = kept.get("warm_start.path") or (
-            read_logged(Path(config.warm_start.path), config)
-            if config.is_native
-            else read_demonstrations(
-                Path(config.warm_start.path), task_for(config), config.data, thinks=thinking_is_on(config)
-            )
-        )
+        demonstrations = kept.get("warm_start.path") or read_warm_start(config)
     if config.validation.path:
         for_validation = read_questions(Path(config.validation.path), config.data, strict=False)
     validated = for_validation[: config.validation.questions]
@@ -161,13 +155,26 @@ def read_inputs(config: Config, kept: Mapping[str, list[Any]] = {}) -> Inputs:
     return Inputs(config, questions, demonstrations, for_validation, prompt, source, contents)
 
 
-def _read_questions(config: Config) -> list[Question]:
-    if not (path := Path(config.data.path)).exists():
-        command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, "prepare")
+def _existing(name: str, advice: str) -> Path:
+    if not (path := Path(name)).exists():
         close = suggestion(path.name, (file.name for file in path.parent.glob("*.*")), cutoff=0.8)
-        advice = close or f" Get data with `tgrpo data {command}`, or give your own with --data."
-        raise InputError(f"{path} does not exist.{advice}")
-    return read_questions(path, config.data)
+        raise InputError(f"{path} does not exist.{close or advice}")
+    return path
+
+
+def _read_questions(config: Config) -> list[Question]:
+    usual = "questions" if config.tools.index else "prepare"
+    command = {"chat": "healthbench", "grounded": "grounded"}.get(config.task.kind, usual)
+    advice = f" Get data with `tgrpo data {command}`, or give your own with --data."
+    return read_questions(_existing(config.data.path, advice), config.data)
+
+
+def read_warm_start(config: Config) -> list[Demonstration]:
+    advice = " Write it with `tgrpo data transcripts`, or do without: --set warm_start.path="
+    path = _existing(config.warm_start.path, advice)
+    if config.is_native:
+        return read_logged(path, config)
+    return read_demonstrations(path, task_for(config), config.data, thinks=thinking_is_on(config))
 
 
 def usable_questions(inputs: Inputs, experiment: Experiment) -> list[Question]:

@@ -42,9 +42,11 @@ def chosen_steps(journal: Journal, wanted: str) -> list[int]:
     for part in wanted.replace(",", " ").split() or [wanted]:
         found = _STEPS.fullmatch(part)
         first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, -1)
-        if not steps[0] <= first <= last <= steps[-1]:
+        if first > last:
+            raise InputError(f"--steps {part}: give all, or numbers and rising ranges, such as 3,5-8.")
+        if first < steps[0] or last > steps[-1]:
             raise InputError(
-                f"--steps {part}: the run has steps {steps[0]} to {steps[-1]}. Give all, or the like of 3,5-8."
+                f"--steps {part}: the run has steps {steps[0]} to {steps[-1]}. Give some of those, or all."
             )
         chosen.update(range(first, last + 1))
     return sorted(chosen)

@@ -18,7 +18,8 @@ from tgrpo.training.validations import WIN_RATE, Validations, read_answers
 
 ABSOLUTE_REWARDS = ("reward/exact_match", "reward/f1", "reward/pointwise", "reward/rubric")
 """These say how good answers are, which a tournament's reward does not."""
-_OF_STEPS = ("reward/mean", *ABSOLUTE_REWARDS, "support/supported_claims", "format/ok", "rollout/answer_chars")
+_SHARES = (*ABSOLUTE_REWARDS, "support/supported_claims", "format/ok")
+_OF_STEPS = ("reward/mean", *_SHARES, "rollout/answer_chars")
 _ALSO_TELLING = ("run.max_steps", "agent.function", "agent.command")
 
 
@@ -55,7 +56,7 @@ def validation_measure(journal: Journal, config: Config, validations: Validation
     return Measure(scores if is_whole else {"": last[WIN_RATE]}, curve, {"": 0.5}, basis)
 
 
-def cost_measures(accounts: Mapping[str, Account]) -> Iterator[tuple[str, Measure]]:
+def cost_measures(accounts: Mapping[str, Account], currency: str) -> Iterator[tuple[str, Measure]]:
     """Calls and tokens are counted as without the cache, so that the order of the runs does not matter."""
     for purpose, account in accounts.items():
         whole = account.without_cache
@@ -66,7 +67,8 @@ def cost_measures(accounts: Mapping[str, Account]) -> Iterator[tuple[str, Measur
             figures |= {"tokens": total.input_tokens + total.output_tokens}
         for name, figure in figures.items():
             if figure is not None:
-                yield f"cost/{purpose}_{name}", Measure({"": figure}, is_quality=False)
+                unit = currency if name.startswith("cost") else ""
+                yield f"cost/{purpose}_{name}", Measure({"": figure}, basis=unit, is_quality=False, unit=unit)
 
 
 def step_measures(config: Config, commits: Sequence[Commit]) -> Iterator[tuple[str, Measure]]:
@@ -77,4 +79,5 @@ def step_measures(config: Config, commits: Sequence[Commit]) -> Iterator[tuple[s
     for name in _OF_STEPS:
         if curve := {commit.step: commit.metrics[name] for commit in commits if name in commit.metrics}:
             late = statistics.fmean(list(curve.values())[-max(len(curve) // 4, 1) :])
-            yield name, Measure({"": late}, curve, basis=digest(bases.get(name)), is_quality=False)
+            basis = digest(bases.get(name))
+            yield name, Measure({"": late}, curve, basis=basis, is_quality=False, is_a_share=name in _SHARES)

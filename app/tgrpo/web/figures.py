@@ -58,6 +58,8 @@ def _bars(axes: Axes, study: Study, metric: str, start_row: int) -> None:
         )
     if metric in study.starts:
         axes.barh(start_row, study.starts[metric], 0.66, color=_GREY, alpha=0.4)
+    if axes.dataLim.x0 >= 0:
+        axes.set_xlim(left=0)
     axes.set_xlabel(textwrap.fill(study.labels[metric], 32))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")

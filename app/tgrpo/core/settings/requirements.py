@@ -218,7 +218,11 @@ def _judge_lacks(capabilities: Capabilities, config: Config) -> list[str]:
             f"Its judge is {judge.backend} {capabilities.judge_model}, but the run's is {judge.backend} {judge.model}. "
             f"Set TOURNAMENT_JUDGE_MODEL_NAME={judge.model}."
         ]
-    return backend_lacks(capabilities, "judges", judge.backend)
+    at_hand = (name for name in ("openai", "openrouter") if not backend_lacks(capabilities, "judges", name))
+    other = next(
+        (f" Or use the key that you have, with judge.backend={name} and a judge.model." for name in at_hand), ""
+    )
+    return [problem + other for problem in backend_lacks(capabilities, "judges", judge.backend)]
 
 
 def _how_to_switch(backend: str, model: str, section: str) -> str:

@@ -14,7 +14,7 @@ from tgrpo.runtime.calls import BYTES_A_TOKEN
 from tgrpo.runtime.kinds import JobKind, Request, Result
 from tgrpo.runtime.spec import RunSpec
 
-_VERDICT_TOKENS = 20  # assumed; a judge that reasons writes far more
+VERDICT_TOKENS = 20  # assumed; a judge that reasons writes far more
 
 
 class Rehearsal:
@@ -29,7 +29,7 @@ class Rehearsal:
         if not kind.is_free and (key := digest(place, asked := kind.identity(request))) not in self._counted:
             self._counted.add(key)
             tokens = len(orjson.dumps(asked)) // BYTES_A_TOKEN + FRAME_TOKENS
-            usage, service = Usage(calls=1, input_tokens=tokens, output_tokens=_VERDICT_TOKENS), kind.needs[0]
+            usage, service = Usage(calls=1, input_tokens=tokens, output_tokens=VERDICT_TOKENS), kind.needs[0]
             self.spend[service] = self.spend.get(service, Usage()) + usage
         return cast(Result, self._invented(request))
 

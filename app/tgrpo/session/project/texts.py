@@ -64,7 +64,8 @@ def _config_lines(project: Project) -> Iterator[str]:
     fit, data = project.fit, project.data
     yield f"""\
 # A small run, to see that all works. For a better agent, raise the steps and the size of the model.
-# `tgrpo train --config {project.config} --dry-run` shows the cost, and `--all-settings` all that can be set.
+# Once its data is written, `tgrpo train --config {project.config} --dry-run` shows the cost,
+# and `--all-settings` all that can be set.
 
 [run]
 max_steps = {10 if fit.is_tiny else 20}

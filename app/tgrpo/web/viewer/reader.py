@@ -175,7 +175,7 @@ class Reader:
             if history.validations.steps:
                 measures[WIN_RATE] = validation_measure(journal, config, history.validations, first)
             measures |= [
-                *cost_measures(accounts_of_run(journal, config.prices)),
+                *cost_measures(accounts_of_run(journal, config.prices), config.prices.currency),
                 *step_measures(config, history.commits),
             ]
             return replace(as_studied(run, journal, history.experiment, history.done), measures=measures)
