@@ -83,6 +83,19 @@ def test_a_run_folder_of_format_2_resumes(hosted, standin):
     assert not any(b"topic 0?" in request.body for request in standin.world.requests["judge"])
 
 
+@pytest.mark.slow
+def test_a_run_folder_of_format_4_is_judged_again_for_nothing_and_resumes(hosted, standin):
+    """It has a checkpoint of format 2, a provenance, and an earlier judging again."""
+    shutil.copytree(RELEASED / "run-format-4", hosted.folder, dirs_exist_ok=True)
+    assert read_checkpoint(hosted.run_folder() / "checkpoint-step-1.json").start.step == 1
+    assert "reward.format_weight = 2" in hosted.reported()
+    moved = [json.loads(line)["moved"] for line in hosted.run("rank", "run").out.splitlines()]
+    assert (moved, standin.world.calls) == ([0, 0], {})
+    hosted.run("train", "--run-name", "run", "--max-steps", 2)
+    assert standin.trio.audit(hosted.checkpoint(2)["state_path"])["updates"] == 2
+    assert not any(b"topic 0?" in request.body for request in standin.world.requests["judge"])
+
+
 def test_a_stored_evaluation_is_compared_and_its_answers_are_not_bought_again(hosted, standin):
     shutil.copytree(RELEASED / "run-format-2", hosted.folder, dirs_exist_ok=True)
     (stored,) = Path("outputs/evaluations/val").iterdir()
@@ -99,7 +112,7 @@ def test_an_export_of_format_1_opens_as_a_checkpoint():
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 async def test_an_index_is_searched_and_read(version):
     folder = Path(shutil.copytree(RELEASED / f"index-format-{version}", "index"))
     content, documents = describe_index(folder).content, documents_in(folder)

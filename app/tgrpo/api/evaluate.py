@@ -15,6 +15,7 @@ from tgrpo.core.schema import Usage
 from tgrpo.core.text import digest
 from tgrpo.evaluation.base import ScoreRow
 from tgrpo.evaluation.summary import SUMMARY, summary_of
+from tgrpo.runtime.accounts import added
 from tgrpo.runtime.spend import left_out, total_cost
 from tgrpo.session.benchmark_run import EvaluationPlan
 from tgrpo.session.policy import EvaluatedPolicy
@@ -68,7 +69,7 @@ def forecast_of(name: str, plans: Sequence[EvaluationPlan]) -> EvaluationForecas
         if services := {part for kind in plan.benchmark.kinds for part in kind.needs}:
             calls = sum(map(plan.benchmark.calls, left)) / len(services)
             own |= dict.fromkeys(sorted(services), judgement_spend(calls))
-        spend |= {service: spend.get(service, Usage()) + usage for service, usage in own.items()}
+        spend = added([*spend.items(), *own.items()])
     config, missing = plans[0].policy.config, list(dict.fromkeys(line for plan in plans for line in plan.missing))
     cost, currency = total_cost(spend, config.prices), config.prices.currency + left_out(spend, config)
     return EvaluationForecast(
