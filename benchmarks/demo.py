@@ -9,7 +9,7 @@ from benchmarks.rig import header, row
 from tests.harness import Workspace
 from tgrpo.training.demo.measure import LABELS
 
-SEEDS = {"demo": range(31, 39), "demo-agent": (1, 2, 3), "demo-two-facts": (1, 2, 3)}  # the demo was tuned on others
+SEEDS = {"demo": range(41, 49), "demo-agent": (1, 2, 3), "demo-two-facts": (1, 2, 3)}  # the demo was tuned on others
 
 
 def demo(*arguments):

@@ -19,6 +19,9 @@ HARDER = settings(
     rollout__max_turn_tokens=56,
     warm_start__epochs=2,
     warm_start__path="datasets/demo/one-fact/warm-start.jsonl",
+    optimizer__learning_rate=3e-4,
+    optimizer__beta1=0.9,
+    optimizer__mini_batches=4,
 )
 SEEDS = (11, 12, 13)
 

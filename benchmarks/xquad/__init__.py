@@ -1,4 +1,4 @@
-"""RL on people's questions, from XQuAD in English, beside supervised training. Real training: under an hour.
+"""RL on people's questions, from XQuAD in English, beside supervised training. Real training: about an hour.
 
 TGRPO_TEST_DATA names the data's folder. The runs stay in outputs/xquad, so the same command continues them.
 """
