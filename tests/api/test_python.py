@@ -158,5 +158,5 @@ def run(limit, **settings):
 run(3), run(1), run(1, **{{"judge.model": "other"}})
 """
     first, smaller, other = map(json.loads, script(hosted, code).ends_with(0).out.splitlines())
-    assert (first[1], smaller, other[1], other[0] != first[0]) == (3, first, 1, True)
+    assert (first[1], smaller, other[1], other[0] != first[0]) == (3, [first[0], 1], 1, True)
     assert not standin.world.bought_again()

@@ -160,7 +160,7 @@ class EvaluationPlan:
 
     def chosen_of(self, rows: Iterable[ScoreRow]) -> list[ScoreRow]:
         """Returns the rows of this command's questions. The file may hold more, from a higher limit."""
-        by_id = {row["id"]: row for row in rows}
+        by_id = {str(row["id"]): row for row in rows}
         return [by_id[case.question.id] for case in self.chosen if case.question.id in by_id]
 
     def stored_rows(self) -> list[ScoreRow] | None:
