@@ -1,4 +1,4 @@
-"""The demo on eight seeds, and through an agent and with two facts on three. Real training: over an hour."""
+"""The demo on 14 seeds, and through an agent and with two facts on three. Real training: over two hours."""
 
 import json
 import os
@@ -9,7 +9,11 @@ from benchmarks.rig import header, row
 from tests.harness import Workspace
 from tgrpo.training.demo.measure import LABELS
 
-SEEDS = {"demo": range(41, 49), "demo-agent": (1, 2, 3), "demo-two-facts": (1, 2, 3)}  # the demo was tuned on others
+SEEDS = {
+    "demo": (*range(41, 49), *range(51, 57)),  # it was tuned on others
+    "demo-agent": (1, 2, 3),
+    "demo-two-facts": (1, 2, 3),
+}
 
 
 def demo(*arguments):
