@@ -84,7 +84,7 @@ def curves_figure(study: Study, metrics: Sequence[str]) -> Figure:
     names, width, lines = _names(study), max(3.3 * len(metrics), 5.5), {}
     longest = max(len(line) for name in names for line in name.splitlines())
     columns = max(min(int(width / (0.07 * longest + 0.75)), len(names)), 1)
-    legend = math.ceil(len(names) / columns) * (0.05 + 0.14 * max(name.count("\n") + 1 for name in names))
+    legend = math.ceil(len(names) / columns) * (0.07 + 0.15 * max(name.count("\n") + 1 for name in names))
     figure = Figure(figsize=(width, 2.9 + legend), layout="constrained")
     for metric, axes in zip(metrics, figure.subplots(1, len(metrics), squeeze=False)[0], strict=True):
         for number, each in ((number, each) for number, each in _estimates(study, metric) if each.curve):
@@ -93,7 +93,7 @@ def curves_figure(study: Study, metrics: Sequence[str]) -> Figure:
             (lines[number],) = axes.plot(steps, means, **_look(number), linewidth=1.3, markersize=3, markevery=every)
             if len(names) <= _MOST_BANDS:
                 axes.fill_between(steps, lows, highs, color=_look(number)["color"], alpha=0.13, linewidth=0)
-        axes.set(xlabel="Step", ylabel=textwrap.fill(study.labels[metric], 36))
+        axes.set(xlabel="Step", ylabel=textwrap.fill(study.labels[metric], 32))
         axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True))
         axes.grid(axis="y")
     handles, labels = [lines[number] for number in sorted(lines)], [names[number] for number in sorted(lines)]
